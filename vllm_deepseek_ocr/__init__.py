@@ -1,0 +1,1 @@
+"""DeepSeek-OCR and DeepSeek-OCR-2 for vLLM."""

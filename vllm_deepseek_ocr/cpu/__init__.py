@@ -1,0 +1,1 @@
+"""A platform that runs vLLM's GPU model runner where there is no accelerator."""

@@ -1,0 +1,151 @@
+"""Causal attention over vLLM's paged KV cache, in plain torch."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+from vllm.config import VllmConfig
+from vllm.config.cache import CacheDType
+from vllm.utils.math_utils import cdiv
+from vllm.v1.attention.backend import (
+    AttentionBackend,
+    AttentionImpl,
+    AttentionMetadataBuilder,
+    AttentionType,
+    CommonAttentionMetadata,
+)
+from vllm.v1.kv_cache_interface import KVCacheSpec
+from vllm.v1.kv_cache_layout import KVCacheLayout
+
+
+@dataclass(frozen=True)
+class _Request:
+    rows: slice  # Its new tokens, within the batch.
+    length: int  # Its tokens in the cache, the new ones included.
+    blocks: Tensor
+    mask: Tensor | None  # Needed only for several new tokens after old ones.
+
+
+class PagedBackend(AttentionBackend):
+    supported_dtypes: ClassVar[list[torch.dtype]] = [torch.float32, torch.bfloat16, torch.float16]
+    supported_kv_cache_dtypes: ClassVar[list[CacheDType]] = ["auto"]
+    forward_includes_kv_cache_update = False
+
+    @staticmethod
+    def get_name() -> str:
+        return "CUSTOM"
+
+    @staticmethod
+    def get_impl_cls() -> type["_Attention"]:
+        return _Attention
+
+    @staticmethod
+    def get_builder_cls() -> type["_Builder"]:
+        return _Builder
+
+    @classmethod
+    def supported_kv_cache_layouts(cls) -> tuple[KVCacheLayout, ...]:
+        # Tokens before heads, so that a request's blocks join up without a second copy.
+        return (KVCacheLayout.LBNHC,)
+
+
+class _Builder(AttentionMetadataBuilder[Any]):
+    def __init__(
+        self,
+        kv_cache_spec: KVCacheSpec,
+        layer_names: list[str],
+        vllm_config: VllmConfig,
+        device: torch.device,
+    ) -> None:
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device)  # type: ignore[safe-super]
+
+    def build(
+        self,
+        common_prefix_len: int,
+        common_attn_metadata: CommonAttentionMetadata,
+        fast_build: bool = False,
+    ) -> list[_Request]:
+        batch = common_attn_metadata
+        spans = pairwise(batch.query_start_loc[: batch.num_reqs + 1].tolist())
+        requests = []
+        for (start, stop), length, blocks in zip(
+            spans, batch.seq_lens.tolist(), batch.block_table_tensor, strict=False
+        ):
+            new, mask = stop - start, None
+            if 1 < new < length:
+                mask = torch.ones(new, length, dtype=torch.bool).tril_(length - new)
+            used = cdiv(length, self.kv_cache_spec.block_size)
+            if new:
+                requests.append(_Request(slice(start, stop), length, blocks[:used], mask))
+        return requests
+
+
+class _Attention(AttentionImpl[Any]):
+    def __init__(
+        self,
+        num_heads: int,
+        head_size: int,
+        scale: float,
+        num_kv_heads: int,
+        alibi_slopes: list[float] | None = None,
+        sliding_window: int | None = None,
+        kv_cache_dtype: str = "auto",
+        logits_soft_cap: float | None = None,
+        attn_type: str = AttentionType.DECODER,
+        kv_sharing_target_layer_name: str | None = None,
+        sinks: Tensor | None = None,
+    ) -> None:
+        wanted = {
+            "ALiBi": alibi_slopes is not None,
+            "sliding-window attention": sliding_window is not None,
+            f"a {kv_cache_dtype} KV cache": kv_cache_dtype != "auto",
+            "soft-capped attention": bool(logits_soft_cap),
+            "encoder attention": attn_type != AttentionType.DECODER,
+            "attention sinks": sinks is not None,
+        }
+        if lacking := [feature for feature, is_wanted in wanted.items() if is_wanted]:
+            raise ValueError(f"vllm-deepseek-ocr's CPU platform does not support {lacking[0]}.")
+        self.num_heads, self.num_kv_heads = num_heads, num_kv_heads
+        self.head_size, self.scale, self.kv_cache_dtype = head_size, scale, kv_cache_dtype
+
+    def do_kv_cache_update(
+        self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
+    ) -> None:
+        live = (slot_mapping >= 0).nonzero()[:, 0]
+        slots, block_size = slot_mapping[live], kv_cache.shape[2]
+        kv_cache[slots // block_size, :, slots % block_size] = torch.cat([key, value], -1)[live]
+
+    def forward(
+        self,
+        layer: Any,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        kv_cache: Tensor,
+        attn_metadata: list[_Request] | None,
+        output: Tensor,
+        output_scale: Tensor | None = None,
+        output_block_scale: Tensor | None = None,
+    ) -> Tensor:
+        if attn_metadata is None:  # A profiling run, with no cache yet.
+            return output.zero_()
+        cache = rearrange(kv_cache, "block h n kv -> block n h kv")
+        for request in attn_metadata:
+            history = cache.index_select(0, request.blocks).flatten(0, 1)[: request.length]
+            k, v = rearrange(history, "n h (two d) -> two 1 h n d", two=2)
+            q = rearrange(query[request.rows], "n h d -> 1 h n d")
+            mixed = F.scaled_dot_product_attention(
+                q,
+                k,
+                v,
+                attn_mask=request.mask,
+                is_causal=q.shape[2] == request.length,
+                scale=self.scale,
+                enable_gqa=True,
+            )
+            output[request.rows] = rearrange(mixed, "1 h n d -> n h d")
+        return output

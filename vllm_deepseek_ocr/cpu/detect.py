@@ -1,0 +1,60 @@
+"""Deciding whether vLLM needs our CPU platform. Asking changes nothing."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from vllm import envs
+from vllm.platforms import builtin_platform_plugins
+from vllm.plugins import PLATFORM_PLUGINS_GROUP
+
+logger = logging.getLogger(f"vllm.{__name__}")
+
+_OUR_ENTRY_POINT = "deepseek_ocr_cpu"
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+@cache
+def is_needed() -> bool:
+    """Whether there is no other platform.
+
+    We have to ask: vLLM prefers any plugin to CUDA, and refuses to start with two plugins.
+    """
+    if any(map(_finds_platform, _other_detectors())):
+        return False
+    if _has_nvidia_card():
+        logger.warning(
+            "THIS MACHINE HAS AN NVIDIA GPU THAT vLLM CANNOT USE, so it will run on the CPU, "
+            "many times slower. Check that `nvidia-smi` works here; a container needs `--gpus all`."
+        )
+    return True
+
+
+def _other_detectors() -> list[Callable[[], str | None]]:
+    allowed = envs.VLLM_PLUGINS
+    detectors: list[Callable[[], str | None]] = list(builtin_platform_plugins.values())
+    for entry in entry_points(group=PLATFORM_PLUGINS_GROUP):
+        if entry.name != _OUR_ENTRY_POINT and (allowed is None or entry.name in allowed):
+            detectors.append(lambda entry=entry: entry.load()())  # type: ignore[misc]
+    return detectors
+
+
+def _finds_platform(detector: Callable[[], str | None]) -> bool:
+    try:
+        return detector() is not None
+    except Exception:  # vLLM reports this itself, and counts it as no platform.
+        return False
+
+
+def _has_nvidia_card() -> bool:
+    try:
+        return any(
+            (device / "vendor").read_text().strip() == _NVIDIA
+            and (device / "class").read_text().startswith(_DISPLAY_CLASS)
+            for device in _PCI_DEVICES.iterdir()
+        )
+    except OSError:
+        return False

@@ -1,0 +1,68 @@
+"""Changing logits in place as the sampling parameters ask.
+
+`expanded_idx_mapping` gives each row of logits its request's slot.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
+
+from vllm_deepseek_ocr.cpu.kernels.launch import Grid, Ints
+
+
+def penalise(
+    grid: Grid,
+    *,
+    logits: Tensor,
+    expanded_idx_mapping: Ints,
+    token_ids: Ints,
+    expanded_local_pos: Ints,
+    repetition_penalty: Tensor,
+    frequency_penalty: Tensor,
+    presence_penalty: Tensor,
+    prompt_bin_mask: Ints,
+    output_bin_counts: Ints,
+    **_: object,
+) -> None:
+    for row, slot in enumerate(expanded_idx_mapping):
+        repetition = repetition_penalty[slot]
+        frequency, presence = frequency_penalty[slot], presence_penalty[slot]
+        if repetition == 1 and frequency == 0 and presence == 0:
+            continue
+        counts = output_bin_counts[slot].copy()
+        drafts_so_far = token_ids[row - expanded_local_pos[row] + 1 : row + 1]
+        np.add.at(counts, drafts_so_far, 1)
+        in_prompt = np.unpackbits(prompt_bin_mask[slot].view(np.uint8), bitorder="little")
+        seen = np.flatnonzero(in_prompt[: len(counts)].view(bool) | (counts > 0))
+        times, scores = torch.from_numpy(counts[seen]), logits[row, seen]
+        scores *= torch.where(scores > 0, 1 / repetition, repetition)
+        logits[row, seen] = scores - frequency * times - presence * (times > 0)
+
+
+def apply_temperature(
+    grid: Grid, *, logits: Tensor, expanded_idx_mapping: Ints, temperature: Tensor, **_: object
+) -> None:
+    divisors = temperature[expanded_idx_mapping, None]
+    logits /= divisors.where(divisors != 0, 1)
+
+
+def apply_min_p(
+    grid: Grid, *, logits: Tensor, expanded_idx_mapping: Ints, min_p: Tensor, **_: object
+) -> None:
+    floors = logits.amax(-1, keepdim=True) + min_p[expanded_idx_mapping, None].log()
+    logits.masked_fill_(logits < floors, -torch.inf)
+
+
+def apply_top_k_top_p(
+    grid: Grid,
+    *,
+    logits: Tensor,
+    k: Ints,
+    p: Tensor,
+    topk_enabled: bool,
+    topp_enabled: bool,
+    **_: object,
+) -> None:
+    top_k = torch.tensor(k) if topk_enabled else None
+    apply_top_k_top_p_pytorch(logits, top_k, p if topp_enabled else None, allow_cpu_sync=True)

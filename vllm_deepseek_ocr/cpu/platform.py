@@ -1,0 +1,77 @@
+"""The platform class. vLLM imports this module only once the platform is chosen."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import torch
+from vllm.platforms.cpu import CpuPlatform
+
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+
+# The GPU model runner is written in Triton, which runs on a CPU through its interpreter.
+# vLLM keeps Triton without a GPU driver only if the list of visible GPUs is empty.
+os.environ["TRITON_INTERPRET"] = "1"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Binding reserves a core for the front end, which is half of a small machine.
+os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+# Process groups are unauthenticated, so they must not listen on the network.
+os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+
+# vLLM's CPU code looks these compiled operators up. Only the first is ever called, to bind
+# memory to a NUMA node; the activations run in plain torch.
+_operators = torch.library.Library("_C", "FRAGMENT")
+_operators.define("init_cpu_memory_env(int[] nodes) -> ()")
+_operators.impl("init_cpu_memory_env", lambda nodes: None, "CompositeExplicitAutograd")
+for _name in ("gelu_and_mul", "gelu_tanh_and_mul", "gelu_new", "gelu_fast", "gelu_quick"):
+    _operators.define(f"{_name}(Tensor(a!) out, Tensor input) -> ()")
+
+
+class TorchCpuPlatform(CpuPlatform):
+    @property
+    def supported_dtypes(self) -> list[torch.dtype]:
+        """What `--dtype auto` chooses from. Emulated 16-bit products are several times slower."""
+        features = torch.cpu.get_capabilities()
+        native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+        return [torch.float32, torch.bfloat16] if native else [torch.float32]
+
+    @classmethod
+    def import_kernels(cls) -> None:
+        """vLLM's wheel has none for CPUs."""
+
+    @classmethod
+    def register_triton_kernel_overrides(cls) -> None:
+        from vllm_deepseek_ocr.cpu.kernels import replace_hot_kernels
+
+        replace_hot_kernels()
+
+    @classmethod
+    def get_attn_backend_cls(
+        cls, selected_backend: Any, attn_selector_config: Any, num_heads: int | None = None
+    ) -> str:
+        if attn_selector_config.use_mla or attn_selector_config.use_sparse:
+            raise ValueError("vllm-deepseek-ocr's CPU platform has no latent or sparse attention.")
+        return "vllm_deepseek_ocr.cpu.attention.PagedBackend"
+
+    @classmethod
+    def apply_config_platform_defaults(cls, vllm_config: "VllmConfig") -> None:
+        from vllm.config import CompilationMode, CUDAGraphMode
+
+        compilation = vllm_config.compilation_config
+        compilation.mode = CompilationMode.NONE
+        compilation.cudagraph_mode = CUDAGraphMode.NONE
+        compilation.custom_ops = ["none"]
+        vllm_config.kernel_config.enable_jit_warmup = False  # Nothing is compiled.
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
+        parallel = vllm_config.parallel_config
+        if parallel.worker_cls == "auto":
+            parallel.worker_cls = "vllm_deepseek_ocr.cpu.worker.Worker"
+        executor = parallel.distributed_executor_backend
+        super().check_and_update_config(vllm_config)
+        # vLLM moves even a lone worker to its own process, but only to bind its threads.
+        if os.environ.get("VLLM_CPU_OMP_THREADS_BIND") == "nobind":
+            parallel.distributed_executor_backend = executor
+        vllm_config.compilation_config.custom_ops = ["none"]

@@ -1,0 +1,58 @@
+"""vLLM's CPU worker, with defaults for threads and the KV cache that suit a shared machine."""
+
+# vLLM's CPU worker has to be imported before the rest of its workers' code.
+from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip
+
+import os
+from typing import Any
+
+import torch
+from vllm.logger import init_logger
+from vllm.utils.cpu_resource_utils import get_memory_node_info
+from vllm.utils.torch_utils import available_cpu_count, set_random_seed
+from vllm.v1.worker.cpu.model_runner import CPUModelRunner
+from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
+
+import vllm_deepseek_ocr.cpu.experts  # noqa: F401  (registers itself)
+
+logger = init_logger(f"vllm.{__name__}")
+
+# About 16 pages being read at once, which is more than a CPU has arithmetic for.
+_KV_CACHE_TOKENS = 32768
+
+
+class Worker(CPUWorker):
+    def init_device(self) -> None:
+        self.device = torch.device("cpu")
+        self.threads = torch.get_num_threads()
+        if "OMP_NUM_THREADS" not in os.environ:
+            cores = min(self.threads, available_cpu_count())
+            self.threads = max(1, cores // self.parallel_config.local_world_size)
+        init_worker_distributed_environment(
+            self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
+        )
+        set_random_seed(self.model_config.seed)
+        self.model_runner = CPUModelRunner(self.vllm_config, self.device)
+
+    def load_model(self, *args: Any, **kwargs: Any) -> None:
+        super().load_model(*args, **kwargs)
+        torch.set_num_threads(self.threads)  # vLLM has just cut them to one, as suits a GPU.
+        if self.rank == 0:
+            logger.info(
+                "No accelerator found: running on vllm-deepseek-ocr's CPU platform "
+                "(%s, %d threads a worker).",
+                self.model_config.dtype,
+                self.threads,
+            )
+
+    def determine_available_memory(self) -> int:
+        """The KV cache's size. vLLM's default would take nearly all of the machine's memory."""
+        cache = self.cache_config
+        if cache.kv_cache_memory_bytes is not None or cache.gpu_memory_utilization is not None:
+            return super().determine_available_memory()
+        model, parallel = self.model_config, self.parallel_config
+        heads = model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
+        token_bytes = 2 * heads * model.get_head_size() * model.dtype.itemsize
+        tokens = max(_KV_CACHE_TOKENS, 2 * model.max_model_len)
+        free = get_memory_node_info().available_memory // parallel.local_world_size
+        return min(tokens * token_bytes, free // 2)

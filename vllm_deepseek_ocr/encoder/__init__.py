@@ -1,0 +1,1 @@
+"""The vision encoder of both models. Needs torch but not vLLM."""

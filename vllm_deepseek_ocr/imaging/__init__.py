@@ -1,0 +1,1 @@
+"""From a picture to the views that the encoder reads. Needs neither torch nor vLLM."""

@@ -1,0 +1,109 @@
+"""The authors' modes, and the views and tokens that each makes of a page of a given size."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# SAM's 16-pixel patches, halved twice by its last two convolutions.
+PIXELS_PER_TOKEN = 64
+MIN_TILES = 2
+MAX_TILES = 9
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    global_side: int
+    letterbox: bool
+    tiled: bool = False
+
+
+TINY = Mode("tiny", 512, letterbox=False)
+SMALL = Mode("small", 640, letterbox=False)
+BASE = Mode("base", 1024, letterbox=True)
+LARGE = Mode("large", 1280, letterbox=True)
+GUNDAM = Mode("gundam", 1024, letterbox=True, tiled=True)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one page is shown to the encoder. A page without tiles has 0 columns and rows."""
+
+    global_side: int
+    letterbox: bool
+    tile_side: int
+    columns: int = 0
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class Family:
+    """What sets the two models' geometry apart."""
+
+    name: str
+    architecture: str
+    modes: tuple[Mode, ...]
+    tile_side: int
+    newlines: bool
+
+    def layout(self, mode: Mode, max_tiles: int, width: int, height: int) -> Layout:
+        grid = (0, 0)
+        if mode.tiled and max(width, height) > self.tile_side:
+            grid = _nearest_grid(width, height, self.tile_side, max_tiles)
+        return Layout(mode.global_side, mode.letterbox, self.tile_side, *grid)
+
+    def count_tokens(self, layout: Layout) -> int:
+        side = layout.global_side // PIXELS_PER_TOKEN
+        tile = layout.tile_side // PIXELS_PER_TOKEN
+        overview = side * (side + self.newlines)
+        tiles = layout.rows * tile * (layout.columns * tile + self.newlines)
+        return tiles + overview + 1  # The separator comes last.
+
+    @property
+    def largest_page(self) -> tuple[int, int]:
+        """The size that takes the most tokens: one column of tiles has the most newlines."""
+        return self.tile_side, self.tile_side * MAX_TILES
+
+    @property
+    def max_tokens(self) -> int:
+        return self.count_tokens(self.layout(GUNDAM, MAX_TILES, *self.largest_page))
+
+
+OCR = Family(
+    "DeepSeek-OCR",
+    "DeepseekOCRForCausalLM",
+    modes=(TINY, SMALL, BASE, LARGE, GUNDAM),
+    tile_side=640,
+    newlines=True,
+)
+OCR2 = Family(
+    "DeepSeek-OCR-2",
+    "DeepseekOCR2ForCausalLM",
+    modes=(BASE, GUNDAM),
+    tile_side=768,
+    newlines=False,
+)
+
+
+def family_of(architectures: Iterable[str]) -> Family:
+    names = list(architectures)
+    for family in (OCR, OCR2):
+        if family.architecture in names:
+            return family
+    raise ValueError(f"Not a DeepSeek-OCR checkpoint: its architectures are {names}.")
+
+
+def _nearest_grid(width: int, height: int, tile_side: int, max_tiles: int) -> tuple[int, int]:
+    """The columns and rows nearest the page's shape.
+
+    Floats are compared for equality because the authors do so: their ties must be ours.
+    """
+    misfits = {
+        (columns, count // columns): abs(width / height - columns / (count // columns))
+        for count in range(MIN_TILES, max_tiles + 1)
+        for columns in range(1, count + 1)
+        if count % columns == 0
+    }
+    least = min(misfits.values())
+    tied = [grid for grid, misfit in misfits.items() if misfit == least]
+    half_covered = [(c, r) for c, r in tied if 2 * width * height > c * r * tile_side**2]
+    return half_covered[-1] if half_covered else tied[0]

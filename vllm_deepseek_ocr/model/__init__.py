@@ -1,0 +1,1 @@
+"""The models as vLLM sees them."""

@@ -1,0 +1,125 @@
+"""The model classes: our encoder in front of vLLM's DeepSeek decoder."""
+
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+from vllm.config import VllmConfig
+from vllm.logger import init_logger
+from vllm.model_executor.models.interfaces import (
+    MultiModalEmbeddings,
+    SupportsLoRA,
+    SupportsMultiModal,
+    SupportsPP,
+)
+from vllm.model_executor.models.module_mapping import MultiModelKeys
+from vllm.model_executor.models.utils import (
+    AutoWeightsLoader,
+    WeightsMapper,
+    init_vllm_registered_model,
+    maybe_prefix,
+)
+from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.sequence import IntermediateTensors
+
+from vllm_deepseek_ocr.encoder.pages import Encoder
+from vllm_deepseek_ocr.encoder.positions import forget_tables
+from vllm_deepseek_ocr.encoder.sizes import read_sizes
+from vllm_deepseek_ocr.model.layers import VllmLayers
+from vllm_deepseek_ocr.model.processor import (
+    IMAGE_TOKEN,
+    DummyInputsBuilder,
+    ProcessingInfo,
+    Processor,
+)
+from vllm_deepseek_ocr.model.weights import DECODER, UNUSED, Manifest
+
+# Only loggers under "vllm" are shown.
+logger = init_logger(f"vllm.{__name__}")
+
+_with_processor = MULTIMODAL_REGISTRY.register_processor(
+    Processor, info=ProcessingInfo, dummy_inputs=DummyInputsBuilder
+)
+
+
+class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA):
+    supports_encoder_tp_data = True
+
+    hf_to_vllm_mapper = WeightsMapper(
+        orig_to_new_prefix={
+            UNUSED: None,
+            **{prefix: f"language_model.{prefix}" for prefix in DECODER},
+            "model.": "encoder.",
+        }
+    )
+
+    def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
+        super().__init__()
+        self.config = vllm_config.model_config.hf_config
+        sizes = read_sizes(self.config.to_dict())
+        logger.info_once(
+            "Serving %s with vllm-deepseek-ocr (%s.%s).",
+            sizes.family.name,
+            __name__,
+            type(self).__name__,
+        )
+        self.manifest = Manifest(vllm_config, sizes)
+        self.is_loaded = False
+        with self._mark_tower_model(vllm_config, "image"):
+            layers = VllmLayers(vllm_config, sizes, maybe_prefix(prefix, "encoder"))
+            self.encoder = Encoder(sizes, layers)
+        with self._mark_language_model(vllm_config):
+            self.language_model = init_vllm_registered_model(
+                vllm_config,
+                hf_config=self.config.text_config,
+                prefix=maybe_prefix(prefix, "language_model"),
+            )
+        self.make_empty_intermediate_tensors = self.language_model.make_empty_intermediate_tensors
+
+    @classmethod
+    def get_placeholder_str(cls, modality: str, i: int) -> str:
+        if not modality.startswith("image"):
+            raise ValueError(f"DeepSeek-OCR reads images, not {modality}.")
+        return IMAGE_TOKEN
+
+    def embed_multimodal(self, **kwargs: object) -> MultiModalEmbeddings:
+        if "overviews" not in kwargs:
+            return []
+        return self.encoder(kwargs["overviews"], kwargs["tiles"])
+
+    def forward(
+        self,
+        input_ids: Tensor | None,
+        positions: Tensor,
+        intermediate_tensors: IntermediateTensors | None = None,
+        inputs_embeds: Tensor | None = None,
+        **kwargs: object,
+    ) -> Tensor | IntermediateTensors:
+        return self.language_model(input_ids, positions, intermediate_tensors, inputs_embeds)
+
+    def compute_logits(self, hidden_states: Tensor) -> Tensor | None:
+        return self.language_model.compute_logits(hidden_states)
+
+    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
+        forget_tables(self)
+        # A running model may be sent a few tensors at a time, as in reinforcement learning.
+        weights = self.manifest.check(weights, complete=not self.is_loaded)
+        return AutoWeightsLoader(self).load_weights(weights, mapper=self.hf_to_vllm_mapper)
+
+    def process_weights_after_loading(self) -> None:
+        forget_tables(self)
+        self.is_loaded = True
+
+    def get_mm_mapping(self) -> MultiModelKeys:
+        return MultiModelKeys.from_string_field(
+            language_model="language_model", connector="encoder.projector", tower_model="encoder"
+        )
+
+
+@_with_processor
+class DeepseekOCRForCausalLM(_OcrModel):
+    """SAM, then CLIP."""
+
+
+@_with_processor
+class DeepseekOCR2ForCausalLM(_OcrModel):
+    """SAM, then a Qwen2 stack with learned queries."""

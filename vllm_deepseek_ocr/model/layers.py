@@ -1,0 +1,86 @@
+"""vLLM's layers for the encoder: tensor parallel, data parallel and quantised."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from torch import Tensor, nn
+from vllm.config import VllmConfig
+from vllm.model_executor.layers.attention import MMEncoderAttention
+from vllm.model_executor.layers.linear import (
+    ColumnParallelLinear,
+    QKVParallelLinear,
+    RowParallelLinear,
+)
+from vllm.model_executor.models.deepencoder import deepencoder_rel_pos_attention
+from vllm.model_executor.models.vision import (
+    is_vit_use_data_parallel,
+    run_dp_sharded_vision_model,
+)
+
+from vllm_deepseek_ocr.encoder.layers import Layers
+from vllm_deepseek_ocr.encoder.sizes import EncoderSizes, QuerySizes
+
+# Quantised checkpoints are made for the built-in model, which quantises only these layers
+# of the encoder.
+QUANTISED = "vision_model.transformer."
+
+
+class VllmLayers(Layers):
+    def __init__(self, vllm_config: VllmConfig, sizes: EncoderSizes, prefix: str) -> None:
+        self.prefix = prefix
+        self.quant_config = vllm_config.quant_config
+        devices = vllm_config.parallel_config.tensor_parallel_size
+        tower = sizes.tower
+        head_counts = sizes.sam.heads, tower.kv_heads if isinstance(tower, QuerySizes) else tower.heads
+        self.data_parallel = devices > 1 and any(map(is_vit_use_data_parallel, head_counts))
+        self.shards = 1 if self.data_parallel else devices
+
+    def qkv(self, name: str, width: int, heads: int) -> nn.Module:
+        return QKVParallelLinear(width, width // heads, heads, **self._settings(name))
+
+    def column(self, name: str, inputs: int, outputs: int, bias: bool = True) -> nn.Module:
+        return ColumnParallelLinear(inputs, outputs, bias=bias, **self._settings(name))
+
+    def row(self, name: str, inputs: int, outputs: int, bias: bool = True) -> nn.Module:
+        return RowParallelLinear(inputs, outputs, bias=bias, **self._settings(name))
+
+    def attention(self, name: str, heads: int, head_width: int) -> nn.Module:
+        return MMEncoderAttention(
+            heads // self.shards, head_width, head_width**-0.5, prefix=f"{self.prefix}.{name}"
+        )
+
+    def global_attention(
+        self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
+    ) -> Tensor:
+        # Triton's tiles are powers of two, and its matrix products start at 16.
+        if q.is_cuda and q.shape[-1] in (16, 32, 64, 128):
+            return fused_attention(q, k, v, row_bias, column_bias)
+        return super().global_attention(q, k, v, row_bias, column_bias)
+
+    def spread(self, encode: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
+        if self.data_parallel:
+            return run_dp_sharded_vision_model(views, cast(nn.Module, encode))
+        return encode(views)
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        return {
+            "quant_config": self.quant_config if name.startswith(QUANTISED) else None,
+            "prefix": f"{self.prefix}.{name}",
+            "return_bias": False,
+            "disable_tp": self.data_parallel,
+        }
+
+
+def fused_attention(
+    q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
+) -> Tensor:
+    """`biased_attention` by vLLM's Triton kernel, which needs as many queries as keys."""
+    return deepencoder_rel_pos_attention(
+        q[None],
+        k[None],
+        v[None],
+        row_bias[None],
+        column_bias[None],
+        width=column_bias.shape[-1],
+        scale=q.shape[-1] ** -0.5,
+    )[0]

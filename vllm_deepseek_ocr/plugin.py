@@ -1,0 +1,23 @@
+"""vLLM's entry points. They run in every vLLM process, so they name things and import little."""
+
+MODELS = {
+    "DeepseekOCRForCausalLM": "vllm_deepseek_ocr.model.classes:DeepseekOCRForCausalLM",
+    "DeepseekOCR2ForCausalLM": "vllm_deepseek_ocr.model.classes:DeepseekOCR2ForCausalLM",
+}
+
+
+def register() -> None:
+    from vllm import ModelRegistry
+    from vllm.model_executor.models.config import register_model_config
+
+    from vllm_deepseek_ocr.model.defaults import Defaults
+
+    for architecture, model_class in MODELS.items():
+        ModelRegistry.register_model(architecture, model_class)
+        register_model_config(architecture, Defaults)
+
+
+def cpu_platform() -> str | None:
+    from vllm_deepseek_ocr.cpu.detect import is_needed
+
+    return "vllm_deepseek_ocr.cpu.platform.TorchCpuPlatform" if is_needed() else None
