@@ -116,7 +116,9 @@ def tensor_shapes(config):
     shapes |= _under("sam_model", _sam(parts["sam_vit_b"], tower_width))
     shapes |= _affine("projector.layers", projector["n_embed"], projector["input_dim"])
     shapes |= {"view_seperator": [projector["n_embed"]]} | _decoder(config)
-    return _under("model", shapes) | {"lm_head.weight": [config["vocab_size"], config["hidden_size"]]}
+    return _under("model", shapes) | {
+        "lm_head.weight": [config["vocab_size"], config["hidden_size"]]
+    }
 
 
 def seeded_weights(config):

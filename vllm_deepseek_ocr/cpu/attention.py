@@ -61,7 +61,7 @@ class _Builder(AttentionMetadataBuilder[Any]):
         vllm_config: VllmConfig,
         device: torch.device,
     ) -> None:
-        super().__init__(kv_cache_spec, layer_names, vllm_config, device)  # type: ignore[safe-super]
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device)
 
     def build(
         self,

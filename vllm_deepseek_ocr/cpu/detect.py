@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache
-from importlib.metadata import entry_points
+from functools import cache, partial
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from vllm import envs
@@ -38,8 +38,12 @@ def _other_detectors() -> list[Callable[[], str | None]]:
     detectors: list[Callable[[], str | None]] = list(builtin_platform_plugins.values())
     for entry in entry_points(group=PLATFORM_PLUGINS_GROUP):
         if entry.name != _OUR_ENTRY_POINT and (allowed is None or entry.name in allowed):
-            detectors.append(lambda entry=entry: entry.load()())  # type: ignore[misc]
+            detectors.append(partial(_call_entry_point, entry))
     return detectors
+
+
+def _call_entry_point(entry: EntryPoint) -> str | None:
+    return entry.load()()
 
 
 def _finds_platform(detector: Callable[[], str | None]) -> bool:

@@ -1,6 +1,7 @@
 """The model classes: our encoder in front of vLLM's DeepSeek decoder."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from torch import Tensor, nn
 from vllm.config import VllmConfig
@@ -68,7 +69,7 @@ class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA):
             layers = VllmLayers(vllm_config, sizes, maybe_prefix(prefix, "encoder"))
             self.encoder = Encoder(sizes, layers)
         with self._mark_language_model(vllm_config):
-            self.language_model = init_vllm_registered_model(
+            self.language_model: Any = init_vllm_registered_model(
                 vllm_config,
                 hf_config=self.config.text_config,
                 prefix=maybe_prefix(prefix, "language_model"),

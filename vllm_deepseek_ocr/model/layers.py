@@ -31,7 +31,10 @@ class VllmLayers(Layers):
         self.quant_config = vllm_config.quant_config
         devices = vllm_config.parallel_config.tensor_parallel_size
         tower = sizes.tower
-        head_counts = sizes.sam.heads, tower.kv_heads if isinstance(tower, QuerySizes) else tower.heads
+        head_counts = (
+            sizes.sam.heads,
+            tower.kv_heads if isinstance(tower, QuerySizes) else tower.heads,
+        )
         self.data_parallel = devices > 1 and any(map(is_vit_use_data_parallel, head_counts))
         self.shards = 1 if self.data_parallel else devices
 

@@ -3,6 +3,7 @@
 Interpreted, they would take over 300 ms a step. Rarely used kernels stay interpreted.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 from vllm.triton_utils.dispatcher import register_kernels
@@ -13,7 +14,7 @@ from vllm_deepseek_ocr.cpu.kernels.launch import Replacement
 
 _RUNNER = "vllm.v1.worker.gpu"
 
-REPLACEMENTS = {
+REPLACEMENTS: dict[str, Callable[..., None]] = {
     f"{_RUNNER}.input_batch._prepare_prefill_inputs_kernel": batch.gather_prefill,
     f"{_RUNNER}.input_batch._prepare_pos_seq_lens_kernel": batch.number_positions,
     f"{_RUNNER}.input_batch._combine_sampled_and_draft_tokens_kernel": batch.gather_decode,

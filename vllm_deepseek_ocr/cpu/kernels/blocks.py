@@ -86,4 +86,4 @@ def map_slots(
 def _table_at(address: np.integer, rows: int, width: int) -> Ints:
     """vLLM hands these kernels its tables as raw addresses."""
     memory = (ctypes.c_int32 * int(rows * width)).from_address(int(address))
-    return np.frombuffer(memory, np.int32).reshape(rows, width)
+    return np.frombuffer(memoryview(memory), np.int32).reshape(rows, width)

@@ -6,7 +6,6 @@
 import numpy as np
 import torch
 from torch import Tensor
-from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
 
 from vllm_deepseek_ocr.cpu.kernels.launch import Grid, Ints
 
@@ -64,5 +63,10 @@ def apply_top_k_top_p(
     topp_enabled: bool,
     **_: object,
 ) -> None:
-    top_k = torch.tensor(k) if topk_enabled else None
-    apply_top_k_top_p_pytorch(logits, top_k, p if topp_enabled else None, allow_cpu_sync=True)
+    for row, scores in enumerate(logits.numpy()):
+        # Only the least score to keep is needed, and NumPy sorts bare values very fast.
+        best = np.sort(scores)[::-1][: k[row] if topk_enabled else None]
+        if topp_enabled and p[row] < 1:
+            mass = np.exp(best - best[0]).cumsum(dtype=np.float64)
+            best = best[: mass.searchsorted(p[row].item() * mass[-1]) + 1]
+        scores[scores < best[-1]] = -np.inf

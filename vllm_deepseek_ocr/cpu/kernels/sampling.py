@@ -79,4 +79,4 @@ def _murmur3(words: list[Words]) -> Words:
 
 
 def _rotated(word: Words, bits: int) -> Words:
-    return (word << bits) | (word >> (32 - bits))
+    return (word << np.uint32(bits)) | (word >> np.uint32(32 - bits))

@@ -1,0 +1,62 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["VLLM_NO_USAGE_STATS"] = "1"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["VLLM_HOST_IP"] = "127.0.0.1"
+# Lets tests look inside their own engines with LLM.apply_model.
+os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
+os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+
+# Choosing the platform first lets it turn Triton's interpreter on before Triton is imported.
+from vllm.platforms import current_platform  # noqa: F401  # isort: skip
+
+from hypothesis import settings
+
+from tests.support.checkpoints import make_config, write_checkpoint
+from tests.support.engines import offline_engine
+from tests.support.servers import serve
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    """A tiny checkpoint of each model, by version."""
+    return {
+        version: write_checkpoint(tmp_path_factory.mktemp(f"ocr{version}"), make_config(version))
+        for version in (1, 2)
+    }
+
+
+@pytest.fixture(scope="session")
+def llm1(checkpoints):
+    with offline_engine(checkpoints[1]) as llm:
+        yield llm
+
+
+@pytest.fixture(scope="session")
+def llm2(checkpoints):
+    with offline_engine(checkpoints[2]) as llm:
+        yield llm
+
+
+@pytest.fixture(params=[1, 2], ids=["ocr1", "ocr2"])
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def llm(request, version):
+    return request.getfixturevalue(f"llm{version}")
+
+
+@pytest.fixture(scope="session")
+def server(checkpoints, tmp_path_factory):
+    flags = ["--dtype=float32", "--trust-request-mm-kwargs"]
+    with serve(checkpoints[1], tmp_path_factory.mktemp("server"), *flags) as running:
+        yield running

@@ -1,0 +1,206 @@
+"""Each replacement against vLLM's own kernel in Triton's interpreter, through vLLM's launchers."""
+
+import importlib
+from unittest import mock
+
+import pytest
+import torch
+from vllm.platforms import current_platform
+from vllm.v1.worker.cpu.buffer_utils import UvaBuffer
+from vllm.v1.worker.gpu import buffer_utils, input_batch
+from vllm.v1.worker.gpu.block_table import BlockTables
+from vllm.v1.worker.gpu.buffer_utils import StagedWriteTensor
+from vllm.v1.worker.gpu.sample import gumbel, logprob, min_p, penalties
+
+from vllm_deepseek_ocr.cpu.kernels import REPLACEMENTS, logits
+from vllm_deepseek_ocr.cpu.kernels.launch import Replacement
+
+pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="needs the interpreter")
+
+SLOTS, REQUESTS, LENGTH, VOCAB, DRAFTS = 8, 5, 48, 2500, 3
+CPU = torch.device("cpu")
+
+
+def ints(low, high, *shape, dtype=torch.int32):
+    return torch.randint(low, high, shape, dtype=dtype)
+
+
+def edges(lengths):
+    return torch.cat([torch.zeros(1), lengths.cumsum(0)]).int()
+
+
+def choice(values):
+    return torch.tensor(values)[torch.randint(len(values), [SLOTS])]
+
+
+class Step:
+    """A random step in which requests are before, at and past the end of their prefill."""
+
+    def __init__(self):
+        self.slots = torch.randperm(SLOTS)[:REQUESTS].int()
+        self.logit_counts = ints(1, DRAFTS + 2, REQUESTS)
+        self.new = self.logit_counts + ints(0, 3, REQUESTS)
+        self.starts, self.logit_starts = edges(self.new), edges(self.logit_counts)
+        self.computed, self.prefill = ints(0, 16, SLOTS), ints(1, 16, SLOTS)
+        self.lengths = self.computed[self.slots] + self.new
+        self.history = ints(0, VOCAB, SLOTS, LENGTH)
+        self.input_ids, self.last = ints(0, VOCAB, 64), ints(0, VOCAB, SLOTS, 1, dtype=torch.int64)
+        self.drafts = ints(0, VOCAB, SLOTS, DRAFTS, dtype=torch.int64)
+        self.row_slots = self.slots.repeat_interleave(self.logit_counts)
+        self.rows = len(self.row_slots)
+        self.logits = 3 * torch.randn(self.rows, VOCAB)
+
+
+def prefill(s):
+    ahead = ints(0, 9, 2, SLOTS)
+    input_batch.prepare_prefill_inputs(
+        s.input_ids, ahead, s.slots, s.starts, s.history, s.prefill, s.computed
+    )
+    return s.input_ids, ahead
+
+
+def positions(s):
+    pos, lengths = ints(0, 9, 64, dtype=torch.int64), ints(1, 9, SLOTS)
+    input_batch.prepare_pos_seq_lens(s.slots, s.starts, s.computed, pos, lengths)
+    return pos, lengths
+
+
+def decode(s):
+    return s.input_ids, input_batch.combine_sampled_and_draft_tokens(
+        *(s.input_ids, s.slots, s.last, s.starts, s.lengths, s.prefill),
+        *(s.drafts, s.logit_starts, s.rows),
+    )
+
+
+def count(s):
+    sampled = ints(1, 3, REQUESTS).minimum(s.logit_counts)
+    return input_batch.get_num_sampled_and_rejected(
+        sampled, s.lengths, s.logit_starts, s.slots, s.prefill
+    )
+
+
+def record(s):
+    counts, total = ints(0, 3, SLOTS, VOCAB), ints(0, 30, SLOTS)
+    sampled = ints(0, 3, REQUESTS, DRAFTS + 1, dtype=torch.int64)
+    drafts = ints(0, VOCAB, REQUESTS, DRAFTS, dtype=torch.int64)
+    s.slots[1] = -1
+    for optional in ((counts, s.starts, drafts), (None, None, None)):
+        input_batch.post_update(
+            *(s.slots, s.computed, s.last, optional[0], sampled),
+            *(ints(0, DRAFTS + 2, REQUESTS), ints(0, 2, REQUESTS), optional[1]),
+            *(s.history, total, optional[2], s.drafts),
+        )
+    return s.computed, s.last, counts, s.history, total, s.drafts
+
+
+def record_computed(s):
+    input_batch.post_update_num_computed_tokens(s.slots, s.computed, s.starts)
+    return s.computed
+
+
+def write(s):
+    tables = [StagedWriteTensor((SLOTS, 20), t, CPU) for t in (torch.int32, torch.float32)]
+    for table in tables:
+        for slot, length in zip(s.slots.tolist(), s.new.tolist(), strict=True):
+            table.stage_write(slot, slot, ints(1, 99, length).tolist())
+        table.apply_write()
+    return [table.gpu for table in tables]
+
+
+def block_tables(s):
+    results = []
+    for sizes in ([4], [4, 8]):
+        tables = BlockTables(sizes, SLOTS, 64, [12] * len(sizes), CPU)
+        for slot in s.slots.tolist():
+            tables.append_block_ids(slot, [ints(1, 99, 6 + slot % 3).tolist() for _ in sizes], True)
+        tables.apply_staged_writes()
+        results += tables.gather_block_tables(s.slots, REQUESTS + 1)
+        results += [tables.compute_slot_mappings(s.slots, s.starts, ints(0, 24, 64).long(), 64)]
+    return results
+
+
+def penalise(s):
+    local = torch.cat([torch.arange(n) for n in s.logit_counts]).int()
+    penalties.apply_penalties(
+        *(s.logits, s.row_slots, ints(0, 4, s.rows), local),
+        *(choice([1.0, 1.3]), choice([0.0, 0.4]), choice([0.0, -0.7])),
+        ints(-(2**31), 2**31 - 1, SLOTS, VOCAB // 32 + 1),
+        ints(0, 3, SLOTS, VOCAB),
+    )
+    return s.logits
+
+
+def temperature(s):
+    gumbel.apply_temperature(s.logits, s.row_slots, choice([0.0, 1.0, 0.6]))
+    return s.logits
+
+
+def floor(s):
+    min_p.apply_min_p(s.logits, s.row_slots, choice([0.0, 0.05, 0.5]))
+    return s.logits
+
+
+def sample(s):
+    seeds, pos = ints(-(2**62), 2**62, SLOTS, dtype=torch.int64), ints(0, 99, s.rows).long()
+    settings = (s.row_slots, choice([0.0, 1.0, 2.0]), seeds, pos)
+    s.logits[:, ::3] = -torch.inf
+    return [
+        gumbel.gumbel_sample(s.logits, *settings, apply_temperature=True, is_drafting=False),
+        gumbel.gumbel_sample(s.logits.half(), *settings, False, False),
+        gumbel.gumbel_sample(s.logits, *settings, False, False, use_fp64=True),
+    ]
+
+
+def score(s):
+    scores = logprob.compute_topk_scores(s.logits, 3, ints(0, VOCAB, s.rows, dtype=torch.int64))
+    return scores.logprobs, scores.selected_token_ranks
+
+
+CASES = {
+    "gather_prefill": prefill,
+    "number_positions": positions,
+    "gather_decode": decode,
+    "count_sampled": count,
+    "record_sampled": record,
+    "record_computed": record_computed,
+    "write_rows": write,
+    "gather_tables": block_tables,
+    "map_slots": block_tables,
+    "penalise": penalise,
+    "apply_temperature": temperature,
+    "apply_min_p": floor,
+    "sample": sample,
+    "pick_best_block": sample,
+    "score_tokens": score,
+    "rank_tokens": score,
+}
+
+
+# vLLM's top-k and top-p kernel does not run in the interpreter.
+COMPARABLE = [name for name, f in REPLACEMENTS.items() if f is not logits.apply_top_k_top_p]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("name", COMPARABLE, ids=lambda name: REPLACEMENTS[name].__name__)
+def test_replacement_equals_the_original(name, seed, monkeypatch):
+    def run():
+        torch.manual_seed(seed)
+        return CASES[REPLACEMENTS[name].__name__](Step())
+
+    monkeypatch.setattr(buffer_utils, "UvaBuffer", UvaBuffer)  # As vLLM's CPU worker does.
+    expected = run()
+    module_name, attribute = name.rsplit(".", 1)
+    module, function = importlib.import_module(module_name), mock.Mock(wraps=REPLACEMENTS[name])
+    monkeypatch.setattr(module, attribute, Replacement(getattr(module, attribute), function))
+    torch.testing.assert_close(run(), expected)
+    assert function.called
+
+
+@pytest.mark.parametrize(
+    ("use_k", "use_p", "kept"), [(True, False, [2, 4]), (False, True, [4, 2]), (True, True, [2, 2])]
+)
+def test_top_k_and_top_p_keep_the_likeliest(use_k, use_p, kept):
+    scores = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().repeat(2, 1)
+    k, p = torch.tensor([2, 4]).numpy(), torch.tensor([1.0, 0.7])
+    logits.apply_top_k_top_p((1,), logits=scores, k=k, p=p, topk_enabled=use_k, topp_enabled=use_p)
+    assert scores.isfinite().tolist() == [[i < n for i in range(4)] for n in kept]

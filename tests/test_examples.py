@@ -1,0 +1,35 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.data import ROOT
+
+EXAMPLES = ROOT / "examples"
+MARKDOWN = "<|grounding|>Convert the document to markdown."
+
+
+def run(script, *args):
+    command = [sys.executable, EXAMPLES / script, *args]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.decode()
+
+
+def test_client(server):
+    page, extra = EXAMPLES / "page.png", {"skip_special_tokens": False}
+    expected = server.chat(page.read_bytes(), MARKDOWN, temperature=0, extra=extra)
+    printed = run("client.py", page, f"--url={server.url}/v1", "--max-tokens=16")
+    assert printed == expected.choices[0].message.content + "\n"
+
+
+@pytest.mark.full
+def test_offline(checkpoints):
+    page = EXAMPLES / "page.png"
+    printed = run("offline.py", page, f"--model={checkpoints[2]}", "--max-tokens=4")
+    assert "Serving DeepSeek-OCR-2 with vllm-deepseek-ocr" in printed
+
+
+@pytest.mark.full
+def test_demo_reads_the_sample_page():
+    printed = run("demo.py")
+    for words in ("Rainfall in the Upper Valley", "Three gauges were read", "North ridge", "112"):
+        assert words in printed
