@@ -59,6 +59,10 @@ def test_chunked_prefill_and_server_options(checkpoints, version, alone):
         assert_same_answers(generate(llm, requests), [*alone, alone[1], alone[2]])
 
 
+def sam_qkv_rows(model):
+    return len(model.encoder.sam_model.blocks[0].attn.qkv.weight)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     "settings",
@@ -72,7 +76,7 @@ def test_chunked_prefill_and_server_options(checkpoints, version, alone):
 def test_parallel(checkpoints, version, alone, settings):
     with offline_engine(checkpoints[version], **settings) as llm:
         assert_same_answers(generate(llm, mixed_requests(version)), alone)
-        rows = llm.apply_model(lambda model: len(model.encoder.sam_model.blocks[0].attn.qkv.weight))
+        rows = llm.apply_model(sam_qkv_rows)
         assert rows == [48 if settings == {"tensor_parallel_size": 2} else 96] * 2
         listening = [
             connection.laddr.ip

@@ -4,7 +4,7 @@
 from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip
 
 import os
-from typing import Any
+from typing import Any, cast
 
 import torch
 from vllm.logger import init_logger
@@ -52,7 +52,7 @@ class Worker(CPUWorker):
             return super().determine_available_memory()
         model, parallel = self.model_config, self.parallel_config
         heads = model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
-        token_bytes = 2 * heads * model.get_head_size() * self.model_runner.dtype.itemsize
+        token_bytes = 2 * heads * model.get_head_size() * cast(torch.dtype, model.dtype).itemsize
         tokens = max(_KV_CACHE_TOKENS, 2 * model.max_model_len)
         free = get_memory_node_info().available_memory // parallel.local_world_size
         return min(tokens * token_bytes, free // 2)

@@ -43,6 +43,7 @@ _with_processor = MULTIMODAL_REGISTRY.register_processor(
 
 
 class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA):
+    language_model: Any
     supports_encoder_tp_data = True
 
     hf_to_vllm_mapper = WeightsMapper(
@@ -69,7 +70,7 @@ class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA):
             layers = VllmLayers(vllm_config, sizes, maybe_prefix(prefix, "encoder"))
             self.encoder = Encoder(sizes, layers)
         with self._mark_language_model(vllm_config):
-            self.language_model: Any = init_vllm_registered_model(
+            self.language_model = init_vllm_registered_model(
                 vllm_config,
                 hf_config=self.config.text_config,
                 prefix=maybe_prefix(prefix, "language_model"),
