@@ -10,7 +10,7 @@ from openai import OpenAI
 MARKDOWN = "<|grounding|>Convert the document to markdown."
 
 
-def read_page(client: OpenAI, page: Path, task: str, max_tokens: int | None = None) -> str:
+def read_page(client: OpenAI, page: Path, task: str, **settings) -> str:
     media_type = mimetypes.guess_type(page)[0] or "image/png"
     url = f"data:{media_type};base64,{base64.b64encode(page.read_bytes()).decode()}"
     answer = client.chat.completions.create(
@@ -24,9 +24,7 @@ def read_page(client: OpenAI, page: Path, task: str, max_tokens: int | None = No
                 ],
             }
         ],
-        max_tokens=max_tokens,
-        temperature=0,
-        extra_body={"skip_special_tokens": False},
+        **settings,
     )
     return answer.choices[0].message.content or ""
 
@@ -39,7 +37,7 @@ def main() -> None:
     parser.add_argument("--max-tokens", type=int)
     args = parser.parse_args()
     client = OpenAI(base_url=args.url, api_key=args.api_key)
-    print(read_page(client, args.page, MARKDOWN, args.max_tokens))
+    print(read_page(client, args.page, MARKDOWN, max_tokens=args.max_tokens))
 
 
 if __name__ == "__main__":

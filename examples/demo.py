@@ -16,6 +16,8 @@ PAGE = Path(__file__).with_name("page.png")
 MODEL = "deepseek-ai/DeepSeek-OCR"
 FALLBACK = "ibm-granite/granite-docling-258M"
 TASKS = {MODEL: "Free OCR.", FALLBACK: "Convert this page to docling."}
+# The plugin gives DeepSeek-OCR these by default, and leaves other models alone.
+SETTINGS = {MODEL: {}, FALLBACK: {"temperature": 0, "extra_body": {"skip_special_tokens": False}}}
 
 
 def choose_model() -> str:
@@ -58,7 +60,7 @@ def main() -> None:
             if not wait_until_up(client, server):
                 log.seek(0)
                 sys.exit(f"{log.read()}\nThe server did not start; its log is above.")
-            text = read_page(client, PAGE, TASKS[model], max_tokens=2000)
+            text = read_page(client, PAGE, TASKS[model], max_tokens=2000, **SETTINGS[model])
         finally:
             server.terminate()
             server.wait()

@@ -2,26 +2,21 @@
 
 import argparse
 
-from PIL import Image
-from vllm import LLM, SamplingParams
+from vllm import LLM
+
+from vllm_deepseek_ocr import prepare
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="+")
     parser.add_argument("--model", default="deepseek-ai/DeepSeek-OCR")
-    parser.add_argument("--max-tokens", type=int, default=6000)
+    parser.add_argument("--max-tokens", type=int)
+    parser.add_argument("--task", default="markdown")
     args = parser.parse_args()
 
-    requests = [
-        {
-            "prompt": "<image>\n<|grounding|>Convert the document to markdown.",
-            "multi_modal_data": {"image": Image.open(page)},
-        }
-        for page in args.pages
-    ]
-    sampling = SamplingParams(temperature=0, max_tokens=args.max_tokens, skip_special_tokens=False)
-    for output in LLM(args.model).generate(requests, sampling):
+    prompts, sampling = prepare(args.pages, args.task, max_tokens=args.max_tokens)
+    for output in LLM(args.model).generate(prompts, sampling):
         print(output.outputs[0].text)
 
 

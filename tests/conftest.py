@@ -35,7 +35,7 @@ def checkpoints(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def llm1(checkpoints):
-    with offline_engine(checkpoints[1]) as llm:
+    with offline_engine(checkpoints[1], enable_mm_embeds=True) as llm:
         yield llm
 
 
@@ -57,6 +57,7 @@ def llm(request, version):
 
 @pytest.fixture(scope="session")
 def server(checkpoints, tmp_path_factory):
-    flags = ["--dtype=float32", "--trust-request-mm-kwargs"]
+    flags = ["--dtype=float32", "--trust-request-mm-kwargs", "--enable-mm-embeds"]
+    flags += ["--allowed-media-domains", "127.0.0.1"]
     with serve(checkpoints[1], tmp_path_factory.mktemp("server"), *flags) as running:
         yield running

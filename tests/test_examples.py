@@ -15,8 +15,8 @@ def run(script, *args):
 
 
 def test_client(server):
-    page, extra = EXAMPLES / "page.png", {"skip_special_tokens": False}
-    expected = server.chat(page.read_bytes(), MARKDOWN, temperature=0, extra=extra)
+    page = EXAMPLES / "page.png"
+    expected = server.chat(page.read_bytes(), MARKDOWN)
     printed = run("client.py", page, f"--url={server.url}/v1", "--max-tokens=16")
     assert printed == expected.choices[0].message.content + "\n"
 

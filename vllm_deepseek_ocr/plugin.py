@@ -1,20 +1,29 @@
 """vLLM's entry points. They run in every vLLM process, so they name things and import little."""
 
+from functools import cache
+
 MODELS = {
     "DeepseekOCRForCausalLM": "vllm_deepseek_ocr.model.classes:DeepseekOCRForCausalLM",
     "DeepseekOCR2ForCausalLM": "vllm_deepseek_ocr.model.classes:DeepseekOCR2ForCausalLM",
 }
+GUARD = "vllm_deepseek_ocr.decoding.guard:RepeatGuard"
+TOKENIZER_MODE = "deepseek_ocr"
 
 
+@cache
 def register() -> None:
     from vllm import ModelRegistry
     from vllm.model_executor.models.config import register_model_config
+    from vllm.renderers.registry import RENDERER_REGISTRY
+    from vllm.tokenizers import TokenizerRegistry
 
     from vllm_deepseek_ocr.model.defaults import Defaults
 
     for architecture, model_class in MODELS.items():
         ModelRegistry.register_model(architecture, model_class)
         register_model_config(architecture, Defaults)
+    TokenizerRegistry.register(TOKENIZER_MODE, "vllm.tokenizers.hf", "CachedHfTokenizer")
+    RENDERER_REGISTRY.register(TOKENIZER_MODE, "vllm_deepseek_ocr.model.renderer", "Renderer")
 
 
 def cpu_platform() -> str | None:

@@ -204,3 +204,11 @@ def test_top_k_and_top_p_keep_the_likeliest(use_k, use_p, kept):
     k, p = torch.tensor([2, 4]).numpy(), torch.tensor([1.0, 0.7])
     logits.apply_top_k_top_p((1,), logits=scores, k=k, p=p, topk_enabled=use_k, topp_enabled=use_p)
     assert scores.isfinite().tolist() == [[i < n for i in range(4)] for n in kept]
+
+
+def test_top_k_keeps_exactly_k_of_tied_scores():
+    scores, k = torch.tensor([[1.0, 2.0, 1.0, 1.0]]), torch.tensor([2]).numpy()
+    logits.apply_top_k_top_p(
+        (1,), logits=scores, k=k, p=None, topk_enabled=True, topp_enabled=False
+    )
+    assert scores.isfinite().tolist() == [[True, True, False, False]]

@@ -17,6 +17,7 @@ from vllm_deepseek_ocr.encoder.sam import Sam
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.imaging.geometry import BASE, OCR
 from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.views import cut_views
 
 
@@ -30,7 +31,10 @@ def encoder(version):
 
 def inputs(encoder, sizes, device="cpu"):
     options = Options(encoder.sizes.family)
-    views = [cut_views(blotches(*size, i), options.layout(*size)) for i, size in enumerate(sizes)]
+    views = [
+        cut_views(to_page(blotches(*size, i)), options.layout(*size))
+        for i, size in enumerate(sizes)
+    ]
     overviews = [torch.from_numpy(view.overview).to(device) for view in views]
     return overviews, [torch.from_numpy(view.tiles).to(device) for view in views]
 
@@ -125,7 +129,7 @@ def test_sam_with_trained_weights_equals_transformers():
     assert ours.load_state_dict(state, strict=False) == (["net_2.weight", "net_3.weight"], [])
 
     page = Image.open(ROOT / "examples" / "page.png").convert("RGB")
-    overview = cut_views(page, OCR.layout(BASE, 6, *page.size)).overview
+    overview = cut_views(to_page(page), OCR.layout(BASE, 6, *page.size)).overview
     pixels = torch.from_numpy(overview)[None] / 127.5 - 1
     with torch.no_grad():
         expected = theirs(pixels.movedim(-1, 1)).last_hidden_state.movedim(1, -1)

@@ -11,6 +11,7 @@ from vllm.transformers_utils.processors.deepseek_ocr import count_tiles
 from tests.support.data import A4, pattern, real_data
 from vllm_deepseek_ocr.imaging.geometry import BASE, GUNDAM, OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.views import cut_views
 
 families = st.sampled_from([OCR, OCR2])
@@ -31,7 +32,7 @@ def test_every_reference_view():
         family = {OCR.name: OCR, OCR2.name: OCR2}[row["model"]]
         options = Options(family).updated({"mode": row["mode"], "max_tiles": row["max_tiles"]})
         layout = options.layout(row["width"], row["height"])
-        views = cut_views(pattern(row["width"], row["height"]), layout)
+        views = cut_views(to_page(pattern(row["width"], row["height"])), layout)
         assert row == row | {
             "columns_rows": [layout.columns, layout.rows] if layout.rows else None,
             "image_tokens": family.count_tokens(layout),
@@ -78,12 +79,12 @@ def test_no_page_takes_more_tokens_than_the_largest(family, width, height, max_t
 def test_letterbox_equals_pillows(size):
     page = pattern(*size)
     expected = ImageOps.pad(page, (1024, 1024), color=(127, 127, 127))
-    assert np.array_equal(cut_views(page, OCR.layout(BASE, 6, *size)).overview, expected)
+    assert np.array_equal(cut_views(to_page(page), OCR.layout(BASE, 6, *size)).overview, expected)
 
 
 def test_tiles_are_cut_row_by_row():
     page = pattern(1280, 1920)
-    tiles = cut_views(page, OCR.layout(GUNDAM, 6, *page.size)).tiles
+    tiles = cut_views(to_page(page), OCR.layout(GUNDAM, 6, *page.size)).tiles
     assert tiles.shape == (3, 2, 640, 640, 3)
     assert np.array_equal(tiles[2, 1], page.crop((640, 1280, 1280, 1920)))
     assert np.array_equal(tiles[1, 0], page.crop((0, 640, 640, 1280)))
@@ -91,5 +92,5 @@ def test_tiles_are_cut_row_by_row():
 
 @pytest.mark.parametrize("size", [(1, 5000), (5000, 1)])
 def test_a_hairline_keeps_one_line_of_pixels(size):
-    overview = cut_views(Image.new("RGB", size), OCR.layout(GUNDAM, 6, *size)).overview
+    overview = cut_views(to_page(Image.new("RGB", size)), OCR.layout(GUNDAM, 6, *size)).overview
     assert (overview == 0).sum() == 1024 * 3

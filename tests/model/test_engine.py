@@ -55,7 +55,9 @@ def test_chunked_prefill_and_server_options(checkpoints, version, alone):
         own = prompt["mm_processor_kwargs"]
         prompt["mm_processor_kwargs"] = {"mode": "gundam", "max_tiles": 6, **own}
     requests += [request(blotches(*A4, 1)), request(blotches(1920, 1080, 2), mode="gundam")]
-    with offline_engine(checkpoints[version], mm_processor_kwargs=options, **settings) as llm:
+    with offline_engine(
+        checkpoints[version], mm_processor_kwargs=options, mm_processor_device="cpu", **settings
+    ) as llm:
         assert_same_answers(generate(llm, requests), [*alone, alone[1], alone[2]])
 
 

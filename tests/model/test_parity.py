@@ -19,6 +19,7 @@ from tests.support.engines import (
 from tests.support.reference import Reference
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.views import cut_views
 
 
@@ -29,7 +30,7 @@ def assert_equals_transformers(llm, folder, version, requests):
         options = Options({1: OCR, 2: OCR2}[version]).updated(prompt["mm_processor_kwargs"])
         pages = prompt["multi_modal_data"]["image"]
         expected = torch.cat(
-            [reference.embed(cut_views(p, options.layout(*p.size))) for p in pages]
+            [reference.embed(cut_views(to_page(p), options.layout(*p.size))) for p in pages]
         )
         output, embeddings = generate_with_embeddings(llm, prompt)
         assert relative_error(torch.cat(embeddings), expected) < 1e-4

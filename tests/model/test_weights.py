@@ -4,6 +4,7 @@ import shutil
 import pytest
 import torch
 from PIL import Image
+from vllm.engine.arg_utils import EngineArgs
 from vllm.transformers_utils.configs.deepseek_vl2 import DeepseekVLV2Config
 
 from tests.support.checkpoints import make_config, seeded_weights, tensor_shapes, write_checkpoint
@@ -20,7 +21,7 @@ from tests.support.engines import (
     tokens,
 )
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.model.weights import decoder_shapes, encoder_shapes
+from vllm_deepseek_ocr.model.weights import Manifest, decoder_shapes, encoder_shapes
 
 NAMES = {1: "DeepSeek-OCR", 2: "DeepSeek-OCR-2"}
 
@@ -76,6 +77,27 @@ def test_a_missing_extra_or_misshapen_tensor_is_named(tmp_path):
     for name, kind, error in zip(FAULTS, kinds, errors, strict=True):
         assert name in error
         assert kind in error
+
+
+@pytest.mark.parametrize("stored_quantised", [False, True])
+def test_quantised_checkpoints_are_checked_layer_by_layer(checkpoints, stored_quantised):
+    config = EngineArgs(checkpoints[1]).create_engine_config()
+    config.model_config.quantization = "fp8"
+    if stored_quantised:
+        config.model_config.hf_config.quantization_config = {"quant_method": "fp8"}
+    manifest, weights = Manifest(config, read_sizes(make_config(1))), seeded_weights(make_config(1))
+    weights["model.vision_model.embeddings.position_ids"] = torch.arange(257)
+    layer = "model.layers.1.mlp.experts.2.up_proj"
+    del weights[f"{layer}.weight"]
+    with pytest.raises(ValueError, match=f"lacks {layer}.weight\\.$"):
+        list(manifest.check(weights.items(), complete=True))
+
+    packed = manifest.check([*weights.items(), (f"{layer}.qweight", torch.zeros(4))], complete=True)
+    if stored_quantised:
+        assert len(list(packed)) == len(weights)
+    else:
+        with pytest.raises(ValueError, match="qweight"):
+            list(packed)
 
 
 def test_updating_a_position_table_reaches_its_cached_sizes(llm1):

@@ -66,6 +66,7 @@ class TorchCpuPlatform(CpuPlatform):
 
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
+        _refuse_unsupported(vllm_config)
         parallel = vllm_config.parallel_config
         if parallel.worker_cls == "auto":
             parallel.worker_cls = "vllm_deepseek_ocr.cpu.worker.Worker"
@@ -75,3 +76,19 @@ class TorchCpuPlatform(CpuPlatform):
         if os.environ.get("VLLM_CPU_OMP_THREADS_BIND") == "nobind":
             parallel.distributed_executor_backend = executor
         vllm_config.compilation_config.custom_ops = ["none"]
+
+
+def _refuse_unsupported(vllm_config: "VllmConfig") -> None:
+    if vllm_config.parallel_config.data_parallel_size > 1:
+        raise ValueError(
+            "vllm-deepseek-ocr's CPU platform does not support --data-parallel-size. "
+            "Run independent replicas instead."
+        )
+    lora, model = vllm_config.lora_config, vllm_config.model_config
+    if lora is not None and model is not None and model.is_moe:
+        targets = {name.rpartition(".")[2] for name in lora.target_modules or ["experts"]}
+        if not targets <= {"q_proj", "k_proj", "v_proj", "qkv_proj", "o_proj"}:
+            raise ValueError(
+                "vllm-deepseek-ocr's CPU platform does not support LoRA on experts, only on "
+                "attention. Pass --lora-target-modules qkv_proj o_proj, or merge the adapter."
+            )

@@ -47,11 +47,17 @@ class Sam(nn.Module):
 
 
 class _Conv(nn.Conv2d):
-    """A convolution over channels-last grids."""
+    """A convolution over channels-last grids.
+
+    It is a matrix product, because cuDNN would round float32 and vary with the batch.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
-        x = super().forward(rearrange(x, "b y x c -> b c y x"))
-        return rearrange(x, "b c y x -> b y x c").contiguous()
+        side, stride, margin = self.kernel_size[0], self.stride[0], int(self.padding[0])
+        x = F.pad(x, (0, 0, *[margin] * 4)).unfold(1, side, stride).unfold(2, side, stride)
+        return F.linear(
+            rearrange(x, "b y x c i j -> b y x (c i j)"), self.weight.flatten(1), self.bias
+        )
 
 
 class _PatchEmbedding(nn.Module):

@@ -1,7 +1,8 @@
 """The authors' modes, and the views and tokens that each makes of a page of a given size."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 # SAM's 16-pixel patches, halved twice by its last two convolutions.
 PIXELS_PER_TOKEN = 64
@@ -65,7 +66,15 @@ class Family:
 
     @property
     def max_tokens(self) -> int:
-        return self.count_tokens(self.layout(GUNDAM, MAX_TILES, *self.largest_page))
+        return self.token_counts[-1]
+
+    @cached_property
+    def token_counts(self) -> list[int]:
+        """Every number of tokens that an image can take, in order."""
+        layouts = [self.layout(mode, MAX_TILES, 1, 1) for mode in self.modes]
+        untiled = self.layout(GUNDAM, MAX_TILES, 1, 1)
+        layouts += [replace(untiled, columns=c, rows=r) for c, r in _grids(MAX_TILES)]
+        return sorted(set(map(self.count_tokens, layouts)))
 
 
 OCR = Family(
@@ -92,17 +101,22 @@ def family_of(architectures: Iterable[str]) -> Family:
     raise ValueError(f"Not a DeepSeek-OCR checkpoint: its architectures are {names}.")
 
 
+def _grids(max_tiles: int) -> list[tuple[int, int]]:
+    """Columns and rows, the smaller grids first."""
+    return [
+        (columns, count // columns)
+        for count in range(MIN_TILES, max_tiles + 1)
+        for columns in range(1, count + 1)
+        if count % columns == 0
+    ]
+
+
 def _nearest_grid(width: int, height: int, tile_side: int, max_tiles: int) -> tuple[int, int]:
     """The columns and rows nearest the page's shape.
 
     Floats are compared for equality because the authors do so: their ties must be ours.
     """
-    misfits = {
-        (columns, count // columns): abs(width / height - columns / (count // columns))
-        for count in range(MIN_TILES, max_tiles + 1)
-        for columns in range(1, count + 1)
-        if count % columns == 0
-    }
+    misfits = {(c, r): abs(width / height - c / r) for c, r in _grids(max_tiles)}
     least = min(misfits.values())
     tied = [grid for grid, misfit in misfits.items() if misfit == least]
     half_covered = [(c, r) for c, r in tied if 2 * width * height > c * r * tile_side**2]

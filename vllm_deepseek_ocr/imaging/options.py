@@ -78,7 +78,7 @@ def _read_token_limit(given: Mapping[str, object], family: Family) -> int | None
     if "max_image_tokens" not in given:
         return None
     limit = _read_integer(given, "max_image_tokens")
-    least = min(family.count_tokens(family.layout(m, MIN_TILES, 1, 1)) for m in family.modes)
+    least = family.token_counts[0]
     if limit < least:
         raise ValueError(
             f"max_image_tokens must be at least {least}, the smallest view of {family.name}, "

@@ -1,12 +1,12 @@
-"""Cutting an RGB page into the views of a layout, to the same bytes as the authors' code."""
+"""Cutting a page into the views of a layout, to the same bytes as the authors' code."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from vllm_deepseek_ocr.imaging.geometry import Layout
+from vllm_deepseek_ocr.imaging.pixels import Page, resized
 
 _LETTERBOX_GREY = 127
 
@@ -17,29 +17,25 @@ class Views:
     tiles: NDArray[np.uint8]  # Row, column, height, width, channel. May be empty.
 
 
-def cut_views(page: Image.Image, layout: Layout) -> Views:
+def cut_views(page: Page, layout: Layout) -> Views:
     return Views(_overview(page, layout), _tiles(page, layout))
 
 
-def _overview(page: Image.Image, layout: Layout) -> NDArray[np.uint8]:
+def _overview(page: Page, layout: Layout) -> NDArray[np.uint8]:
     side = layout.global_side
     width = height = side
     if layout.letterbox:
         # Not ImageOps.pad, which fails on a strip that rounds to no pixels at all.
-        width, height = (max(1, round(n / max(page.size) * side)) for n in page.size)
+        height, width = (max(1, round(n / max(page.shape[:2]) * side)) for n in page.shape[:2])
     left, top = round((side - width) / 2), round((side - height) / 2)
     view = np.full((side, side, 3), _LETTERBOX_GREY, np.uint8)
-    view[top : top + height, left : left + width] = _resized(page, width, height)
+    view[top : top + height, left : left + width] = resized(page, width, height)
     return view
 
 
-def _tiles(page: Image.Image, layout: Layout) -> NDArray[np.uint8]:
+def _tiles(page: Page, layout: Layout) -> NDArray[np.uint8]:
     side, rows, columns = layout.tile_side, layout.rows, layout.columns
     if not rows:
         return np.empty((0, 0, side, side, 3), np.uint8)
-    sheet = _resized(page, columns * side, rows * side)
+    sheet = resized(page, columns * side, rows * side)
     return sheet.reshape(rows, side, columns, side, 3).swapaxes(1, 2).copy()
-
-
-def _resized(page: Image.Image, width: int, height: int) -> NDArray[np.uint8]:
-    return np.asarray(page.resize((width, height), Image.Resampling.BICUBIC))

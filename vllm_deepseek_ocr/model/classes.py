@@ -27,12 +27,12 @@ from vllm_deepseek_ocr.encoder.positions import forget_tables
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.model.layers import VllmLayers
 from vllm_deepseek_ocr.model.processor import (
-    IMAGE_TOKEN,
     DummyInputsBuilder,
     ProcessingInfo,
     Processor,
 )
 from vllm_deepseek_ocr.model.weights import DECODER, UNUSED, Manifest
+from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN
 
 # Only loggers under "vllm" are shown.
 logger = init_logger(f"vllm.{__name__}")
@@ -83,9 +83,9 @@ class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA):
             raise ValueError(f"DeepSeek-OCR reads images, not {modality}.")
         return IMAGE_TOKEN
 
-    def embed_multimodal(self, **kwargs: object) -> MultiModalEmbeddings:
+    def embed_multimodal(self, **kwargs: Any) -> MultiModalEmbeddings:
         if "overviews" not in kwargs:
-            return []
+            return list(kwargs.get("image_embeds", ()))
         return self.encoder(kwargs["overviews"], kwargs["tiles"])
 
     def forward(

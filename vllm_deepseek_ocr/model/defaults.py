@@ -1,18 +1,72 @@
 """What is set and checked when an engine for one of our models is configured."""
 
-from vllm.config import ModelConfig
+from typing import Any
+
+from vllm.config import ModelConfig, MultiModalConfig, VllmConfig
+from vllm.logger import init_logger
 from vllm.model_executor.models.config import VerifyAndUpdateConfig
+from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.plugin import GUARD, TOKENIZER_MODE
+
+logger = init_logger(f"vllm.{__name__}")
+
+# Box and table tags are special tokens.
+SAMPLING: dict[str, Any] = {"temperature": 0.0, "skip_special_tokens": False}
+# About 100 pages. Pages seldom come twice, and two processes each keep this much.
+_VIEW_CACHE_GB = 1
 
 
 class Defaults(VerifyAndUpdateConfig):
     @staticmethod
     def verify_and_update_model_config(model_config: ModelConfig) -> None:
         server_options(model_config)  # Bad options stop the start before any weights load.
+        if model_config.tokenizer_mode == "auto":
+            model_config.tokenizer_mode = TOKENIZER_MODE  # Which also picks the renderer.
+        multimodal = model_config.get_multimodal_config()
+        if multimodal.mm_processor_cache_gb == MultiModalConfig().mm_processor_cache_gb:
+            multimodal.mm_processor_cache_gb = _VIEW_CACHE_GB
+        _default_sampling(model_config)
+        _attach_guard(model_config)
+
+    @staticmethod
+    def verify_and_update_config(vllm_config: VllmConfig) -> None:
+        config = vllm_config.model_config.hf_text_config
+        devices = vllm_config.parallel_config.tensor_parallel_size
+        if config.num_attention_heads % devices or config.intermediate_size % devices:
+            raise ValueError(
+                f"This model's decoder, with {config.num_attention_heads} attention heads, cannot "
+                f"be split over {devices} devices. Use --tensor-parallel-size 1 or 2. For more "
+                "pages a second, run independent replicas, one for each GPU, behind a load "
+                "balancer."
+            )
 
 
 def server_options(model_config: ModelConfig) -> Options:
-    given = model_config.get_multimodal_config().mm_processor_kwargs
+    given = dict(model_config.get_multimodal_config().mm_processor_kwargs or {})
+    given.pop("device", None)  # vLLM puts --mm-processor-device here. Pillow needs none.
     return Options(family_of(model_config.architectures)).updated(given)
+
+
+def _default_sampling(model_config: ModelConfig) -> None:
+    """Fill in what neither a generation config nor the user's overrides say."""
+    # Offline, vLLM would otherwise stop after 16 tokens.
+    defaults = SAMPLING | {"max_new_tokens": model_config.max_model_len}
+    if model_config.generation_config == "vllm":
+        theirs = {"temperature"}
+    else:
+        theirs = set(model_config.try_get_generation_config())
+    ours = {name: value for name, value in defaults.items() if name not in theirs}
+    model_config.override_generation_config = ours | model_config.override_generation_config
+
+
+def _attach_guard(model_config: ModelConfig) -> None:
+    processors = model_config.logits_processors or []
+    if model_config.runner_type != "generate" or GUARD in processors:
+        return
+    if model_config.return_sampling_mask or current_platform.uses_standalone_cpu_model_runner():
+        logger.warning_once("The repeat guard is off: vLLM takes no logits processors here.")
+        return
+    model_config.logits_processors = [*processors, GUARD]

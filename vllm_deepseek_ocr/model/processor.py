@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
+from threading import Lock
+from typing import Any
 
 import torch
 from transformers import BatchFeature
 from vllm.config.multimodal import MultiModalDummyOptions
-from vllm.inputs import MultiModalDataDict, MultiModalHashes
+from vllm.inputs import MultiModalDataDict, MultiModalHashes, MultiModalInput
 from vllm.multimodal.hasher import MultiModalHasher
 from vllm.multimodal.inputs import MultiModalFieldConfig, MultiModalKwargsItems
-from vllm.multimodal.parse import MultiModalDataItems
+from vllm.multimodal.parse import ImageEmbeddingItems, MultiModalDataItems
 from vllm.multimodal.processing import (
     BaseDummyInputsBuilder,
     BaseMultiModalProcessor,
@@ -18,14 +20,19 @@ from vllm.multimodal.processing import (
     ProcessorInputs,
     PromptReplacement,
     PromptUpdate,
+    TimingContext,
 )
+from vllm.utils.cache import LRUCache
 
-from vllm_deepseek_ocr.imaging.geometry import MAX_TILES
+from vllm_deepseek_ocr.imaging.geometry import MAX_TILES, Layout
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.imaging.views import cut_views
 from vllm_deepseek_ocr.model.defaults import server_options
+from vllm_deepseek_ocr.model.inputs import DataParser
+from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN, placeholder_error
 
-IMAGE_TOKEN = "<image>"
+_REMEMBERED_UUIDS = 65536
+_LEFT_OUT = "An image was left out, and none is cached under its UUID. Send the image again."
 
 
 class ProcessingInfo(BaseProcessingInfo):
@@ -36,6 +43,9 @@ class ProcessingInfo(BaseProcessingInfo):
     @cached_property
     def image_token_id(self) -> int:
         return self.get_tokenizer().get_vocab()[IMAGE_TOKEN]
+
+    def get_data_parser(self) -> DataParser:
+        return DataParser(self.ctx.model_config)
 
     def get_supported_mm_limits(self) -> Mapping[str, int | None]:
         return {"image": None}
@@ -59,6 +69,20 @@ class DummyInputsBuilder(BaseDummyInputsBuilder[ProcessingInfo]):
 
 
 class Processor(BaseMultiModalProcessor[ProcessingInfo]):
+    def __init__(
+        self, info: ProcessingInfo, dummy_inputs: BaseDummyInputsBuilder[ProcessingInfo]
+    ) -> None:
+        super().__init__(info, dummy_inputs)
+        self.by_uuid: LRUCache[str, tuple[str, tuple[int, ...]]] = LRUCache(_REMEMBERED_UUIDS)
+        self.by_uuid_lock = Lock()
+
+    def apply(self, inputs: ProcessorInputs, timing_ctx: TimingContext) -> MultiModalInput:
+        placeholders = list(inputs.prompt).count(self.info.image_token_id)
+        images = inputs.mm_data_items.get_count("image", strict=False)
+        if placeholders != images:
+            raise placeholder_error(placeholders, images)
+        return super().apply(inputs, timing_ctx)
+
     def get_dummy_inputs(
         self, seq_len: int, mm_counts: Mapping[str, int], mm_options: MultiModalDummyOptions
     ) -> ProcessorInputs:
@@ -72,33 +96,48 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         return replace(inputs, hf_processor_mm_kwargs=most)
 
     def _get_mm_hashes(self, inputs: ProcessorInputs) -> MultiModalHashes:
-        """Key each image by its layout, however the options spelled that."""
+        """Key each image by its content and its layout, however the options spelled that."""
         options = self.info.options.updated(inputs.hf_processor_mm_kwargs)
-        hashes = super()._get_mm_hashes(replace(inputs, hf_processor_mm_kwargs={}))
-        if "image" not in hashes:
-            return hashes
-        pages = inputs.mm_data_items["image"].get_all()
-        uuids = (inputs.mm_uuid_items or {}).get("image") or [None] * len(pages)
+        if (items := inputs.mm_data_items.get("image")) is None:
+            return {}
+        uuids = (inputs.mm_uuid_items or {}).get("image") or [None] * len(items)
+        hashes = []
+        for item, uuid in zip(items.get_all(), uuids, strict=True):
+            content, shape = self._identify(item, uuid)
+            views = asdict(_layout(options, shape)) if len(shape) == 3 else None
+            hashes.append(self._hash(model=self.info.model_id, content=content, views=views))
+        return {"image": hashes}
+
+    def _identify(self, item: Any, uuid: str | None) -> tuple[str, tuple[int, ...]]:
+        """An item's hash and shape. A UUID only stands for an item that is left out.
+
+        As a key itself, a UUID used twice would serve the wrong page, or kill the engine with
+        embeddings of the wrong length.
+        """
+        known = None if item is None else (self._hash(item=item), tuple(item.shape))
+        if uuid is not None:
+            with self.by_uuid_lock:
+                if known := known or self.by_uuid.get(uuid):
+                    self.by_uuid[uuid] = known
+        if known is None:
+            raise ValueError(_LEFT_OUT)
+        return known
+
+    def _hash(self, **factors: object) -> str:
         algorithm = self.info.ctx.get_mm_config().mm_hasher_algorithm
-        # An image with a UUID may be left out the next time, and then its size is unknown.
-        keys = [
-            asdict(options.layout(*page.size) if uuid is None else options)
-            for page, uuid in zip(pages, uuids, strict=True)
-        ]
-        return {
-            "image": [
-                MultiModalHasher.hash_kwargs(algorithm, image=image, views=key)
-                for image, key in zip(hashes["image"], keys, strict=True)
-            ]
-        }
+        return MultiModalHasher.hash_kwargs(algorithm, **factors)
 
     def _apply_hf_processor_main(
         self, mm_items: MultiModalDataItems, hf_kwargs: Mapping[str, object]
     ) -> BatchFeature:
-        if "image" not in mm_items:
+        if not (items := mm_items.get("image")):
             return BatchFeature()
+        if isinstance(items, ImageEmbeddingItems):
+            return BatchFeature({"image_embeds": items.get_all()})
+        if any(page is None for page in items.get_all()):
+            raise ValueError(_LEFT_OUT)
         options = self.info.options.updated(hf_kwargs)
-        views = [cut_views(p, options.layout(*p.size)) for p in mm_items["image"].get_all()]
+        views = [cut_views(page, _layout(options, page.shape)) for page in items.get_all()]
         return BatchFeature(
             {
                 "overviews": [torch.from_numpy(view.overview) for view in views],
@@ -110,7 +149,8 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         self, hf_inputs: BatchFeature, hf_processor_mm_kwargs: Mapping[str, object]
     ) -> Mapping[str, MultiModalFieldConfig]:
         # Batched fields of unequal shapes reach the model as lists. Flat ones are zero-padded.
-        return {name: MultiModalFieldConfig.batched("image") for name in ("overviews", "tiles")}
+        names = ("overviews", "tiles", "image_embeds")
+        return {name: MultiModalFieldConfig.batched("image") for name in names}
 
     def _get_prompt_updates(
         self,
@@ -122,7 +162,14 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         token = [self.info.image_token_id]
 
         def placeholders(index: int) -> list[int]:
-            layout = options.layout(*mm_items["image"][index].size)
-            return token * options.family.count_tokens(layout)
+            item = mm_items["image"][index]
+            if isinstance(mm_items["image"], ImageEmbeddingItems):
+                return token * len(item)
+            return token * options.family.count_tokens(_layout(options, item.shape))
 
         return [PromptReplacement(modality="image", target=token, replacement=placeholders)]
+
+
+def _layout(options: Options, page_shape: tuple[int, ...]) -> Layout:
+    height, width, _ = page_shape
+    return options.layout(width, height)

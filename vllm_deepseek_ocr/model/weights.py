@@ -20,6 +20,9 @@ Shapes = dict[str, tuple[int, ...]]
 DECODER = ("model.embed_tokens.", "model.layers.", "model.norm.", "lm_head.")
 # CLIP reads SAM's output, so its own patch embedding is stored but never used.
 UNUSED = "model.vision_model.embeddings.patch_embedding.weight"
+# Buffers that saving a fine-tuned model writes out. They hold nothing learned.
+_DERIVED = (".embeddings.position_ids", ".rotary_emb.inv_freq")
+_PACKED_WHILE_READ = ("bitsandbytes", "gguf")
 
 
 class Manifest:
@@ -28,11 +31,14 @@ class Manifest:
         multimodal = model_config.get_multimodal_config()
         encoder, decoder = encoder_shapes(sizes), decoder_shapes(model_config.hf_text_config)
         self.shapes = encoder | decoder
-        # A quantisation method has its own names and shapes, and its own checks.
-        self.unchecked = (*DECODER, f"model.{QUANTISED}") if vllm_config.quant_config else ()
+        # A quantised checkpoint has its own names and shapes within each such layer.
+        is_packed = model_config.quantization in _PACKED_WHILE_READ or getattr(
+            model_config.hf_config, "quantization_config", None
+        )
+        self.packed = (*DECODER, f"model.{QUANTISED}") if is_packed else ()
 
         # vLLM may not even read the parts that it was told not to run.
-        self.required = {name for name in self.shapes if not name.startswith(self.unchecked)}
+        self.required = set(self.shapes)
         if multimodal.get_limit_per_prompt("image") == 0:
             self.required -= encoder.keys()
         if multimodal.mm_encoder_only:
@@ -46,8 +52,12 @@ class Manifest:
         """Pass the weights through, raising at the first fault."""
         missing = set(self.required)
         for name, tensor in weights:
-            if not name.startswith(self.unchecked):
+            if name.endswith(_DERIVED):
+                continue
+            if not name.startswith(self.packed):
                 self._check_shape(name, tuple(tensor.shape))
+            elif not name.endswith(".bias"):  # Any such tensor may stand for the layer's weight.
+                missing.discard(f"{name.rpartition('.')[0]}.weight")
             missing.discard(name)
             yield name, tensor
         if complete and missing:

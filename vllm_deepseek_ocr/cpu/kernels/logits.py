@@ -69,4 +69,6 @@ def apply_top_k_top_p(
         if topp_enabled and p[row] < 1:
             mass = np.exp(best - best[0]).cumsum(dtype=np.float64)
             best = best[: mass.searchsorted(p[row].item() * mass[-1]) + 1]
+        tied = np.flatnonzero(scores == best[-1])
+        scores[tied[np.count_nonzero(best == best[-1]) :]] = -np.inf
         scores[scores < best[-1]] = -np.inf

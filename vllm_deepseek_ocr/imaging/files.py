@@ -1,0 +1,97 @@
+"""Opening an image file and reading what its header says, without decoding it."""
+
+import io
+import math
+from functools import cache
+
+import pillow_heif
+from PIL import ExifTags, Image
+
+from vllm_deepseek_ocr.imaging.limits import check_size
+
+_USE_DOCUMENT_TOOLS = (
+    "Send each page as its own image, or read the whole file with `vllm-ocr convert`."
+)
+# These run another program or decode while opening, or Pillow can only recognise them.
+_UNSAFE_FORMATS = {"EPS", "WMF", "ICNS", "BUFR", "GRIB", "HDF5", "MPEG"}
+# In any other format, further frames are an animation, layers or previews.
+_PAGED_FORMATS = {"TIFF", "DCX", "HEIF"}
+_THUMBNAIL_OR_MASK = 0b101  # Bits of a TIFF's NewSubfileType.
+# Pixels nearer square than this are rounding, and longer ones are a wrong header.
+_PIXEL_ASPECTS = (1.02, 8)
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    pillow_heif.register_heif_opener()
+    Image.init()
+    return tuple(name for name in Image.ID if name not in _UNSAFE_FORMATS)
+
+
+def open_image(content: bytes) -> Image.Image:
+    """The image in a file, known by its content and within the limits."""
+    if not content:
+        raise ValueError("The image is empty (0 bytes). Check how the file was read and encoded.")
+    try:
+        image = Image.open(io.BytesIO(content), formats=_formats())
+    except Image.DecompressionBombError as error:
+        raise ValueError(
+            f"The image has too many pixels (see VLLM_MAX_IMAGE_PIXELS). Scale it down. {error}"
+        ) from error
+    except Image.UnidentifiedImageError as error:
+        if b"%PDF-" in content[:1024]:
+            raise ValueError(f"This is a PDF, not an image. {_USE_DOCUMENT_TOOLS}") from error
+        raise ValueError(
+            f"This is not an image that can be read: it starts with {content[:16]!r}. "
+            "Send PNG, JPEG, TIFF, WebP, AVIF, HEIC, GIF or BMP."
+        ) from error
+    except Exception as error:  # Pillow's readers raise all kinds on a broken file.
+        raise damage_error(error) from error
+    check_size(*image.size)
+    return image
+
+
+def damage_error(error: Exception) -> ValueError:
+    return ValueError(f"The image is damaged or cut short ({error}). Save or send it again.")
+
+
+def has_several_pages(image: Image.Image) -> bool:
+    if image.format not in _PAGED_FORMATS or not getattr(image, "is_animated", False):
+        return False
+    if image.format != "TIFF":
+        return True
+    start = image.tell()
+    try:
+        for frame in range(1, getattr(image, "n_frames", 1)):
+            image.seek(frame)
+            if not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
+                return True
+        return False
+    finally:
+        image.seek(start)
+
+
+def several_pages_error(image: Image.Image) -> ValueError:
+    return ValueError(
+        f"This {image.format} file has several pages, and an image is one. {_USE_DOCUMENT_TOOLS}"
+    )
+
+
+def orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Broken EXIF is common, and no reason to refuse the pixels.
+        return 1
+
+
+def pixel_aspect(image: Image.Image) -> float:
+    """A stored pixel's height over its width: about 2 in a fax at normal resolution."""
+    for key in ("dpi", "resolution", "aspect", "jfif_density"):
+        try:
+            across, down = map(float, image.info[key])
+            aspect = across / down
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            continue
+        if aspect > 0 and _PIXEL_ASPECTS[0] < math.exp(abs(math.log(aspect))) <= _PIXEL_ASPECTS[1]:
+            return aspect
+    return 1

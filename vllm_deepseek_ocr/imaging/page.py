@@ -1,0 +1,127 @@
+"""The one path from a picture, in any form, to an upright 8-bit RGB page."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from vllm_deepseek_ocr.imaging import files
+from vllm_deepseek_ocr.imaging.limits import check_size
+from vllm_deepseek_ocr.imaging.pixels import Page, resized
+from vllm_deepseek_ocr.imaging.tones import Colour, paint
+
+# For each EXIF orientation, what makes an upright picture into the stored one:
+# whether to swap the axes, and then the direction of its rows and of its columns.
+_STORED_AS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, -1, 1),
+    7: (True, -1, -1),
+    8: (True, 1, -1),
+}
+_AS_IS = (False, 1, 1)
+
+
+def to_page(picture: object, paper: Colour | None = None) -> Page:
+    """From a file's bytes, a PIL image, an array or a tensor. A page comes back as it is."""
+    if isinstance(picture, bytes | bytearray | memoryview):
+        # No name holds the decoded image, so it is freed before the page is stretched.
+        page, aspect = _from_pillow(files.open_image(bytes(picture)), paper)
+    elif isinstance(picture, Image.Image):
+        page, aspect = _from_pillow(picture, paper)
+    else:
+        return _from_array(_as_array(picture), paper)
+    if aspect == 1:
+        return page
+    return resized(page, *_with_square_pixels(page.shape[1], page.shape[0], aspect))
+
+
+def _with_square_pixels(width: int, height: int, aspect: float) -> tuple[int, int]:
+    return round(width * max(1, 1 / aspect)), round(height * max(1, aspect))
+
+
+def _from_pillow(image: Image.Image, paper: Colour | None) -> tuple[Page, float]:
+    """The upright page, and its pixels' height over their width."""
+    check_size(*image.size)
+    aspect = files.pixel_aspect(image)
+    check_size(*_with_square_pixels(*image.size, aspect))
+    try:
+        # Asked before loading too, since Pillow turns a TIFF as it loads it.
+        if _STORED_AS.get(files.orientation(image), _AS_IS)[0]:
+            aspect = 1 / aspect
+        several = files.has_several_pages(image)
+        if not several:
+            image.load()
+    except Exception as error:  # Pillow's decoders raise all kinds on a broken file.
+        raise files.damage_error(error) from error
+    if several:
+        raise files.several_pages_error(image)
+
+    swap, down, across = _STORED_AS.get(files.orientation(image), _AS_IS)
+    width, height = image.size[::-1] if swap else image.size
+    page = np.empty((height, width, 3), np.uint8)
+    stored = (page.swapaxes(0, 1) if swap else page)[::down, ::across]
+    paint(stored, lambda rows: _samples(image, rows), paper)
+    if _is_negative(image):
+        np.invert(page, out=page)
+    return page, aspect
+
+
+def _samples(image: Image.Image, rows: slice) -> NDArray[Any]:
+    strip = image.crop((0, rows.start, image.width, rows.stop))
+    if not _is_wide(strip):
+        if strip.mode == "La":  # It converts to nothing else.
+            strip = strip.convert("LA")
+        mode = "RGBA" if strip.has_transparency_data else "RGB"
+        strip = strip if strip.mode == mode else strip.convert(mode)
+    return np.atleast_3d(np.asarray(strip))
+
+
+def _is_wide(image: Image.Image) -> bool:
+    """Whether samples have more than 8 bits, which Pillow's conversions would clip."""
+    return image.mode[0] in "IF"
+
+
+def _is_negative(image: Image.Image) -> bool:
+    """Pillow inverts a white-is-zero TIFF only up to 8 bits."""
+    tags = getattr(image, "tag_v2", {})
+    return _is_wide(image) and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+
+
+def _as_array(picture: Any) -> NDArray[Any]:
+    if hasattr(picture, "detach"):  # A torch tensor, which may have a type that NumPy lacks.
+        tensor = picture.detach().cpu()
+        is_narrow_float = tensor.is_floating_point() and tensor.element_size() < 4
+        return (tensor.float() if is_narrow_float else tensor).numpy()
+    if not isinstance(picture, np.ndarray):
+        raise ValueError(
+            f"An image cannot be a {type(picture).__name__}. Pass a PIL image, an array or a "
+            "file's bytes; vllm_deepseek_ocr.prepare also takes paths, base64 and data URLs."
+        )
+    return np.asarray(picture)
+
+
+def _from_array(array: NDArray[Any], paper: Colour | None) -> Page:
+    shape = array.shape
+    if array.ndim == 4 and len(array) == 1:
+        array = array[0]
+    if array.ndim == 2:
+        array = array[..., None]
+    elif array.ndim == 3 and array.shape[2] > 4:
+        array = np.moveaxis(array, 0, 2)
+    if array.ndim != 3 or not 1 <= array.shape[2] <= 4 or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"An array of {array.dtype} with shape {list(shape)} is not a picture. Pass numbers "
+            "as [height, width], [height, width, channels] or [channels, height, width], "
+            "with 1 to 4 channels, and several pictures as a list."
+        )
+    height, width, channels = array.shape
+    check_size(width, height)
+    if array.dtype == np.uint8 and channels == 3:
+        return array
+    page = np.empty((height, width, 3), np.uint8)
+    paint(page, array.__getitem__, paper)
+    return page

@@ -1,0 +1,100 @@
+"""The renderer: any ordinary chat to the authors' prompt.
+
+A chat template could not do this, since it cannot drop an earlier turn's image.
+"""
+
+import asyncio
+from typing import Any
+
+from vllm.renderers.chat_utils import parse_chat_messages, parse_chat_messages_async
+from vllm.renderers.hf import HfRenderer
+from vllm.renderers.params import ChatParams
+
+from vllm_deepseek_ocr.model.chat import Turn, parts_of, read_turn
+from vllm_deepseek_ocr.model.inputs import require_embeddings
+from vllm_deepseek_ocr.model.media import Fetcher, refusing_bad_parts
+from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN, placeholder_error
+
+
+class Renderer(HfRenderer):
+    def render_messages(self, messages: list[Any], params: ChatParams) -> tuple[Any, Any]:
+        messages = _in_long_form(messages)
+        if not (turn := self._read_turn(messages, params)):
+            return super().render_messages(messages, params)
+        fetcher = Fetcher(self.model_config, params.media_io_kwargs)
+        only_images: Any = [{"role": "user", "content": list(map(fetcher.fetch, turn.images))}]
+        with refusing_bad_parts():
+            _, data, uuids = parse_chat_messages(only_images, self.model_config, "openai")
+        return self._rendered(turn, data, uuids)
+
+    async def render_messages_async(
+        self, messages: list[Any], params: ChatParams
+    ) -> tuple[Any, Any]:
+        messages = _in_long_form(messages)
+        if not (turn := self._read_turn(messages, params)):
+            return await super().render_messages_async(messages, params)
+        fetcher = Fetcher(self.model_config, params.media_io_kwargs)
+        images = await asyncio.gather(*map(fetcher.fetch_async, turn.images))
+        only_images: Any = [{"role": "user", "content": images}]
+        with refusing_bad_parts():
+            _, data, uuids = await parse_chat_messages_async(
+                only_images, self.model_config, "openai"
+            )
+        return self._rendered(turn, data, uuids)
+
+    def process_for_engine(self, prompt: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_text_only(prompt)
+        return super().process_for_engine(prompt, *args, **kwargs | self._cache_settings)
+
+    async def process_for_engine_async(self, prompt: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_text_only(prompt)
+        return await super().process_for_engine_async(
+            prompt, *args, **kwargs | self._cache_settings
+        )
+
+    @property
+    def _cache_settings(self) -> dict[str, bool]:
+        """Cache views in this process, and always send them to the engine.
+
+        vLLM's default cache notes an image as sent once it is processed. If that request is then
+        refused or dropped, the next one with the same image fails.
+        """
+        is_default = self.model_config.get_multimodal_config().mm_processor_cache_type == "lru"
+        return {"skip_mm_cache": True} if is_default else {}
+
+    def _read_turn(self, messages: list[Any], params: ChatParams) -> Turn | None:
+        """None where the user shapes the prompt, with a chat template or prompt embeddings."""
+        parts = [part for message in messages for part in message["content"]]
+        has_template = params.chat_template or getattr(self.tokenizer, "chat_template", None)
+        if has_template or any("prompt_embeds" in (part.get("type"), *part) for part in parts):
+            return None
+        turn = read_turn(
+            [(message.get("role"), message["content"]) for message in messages],
+            bool(params.chat_template_kwargs.get("continue_final_message")),
+        )
+        if urls := sum("image_url" in part for part in turn.images):  # Before any is fetched.
+            self.get_mm_processor().info.validate_num_items("image", urls)
+        return turn
+
+    def _rendered(self, turn: Turn, data: Any, uuids: Any) -> tuple[Any, Any]:
+        if any(part.get("image_embeds") is not None for part in turn.images):
+            require_embeddings(data["image"])
+        conversation = [{"role": "user", "content": turn.prompt}]
+        if turn.answer:
+            conversation.append({"role": "assistant", "content": turn.answer})
+        tokenizer = self.get_tokenizer()
+        prompt = {"prompt": f"{tokenizer.bos_token}{turn.prompt}{turn.answer}"}
+        if data:
+            prompt |= {"multi_modal_data": data, "multi_modal_uuids": uuids}
+        return conversation, prompt
+
+    def _check_text_only(self, prompt: Any) -> None:
+        """Prompts with images are checked by the processor. These never get there."""
+        if not prompt.get("multi_modal_data") and "prompt_embeds" not in prompt:
+            image_id = self.get_tokenizer().convert_tokens_to_ids(IMAGE_TOKEN)
+            if count := list(prompt.get("prompt_token_ids", ())).count(image_id):
+                raise placeholder_error(count, 0)
+
+
+def _in_long_form(messages: list[Any]) -> list[Any]:
+    return [{**message, "content": parts_of(message)} for message in messages]

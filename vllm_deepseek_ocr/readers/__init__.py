@@ -1,0 +1,1 @@
+"""What each model family is asked, and what it answers."""

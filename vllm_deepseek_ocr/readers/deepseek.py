@@ -1,0 +1,47 @@
+"""The prompts that DeepSeek's OCR models were trained on."""
+
+IMAGE_TOKEN = "<image>"
+
+TASKS = {
+    "markdown": "<|grounding|>Convert the document to markdown.",
+    "text": "Free OCR.",
+    "lines": "<|grounding|>OCR this image.",
+    "figure": "Parse the figure.",
+    "describe": "Describe this image in detail.",
+}
+
+
+def task_text(task: str | None = None, find: str | None = None, prompt: str | None = None) -> str:
+    """The words for a named task, for locating `find`, or the caller's own."""
+    if sum(choice is not None for choice in (task, find, prompt)) > 1:
+        raise ValueError("Give only one of task, find and prompt.")
+    if prompt is not None:
+        return prompt
+    if find is not None:
+        if not find.strip() or any(tag in find for tag in (IMAGE_TOKEN, "<|ref|>", "<|/ref|>")):
+            raise ValueError(f"find needs some text, without the model's own tags, not {find!r}.")
+        return f"Locate <|ref|>{find}<|/ref|> in the image."
+    if task is not None and task not in TASKS:
+        raise ValueError(f"No task {task!r}. Use one of {', '.join(TASKS)}, or give a prompt.")
+    return TASKS[task or "markdown"]
+
+
+def build_prompt(text: str, images: int) -> str:
+    """The authors' form, less the start token: each image and a newline, then the task.
+
+    Placeholders typed in the text are moved to the front. No text means the markdown task.
+    """
+    pieces = text.split(IMAGE_TOKEN)
+    if len(pieces) - 1 > images:
+        raise placeholder_error(len(pieces) - 1, images)
+    task = " ".join(filter(None, map(str.strip, pieces)))
+    if not task and not images:
+        raise ValueError("The request has neither an image nor any text. Attach a page.")
+    return f"{IMAGE_TOKEN}\n" * images + (task or TASKS["markdown"])
+
+
+def placeholder_error(placeholders: int, images: int) -> ValueError:
+    return ValueError(
+        f"The prompt has {placeholders} {IMAGE_TOKEN} placeholder(s) but {images} image(s). "
+        f"Attach one image for each {IMAGE_TOKEN}, as in '{IMAGE_TOKEN}\\n{TASKS['text']}'."
+    )
