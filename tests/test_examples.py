@@ -31,5 +31,5 @@ def test_offline(checkpoints):
 @pytest.mark.full
 def test_demo_reads_the_sample_page():
     printed = run("demo.py")
-    for words in ("Rainfall in the Upper Valley", "Three gauges were read", "North ridge", "112"):
+    for words in ("Rainfall in the Upper Valley", "Three gauges were read", "112 mm in April"):
         assert words in printed

@@ -1,5 +1,6 @@
 import io
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -59,6 +60,11 @@ def test_every_pil_mode(mode):
     assert distance(to_page(image), PAGE) < (4 if mode == "1" else 1)
 
 
+def with_hot_pixel(scan):
+    scan[0, 0] = 65535
+    return scan.astype(np.int32)
+
+
 OPAQUE = np.full((*COLOUR.shape[:2], 1), 255, np.uint8)
 ARRAYS = {
     "grey": (GREY, PAGE),
@@ -72,6 +78,8 @@ ARRAYS = {
     "grey and alpha": (np.array(ink("black").convert("LA")), PAGE),
     "bool": (GREY > 127, (PAGE > 127) * 255),
     "mask": ((GREY > 127).astype(np.int64), (PAGE > 127) * 255),
+    "8-bit mask": ((GREY > 127).astype(np.uint8), (PAGE > 127) * 255),
+    "12 bits and a hot pixel": (with_hot_pixel((GREY * (4095 / 255)).round()), PAGE),
     "int64": (COLOUR.astype(np.int64), COLOUR),
     "12 bits": ((GREY * (4095 / 255)).round().astype(np.int16), PAGE),
     "16 bits": (COLOUR.astype(np.int32) * 257, COLOUR),
@@ -135,6 +143,30 @@ def test_pixels_are_made_square(kind, dpi, orientation, shape):
     assert to_page(with_orientation(pattern(50, 30), orientation, kind, dpi=dpi)).shape[:2] == shape
 
 
+def test_a_turned_fax_opened_from_a_path_reads_the_same_twice(tmp_path):
+    file = with_orientation(clean(), 6, "TIFF", dpi=(200, 100))
+    (tmp_path / "fax.tif").write_bytes(file)
+    with Image.open(tmp_path / "fax.tif") as image:
+        for _ in range(2):
+            assert np.array_equal(to_page(image), to_page(file))
+
+
+def test_narrow_data_in_16_bit_colour():
+    def png(white):
+        return cv2.imencode(".png", (PAGE * (white / 255)).astype(np.uint16))[1].tobytes()
+
+    assert distance(to_page(png(4095)), PAGE) < 1
+    with pytest.raises(ValueError, match="black in its upper 8 bits"):
+        to_page(png(255))
+
+
+def test_an_unsigned_32_bit_tiff():
+    signed = saved(Image.fromarray((GREY * np.uint32(0x01010101)).view(np.int32)), "TIFF")
+    sample_format = b"\x53\x01\x03\x00\x01\x00\x00\x00"
+    unsigned = signed.replace(sample_format + b"\x02", sample_format + b"\x01")
+    assert np.array_equal(to_page(unsigned), PAGE)
+
+
 def test_a_white_is_zero_scan_of_16_bits():
     negative = Image.fromarray((255 - GREY).astype(np.uint16) * 257)
     assert np.array_equal(to_page(saved(negative, "TIFF", tiffinfo={262: 0})), PAGE)
@@ -145,13 +177,13 @@ def test_an_animation_gives_its_first_frame(kind):
     assert distance(to_page(frames(kind)), PAGE) < 2
 
 
-def test_a_tiffs_thumbnail_is_not_a_page():
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tiffs_thumbnail_is_not_a_page(order):
     file = io.BytesIO()
     with TiffImagePlugin.AppendingTiffWriter(file) as tiff:
-        clean().save(tiff, "TIFF")
-        tiff.newFrame()
-        clean().resize((32, 20)).save(tiff, "TIFF", tiffinfo={254: 1})
-        tiff.newFrame()
+        for image, kind in [(clean(), 0), (clean().resize((32, 20)), 1)][::order]:
+            image.save(tiff, "TIFF", tiffinfo={254: kind})
+            tiff.newFrame()
     assert Image.open(file).n_frames == 2
     assert np.array_equal(to_page(file.getvalue()), PAGE)
 
@@ -172,6 +204,9 @@ def test_paper_suits_the_ink():
     keyed = Image.open(io.BytesIO(saved(clean().point(lambda v: v // 2), transparency=127)))
     pictures = [both, sheet, keyed, ink("yellow"), ink("navy"), Image.new("RGBA", (9, 9))]
     assert [to_page(picture)[0, 0, 0] for picture in pictures] == [127, 255, 255, 0, 255, 255]
+    banner = Image.new("RGBA", (320, 500), "navy")
+    banner.paste(ink("white"))
+    assert to_page(banner)[0, 0, 0] == 0
     assert to_page(ink("white"), (1, 2, 3))[0, 0].tolist() == [1, 2, 3]
 
 

@@ -84,6 +84,7 @@ def test_offline_helper_takes_tasks_options_and_several_images(llm1):
     ("settings", "message"),
     [
         ({"task": "html"}, "No task 'html'. Use one of markdown, "),
+        ({"mode": "base"}, "Processor options go in options="),
         ({"task": "text", "find": "a"}, "only one of"),
         ({"find": "<|/ref|>"}, "without the model's own tags"),
         ({"prompt": "<image><image>"}, "2 <image> placeholder"),

@@ -4,6 +4,7 @@ import io
 import numpy as np
 import pytest
 import torch
+from vllm import SamplingParams
 
 from tests.support.data import A4, blotches
 from tests.support.engines import (
@@ -15,6 +16,7 @@ from tests.support.engines import (
     request,
     tokens,
 )
+from tests.support.servers import user
 
 PAGES = [blotches(*A4, 41), blotches(300, 200, 42)]
 
@@ -42,6 +44,12 @@ def test_embeddings_in_a_batch_with_pixels(llm1, encoded):
     assert_same_answers(generate(llm1, prompts), expected + [expected[1]] * 5)
 
 
+def test_a_tensor_in_an_offline_chat(llm1, encoded):
+    message = user({"type": "image_embeds", "image_embeds": encoded[1]}, TASK)
+    [output] = llm1.chat([message], SamplingParams(temperature=0))
+    assert tokens(output) == tokens(generate(llm1, request(PAGES[1]))[0])
+
+
 def test_embeddings_over_http(server, llm1, encoded):
     large, small = encoded
     for parts, pages in (
@@ -65,6 +73,7 @@ BAD = {
     "NaN": (torch.full((273, 64), torch.nan), "not finite"),
     "infinity": (torch.full((273, 64), -torch.inf), "not finite"),
     "huge": (torch.full((273, 64), 1e30), "beyond float16"),
+    "no values": (torch.zeros(273, 64, device="meta"), "meta tensor"),
     "picture": (torch.zeros(3, 100, 200), "float picture as a NumPy array"),
 }
 

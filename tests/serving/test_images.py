@@ -71,7 +71,7 @@ def test_the_same_pixels_at_another_dpi_are_another_page(llm1):
     assert tokens(generate(llm1, request(square))[0]) != tokens(generate(llm1, request(fax))[0])
 
 
-def test_a_uuid_used_twice_gives_each_image_its_own_answer(server):
+def test_a_uuid_used_twice_gives_each_image_its_own_answer(server, refused):
     pages = [blotches(200, 100, 31), blotches(900, 100, 32)]
     for page in pages:
         [part] = user(page)["content"]
@@ -79,6 +79,7 @@ def test_a_uuid_used_twice_gives_each_image_its_own_answer(server):
         assert server.chat(part | {"uuid": "same"}).choices[0].token_ids == expected
         left_out = {"type": "image_url", "image_url": None, "uuid": "same"}
         assert server.chat(left_out).choices[0].token_ids == expected
+    refused("Send the image again", left_out, extra={"mm_processor_kwargs": {"mode": "tiny"}})
 
 
 def test_a_chosen_background_is_used(server):

@@ -11,6 +11,7 @@ PAGE, OTHER = blotches(200, 100, 1), blotches(200, 100, 2)
 MARKDOWN = "<|grounding|>Convert the document to markdown."
 SYSTEM = {"role": "system", "content": "You are a helpful assistant."}
 REPLY = {"role": "assistant", "content": "Some text."}
+PDF = {"type": "file", "file": {"file_data": "JVBERi0="}}
 
 SHAPES = {
     "image only": ([user(PAGE)], [PAGE], MARKDOWN),
@@ -34,6 +35,14 @@ SHAPES = {
     "typed follow-up": ([user(PAGE), REPLY, user(f"<image>\n{TASK}")], [PAGE], TASK),
     "broken old image": ([user(b"junk"), REPLY, user(PAGE, TASK)], [PAGE], TASK),
     "two images": ([user(PAGE, TASK, OTHER)], [PAGE, OTHER], TASK),
+    "text, then image": ([user(TASK), user(PAGE)], [PAGE], TASK),
+    "images, then text": ([user(PAGE), user(OTHER), user(TASK)], [PAGE, OTHER], TASK),
+    "unanswered turn": ([user(OTHER, "Old."), user(PAGE, TASK)], [PAGE], TASK),
+    "image from a tool": (
+        [user(TASK), user(PAGE) | {"role": "tool", "tool_call_id": "1"}],
+        [PAGE],
+        TASK,
+    ),
     "no image": ([SYSTEM, user(TASK)], [], TASK),
 }
 
@@ -90,9 +99,13 @@ def test_the_responses_and_anthropic_apis_get_the_same_prompt(server):
     [
         ([user(f"<image>\n{TASK}")], r"1 <image> placeholder\(s\) but 0 image\(s\). Attach"),
         ([user(PAGE, "<image><image>")], r"2 <image> placeholder\(s\) but 1 image"),
+        ([user(PAGE) | {"role": "system"}, user(TASK)], "Send the image in the user message"),
+        ([user(PAGE), REPLY, user(PDF), REPLY, user(TASK)], "not 'file'"),
+        ([user(PAGE, {"type": "text", "content": TASK})], "text part needs a string"),
+        ([user({"type": "image_url", "uuid": "unknown"})], "Send the image again"),
         ([SYSTEM], "no user message"),
         ([user("")], "neither an image nor any text"),
-        ([user({"type": "file", "file": {"file_data": "JVBERi0="}})], "not 'file'.*vllm-ocr"),
+        ([user(PDF)], "not 'file'.*vllm-ocr"),
         ([user({"type": "video_url", "video_url": {"url": "data:,"}})], "not 'video_url'"),
         ([user({"type": "image_url", "image_url": {"url": ""}})], "needs a URL"),
         ([user({"type": "image_url", "image_url": None, "uuid": "new"})], "Send the image again"),
@@ -100,6 +113,13 @@ def test_the_responses_and_anthropic_apis_get_the_same_prompt(server):
 )
 def test_refused_chats(refused, messages, message):
     refused(message, messages=messages)
+
+
+def test_a_placeholder_can_be_tokenized(server):
+    answer = server.client.post(
+        f"{server.url}/tokenize", body={"prompt": "<image>"}, cast_to=object
+    )
+    assert answer["count"] == 2
 
 
 def test_a_placeholder_in_a_completion_is_refused(server):

@@ -2,6 +2,8 @@
 
 import io
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import pillow_heif
@@ -43,32 +45,53 @@ def open_image(content: bytes) -> Image.Image:
             raise ValueError(f"This is a PDF, not an image. {_USE_DOCUMENT_TOOLS}") from error
         raise ValueError(
             f"This is not an image that can be read: it starts with {content[:16]!r}. "
-            "Send PNG, JPEG, TIFF, WebP, AVIF, HEIC, GIF or BMP."
+            "Send PNG, JPEG, TIFF, WebP, AVIF, HEIC, GIF or BMP. If it is one, it is cut short "
+            "or has an unusual sample type: save it again with 8 or 16 bits."
         ) from error
-    except Exception as error:  # Pillow's readers raise all kinds on a broken file.
-        raise damage_error(error) from error
+    except Exception as error:
+        raise _damage_error(error) from error
     check_size(*image.size)
     return image
 
 
-def damage_error(error: Exception) -> ValueError:
+@contextmanager
+def refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Pillow's readers raise all kinds on a broken file.
+        raise _damage_error(error) from error
+
+
+def _damage_error(error: Exception) -> ValueError:
     return ValueError(f"The image is damaged or cut short ({error}). Save or send it again.")
 
 
-def has_several_pages(image: Image.Image) -> bool:
+def seek_only_page(image: Image.Image) -> bool:
+    """Go to the file's one page, which may follow its thumbnail. False if there are more."""
     if image.format not in _PAGED_FORMATS or not getattr(image, "is_animated", False):
-        return False
-    if image.format != "TIFF":
         return True
-    start = image.tell()
-    try:
-        for frame in range(1, getattr(image, "n_frames", 1)):
-            image.seek(frame)
-            if not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
-                return True
+    if image.format != "TIFF":
         return False
-    finally:
-        image.seek(start)
+    start, pages = image.tell(), []
+    for frame in range(getattr(image, "n_frames", 1)):
+        image.seek(frame)
+        if not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
+            pages.append(frame)
+        if len(pages) > 1:
+            break
+    image.seek(pages[0] if len(pages) == 1 else start)
+    return len(pages) == 1
+
+
+def unread_turned_tiff(image: Image.Image) -> bytes | None:
+    """Such a file's bytes. Read from a path, Pillow scrambles it and forgets that it was turned."""
+    file = getattr(image, "fp", None)
+    if image.format != "TIFF" or not file or not getattr(image, "tile", None):
+        return None
+    if orientation(image) < 5 or file.closed:
+        return None
+    file.seek(0)
+    return file.read()
 
 
 def several_pages_error(image: Image.Image) -> ValueError:

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from vllm_deepseek_ocr.imaging import files
 from vllm_deepseek_ocr.imaging.limits import check_size
 from vllm_deepseek_ocr.imaging.pixels import Page, resized
-from vllm_deepseek_ocr.imaging.tones import Colour, paint
+from vllm_deepseek_ocr.imaging.tones import Colour, out_of_the_dark, paint
 
 # For each EXIF orientation, what makes an upright picture into the stored one:
 # whether to swap the axes, and then the direction of its rows and of its columns.
@@ -27,16 +27,18 @@ _AS_IS = (False, 1, 1)
 
 def to_page(picture: object, paper: Colour | None = None) -> Page:
     """From a file's bytes, a PIL image, an array or a tensor. A page comes back as it is."""
+    if isinstance(picture, Image.Image):
+        picture = files.unread_turned_tiff(picture) or picture
     if isinstance(picture, bytes | bytearray | memoryview):
         # No name holds the decoded image, so it is freed before the page is stretched.
         page, aspect = _from_pillow(files.open_image(bytes(picture)), paper)
     elif isinstance(picture, Image.Image):
         page, aspect = _from_pillow(picture, paper)
     else:
-        return _from_array(_as_array(picture), paper)
-    if aspect == 1:
-        return page
-    return resized(page, *_with_square_pixels(page.shape[1], page.shape[0], aspect))
+        page, aspect = _from_array(_as_array(picture), paper), 1
+    if aspect != 1:
+        page = resized(page, *_with_square_pixels(page.shape[1], page.shape[0], aspect))
+    return out_of_the_dark(page)
 
 
 def _with_square_pixels(width: int, height: int, aspect: float) -> tuple[int, int]:
@@ -45,20 +47,18 @@ def _with_square_pixels(width: int, height: int, aspect: float) -> tuple[int, in
 
 def _from_pillow(image: Image.Image, paper: Colour | None) -> tuple[Page, float]:
     """The upright page, and its pixels' height over their width."""
-    check_size(*image.size)
+    with files.refusing_damage():
+        is_one_page = files.seek_only_page(image)
+    if not is_one_page:
+        raise files.several_pages_error(image)
     aspect = files.pixel_aspect(image)
     check_size(*_with_square_pixels(*image.size, aspect))
-    try:
-        # Asked before loading too, since Pillow turns a TIFF as it loads it.
-        if _STORED_AS.get(files.orientation(image), _AS_IS)[0]:
-            aspect = 1 / aspect
-        several = files.has_several_pages(image)
-        if not several:
-            image.load()
-    except Exception as error:  # Pillow's decoders raise all kinds on a broken file.
-        raise files.damage_error(error) from error
-    if several:
-        raise files.several_pages_error(image)
+    is_deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    # Asked before loading too, since Pillow turns a TIFF as it loads it.
+    if _STORED_AS.get(files.orientation(image), _AS_IS)[0]:
+        aspect = 1 / aspect
+    with files.refusing_damage():
+        image.load()
 
     swap, down, across = _STORED_AS.get(files.orientation(image), _AS_IS)
     width, height = image.size[::-1] if swap else image.size
@@ -67,6 +67,11 @@ def _from_pillow(image: Image.Image, paper: Colour | None) -> tuple[Page, float]
     paint(stored, lambda rows: _samples(image, rows), paper)
     if _is_negative(image):
         np.invert(page, out=page)
+    if is_deep and not _is_wide(image) and not page.any():
+        raise ValueError(
+            "This 16-bit colour image is black in its upper 8 bits, which are all that is read. "
+            "Scale its values up, or save it with 8 bits."
+        )
     return page, aspect
 
 
@@ -77,7 +82,11 @@ def _samples(image: Image.Image, rows: slice) -> NDArray[Any]:
             strip = strip.convert("LA")
         mode = "RGBA" if strip.has_transparency_data else "RGB"
         strip = strip if strip.mode == mode else strip.convert(mode)
-    return np.atleast_3d(np.asarray(strip))
+    samples = np.atleast_3d(np.asarray(strip))
+    # Pillow has no mode for a TIFF's unsigned 32 bits, and calls them signed.
+    tags = getattr(image, "tag_v2", None)
+    is_unsigned = tags is not None and tags.get(ExifTags.Base.SampleFormat, (1,)) == (1,)
+    return samples.view(np.uint32) if image.mode == "I" and is_unsigned else samples
 
 
 def _is_wide(image: Image.Image) -> bool:

@@ -17,6 +17,7 @@ WHITE: Colour = (255, 255, 255)
 _WHITE_LEVELS = (1, 255, 1023, 4095, 16383, 65535)
 # Resampling leaves floats a little outside their range.
 _OVERSHOOT = 0.25
+_FAULTY_SHARE = 1e-4
 
 
 def paint(page: Page, rows: Rows, paper: Colour | None = None) -> None:
@@ -32,8 +33,14 @@ def paint(page: Page, rows: Rows, paper: Colour | None = None) -> None:
         page[part] = rows(part)
 
 
+def out_of_the_dark(page: Page) -> Page:
+    """Brighten what looks all black: a mask of 0 and 1, or the top of 12 bits kept in 16."""
+    peak = int(page.max())
+    return page * np.uint8(255 // peak) if 0 < peak < 16 else page
+
+
 def _in_8_bits(rows: Rows, parts: list[slice], has_alpha: bool) -> Rows:
-    extremes = np.array([(s.min((0, 1)), s.max((0, 1))) for s in map(rows, parts)], np.float64)
+    extremes = np.array([_extremes(rows(part)) for part in parts])
     if not np.isfinite(extremes).all():
         raise ValueError("The image has NaN or infinite values. Replace them with paper's value.")
     lows, highs = extremes[:, 0].min(0), extremes[:, 1].max(0)
@@ -51,6 +58,12 @@ def _in_8_bits(rows: Rows, parts: list[slice], has_alpha: bool) -> Rows:
     return scaled
 
 
+def _extremes(strip: NDArray[Any]) -> NDArray[np.float64]:
+    """Each channel's darkest and brightest values, less a scanner's few faulty pixels."""
+    shares = (_FAULTY_SHARE, 1 - _FAULTY_SHARE)
+    return np.quantile(strip.astype(np.float64), shares, axis=(0, 1), method="nearest")
+
+
 def _black_and_white(low: float, high: float, slack: float) -> tuple[float, float]:
     white = next((level for level in _WHITE_LEVELS if high <= level * (1 + slack)), high)
     if white > 1 and high < white / 4:  # On no usual scale, and it would come out near black.
@@ -62,14 +75,14 @@ def _black_and_white(low: float, high: float, slack: float) -> tuple[float, floa
 
 def _contrasting_paper(rows: Rows, parts: list[slice]) -> Colour:
     """White, unless what borders on the transparency is light ink."""
-    edges = light_edges = opacity = area = 0
+    edges = light_edges = light_area = area = 0
     for strip in map(rows, parts):
         alpha = strip[..., -1].astype(np.int16)
-        opacity, area = opacity + alpha.sum(), area + alpha.size
+        is_light = strip[..., :-1].mean(-1, dtype=np.float32) > 160
+        light_area, area = light_area + (is_light & (alpha > 127)).sum(), area + alpha.size
         rise = np.diff(alpha, axis=1).clip(min=0)
-        is_light = strip[:, 1:, :-1][rise > 0].mean(-1) > 160
-        edges, light_edges = edges + rise.sum(), light_edges + rise[rise > 0][is_light].sum()
-    is_sheet = opacity > 128 * area  # A light page with cut corners is paper, not ink.
+        edges, light_edges = edges + rise.sum(), light_edges + rise[is_light[:, 1:]].sum()
+    is_sheet = 2 * light_area > area  # A light page with cut corners is paper, not ink.
     if is_sheet or light_edges <= 0.2 * edges:
         return WHITE
     return (0, 0, 0) if light_edges >= 0.8 * edges else (127, 127, 127)

@@ -57,6 +57,8 @@ class DataParser(MultiModalDataParser):
                 f"{family.token_counts}. Pass the encoder's whole output for one image. "
                 f"{_FLOAT_PICTURE}"
             )
+        if embeddings.is_meta:
+            raise ValueError("The image's embeddings are a meta tensor, which holds no values.")
         embeddings = embeddings.detach().cpu().to_dense().float()
         # NaN fails the comparison too. Real embeddings are far smaller.
         if not (embeddings.abs() <= torch.finfo(torch.float16).max).all():

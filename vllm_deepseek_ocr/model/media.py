@@ -18,11 +18,11 @@ from vllm_deepseek_ocr.model.chat import Part
 class _HeaderOnly(ImageMediaIO):
     """Leaves decoding to the processor, so that waiting requests hold only their files."""
 
-    def load_bytes(self, data: bytes) -> MediaWithBytes[Any]:
+    def load_bytes(self, data: bytes) -> Any:
         settings = {"rgba_background_color": self.rgba_background_color}
         return MediaWithBytes(open_image(data), data, settings)
 
-    def load_base64(self, media_type: str, data: str) -> MediaWithBytes[Any]:
+    def load_base64(self, media_type: str, data: str) -> Any:
         return self.load_bytes(decode_base64(data))
 
 

@@ -33,7 +33,13 @@ def prepare(
     """
     text = build_prompt(task_text(task, find, prompt), images=1)
     read_guard_options(sampling.get("extra_args"))
-    params = SamplingParams(**{**SAMPLING, "max_tokens": None, **sampling})
+    try:
+        params = SamplingParams(**{**SAMPLING, "max_tokens": None, **sampling})
+    except TypeError as error:
+        raise ValueError(
+            f"Bad sampling parameters: {error}. Processor options go in options={{...}}, "
+            "and the repeat guard's in extra_args={...}."
+        ) from error
     prompts = [
         TextPrompt(
             prompt=text,

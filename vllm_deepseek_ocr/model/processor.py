@@ -81,7 +81,12 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         images = inputs.mm_data_items.get_count("image", strict=False)
         if placeholders != images:
             raise placeholder_error(placeholders, images)
-        return super().apply(inputs, timing_ctx)
+        try:
+            return super().apply(inputs, timing_ctx)
+        except ValueError as error:
+            if str(error).startswith("Cache miss"):  # vLLM's words, which give no remedy.
+                raise ValueError(_LEFT_OUT) from error
+            raise
 
     def get_dummy_inputs(
         self, seq_len: int, mm_counts: Mapping[str, int], mm_options: MultiModalDummyOptions

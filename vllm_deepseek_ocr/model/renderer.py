@@ -43,17 +43,17 @@ class Renderer(HfRenderer):
         return self._rendered(turn, data, uuids)
 
     def process_for_engine(self, prompt: Any, *args: Any, **kwargs: Any) -> Any:
-        self._check_text_only(prompt)
+        self._check_text_only(prompt, kwargs)
         return super().process_for_engine(prompt, *args, **kwargs | self._cache_settings)
 
     async def process_for_engine_async(self, prompt: Any, *args: Any, **kwargs: Any) -> Any:
-        self._check_text_only(prompt)
+        self._check_text_only(prompt, kwargs)
         return await super().process_for_engine_async(
             prompt, *args, **kwargs | self._cache_settings
         )
 
     @property
-    def _cache_settings(self) -> dict[str, bool]:
+    def _cache_settings(self) -> dict[str, Any]:
         """Cache views in this process, and always send them to the engine.
 
         vLLM's default cache notes an image as sent once it is processed. If that request is then
@@ -88,9 +88,10 @@ class Renderer(HfRenderer):
             prompt |= {"multi_modal_data": data, "multi_modal_uuids": uuids}
         return conversation, prompt
 
-    def _check_text_only(self, prompt: Any) -> None:
+    def _check_text_only(self, prompt: Any, settings: dict[str, Any]) -> None:
         """Prompts with images are checked by the processor. These never get there."""
-        if not prompt.get("multi_modal_data") and "prompt_embeds" not in prompt:
+        is_only_tokenized = settings.get("skip_mm_cache")
+        if not (is_only_tokenized or prompt.get("multi_modal_data") or "prompt_embeds" in prompt):
             image_id = self.get_tokenizer().convert_tokens_to_ids(IMAGE_TOKEN)
             if count := list(prompt.get("prompt_token_ids", ())).count(image_id):
                 raise placeholder_error(count, 0)
