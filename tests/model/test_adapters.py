@@ -98,7 +98,7 @@ def test_quantisation_reaches_the_layers_that_the_built_in_model_offers(version,
         in_fresh_process(layers_offered_for_quantisation, folder, env=IN_PROCESS | env)
         for env in ({}, BUILT_IN)
     )
-    assert "language_model.model.layers.1.self_attn.qkv_proj" in ours
+    assert "language_model.model.layers.0.mlp.down_proj" in ours
     assert ours == {
         name.replace("vision_model.encoder", "encoder.vision_model.transformer") for name in theirs
     }
