@@ -1,23 +1,14 @@
-"""`make demo`: start `vllm serve`, have it read page.png, and print the text."""
+"""`make demo`: convert sample.pdf with `vllm-ocr convert`, and print its Markdown."""
 
-import re
-import socket
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-from client import read_page
 from huggingface_hub import snapshot_download
-from openai import APIConnectionError, OpenAI
 
-PAGE = Path(__file__).with_name("page.png")
+SAMPLE = Path(__file__).with_name("sample.pdf")
 MODEL = "deepseek-ai/DeepSeek-OCR"
 FALLBACK = "ibm-granite/granite-docling-258M"
-TASKS = {MODEL: "Free OCR.", FALLBACK: "Convert this page to docling."}
-# The plugin gives DeepSeek-OCR these by default, and leaves other models alone.
-SETTINGS = {MODEL: {}, FALLBACK: {"temperature": 0, "extra_body": {"skip_special_tokens": False}}}
 
 
 def choose_model() -> str:
@@ -29,43 +20,16 @@ def choose_model() -> str:
     return MODEL
 
 
-def without_doctags(text: str) -> str:
-    """granite-docling marks every block and table cell with tags."""
-    text = re.sub(r"<(fcel|ecel|ched|rhed)>", "| ", text).replace("<nl>", "\n")
-    return re.sub(r"(?<=\S)\|", " |", re.sub(r"</?\w+>", "", text)).strip()
-
-
-def wait_until_up(client: OpenAI, server: subprocess.Popen) -> bool:
-    while server.poll() is None:
-        try:
-            client.models.list()
-            return True
-        except APIConnectionError:
-            time.sleep(1)
-    return False
-
-
-def main() -> None:
-    model = choose_model()
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    client = OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", timeout=3600)
-    vllm = Path(sys.executable).with_name("vllm")
-    print(f"Serving {model} and reading {PAGE.name}. On a CPU this takes a few minutes.\n")
-    with tempfile.TemporaryFile("w+") as log:
-        command = [vllm, "serve", model, "--host=127.0.0.1", f"--port={port}"]
-        server = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
-        try:
-            if not wait_until_up(client, server):
-                log.seek(0)
-                sys.exit(f"{log.read()}\nThe server did not start; its log is above.")
-            text = read_page(client, PAGE, TASKS[model], max_tokens=2000, **SETTINGS[model])
-        finally:
-            server.terminate()
-            server.wait()
-    print(without_doctags(text) if model == FALLBACK else text)
+def main() -> int:
+    output = Path(sys.argv[1] if len(sys.argv) > 1 else "demo-output")
+    model, program = choose_model(), Path(sys.executable).with_name("vllm-ocr")
+    print(f"Converting {SAMPLE.name} with {model}. On a CPU this takes a few minutes.", flush=True)
+    command = [program, "convert", SAMPLE, "-o", output, "--model", model, "--review"]
+    code = subprocess.run(command).returncode
+    if code in (0, 1) and (result := output / SAMPLE.name / "document.md").exists():
+        print(f"\n{result.read_text()}\nOpen {result.with_name('review.html')} to check it.")
+    return code
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -29,7 +29,8 @@ def test_offline(checkpoints):
 
 
 @pytest.mark.full
-def test_demo_reads_the_sample_page():
-    printed = run("demo.py")
-    for words in ("Rainfall in the Upper Valley", "Three gauges were read", "112 mm in April"):
+def test_demo_converts_the_sample(tmp_path):
+    printed = run("demo.py", tmp_path)
+    for words in ("# Rainfall in the Upper Valley", "Three gauges were read", "page 2: ok"):
         assert words in printed
+    assert (tmp_path / "sample.pdf/review.html").exists()

@@ -17,8 +17,10 @@ def register() -> None:
     from vllm.renderers.registry import RENDERER_REGISTRY
     from vllm.tokenizers import TokenizerRegistry
 
+    from vllm_deepseek_ocr.engines.orphans import end_with_parent_if_asked
     from vllm_deepseek_ocr.model.defaults import Defaults
 
+    end_with_parent_if_asked()
     for architecture, model_class in MODELS.items():
         ModelRegistry.register_model(architecture, model_class)
         register_model_config(architecture, Defaults)

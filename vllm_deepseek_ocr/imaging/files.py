@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import count, islice
+from typing import BinaryIO
 
 import pillow_heif
 from PIL import ExifTags, Image
@@ -23,6 +25,10 @@ _THUMBNAIL_OR_MASK = 0b101  # Bits of a TIFF's NewSubfileType.
 _PIXEL_ASPECTS = (1.02, 8)
 
 
+class NoImageError(ValueError):
+    """The file is of some other kind."""
+
+
 @cache
 def _formats() -> tuple[str, ...]:
     pillow_heif.register_heif_opener()
@@ -32,18 +38,23 @@ def _formats() -> tuple[str, ...]:
 
 def open_image(content: bytes) -> Image.Image:
     """The image in a file, known by its content and within the limits."""
-    if not content:
-        raise ValueError("The image is empty (0 bytes). Check how the file was read and encoded.")
+    return open_image_file(io.BytesIO(content))
+
+
+def open_image_file(file: BinaryIO) -> Image.Image:
+    file.seek(0)
+    if not (content := file.read(1024)):
+        raise NoImageError("The image is empty (0 bytes). Check how the file was read and encoded.")
     try:
-        image = Image.open(io.BytesIO(content), formats=_formats())
+        image = Image.open(file, formats=_formats())
     except Image.DecompressionBombError as error:
         raise ValueError(
             f"The image has too many pixels (see VLLM_MAX_IMAGE_PIXELS). Scale it down. {error}"
         ) from error
     except Image.UnidentifiedImageError as error:
-        if b"%PDF-" in content[:1024]:
-            raise ValueError(f"This is a PDF, not an image. {_USE_DOCUMENT_TOOLS}") from error
-        raise ValueError(
+        if is_pdf(content):
+            raise NoImageError(f"This is a PDF, not an image. {_USE_DOCUMENT_TOOLS}") from error
+        raise NoImageError(
             f"This is not an image that can be read: it starts with {content[:16]!r}. "
             "Send PNG, JPEG, TIFF, WebP, AVIF, HEIC, GIF or BMP. If it is one, it is cut short "
             "or has an unusual sample type: save it again with 8 or 16 bits."
@@ -52,6 +63,10 @@ def open_image(content: bytes) -> Image.Image:
         raise _damage_error(error) from error
     check_size(*image.size)
     return image
+
+
+def is_pdf(head: bytes) -> bool:
+    return b"%PDF-" in head[:1024]
 
 
 @contextmanager
@@ -66,20 +81,27 @@ def _damage_error(error: Exception) -> ValueError:
     return ValueError(f"The image is damaged or cut short ({error}). Save or send it again.")
 
 
+def page_frames(image: Image.Image) -> Iterator[int]:
+    """The frames that are pages, and not thumbnails, masks, layers or an animation."""
+    if image.format not in _PAGED_FORMATS or not getattr(image, "is_animated", False):
+        yield image.tell()
+        return
+    for frame in count():
+        try:
+            image.seek(frame)
+        except EOFError:
+            return
+        kind = image.getexif().get(ExifTags.Base.NewSubfileType, 0)
+        if image.format != "TIFF" or not kind & _THUMBNAIL_OR_MASK:
+            yield frame
+
+
 def seek_only_page(image: Image.Image) -> bool:
     """Go to the file's one page, which may follow its thumbnail. False if there are more."""
-    if image.format not in _PAGED_FORMATS or not getattr(image, "is_animated", False):
-        return True
-    if image.format != "TIFF":
-        return False
-    start, pages = image.tell(), []
-    for frame in range(getattr(image, "n_frames", 1)):
+    start = image.tell()
+    pages = list(islice(page_frames(image), 2))
+    if (frame := pages[0] if len(pages) == 1 else start) != image.tell():
         image.seek(frame)
-        if not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
-            pages.append(frame)
-        if len(pages) > 1:
-            break
-    image.seek(pages[0] if len(pages) == 1 else start)
     return len(pages) == 1
 
 

@@ -31,11 +31,26 @@ def to_page(picture: object, paper: Colour | None = None) -> Page:
         picture = files.unread_turned_tiff(picture) or picture
     if isinstance(picture, bytes | bytearray | memoryview):
         # No name holds the decoded image, so it is freed before the page is stretched.
-        page, aspect = _from_pillow(files.open_image(bytes(picture)), paper)
-    elif isinstance(picture, Image.Image):
-        page, aspect = _from_pillow(picture, paper)
-    else:
-        page, aspect = _from_array(_as_array(picture), paper), 1
+        return _finished(*_from_pillow(_only_page(files.open_image(bytes(picture))), paper))
+    if isinstance(picture, Image.Image):
+        return _finished(*_from_pillow(_only_page(picture), paper))
+    return _finished(_from_array(_as_array(picture), paper), 1)
+
+
+def frame_to_page(image: Image.Image) -> Page:
+    """From the current frame of a file that may have several pages."""
+    return _finished(*_from_pillow(image, None))
+
+
+def _only_page(image: Image.Image) -> Image.Image:
+    with files.refusing_damage():
+        is_one_page = files.seek_only_page(image)
+    if not is_one_page:
+        raise files.several_pages_error(image)
+    return image
+
+
+def _finished(page: Page, aspect: float) -> Page:
     if aspect != 1:
         page = resized(page, *_with_square_pixels(page.shape[1], page.shape[0], aspect))
     return out_of_the_dark(page)
@@ -47,10 +62,6 @@ def _with_square_pixels(width: int, height: int, aspect: float) -> tuple[int, in
 
 def _from_pillow(image: Image.Image, paper: Colour | None) -> tuple[Page, float]:
     """The upright page, and its pixels' height over their width."""
-    with files.refusing_damage():
-        is_one_page = files.seek_only_page(image)
-    if not is_one_page:
-        raise files.several_pages_error(image)
     aspect = files.pixel_aspect(image)
     check_size(*_with_square_pixels(*image.size, aspect))
     is_deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))

@@ -1,5 +1,8 @@
 """The prompts that DeepSeek's OCR models were trained on."""
 
+from vllm_deepseek_ocr.readers.grounding import parse
+from vllm_deepseek_ocr.readers.reader import Reader, Task
+
 IMAGE_TOKEN = "<image>"
 
 TASKS = {
@@ -45,3 +48,21 @@ def placeholder_error(placeholders: int, images: int) -> ValueError:
         f"The prompt has {placeholders} {IMAGE_TOKEN} placeholder(s) but {images} image(s). "
         f"Attach one image for each {IMAGE_TOKEN}, as in '{IMAGE_TOKEN}\\n{TASKS['text']}'."
     )
+
+
+def _task(task: str | None, find: str | None, prompt: str | None) -> Task:
+    text = task_text(task, find, prompt)
+    build_prompt(text, images=1)
+    if prompt is not None:
+        return Task(next((name for name in TASKS if TASKS[name] == prompt), "prompt"), text)
+    return Task("locate" if find is not None else task or "markdown", text)
+
+
+READER = Reader(
+    name="deepseek-ocr",
+    task=_task,
+    parse=parse,
+    # The authors' n-gram size for PDFs, in a window that holds a loop of several paragraphs.
+    stronger_guard={"ngram_size": 20, "window_size": 2048},
+    has_modes=True,
+)

@@ -1,0 +1,106 @@
+import random
+
+import pytest
+
+from tests.support.data import real_data
+from tests.support.outputs import block, table
+from tests.support.pdfs import page_text, sentences
+from vllm_deepseek_ocr.documents.loops import LoopWatch
+
+GOOD = block("title", "# Rainfall", (60, 0, 500, 9)) + block(
+    "text", page_text(1), (60, 10, 940, 35)
+)
+SENTENCE = "The gauge on the north ridge was read every morning."
+
+
+def watched(text, step=4, known_letters=0):
+    watch = LoopWatch(known_letters)
+    for start in range(0, len(text), step):
+        if watch.add(text[start : start + step]):
+            break
+    return watch
+
+
+def reworded(seed):
+    words, chance = " ".join(sentences(7, 4)).split(), random.Random(seed)
+    for _ in range(2):
+        words[chance.randrange(len(words))] = "".join(chance.sample("abcdefghij", 5))
+    return " ".join(words)
+
+
+def drifting(i):
+    return (60, 410 + 3 * i, 940, 440 + 3 * i)
+
+
+# Each would run for 30,000 characters or more, and the number says where it must have stopped.
+LOOPS = {
+    "one letter": ("e" * 30_000, 1500),
+    "one word": ("the " * 8000, 1500),
+    "dots": (". " * 15_000, 1500),
+    "a sentence": (f"{SENTENCE} " * 600, 1500),
+    "a line": (f"{SENTENCE}\n" * 600, 5000),
+    "Chinese": ("五行相生，指木火土金水之间存在着有序的关系。\n" * 1500, 4000),  # noqa: RUF001
+    "a long period": (f"{page_text(2, 30)}\n\n" * 15, 8000),
+    "a block": (block("text", SENTENCE) * 300, 2000),
+    "drifting boxes": ("".join(block("text", SENTENCE, drifting(i)) for i in range(300)), 2000),
+    "drifting figures": ("".join(block("image", "", drifting(i)) for i in range(600)), 1500),
+    "DocTags": ("<text><loc_5><loc_9><loc_90><loc_20>Rain</text>\n" * 700, 1500),
+    "reworded": ("\n".join(map(reworded, range(120))), 15_000),
+    "empty cells": ("<table><tr>" + "<td></td>" * 4000, 1500),
+    "empty rows": (table([[""] * 6] * 600), 15_000),
+    "counting": (", ".join(map(str, range(1, 7000))), 3000),
+    "counting in tens": (" ".join(map(str, range(1000, 70_000, 10))), 3000),
+    "counting sections": ("\n".join(f"3.2.{i}" for i in range(4000)), 4500),
+    "counting rows": (table([i, 0] for i in range(1500)), 16_000),
+}
+HONEST = {
+    "an empty form": table([["Date", "Name"] * 8] + [[""] * 16] * 50),
+    "an empty form in DocTags": "<otsl>" + ("<ecel>" * 16 + "<nl>") * 50,
+    "an empty form in pipes": ("|" + "  |" * 12 + "\n") * 50,
+    "dot leaders": "\n".join(f"Section {i} {'. ' * 60}{3 * i}" for i in range(1, 60)),
+    "dotted lines to write on": ("." * 150 + "\n") * 40,
+    "serial numbers": table([f"SN-{i:06}", SENTENCE, "in stock"] for i in range(4100, 4220)),
+    "a page of numbers": " ".join(map(str, range(1, 451))),
+    "zeros": table([[f"Row {i}", *["0.00"] * 12] for i in range(60)]),
+    "ticks": table(random.Random(i).choices(["Yes", "No", "N/A"], k=8) for i in range(50)),
+    "a chorus": "\n\n".join(f"{page_text(i, 3)}\n\n{page_text(99, 4)}" for i in range(8)),
+    "address labels": "".join(
+        block("text", "The Mill\nLower Bridge Road\nUpper Valley", (x, y, x + 280, y + 80))
+        for y in range(40, 940, 90)
+        for x in (30, 350, 670)
+    ),
+}
+
+
+@pytest.mark.parametrize("step", [3, 100_000])
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_loop_is_stopped_early_and_what_came_before_is_kept(name, step):
+    text, latest = LOOPS[name]
+    watch = watched(GOOD + text, step)
+    assert watch.loop
+    assert step > 3 or len(watch.text) < len(GOOD) + latest
+    assert watch.good_part.startswith(GOOD.rstrip())
+    assert len(watch.good_part) < len(GOOD) + 3000
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_repetition_is_no_loop(name):
+    watch = watched(GOOD + HONEST[name] + "\n\n" + page_text(3, 4))
+    assert watch.loop is None
+
+
+def test_a_pdfs_own_text_vouches_for_repetition_but_only_so_far():
+    page = f"{SENTENCE}\n" * 150
+    letters = sum(map(str.isalnum, page))
+    assert watched(page).loop
+    assert not watched(page, known_letters=letters).loop
+    assert watched(page * 3, known_letters=letters).loop
+
+
+def test_real_outputs():
+    files = [*real_data("outputs").glob("*.txt"), *real_data("drafts").glob("*.txt")]
+    stopped = {file.name: watch for file in files if (watch := watched(file.read_text())).loop}
+    loop = real_data("outputs/v1_loop_malformed_truncated.txt")
+    assert list(stopped) == [loop.name]
+    assert len(stopped[loop.name].text) < len(loop.read_text()) / 2
+    assert "D'ACO MAMORX (Ours)" in stopped[loop.name].good_part

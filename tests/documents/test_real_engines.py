@@ -1,0 +1,145 @@
+"""Through vLLM itself: DeepSeek-OCR made to write recorded outputs, and granite-docling reading."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+from rapidfuzz.distance import Levenshtein
+
+from tests.support import replay
+from tests.support.command import pages_in, report_in, start, vllm_ocr, wait_until
+from tests.support.data import real_data
+from tests.support.outputs import REPORT, REPORT_MARKDOWN, block
+from tests.support.pdfs import write_lines, write_pdf
+from tests.support.servers import serve
+
+GRANITE = "ibm-granite/granite-docling-258M"
+LOOP = block("text", "Round and round.") * 100
+
+
+@pytest.fixture
+def record(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPLAY_FILE", str(tmp_path / "replay.json"))
+    return lambda **texts: (tmp_path / "replay.json").write_text(json.dumps(texts))
+
+
+@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.full)])
+def test_our_own_engine_aborts_a_loop_and_recovers(checkpoints, version, record, tmp_path, out):
+    record(plain=LOOP, guarded=REPORT)
+    command = ["convert", write_pdf(tmp_path / "a.pdf", [1, 2]), "-o", out, "--mode=base"]
+    command += ["--model", checkpoints[version], "--", *replay.FLAGS]
+    done = vllm_ocr(*command)
+    assert done.returncode == 0, done.stderr
+    first, second = pages_in(out / "a.pdf")
+    assert (first["status"], first["markdown"]) == ("recovered", REPORT_MARKDOWN)
+    assert first["raw"] == second["raw"] == REPORT
+    assert len(first["attempts"][0]["raw"]) < len(LOOP) / 3
+
+    # With nothing left to read, no engine starts.
+    again = vllm_ocr(*command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (again.returncode, " vllm\n" in again.stderr) == (0, False)
+
+
+@pytest.mark.full
+def test_a_real_output_through_vllm_serve(checkpoints, record, tmp_path, out):
+    raw = real_data("outputs/v1_docling_table.txt").read_text()
+    record(plain=raw)
+    with serve(checkpoints[1], tmp_path, *replay.FLAGS, "--api-key=key") as server:
+        command = ["convert", real_data("outputs/v1_docling_table.png"), "-o", out]
+        command += ["--server", f"{server.url}/v1", "--api-key=key"]
+        untrusted = vllm_ocr(*command, "--mode=base")
+        assert (untrusted.returncode, "trust-request-mm-kwargs" in untrusted.stderr) == (3, True)
+        assert vllm_ocr(*command).returncode == 0
+    [page] = pages_in(out / "v1_docling_table.png")
+    assert (page["status"], page["raw"]) == ("ok", raw)
+    assert [b["boxes"] for b in page["blocks"] if b["type"] == "table"] == [[[287, 695, 992, 983]]]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        (["--model=/no/model"], 3, "could not start"),
+        (["--", "--no-such-flag"], 2, "--no-such-flag"),
+    ],
+)
+def test_an_engine_that_cannot_start(tmp_path, out, flags, code, words):
+    done = vllm_ocr("convert", write_pdf(tmp_path / "a.pdf"), "-o", out, *flags)
+    assert (done.returncode, words in done.stderr) == (code, True)
+
+
+def engines_of(process):
+    children = psutil.Process(process.pid).children()
+    return [c for c in children if "spawn_main" in str(c.cmdline()) or "EngineCor" in c.name()]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("when", "whom", "how", "code"),
+    [
+        ("starting", "group", signal.SIGINT, 130),
+        ("starting", "command", signal.SIGKILL, -9),
+        ("reading", "group", signal.SIGINT, 130),
+        ("reading", "command", signal.SIGKILL, -9),
+        ("reading", "engine", signal.SIGKILL, 3),
+    ],
+)
+def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when, whom, how, code):
+    record(plain=REPORT)
+    command = ["convert", write_pdf(tmp_path / "a.pdf", range(40)), "-o", out, "--mode=tiny"]
+    with start(*command, "--model", checkpoints[1], "--", *replay.FLAGS) as process:
+        try:
+            wait_until(lambda: engines_of(process), 300)
+            [engine] = engines_of(process)
+            if when == "reading":
+                wait_until((out / "a.pdf/.pages/1.json").exists, 300)
+            os.kill(
+                {"group": -process.pid, "command": process.pid, "engine": engine.pid}[whom], how
+            )
+            _, errors = process.communicate(timeout=120)  # The engine holds these pipes too.
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    assert process.returncode == code, errors
+    assert not engine.is_running() or engine.status() == psutil.STATUS_ZOMBIE
+    assert not any(
+        '"failed"' in p.read_text() or '"partial"' in p.read_text() for p in out.glob("*/.pages/*")
+    )
+
+
+def test_granite_docling_reads_a_small_page_that_is_upside_down(tmp_path, out):
+    line = "The north ridge had 112 mm of rain in April."
+
+    def draw(canvas):
+        canvas.translate(520, 120)
+        canvas.rotate(180)
+        write_lines(canvas, [line], 40, 60, size=18)
+
+    pdf = write_pdf(tmp_path / "a.pdf", size=(520, 120), draw=draw)
+    done = vllm_ocr("convert", pdf, "-o", out, "--model", GRANITE)
+    assert done.returncode == 0, done.stderr
+    [page] = pages_in(out / "a.pdf")
+    assert (page["status"], page["rotation"], page["markdown"].lstrip("# ")) == ("ok", 180, line)
+    left, top, right, bottom = page["blocks"][0]["boxes"][0]
+    assert left < 300 < right
+    assert top < 110 < bottom
+
+
+@pytest.mark.full
+@pytest.mark.timeout(5400)
+def test_granite_docling_reads_the_public_files(out):
+    folder = real_data("files/public")
+    done = vllm_ocr("convert", folder, "-o", out, "--model", GRANITE)
+    assert done.returncode == 1, done.stderr
+    documents = report_in(out)["documents"]
+    assert [entry["source"] for entry in documents if entry["error"]] == ["invalid.pdf"]
+    assert [page["status"] for page in pages_in(out / "no_contents.pdf")] == ["blank"]
+    truth = " ".join((folder / "linn.txt").read_text().split())
+    for name in ("linn.png", "cardinal.pdf", "ccitt.pdf", "skew.pdf"):
+        for page in pages_in(out / name):
+            text = " ".join(" ".join(b["text"] for b in page["blocks"]).split())
+            assert Levenshtein.distance(text, truth) < 0.15 * len(truth), (name, page["number"])
+    for name, words in (("acroform.pdf", "is a perfectly"), ("francais.pdf", "vieux whisky")):
+        assert words in (out / name / "document.md").read_text()

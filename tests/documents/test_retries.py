@@ -1,0 +1,123 @@
+"""No page is lost to a bad reading."""
+
+import pytest
+
+from tests.support.command import report_in, wait_until
+from tests.support.data import A4
+from tests.support.outputs import block
+from tests.support.pdfs import page_text, scan, sentences, write_pdf
+from tests.support.stand_in import Answer
+
+GOOD = block("text", page_text(5, 8))
+LOOP = Answer(GOOD, "loop", block("text", "And again."))
+
+
+@pytest.fixture
+def pdf(tmp_path):
+    return write_pdf(tmp_path / "a.pdf", lines=40)
+
+
+@pytest.fixture
+def png(pdf):
+    scan(pdf).save(pdf.with_suffix(".png"))
+    return pdf.with_suffix(".png")
+
+
+@pytest.fixture
+def read(run, stand_in):
+    def read(file, answer, **settings):
+        stand_in.answer = answer if callable(answer) else lambda seen: answer
+        [page] = run(file, **settings)[0].pages
+        return page
+
+    return read
+
+
+def test_a_loop_is_aborted_and_read_again_with_a_stronger_guard(read, stand_in, pdf, out):
+    page = read(pdf, lambda seen: GOOD if "vllm_xargs" in seen.body else LOOP)
+    assert (page.status, page.raw, page.markdown) == ("recovered", GOOD, page_text(5, 8))
+    assert "repeated itself" in page.reason
+    assert [attempt.stronger_guard for attempt in page.attempts] == [False, True]
+    first, second = stand_in.seen
+    assert second.body == first.body | {"vllm_xargs": {"ngram_size": 20, "window_size": 2048}}
+    wait_until(lambda: first.was_aborted)
+    assert (report_in(out)["retries"], report_in(out)["connection_failures"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [
+        (LOOP, "repeated itself"),
+        (Answer(GOOD, "length"), "cut off"),
+        (Answer(""), "wrote nothing"),
+        (Answer(block("text", "Rain.")), "far less"),
+        (Answer(GOOD + block("table", box=(0, 500, 999, 600))), "table empty"),
+    ],
+)
+def test_a_bad_page_is_read_in_halves_and_its_boxes_are_mapped_back(
+    read, stand_in, pdf, bad, words
+):
+    def answer(seen):
+        text = page_text(1 if seen.mark else 2, 8)
+        return bad if seen.picture.size == A4 else block("text", text, (0, 0, 999, 999))
+
+    page = read(pdf, answer)
+    cut = stand_in.seen[-2].picture.height
+    assert (page.status, words in page.reason) == ("recovered", True)
+    assert [(b.text, b.boxes) for b in page.blocks] == [
+        (page_text(1, 8), ((0, 0, A4[0], cut),)),
+        (page_text(2, 8), ((0, cut, *A4),)),
+    ]
+    assert not any("mm_processor_kwargs" in seen.body for seen in stand_in.seen)
+
+
+def test_a_hopeless_scan_keeps_its_good_part(read, stand_in, png, out):
+    empty_loop = Answer("", "loop", "e" * 50)
+    page = read(png, lambda seen: LOOP if seen.picture.size == A4 else empty_loop)
+    assert page.status == "partial"
+    assert page.markdown.startswith(page_text(5, 8))
+    assert page.markdown.count("And again.") <= 1
+    assert len(stand_in.seen) == len(page.attempts) == 8
+    assert "> **Page 1: partial.** The model repeated" in (out / "a.png/document.md").read_text()
+
+
+def test_a_hopeless_pdf_page_keeps_its_own_text(read, pdf):
+    page = read(pdf, Answer("", "loop", "e" * 50))
+    assert (page.status, page.markdown) == ("partial", "\n".join(sentences(1, 40)))
+    assert "PDF's own text" in page.reason
+
+
+def test_a_page_with_nothing_to_keep_fails_in_its_place(read, png, out):
+    page = read(png, "")
+    assert (page.status, page.reason, page.blocks) == ("failed", "The model wrote nothing.", ())
+    assert (out / "a.png/document.md").read_text().startswith("<!-- page 1: failed -->")
+
+
+def test_other_models_get_no_guard_options(read, stand_in, pdf):
+    read(pdf, Answer("", "loop", "e" * 50), reader="granite-docling")
+    assert not any("vllm_xargs" in seen.body for seen in stand_in.seen)
+
+
+@pytest.mark.parametrize(
+    ("answer", "settings"),
+    [
+        (block("image", box=(0, 0, 999, 999)), {}),
+        ("A page of text.", {"task": "describe"}),
+        ("", {"find": "snow"}),
+        ("Yes.", {"prompt": "Is this English?"}),
+    ],
+)
+def test_a_short_answer_can_be_right(read, stand_in, pdf, answer, settings):
+    assert read(pdf, answer, **settings).status == "ok"
+    assert len(stand_in.seen) == 1
+
+
+def test_blank_pages_skip_the_model_and_keep_their_place(run, stand_in, tmp_path):
+    [document] = run(write_pdf(tmp_path / "a.pdf", [None, 2, None]))
+    assert [(p.number, p.status) for p in document.pages] == [(1, "blank"), (2, "ok"), (3, "blank")]
+    assert stand_in.marks == [2]
+
+
+def test_a_page_with_only_a_punched_hole_is_blank_if_the_model_agrees(read, tmp_path):
+    pdf = write_pdf(tmp_path / "a.pdf", draw=lambda canvas: canvas.circle(30, 400, 8, fill=1))
+    assert read(pdf, "").status == "blank"

@@ -1,0 +1,39 @@
+"""A logits processor that makes the real engine write a recorded output.
+
+The file named by REPLAY_FILE maps "plain", and perhaps "guarded", to a text. A request that sets
+the repeat guard's options gets the second.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import torch
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+
+FLAGS = ["--dtype=float32", "--logits-processors", f"{__name__}:Replay"]
+
+
+class Replay(LogitsProcessor):
+    def __init__(self, vllm_config, req_states):
+        self.tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
+        self.requests, self.scripts = req_states, {}
+
+    def add_request(self, req_idx, sampling_params):
+        recordings = json.loads(Path(os.environ["REPLAY_FILE"]).read_text())
+        is_guarded = "ngram_size" in (sampling_params.extra_args or {})
+        tokens = self.tokenizer.encode(
+            recordings["guarded" if is_guarded else "plain"], add_special_tokens=False
+        )
+        self.scripts[req_idx] = [*tokens, self.tokenizer.eos_token_id]
+        return True
+
+    def apply(self, logits, ctx):
+        slots = ctx.expanded_idx_mapping
+        written = ctx.pos + 1 - self.requests.prompt_len.gpu[slots]
+        for row, (slot, index) in enumerate(zip(slots.tolist(), written.tolist(), strict=True)):
+            if script := self.scripts.get(slot):
+                logits[row] = -torch.inf
+                logits[row, script[min(max(index, 0), len(script) - 1)]] = 0
+        return logits

@@ -1,0 +1,82 @@
+"""`vllm-ocr convert`."""
+
+import argparse
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from vllm_deepseek_ocr.documents.progress import Progress, printable
+from vllm_deepseek_ocr.documents.report import Report
+from vllm_deepseek_ocr.documents.settings import Settings
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, READERS
+from vllm_deepseek_ocr.readers.deepseek import TASKS
+
+
+def add_to(commands: Any) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        "convert",
+        help="convert PDFs, images and folders of them to Markdown",
+        usage="%(prog)s INPUT... -o DIR [options] [-- vLLM flags]",
+        description="Convert PDFs, images and folders of them to Markdown. "
+        "Run the same command again to carry on after a stop.",
+        epilog="Exit codes: 0 every page was read; 1 some page or file was not; 2 wrong usage; "
+        "3 no engine or server; 130 interrupted.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=_run)
+    add = parser.add_argument
+    add("inputs", nargs="+", type=_path, metavar="INPUT", help="a file or a folder")
+    add("-o", "--output", required=True, type=_path, metavar="DIR", help="where results go")
+    add("--pages", metavar="1-3,7", help="only these pages of each file, counting from 1")
+    add("--password", metavar="TEXT", help="for PDFs that need one")
+    add("--review", action="store_true", help="also write review.html for each document")
+    add("--keep-orientation", action="store_true", help="never turn a page")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--model", metavar="NAME", help=f"default: {DEFAULT_MODEL}, or the server's only model")
+    add("--server", metavar="URL", help="an OpenAI-compatible server, as http://host:8000/v1")
+    add("--api-key", metavar="KEY", help="default: $VLLM_API_KEY")
+    add("--reader", choices=READERS, help="for a model whose name does not tell its family")
+    add("--mode", metavar="NAME", help="tiny, small, base, large or gundam (the default)")
+    add("--max-tiles", type=int, metavar="N", help="2 to 9 (default: 6)")
+
+    add = parser.add_argument_group("task").add_mutually_exclusive_group().add_argument
+    add("--task", choices=TASKS, help="default: markdown")
+    add("--find", metavar="TEXT", help="locate this text on each page")
+    add("--prompt", metavar="TEXT", help="your own words for the model")
+
+    add = parser.add_argument_group("limits").add_argument
+    add("--concurrency", type=int, metavar="N", help="pages under way at once")
+    for flag, default, meaning in (
+        ("--timeout", Settings.timeout, "how long a server may be silent or away"),
+        ("--render-timeout", Settings.render_timeout, "how long drawing one page may take"),
+    ):
+        meaning += " (default: %(default)s)"
+        add(flag, type=float, default=default, metavar="SECONDS", help=meaning)
+    return parser
+
+
+def _path(text: str) -> Path:
+    if not text:  # An unset shell variable, which Path would take for the current folder.
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from vllm_deepseek_ocr.documents.run import REPORT, run
+
+    settings = Settings(
+        **{field.name: getattr(arguments, field.name) for field in fields(Settings)}
+    )
+    report = Report()
+    try:
+        run(arguments.inputs, arguments.output, settings, report, Progress(is_shown=True))
+    except BaseException:
+        if report.statuses:
+            print(report.summary())
+            print("Stopped. The same command carries on from here.", file=sys.stderr)
+        raise
+    print(report.summary())
+    print(printable(f"The results are in {arguments.output}, with a list in {REPORT}."))
+    return 0 if report.is_all_read else 1

@@ -1,0 +1,47 @@
+"""The command line. A command's work is imported only when it runs, so that --help is quick."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from vllm_deepseek_ocr.cli import convert, parse
+from vllm_deepseek_ocr.errors import EngineError, UsageError
+
+_EXIT_CODES = {UsageError: 2, EngineError: 3, OSError: 1}
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="vllm-ocr", description="Turn documents into Markdown.")
+    parser.add_argument("--version", action="version", version=version("vllm-deepseek-ocr"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    parsers = {
+        command.__name__.rpartition(".")[2]: command.add_to(commands)
+        for command in (convert, parse)
+    }
+
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or words[0] not in parsers:
+        parser.parse_args(words)  # Which prints the help, the version or an error.
+    name, *words = words
+    ours = words.index("--") if name == "convert" and "--" in words else len(words)
+    arguments = parsers[name].parse_intermixed_args(words[:ours])
+    arguments.vllm_flags = words[ours + 1 :]
+
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a shell's background job.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        return arguments.run(arguments)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except (UsageError, EngineError, OSError) as error:
+        from vllm_deepseek_ocr.documents.progress import printable
+
+        lines = "\n".join(map(printable, str(error).split("\n")))
+        print(f"vllm-ocr {name}: error: {lines}", file=sys.stderr)
+        return next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))

@@ -1,0 +1,1 @@
+"""Files to pages, pages through an engine, and checked pages to files."""

@@ -1,0 +1,45 @@
+"""An image file's pages. Only worker processes use this."""
+
+import warnings
+from pathlib import Path
+
+from vllm_deepseek_ocr.documents.pdf import TextLayer
+from vllm_deepseek_ocr.imaging import files
+from vllm_deepseek_ocr.imaging.page import frame_to_page
+from vllm_deepseek_ocr.imaging.pixels import Page
+
+
+class Pictures:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("rb")
+        self._frames: list[int] = []
+        self._damage: str | None = None
+        image = files.open_image_file(self._file)
+        # Pillow only warns when a TIFF's list of pages is cut short.
+        with warnings.catch_warnings(record=True, action="always") as complaints:
+            try:
+                self._frames.extend(files.page_frames(image))
+            except Exception as error:
+                self._damage = str(error)
+        if complaints and image.format == "TIFF" and "Corrupt" in str(complaints[-1].message):
+            self._damage = str(complaints[-1].message)
+        # What follows the damage counts as one page, which fails, so that the loss is seen.
+        self.page_count = len(self._frames) + (self._damage is not None)
+        if not self.page_count:
+            raise ValueError("This file holds only thumbnails or masks.")
+        self._image, self._last_drawn = files.open_image_file(self._file), 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    def draw(self, number: int) -> tuple[Page, TextLayer]:
+        if number > len(self._frames):
+            raise ValueError(f"The file is damaged or cut short from here on ({self._damage}).")
+        if number <= self._last_drawn:  # Pillow changes a frame as it loads it.
+            self._image = files.open_image_file(self._file)
+        self._last_drawn = number
+        if (frame := self._frames[number - 1]) != self._image.tell():
+            self._image.info.clear()  # Or a page would inherit the last one's resolution.
+            with files.refusing_damage():
+                self._image.seek(frame)
+        return frame_to_page(self._image), TextLayer()

@@ -1,0 +1,162 @@
+"""Documents through the engine. Pages are drawn ahead, and one file's follow the last's at once."""
+
+import asyncio
+import errno
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from vllm_deepseek_ocr.documents import sheets
+from vllm_deepseek_ocr.documents.folder import REVIEW, Folder, FolderTakenError
+from vllm_deepseek_ocr.documents.inputs import Input
+from vllm_deepseek_ocr.documents.progress import Progress
+from vllm_deepseek_ocr.documents.reading import Method, PageReading
+from vllm_deepseek_ocr.documents.report import Outcome, Report
+from vllm_deepseek_ocr.documents.results import PageResult
+from vllm_deepseek_ocr.documents.review import write_review
+from vllm_deepseek_ocr.documents.room import Room
+from vllm_deepseek_ocr.documents.settings import Settings, digest
+from vllm_deepseek_ocr.documents.sources import Source, inspect
+from vllm_deepseek_ocr.documents.workers import WorkError
+
+_MOST_OPEN_DOCUMENTS = 200  # Each holds a lock file open.
+_STOPS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    source: Source
+    numbers: list[int]
+    outcome: Outcome
+
+
+@dataclass
+class Pipeline:
+    method: Method
+    settings: Settings
+    ranges: list[tuple[int, float]]
+    output: Path
+    report: Report
+    progress: Progress
+
+    async def convert(self, inputs: list[Input]) -> None:
+        jobs: asyncio.Queue[_Job | None] = asyncio.Queue()
+        places = asyncio.Semaphore(_MOST_OPEN_DOCUMENTS)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._survey(inputs, jobs))
+            while job := await jobs.get():
+                await places.acquire()
+                is_fed = asyncio.Event()
+                task = tasks.create_task(self._document(job, is_fed))
+                task.add_done_callback(lambda _: places.release())
+                await is_fed.wait()
+
+    async def _survey(self, inputs: list[Input], jobs: asyncio.Queue[_Job | None]) -> None:
+        """Runs ahead of the reading, so that the time left is soon known."""
+        for one, outcome in zip(inputs, self.report.outcomes, strict=True):
+            try:
+                source = await self.method.workers.run(inspect, one.path, self.settings.password)
+            except WorkError as error:
+                self._fail(outcome, str(error))
+                continue
+            every = range(1, source.page_count + 1)
+            if numbers := [n for n in every if any(a <= n <= b for a, b in self.ranges)]:
+                self.progress.expect(len(numbers))
+                jobs.put_nowait(_Job(source, numbers, outcome))
+            else:
+                self._fail(outcome, f"It has {len(every)} page(s), and none that was asked for.")
+        jobs.put_nowait(None)
+
+    def _fail(self, outcome: Outcome, cause: str) -> None:
+        outcome.error, outcome.is_finished = cause, True
+        self.progress.say(f"{outcome.source}: {cause}")
+
+    async def _document(self, job: _Job, is_fed: asyncio.Event) -> None:
+        method, outcome = self.method, job.outcome
+        settings = self.settings.key(method.engine.model, method.reader, method.task)
+        key = digest(settings, job.source.sha256)
+        try:
+            with closing(Folder(self.output / outcome.source, job.source.path, key)) as folder:
+                await self._read_pages(job, folder, is_fed)
+                await self._finish(job, folder, digest(key, job.numbers))
+            outcome.is_finished = True
+        except* (FolderTakenError, OSError) as errors:
+            error = errors.exceptions[0]
+            if isinstance(error, OSError) and error.errno in _STOPS_EVERY_FILE:
+                raise
+            self.progress.expect(outcome.statuses.total() - len(job.numbers))
+            is_os = isinstance(error, OSError)
+            self._fail(outcome, f"Cannot write its results: {error}." if is_os else str(error))
+        finally:
+            is_fed.set()
+
+    async def _read_pages(self, job: _Job, folder: Folder, is_fed: asyncio.Event) -> None:
+        unread = []
+        for number in job.numbers:
+            if page := folder.finished_page(number):
+                self._note(job.outcome, page)
+                self.report.resumed += 1
+                self.progress.expect(-1)
+            else:
+                unread.append(number)
+            await asyncio.sleep(0)
+        if unread:
+            folder.mark(None)
+        async with asyncio.TaskGroup() as tasks:
+            for number in unread:
+                await self._room.enter()
+                tasks.create_task(self._page(job, folder, number))
+            is_fed.set()
+
+    @cached_property
+    def _room(self) -> Room:
+        """Starts the engine, which a run with nothing left to read never does."""
+        pages = self.method.engine.start()
+        self.progress.start()
+        return Room(self.settings.concurrency or pages, self.method.workers.count + 1)
+
+    async def _page(self, job: _Job, folder: Folder, number: int) -> None:
+        reading, size = PageReading(self.method), None
+        figures: dict[str, bytes] = {}
+        try:
+            try:
+                may_turn = not self.settings.keep_orientation
+                sheet = await self.method.workers.run(sheets.draw, job.source, number, may_turn)
+            except WorkError as error:
+                reading.fault = str(error)
+                page = PageResult(number, 0, 0, "failed", reason=reading.fault)
+            else:
+                self._room.drawn(size := len(sheet.png))
+                page, figures = await reading.read(number, sheet)
+            await asyncio.to_thread(folder.save, page, figures, is_final=reading.fault is None)
+        finally:
+            self._room.leave(size)
+        self.report.retries += len(reading.attempts[1:])
+        self._note(job.outcome, page)
+        self.progress.advance()
+
+    def _note(self, outcome: Outcome, page: PageResult) -> None:
+        outcome.add(page)
+        if page.status in ("partial", "failed"):
+            self.progress.say(f"{outcome.source}, page {page.number}: {page.status}. {page.reason}")
+
+    async def _finish(self, job: _Job, folder: Folder, made_from: str) -> None:
+        if folder.is_made_from(made_from, self.settings.review):
+            return
+        head = {
+            "source": job.outcome.source,
+            "model": self.method.engine.model,
+            "reader": self.method.reader.name,
+            "task": self.method.task.name,
+            "sha256": job.source.sha256,
+            "page_count": job.source.page_count,
+        }
+        if not folder.is_made_from(made_from, review=False):
+            folder.mark(None)
+            await asyncio.to_thread(folder.write_document, head, job.numbers)
+            (folder.path / REVIEW).unlink(missing_ok=True)  # It shows older results.
+            folder.mark(made_from)
+        if self.settings.review:
+            pages = folder.pages(job.numbers)
+            await write_review(folder.path, job.source, job.outcome, pages, self.method.workers)

@@ -1,0 +1,182 @@
+"""One page through the engine: checked, retried in ways that can help, and never dropped."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from vllm_deepseek_ocr.documents import sheets
+from vllm_deepseek_ocr.documents.loops import LoopWatch
+from vllm_deepseek_ocr.documents.results import Attempt, PageResult, Status, figure_path
+from vllm_deepseek_ocr.documents.sheets import Sheet, count_letters
+from vllm_deepseek_ocr.documents.workers import WorkError, Workers
+from vllm_deepseek_ocr.engines.engine import Engine, PageRefusedError, Request
+from vllm_deepseek_ocr.readers.blocks import Block, Box
+from vllm_deepseek_ocr.readers.markdown import page_markdown
+from vllm_deepseek_ocr.readers.reader import Reader, Task
+
+# Halves, and then quarters: with the two whole readings, at most eight requests for a page.
+_MOST_SPLITS = 2
+# A reading is implausibly empty with less than this share of at least that many letters.
+_LEAST_SHARE, _MANY_LETTERS = 0.1, 200
+# The PDF's own text has no tables or boxes, so it must be clearly longer to be preferred.
+_TEXT_LAYER_MARGIN = 1.25
+
+
+@dataclass(frozen=True)
+class Method:
+    """How every page of a run is read."""
+
+    engine: Engine
+    workers: Workers
+    reader: Reader
+    task: Task
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    blocks: tuple[Block, ...] = ()
+    raw: str = ""
+    problem: str | None = None
+    has_looped: bool = False
+
+    @property
+    def worth(self) -> tuple[bool, int, int]:
+        return self.problem is None, _letters(self.blocks), len(self.blocks)
+
+
+@dataclass
+class PageReading:
+    method: Method
+    attempts: list[Attempt] = field(default_factory=list)
+    fault: str | None = None  # Not the reading's own, so another run may do better.
+
+    async def read(self, number: int, sheet: Sheet) -> tuple[PageResult, dict[str, bytes]]:
+        """The result, and the files of its figures by path."""
+        page, figures = await self._judged(number, sheet), {}
+        blocks, boxes = _with_figures_named(page)
+        try:
+            if boxes:
+                crops = await self.method.workers.run(sheets.crop, sheet, list(boxes.values()))
+                page, figures = replace(page, blocks=blocks), dict(zip(boxes, crops, strict=True))
+        except WorkError as error:
+            self.fault = str(error)
+            page = replace(page, status="partial", reason=f"Its figures are missing. {error}")
+        return replace(page, markdown=page_markdown(page.blocks)), figures
+
+    async def _judged(self, number: int, sheet: Sheet) -> PageResult:
+        page = PageResult(number, *sheet.size, "blank", rotation=sheet.rotation)
+        if not sheet.png:
+            return page
+        reading = await self._best(sheet, (0, 0), _MOST_SPLITS, guarded=False)
+        page = replace(page, raw=reading.raw, blocks=reading.blocks)
+        if reading.problem is None and len(self.attempts) == 1:
+            is_blank = self.method.task.transcribes and not reading.blocks
+            return replace(page, status="blank" if is_blank else "ok")
+        page = replace(page, attempts=tuple(self.attempts))
+        reason = f"The model {self.attempts[0].problem}." if self.attempts else ""
+        if reading.problem is None:
+            how = (
+                "With a stronger guard"
+                if self.attempts[-1].box == self.attempts[0].box
+                else "In parts"
+            )
+            return replace(page, status="recovered", reason=f"{reason} {how}, it read the page.")
+        status, blocks, kept = self._salvage(sheet, reading)
+        reason = " ".join(filter(None, (reason, self.fault, kept)))
+        return replace(page, status=status, blocks=blocks, reason=reason)
+
+    def _salvage(self, sheet: Sheet, reading: _Reading) -> tuple[Status, tuple[Block, ...], str]:
+        letters = _letters(reading.blocks)
+        figures = tuple(block for block in reading.blocks if block.type == "figure")
+        has_more = count_letters(sheet.text) > letters * _TEXT_LAYER_MARGIN
+        if has_more and self.method.task.transcribes:
+            own = Block("text", ((0, 0, *sheet.size),), sheet.text, label="pdf_text")
+            return "partial", (own, *figures), "This is the PDF's own text."
+        if letters or figures:
+            return "partial", reading.blocks, "This is the part that was read."
+        return "failed", (), ""
+
+    async def _best(
+        self, sheet: Sheet, at: tuple[int, int], splits: int, guarded: bool
+    ) -> _Reading:
+        """The best reading of a sheet whose corner lies `at` that place on the page."""
+        readings = [_Reading(problem="gave no answer")]
+        try:
+            readings.insert(0, await self._attempt(sheet, at, guarded))
+            if readings[0].has_looped and not guarded and self.method.reader.stronger_guard:
+                guarded = True
+                readings.insert(1, await self._attempt(sheet, at, guarded))
+            if all(r.problem for r in readings) and splits and self.method.task.transcribes:
+                readings.append(await self._in_parts(sheet, at, splits - 1, guarded))
+        except PageRefusedError as error:
+            self.fault = f"The engine gave no answer: {str(error).rstrip('.')}."
+        except WorkError as error:
+            self.fault = str(error)
+        return max(readings, key=lambda reading: reading.worth)
+
+    async def _in_parts(
+        self, sheet: Sheet, at: tuple[int, int], splits: int, guarded: bool
+    ) -> _Reading:
+        if not (parts := await self.method.workers.run(sheets.split, sheet)):
+            return _Reading(problem="was given too little")
+        readings = [
+            await self._best(part, (at[0] + box[0], at[1] + box[1]), splits, guarded)
+            for box, part in parts
+            if part.png
+        ]
+        blocks = tuple(block for reading in readings for block in reading.blocks)
+        problems = [reading.problem for reading in readings if reading.problem]
+        problem = problems[0] if problems else None if blocks else "wrote nothing"
+        return _Reading(blocks, "\n\n".join(reading.raw for reading in readings), problem)
+
+    async def _attempt(self, sheet: Sheet, at: tuple[int, int], guarded: bool) -> _Reading:
+        method, watch = self.method, LoopWatch(count_letters(sheet.text))
+        guard = method.reader.stronger_guard if guarded else {}
+        request = Request(sheet.png, method.task.prompt, method.options, guard)
+        is_whole = await method.engine.read(request, watch)
+        blocks = method.reader.parse(watch.good_part, sheet.size, method.task.name)
+        problem: str | None
+        if watch.loop:
+            problem = watch.loop.kind
+        elif not is_whole:
+            problem = "was cut off at the token limit"
+        else:
+            problem = await self._omission(sheet, blocks) if method.task.transcribes else None
+        box = (*at, at[0] + sheet.size[0], at[1] + sheet.size[1])
+        self.attempts.append(Attempt(box, watch.text, problem, guarded))
+        moved = tuple(block.moved(*at) for block in blocks)
+        return _Reading(moved, watch.text, problem, watch.loop is not None)
+
+    async def _omission(self, sheet: Sheet, blocks: Sequence[Block]) -> str | None:
+        figures = [box for block in blocks if block.type == "figure" for box in block.boxes]
+        if not figures and not any(block.text.strip() for block in blocks):
+            return None if sheet.is_sparse else "wrote nothing"
+        if any(block.type == "table" and not block.text for block in blocks):
+            return "left a table empty"
+        enough = max(_letters(blocks) / _LEAST_SHARE, _MANY_LETTERS)
+        # A text layer may be invisible, and a chart's labels are not expected: ask the pixels.
+        if sheet.letters > enough:
+            seen = await self.method.workers.run(sheets.letters_outside, sheet, figures)
+            if seen > enough:
+                return "wrote far less than the page holds"
+        return None
+
+
+def _with_figures_named(page: PageResult) -> tuple[tuple[Block, ...], dict[str, Box]]:
+    boxes: dict[str, Box] = {}
+    blocks = []
+    for block in page.blocks:
+        if block.type == "figure":
+            numbered = enumerate(block.boxes, len(boxes) + 1)
+            named = {figure_path(page.number, index): box for index, box in numbered}
+            boxes |= named
+            block = replace(block, images=tuple(named))
+        blocks.append(block)
+    return tuple(blocks), boxes
+
+
+def _letters(blocks: Sequence[Block]) -> int:
+    texts = (re.sub("<[^<>]*>", "", b.text) if b.type == "table" else b.text for b in blocks)
+    return sum(map(count_letters, texts))

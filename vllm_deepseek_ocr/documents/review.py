@@ -1,0 +1,99 @@
+"""`review.html`: each page and its boxes beside its text. It has no script, and loads nothing."""
+
+import base64
+from collections.abc import Iterable
+from contextlib import suppress
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+
+from vllm_deepseek_ocr.documents import sheets
+from vllm_deepseek_ocr.documents.atomic import replacing
+from vllm_deepseek_ocr.documents.folder import REVIEW
+from vllm_deepseek_ocr.documents.report import Outcome
+from vllm_deepseek_ocr.documents.results import STATUSES, PageResult
+from vllm_deepseek_ocr.documents.sources import Source
+from vllm_deepseek_ocr.documents.workers import WorkError, Workers
+from vllm_deepseek_ocr.readers.blocks import Block, Box
+from vllm_deepseek_ocr.readers.html import block_html
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+async def write_review(
+    folder: Path, source: Source, outcome: Outcome, pages: Iterable[PageResult], workers: Workers
+) -> None:
+    most_blocks = 0
+    with replacing(folder / REVIEW) as file:
+        file.write(_head(outcome).encode(errors="replace"))
+        for page in pages:
+            picture = b""
+            with suppress(WorkError):
+                if page.width:
+                    picture = await workers.run(sheets.preview, source, page.number, page.rotation)
+            file.write(_section(page, picture).encode(errors="replace"))
+            most_blocks = max(most_blocks, len(page.blocks))
+        # Hovering over a block's box or its text marks both.
+        marked = ",".join(f".page:has(.b{i}:hover) .b{i}" for i in range(most_blocks or 1))
+        file.write(f"</main><style>{marked}{{--mark:var(--lit)}}</style></html>\n".encode())
+
+
+def _head(outcome: Outcome) -> str:
+    name, style = escape(outcome.source), files(__package__).joinpath("review.css").read_text()
+    counts = "".join(
+        f'<span class="status {status}">{outcome.statuses[status]} {status}</span>'
+        for status in STATUSES
+        if outcome.statuses[status]
+    )
+    links = "".join(
+        f'<a class="status {status}" href="#page-{number}" title="{escape(reason)}">{number}</a>'
+        for number, status, reason in sorted(outcome.doubtful)
+    )
+    doubtful = (
+        '<label><input type="checkbox" id="only-doubtful"> Only doubtful pages</label>'
+        f"<nav>{links}</nav>"
+    )
+    return (
+        f'<!doctype html>\n<html><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'<meta name="viewport" content="width=device-width"><title>{name}</title>'
+        f"<style>{style}</style>"
+        f"<header><h1>{name}</h1>{counts}{doubtful if links else ''}</header><main>\n"
+    )
+
+
+def _section(page: PageResult, picture: bytes) -> str:
+    notes = [page.reason, f"Turned by {page.rotation}°." if page.rotation else None]
+    title = (
+        f'<h2>Page {page.number} <span class="status {page.status}">{page.status}</span>'
+        f"<small>{escape(' '.join(filter(None, notes)))}</small></h2>"
+    )
+    sheet = '<p class="missing">This page could not be drawn.</p>'
+    if picture:
+        # Large boxes first, so that the small ones on top of them can be reached.
+        boxes = [(box, i, block) for i, block in enumerate(page.blocks) for box in block.boxes]
+        boxes.sort(key=lambda item: (item[0][0] - item[0][2]) * (item[0][3] - item[0][1]))
+        sheet = (
+            f'<div class="sheet" style="--shape:{page.width / page.height:.4f}">'
+            f'<img alt="Page {page.number}" '
+            f'src="data:image/jpeg;base64,{base64.b64encode(picture).decode()}">'
+            f"{''.join(_box(page, *item) for item in boxes)}</div>"
+        )
+    text = "".join(
+        f'<div class="block b{i} {block.type}" dir="auto">{block_html(block)}</div>'
+        for i, block in enumerate(page.blocks)
+    )
+    kind = "page doubtful" if page.reason else "page"
+    return (
+        f'<section class="{kind}" id="page-{page.number}">{title}{sheet}'
+        f'<div class="reading">{text}</div></section>\n'
+    )
+
+
+def _box(page: PageResult, box: Box, index: int, block: Block) -> str:
+    left, top, right, bottom = box
+    place = (
+        f"left:{left / page.width:.2%};top:{top / page.height:.2%};"
+        f"width:{(right - left) / page.width:.2%};height:{(bottom - top) / page.height:.2%}"
+    )
+    return f'<div class="box b{index} {block.type}" style="{place}" title="{block.type}"></div>'

@@ -1,0 +1,102 @@
+"""A run's settings, checked before any work."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
+from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.readers.choice import READERS, choose_reader
+from vllm_deepseek_ocr.readers.reader import Reader, Task
+
+# Flags that one changes to get past a crash, and that do not change what a page says.
+_CAPACITY_FLAG = re.compile(
+    r"--?(gpu-memory-utilization|kv-cache-memory-bytes|max-num-(seqs|batched-tokens)|[tpd]p"
+    r"|\w+-parallel-size|(no-)?enforce-eager|mm-processor-cache-gb|cpu-offload-gb|download-dir"
+    r"|hf-token|renderer-num-workers)(=.*)?"
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `convert`, which describes them."""
+
+    model: str | None = None
+    server: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    reader: str | None = None
+    task: str | None = None
+    find: str | None = None
+    prompt: str | None = None
+    mode: str | None = None
+    max_tiles: int | None = None
+    pages: str | Iterable[int] | None = None
+    password: str | None = field(default=None, repr=False)
+    review: bool = False
+    keep_orientation: bool = False
+    concurrency: int | None = None
+    timeout: float = 300
+    render_timeout: float = 120
+    vllm_flags: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("concurrency", "timeout", "render_timeout"):
+            if (value := getattr(self, name)) is not None and not 0 < value <= 10**6:
+                raise UsageError(f"{name} must be above 0 and at most a million, not {value}.")
+        if isinstance(self.vllm_flags, str):
+            raise UsageError("vllm_flags is a list, such as ['--dtype', 'float32'].")
+        if self.server is not None and self.vllm_flags:
+            raise UsageError("vLLM's flags are for an engine of our own. Give them to the server.")
+        if any(flag.partition("=")[0] == "--model" for flag in self.vllm_flags):
+            raise UsageError("Give --model before the --, and not among vLLM's flags.")
+        if self.server is not None:  # Which model it has is not known yet, but none has more.
+            self.method(self.model or next(iter(READERS)))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        given = {"mode": self.mode, "max_tiles": self.max_tiles}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def method(self, model: str) -> tuple[Reader, Task]:
+        try:
+            reader = choose_reader(self.reader, model)
+            if self.options and not reader.has_modes:
+                raise ValueError(f"{reader.name} has no modes or tiles to choose from.")
+            Options(OCR2 if re.search(r"ocr[-_]?2\b", model, re.I) else OCR).updated(self.options)
+            return reader, reader.task(self.task, self.find, self.prompt)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+    def key(self, model: str, reader: Reader, task: Task) -> str:
+        """Of everything but the input that a page's result depends on."""
+        flags, is_capacity = [], False
+        for word in self.vllm_flags:
+            if word.startswith("-"):
+                is_capacity = bool(_CAPACITY_FLAG.fullmatch(word.replace("_", "-")))
+            flags += [] if is_capacity else [word]
+        return digest(model, reader.name, task.prompt, self.options, self.keep_orientation, flags)
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()
+
+
+def page_ranges(pages: str | Iterable[int] | None) -> list[tuple[int, float]]:
+    """First and last pages, from text such as "1-3,7,10-" or from numbers."""
+    if pages is None:
+        return [(1, math.inf)]
+    text = pages if isinstance(pages, str) else ",".join(map(str, pages))
+    ranges: list[tuple[int, float]] = []
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(\d{1,9})\s*(?:([-\u2013])\s*(\d{1,9})?\s*)?", part)
+        first = int(found[1]) if found else 0
+        last = first if not found or not found[2] else float(found[3] or math.inf)
+        if not 1 <= first <= last:
+            raise UsageError(f"{part!r} is not a page or a range. Count from 1, as in 1-3,7,10-.")
+        ranges.append((first, last))
+    return ranges

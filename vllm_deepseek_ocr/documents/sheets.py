@@ -1,0 +1,128 @@
+"""Everything that is done to a page's pixels. These functions run in worker processes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from vllm_deepseek_ocr.documents.ink import find_ink, halves, is_blank
+from vllm_deepseek_ocr.documents.orientation import find_lines, turn_needed
+from vllm_deepseek_ocr.documents.pdf import MOST_PIXELS
+from vllm_deepseek_ocr.documents.sources import OpenSource, Source
+from vllm_deepseek_ocr.imaging.pixels import Page, resized
+from vllm_deepseek_ocr.readers.blocks import Box, Size
+
+# Less text than this may be a stamp on a scan, and says nothing sure of the page.
+_TRUSTED_LETTERS = 200
+_PREVIEW_SIDE = 1400
+
+_open_source = OpenSource()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """An upright page, or part of one, ready to be sent."""
+
+    png: bytes  # Empty if it is blank. Smaller than `size` if that is huge.
+    size: Size
+    rotation: int = 0
+    text: str = ""  # The PDF's own.
+    letters: int = 0  # Roughly how many there are to read.
+    is_sparse: bool = False  # A few marks, such as punched holes, and no words.
+
+
+def draw(source: Source, number: int, may_turn: bool) -> Sheet:
+    page, layer = _open_source.draw(source, number)
+    size = page.shape[1], page.shape[0]
+    page = _at_most(page, math.sqrt(MOST_PIXELS / math.prod(size)))
+    if is_blank(page):
+        return Sheet(b"", size)
+    letters, turn, is_sparse = count_letters(layer.text), layer.turn, False
+    if letters < _TRUSTED_LETTERS or turn is None:
+        ink = find_ink(page)
+        across, down = find_lines(ink)
+        seen = max(across.letters, down.letters)
+        is_all_text = letters > 0 and seen <= letters
+        if may_turn and (turn is None or not is_all_text):
+            turn = turn_needed(page, across, down)
+        letters = max(letters, seen)
+        is_sparse = letters < 3 and bool(ink.mean() < 0.02)
+    turn = (turn or 0) if may_turn else 0
+    size = size[::-1] if turn % 180 else size
+    return Sheet(_png(_turned(page, turn)), size, turn, layer.text, letters, is_sparse)
+
+
+def count_letters(text: str) -> int:
+    return sum(map(str.isalnum, text))
+
+
+def split(sheet: Sheet) -> list[tuple[Box, Sheet]]:
+    """Two parts, each with its place on the sheet. None if it is too small to cut."""
+    page = _decoded(sheet)
+    if min(page.shape[:2]) < 64:
+        return []
+    parts = []
+    for box in halves(find_ink(page)):
+        part = np.ascontiguousarray(page[box[1] : box[3], box[0] : box[2]])
+        left, top, right, bottom = place = _scaled(box, (page.shape[1], page.shape[0]), sheet.size)
+        letters = find_lines(find_ink(part))[0].letters
+        png = b"" if is_blank(part) else _png(part)
+        size = right - left, bottom - top
+        parts.append((place, Sheet(png, size, letters=letters, is_sparse=letters < 3)))
+    return parts
+
+
+def letters_outside(sheet: Sheet, figures: Sequence[Box]) -> int:
+    ink = find_ink(_decoded(sheet))
+    for box in figures:
+        left, top, right, bottom = _scaled(box, sheet.size, (ink.shape[1], ink.shape[0]))
+        ink[top:bottom, left:right] = 0
+    return find_lines(ink)[0].letters
+
+
+def crop(sheet: Sheet, boxes: Sequence[Box]) -> list[bytes]:
+    page = _decoded(sheet)
+    height, width, _ = page.shape
+    crops = []
+    for box in boxes:
+        left, top, right, bottom = _scaled(box, sheet.size, (width, height))
+        left, top = min(left, width - 1), min(top, height - 1)
+        crops.append(_png(page[top : max(bottom, top + 1), left : max(right, left + 1)]))
+    return crops
+
+
+def preview(source: Source, number: int, rotation: int) -> bytes:
+    """A JPEG to look at."""
+    page, _ = _open_source.draw(source, number)
+    page = _turned(_at_most(page, _PREVIEW_SIDE / max(page.shape)), rotation)
+    bgr = cv2.cvtColor(page, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
+
+
+def _at_most(page: Page, scale: float) -> Page:
+    height, width, _ = page.shape
+    if scale < 1:
+        page = resized(page, max(1, int(width * scale)), max(1, int(height * scale)))
+    return np.ascontiguousarray(page)
+
+
+def _turned(page: Page, clockwise: int) -> Page:
+    return np.ascontiguousarray(np.rot90(page, -clockwise // 90))
+
+
+def _scaled(box: Box, size: Size, new_size: Size) -> Box:
+    a, b, c, d = (round(edge * new_size[i % 2] / size[i % 2]) for i, edge in enumerate(box))
+    return a, b, c, d
+
+
+def _png(page: Page) -> bytes:
+    """Lossless, so that the model sees the very pixels. Grey takes a third as long."""
+    red, green, blue = cv2.split(page)
+    is_grey = np.array_equal(red, green) and np.array_equal(red, blue)
+    return cv2.imencode(".png", red if is_grey else cv2.merge([blue, green, red]))[1].tobytes()
+
+
+def _decoded(sheet: Sheet) -> Page:
+    return np.asarray(cv2.imdecode(np.frombuffer(sheet.png, np.uint8), cv2.IMREAD_COLOR_RGB))

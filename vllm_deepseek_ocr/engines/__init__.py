@@ -1,0 +1,1 @@
+"""What reads a page: vLLM in this process, or a server."""

@@ -1,0 +1,108 @@
+"""vLLM in this process. It is imported and started only once a page needs it."""
+
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from itertools import count
+from typing import TYPE_CHECKING
+
+from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request
+from vllm_deepseek_ocr.engines.orphans import ask_children_to_end_with_us
+from vllm_deepseek_ocr.errors import EngineError, UsageError
+
+if TYPE_CHECKING:
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+# A waiting page holds its preprocessed views, and a CPU gains nothing from a longer queue.
+_PAGES_AT_ONCE, _PAGES_AT_ONCE_ON_CPU = 128, 8
+
+
+class LocalEngine:
+    connection_failures = 0
+
+    def __init__(self, model: str, flags: Sequence[str]) -> None:
+        self.model, self._flags = model, flags
+        self._llm: AsyncLLM | None = None
+        self._request_ids = count()
+
+    def start(self) -> int:
+        if self._llm is None:
+            with _interruptible():
+                self._llm = _start(self.model, self._flags)
+        on_cpu = self._llm.vllm_config.device_config.device_type == "cpu"
+        return _PAGES_AT_ONCE_ON_CPU if on_cpu else _PAGES_AT_ONCE
+
+    async def read(self, request: Request, listener: Listener) -> bool:
+        assert self._llm is not None
+        try:
+            return await self._generate(self._llm, request, listener)
+        except Exception as error:
+            if self._llm.errored:
+                raise EngineError("vLLM's engine has died. Its log says why.") from error
+            raise PageRefusedError(str(error) or repr(error.__cause__ or error)) from error
+
+    async def _generate(self, llm: "AsyncLLM", request: Request, listener: Listener) -> bool:
+        from vllm.renderers.params import ChatParams
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        chat = ChatParams(chat_template_kwargs={"add_generation_prompt": True, "tokenize": False})
+        _, [prompt] = await llm.renderer.render_chat_async(
+            [request.messages()],
+            chat,
+            prompt_extras={"mm_processor_kwargs": dict(request.options)},
+        )
+        sampling = SamplingParams(
+            temperature=0,
+            max_tokens=None,
+            skip_special_tokens=False,
+            extra_args=dict(request.extra_args),
+            output_kind=RequestOutputKind.DELTA,
+        )
+        reason = None
+        # Closing the stream aborts the request.
+        async with aclosing(llm.generate(prompt, sampling, str(next(self._request_ids)))) as stream:
+            async for output in stream:
+                reason = output.outputs[0].finish_reason
+                if listener.add(output.outputs[0].text):
+                    return False
+        if reason in ("abort", "error"):
+            raise RuntimeError(f"the request ended with {reason!r}")
+        return reason == "stop"
+
+    async def close(self) -> None:
+        if self._llm is not None:
+            self._llm.shutdown()
+
+
+def _start(model: str, flags: Sequence[str]) -> "AsyncLLM":
+    ask_children_to_end_with_us()
+    from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.usage.usage_lib import UsageContext
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(usage="... -- [vLLM flags]"))
+    parser.set_defaults(disable_log_stats=True)
+    try:
+        arguments = parser.parse_args([*flags, f"--model={model}"])
+    except SystemExit:
+        raise UsageError(f"vLLM does not take these flags: {' '.join(flags)}") from None
+    try:
+        engine_args = AsyncEngineArgs.from_cli_args(arguments)
+        return AsyncLLM.from_engine_args(engine_args, usage_context=UsageContext.LLM_CLASS)
+    except Exception as error:
+        raise EngineError(f"vLLM could not start {model}: {error}") from error
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """asyncio would put Ctrl-C off until this blocking start is over."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,0 +1,9 @@
+"""What stops a whole run. A bad file or page never does: it is reported with the results."""
+
+
+class UsageError(ValueError):
+    """The arguments are wrong."""
+
+
+class EngineError(RuntimeError):
+    """The engine did not start or has died, or the server cannot be used."""

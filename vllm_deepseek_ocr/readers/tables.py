@@ -1,0 +1,98 @@
+"""Tables as rows of cells: read from a model's loose HTML or pipes, and written as clean HTML."""
+
+import html
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+_TAG = re.compile(
+    r"<(/?)(table|thead|tbody|tfoot|caption|tr|td|th|br)"
+    r"((?:\s+\w+=[\"']?[\w%;: #-]*+[\"']?)*+)\s*/?>",
+    re.IGNORECASE,
+)
+_PIPE = re.compile(r"(?<!\\)\|")
+_RULE_CELL = re.compile(r":?-+:?")
+_ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,31});")
+# Formatting that a cell may keep. Having no attributes, these can do nothing else.
+_ESCAPED_FORMATTING = re.compile(r"&lt;(/?(?:sub|sup|b|i|u))&gt;")
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    rows: int = 1
+    columns: int = 1
+    is_header: bool = False
+
+
+Table = list[list[Cell]]
+
+
+def from_html(markup: str) -> Table:
+    """Tags may be missing or unclosed. Text outside any cell gets a cell of its own."""
+    rows: list[list[tuple[str, str, list[str]]]] = [[]]
+    pieces: list[str] | None = None
+    parts = _TAG.split(markup)  # Text, and then each tag's three groups and the text after it.
+    for slash, name, attributes, text in zip(*[iter(["", "br", "", *parts])] * 4, strict=True):
+        name = name.lower()
+        if name in ("td", "th") and not slash:
+            rows[-1].append((name, attributes, pieces := []))
+        elif name != "br":
+            pieces = None
+            if name not in ("td", "th"):
+                rows.append([])
+        elif pieces is not None:
+            pieces.append("\n")
+        if pieces is None and text.strip():
+            rows[-1].append(("td", "", pieces := []))
+        if pieces is not None:
+            pieces.append(text)
+    return [[_cell(*cell) for cell in row] for row in rows if row]
+
+
+def _cell(name: str, attributes: str, pieces: list[str]) -> Cell:
+    def span(kind: str) -> int:
+        found = re.search(rf"{kind}span=[\"']?(\d{{1,3}})", attributes, re.IGNORECASE)
+        return max(1, int(found[1])) if found else 1
+
+    # Only entities with their semicolon: html.unescape would also rewrite "R&not" or "a&para".
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), "".join(pieces))
+    return Cell(text.strip(), span("row"), span("col"), name == "th")
+
+
+def from_pipes(lines: list[str]) -> Table | None:
+    """None unless the lines are a Markdown table."""
+    if len(lines) < 2 or not all("|" in line for line in lines):
+        return None
+    head, rule, *body = (_PIPE.split(line.strip().removeprefix("|")) for line in lines)
+    if not all(_RULE_CELL.fullmatch(cell.strip()) for cell in _closed(rule)):
+        return None
+    return [
+        [Cell(_pipe_text(text), is_header=row is head) for text in _closed(row)]
+        for row in (head, *body)
+    ]
+
+
+def _closed(cells: list[str]) -> list[str]:
+    return cells[:-1] if len(cells) > 1 and not cells[-1] else cells
+
+
+def _pipe_text(text: str) -> str:
+    return re.sub(r"<br ?/?>", "\n", text).replace("\\|", "|").strip()
+
+
+def _escaped(text: str) -> str:
+    return _ESCAPED_FORMATTING.sub(r"<\1>", html.escape(text, quote=False))
+
+
+def to_html(table: Table, render: Callable[[str], str] = _escaped) -> str:
+    """One line, with all text escaped. Empty for a table without cells."""
+    rows = ("".join(_cell_html(cell, render(cell.text)) for cell in row) for row in table)
+    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>" if table else ""
+
+
+def _cell_html(cell: Cell, content: str) -> str:
+    name = "th" if cell.is_header else "td"
+    spans = {"rowspan": cell.rows, "colspan": cell.columns}
+    attributes = "".join(f' {kind}="{count}"' for kind, count in spans.items() if count > 1)
+    return f"<{name}{attributes}>{'<br>'.join(content.splitlines())}</{name}>"
