@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import zipfile
 
 import numpy as np
 import pytest
@@ -46,14 +47,21 @@ def test_the_output_format(run, stand_in, out, tmp_path):
 
 
 def test_folders_are_read_by_content_whatever_the_names(run, out, tmp_path):
-    names = ["A.PDF", "a.pdf", "sub dir/Ünï 文 'x'.pdf", "no extension", "pdf.png", "caf\udce9.pdf"]
+    names = [
+        "A.PDF",
+        "a.pdf",
+        "sub dir/Ünï 文 'x'.pdf",
+        "no extension",
+        ".pdf.png",
+        "caf\udce9.pdf",
+    ]
     folder = tmp_path / "in"
     for mark, name in enumerate(names):
         write_pdf(folder / name, [mark])
     (folder / "png.pdf").write_bytes(saved(scan(folder / "a.pdf")))
     (folder / "mail.pdf").write_bytes(b"From: someone\r\n\r\n" + (folder / "a.pdf").read_bytes())
-    for name in ("notes.txt", ".DS_Store", "._a.pdf"):
-        (folder / name).write_text("Neither")
+    for name in ("notes.txt", ".DS_Store", "._a.pdf", "sub dir/.pages"):
+        (folder / name).write_text("BMW manuals, whose files all start with %PDF-")
     (folder / "again").symlink_to(folder)
     os.mkfifo(folder / "pipe")
 
@@ -82,7 +90,7 @@ def test_results_inside_the_input_folder_are_not_read_again(run, stand_in, tmp_p
         (["report.json"], ["report.json"], "report's name"),
         (["out/a.pdf"], ["out"], "own place"),
         (["a.pdf"], ["a.pdf", "b.pdf"], "b.pdf does not exist"),
-        (["x/.hidden.pdf"], ["x"], "no PDF and no image"),
+        (["x/.git/a.pdf"], ["x"], "no PDF and no image"),
     ],
 )
 def test_wrong_inputs_are_refused_before_any_work(run, stand_in, tmp_path, files, arguments, words):
@@ -108,6 +116,8 @@ def test_bad_files_are_reported_and_the_run_goes_on(run, out, tmp_path):
     (folder / "empty.pdf").touch()
     (folder / "cut.pdf").write_bytes(good.read_bytes()[:300])
     (folder / "page.pdf").write_text("<html>Not found</html>")
+    with zipfile.ZipFile(folder / "zip.pdf", "w") as archive:
+        archive.write(good)
     (folder / "gone.pdf").symlink_to("nowhere")
     (folder / "cut.jpg").write_bytes(saved(scan(good), "JPEG")[:9000])
     documents = {document.source: document for document in run(folder)}
@@ -116,6 +126,7 @@ def test_bad_files_are_reported_and_the_run_goes_on(run, out, tmp_path):
         "empty.pdf": "empty",
         "cut.pdf": "damaged",
         "page.pdf": "neither a PDF nor an image",
+        "zip.pdf": "an archive",
         "gone.pdf": "No such file",
     }
     reported = {entry["source"]: entry["error"] for entry in report_in(out)["documents"]}

@@ -34,10 +34,10 @@ def drifting(i):
 
 # Each would run for 30,000 characters or more, and the number says where it must have stopped.
 LOOPS = {
-    "one letter": ("e" * 30_000, 1500),
-    "one word": ("the " * 8000, 1500),
-    "dots": (". " * 15_000, 1500),
-    "a sentence": (f"{SENTENCE} " * 600, 1500),
+    "one letter": ("e" * 30_000, 2300),
+    "one word": ("the " * 8000, 2300),
+    "dots": (". " * 15_000, 2300),
+    "a sentence": (f"{SENTENCE} " * 600, 2300),
     "a line": (f"{SENTENCE}\n" * 600, 5000),
     "Chinese": ("五行相生，指木火土金水之间存在着有序的关系。\n" * 1500, 4000),  # noqa: RUF001
     "a long period": (f"{page_text(2, 30)}\n\n" * 15, 8000),
@@ -46,11 +46,13 @@ LOOPS = {
     "drifting figures": ("".join(block("image", "", drifting(i)) for i in range(600)), 1500),
     "DocTags": ("<text><loc_5><loc_9><loc_90><loc_20>Rain</text>\n" * 700, 1500),
     "reworded": ("\n".join(map(reworded, range(120))), 15_000),
-    "empty cells": ("<table><tr>" + "<td></td>" * 4000, 1500),
+    "empty cells": ("<table><tr>" + "<td></td>" * 4000, 2300),
     "empty rows": (table([[""] * 6] * 600), 15_000),
     "counting": (", ".join(map(str, range(1, 7000))), 3000),
     "counting in tens": (" ".join(map(str, range(1000, 70_000, 10))), 3000),
-    "counting sections": ("\n".join(f"3.2.{i}" for i in range(4000)), 4500),
+    "counting sections": ("\n".join(f"3.2.{i}" for i in range(4000)), 5000),
+    "counting in tenths": (", ".join(f"{i / 10:.1f}" for i in range(6000)), 3500),
+    "a numbered sentence": ("\n".join(f"{i}. {SENTENCE}" for i in range(600)), 15_000),
     "counting rows": (table([i, 0] for i in range(1500)), 16_000),
 }
 HONEST = {
@@ -63,6 +65,12 @@ HONEST = {
     "a page of numbers": " ".join(map(str, range(1, 451))),
     "zeros": table([[f"Row {i}", *["0.00"] * 12] for i in range(60)]),
     "ticks": table(random.Random(i).choices(["Yes", "No", "N/A"], k=8) for i in range(50)),
+    "attendance": table(random.Random(i).choices(["Present", "Absent"], k=20) for i in range(40)),
+    "labels in a figure": block("image", "", (0, 40, 999, 999))
+    + "".join(
+        block("text", f"Room {name}", (9, 50 + 30 * i, 90, 70 + 30 * i))
+        for i, name in enumerate("ABCDEFGHIJKLMNOPQRST")
+    ),
     "a chorus": "\n\n".join(f"{page_text(i, 3)}\n\n{page_text(99, 4)}" for i in range(8)),
     "address labels": "".join(
         block("text", "The Mill\nLower Bridge Road\nUpper Valley", (x, y, x + 280, y + 80))
@@ -89,6 +97,16 @@ def test_honest_repetition_is_no_loop(name):
     assert watch.loop is None
 
 
+@pytest.mark.parametrize(
+    "loop",
+    ["The end of it.\n" * 900, table([i, "", 0] for i in range(41, 900))],
+    ids=["exact", "counting"],
+)
+def test_a_repetitive_table_before_a_loop_is_kept(loop):
+    rows = table([i, name.split()[0], *["0.00"] * 8] for i, name in enumerate(sentences(1, 40), 1))
+    assert watched(f"{rows}\n\nSigned by the treasurer.\n\n{loop}").good_part.startswith(rows)
+
+
 def test_a_pdfs_own_text_vouches_for_repetition_but_only_so_far():
     page = f"{SENTENCE}\n" * 150
     letters = sum(map(str.isalnum, page))
@@ -102,5 +120,5 @@ def test_real_outputs():
     stopped = {file.name: watch for file in files if (watch := watched(file.read_text())).loop}
     loop = real_data("outputs/v1_loop_malformed_truncated.txt")
     assert list(stopped) == [loop.name]
-    assert len(stopped[loop.name].text) < len(loop.read_text()) / 2
+    assert len(stopped[loop.name].text) < len(loop.read_text()) * 0.42
     assert "D'ACO MAMORX (Ours)" in stopped[loop.name].good_part

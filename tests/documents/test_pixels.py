@@ -59,6 +59,7 @@ def dusty_with_a_dark_edge():
         (lambda: marked(paper(225, 4), "7"), False),
         (lambda: marked(paper(), "In the margin", (500, 12)), False),
         (lambda: marked(paper(), "Faint pencil", fill=(215, 215, 215)), False),
+        (lambda: marked(paper(230, 5), "Faded print", fill=(200, 200, 200)), False),
         (lambda: marked(paper(), "Yellow on white", fill="yellow"), False),
         (lambda: marked(paper(0), "White on black", fill="white"), False),
         (lambda: marked(Image.new("RGB", A4, (0, 130, 0)), "Red on green", fill="red"), False),
@@ -114,6 +115,17 @@ def test_letters_that_hang_low_are_not_taken_for_an_upturned_page(tmp_path):
     pdf = write_pdf(tmp_path / "a.pdf", draw=lambda canvas: write_lines(canvas, lines, 40, 700))
     scan(pdf).save(tmp_path / "a.png")
     assert drawn(tmp_path / "a.png").rotation == 0
+
+
+@pytest.mark.usefixtures("without_tesseract")
+def test_a_chart_with_sideways_labels_stays_upright(tmp_path):
+    def draw(canvas):
+        write_lines(canvas, ["Rainfall at each of the gauges in spring"], 100, 700, 14)
+        canvas.rotate(90)
+        write_lines(canvas, [line[:9] for line in sentences(1, 25)], 200, -80, 14)
+
+    scan(write_pdf(tmp_path / "a.pdf", draw=draw)).save(tmp_path / "a.png")
+    assert drawn(tmp_path / "a.pdf").rotation == drawn(tmp_path / "a.png").rotation == 0
 
 
 @pytest.mark.skipif(not shutil.which("tesseract"), reason="Tesseract is not installed")

@@ -115,10 +115,15 @@ def test_a_changed_setting_is_redone(run, stand_in, pdf, change):
     assert stand_in.marks == [1, 1]
 
 
+def test_another_checkpoint_under_the_same_name_is_redone(run, stand_in, pdf):
+    for stand_in.root in ("/a/DeepSeek-OCR", "/b/DeepSeek-OCR", "/b/DeepSeek-OCR-2"):
+        run(pdf, pages=1)
+    assert stand_in.marks == [1, 1]
+
+
 def test_only_vllm_flags_that_change_the_text_count_as_settings():
     def key(*flags):
-        settings = Settings(vllm_flags=flags)
-        return settings.key("model", *settings.method("model"))
+        return Settings(vllm_flags=flags).key("model")
 
     assert key() == key("--gpu_memory_utilization", "0.7", "-tp=2", "--enforce-eager")
     assert key("--dtype", "float32") != key("-tp", "2", "--dtype", "bfloat16")

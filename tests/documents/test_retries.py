@@ -5,7 +5,7 @@ import pytest
 from tests.support.command import report_in, wait_until
 from tests.support.data import A4
 from tests.support.outputs import block
-from tests.support.pdfs import page_text, scan, sentences, write_pdf
+from tests.support.pdfs import page_text, scan, sentences, write_lines, write_pdf
 from tests.support.stand_in import Answer
 
 GOOD = block("text", page_text(5, 8))
@@ -50,6 +50,7 @@ def test_a_loop_is_aborted_and_read_again_with_a_stronger_guard(read, stand_in, 
         (LOOP, "repeated itself"),
         (Answer(GOOD, "length"), "cut off"),
         (Answer(""), "wrote nothing"),
+        (Answer(block("image", box=(0, 0, 999, 999))), "far less"),
         (Answer(block("text", "Rain.")), "far less"),
         (Answer(GOOD + block("table", box=(0, 500, 999, 600))), "table empty"),
     ],
@@ -101,7 +102,7 @@ def test_other_models_get_no_guard_options(read, stand_in, pdf):
 @pytest.mark.parametrize(
     ("answer", "settings"),
     [
-        (block("image", box=(0, 0, 999, 999)), {}),
+        (block("image", box=(0, 0, 700, 850)), {}),
         ("A page of text.", {"task": "describe"}),
         ("", {"find": "snow"}),
         ("Yes.", {"prompt": "Is this English?"}),
@@ -121,3 +122,27 @@ def test_blank_pages_skip_the_model_and_keep_their_place(run, stand_in, tmp_path
 def test_a_page_with_only_a_punched_hole_is_blank_if_the_model_agrees(read, tmp_path):
     pdf = write_pdf(tmp_path / "a.pdf", draw=lambda canvas: canvas.circle(30, 400, 8, fill=1))
     assert read(pdf, "").status == "blank"
+
+
+def test_separate_digits_are_not_blank_whatever_the_model_says(read, tmp_path):
+    pdf = write_pdf(
+        tmp_path / "a.pdf", draw=lambda c: write_lines(c, ["7     1     4"] * 9, 90, 700)
+    )
+    scan(pdf).save(tmp_path / "a.png")
+    assert read(tmp_path / "a.png", "").status == "failed"
+
+
+def test_a_retry_that_loses_most_of_the_text_does_not_replace_it(read, png):
+    nearly_all = Answer(block("text", page_text(1, 38)), "length")
+    figure = block("image", box=(0, 0, 800, 800))
+    page = read(png, lambda seen: nearly_all if seen.picture.size == A4 else figure + GOOD[:200])
+    assert (page.status, page.markdown) == ("partial", page_text(1, 38))
+
+
+def test_a_server_that_refuses_the_guards_options_still_gets_the_halves(read, pdf):
+    def answer(seen):
+        if "vllm_xargs" in seen.body:
+            return Answer("Unknown field", status=400)
+        return LOOP if seen.picture.size == A4 else GOOD
+
+    assert read(pdf, answer).status == "recovered"

@@ -118,13 +118,20 @@ def test_a_server_that_reads_nothing_ends_the_run(run, stand_in, pdf, out, statu
     assert not (out / "a.pdf/document.md").exists()
 
 
+@pytest.mark.parametrize("status", [500, 502])
+def test_a_long_outage_behind_a_gateway_loses_nothing(run, stand_in, pdf, status):
+    errors = [Answer("Bad gateway", status=status)] * {500: 6, 502: 5}[status]
+    stand_in.answer = lambda seen: errors.pop() if seen.mark != 1 and errors else honest(seen)
+    assert_all_read(run(pdf, concurrency=1)[0])
+
+
 def test_a_restart_loses_nothing(pdf, out):
     server = StandIn(lambda seen: honest(seen) if seen.mark == 1 else Answer("Half", "hang"))
     with ThreadPoolExecutor() as threads:
         with server:
             result = threads.submit(convert, pdf, out, server=server.url, timeout=60)
             wait_until(lambda: len(server.seen) == 3)
-        time.sleep(8)  # Longer than all the tries that a page gets on a server that is up.
+        time.sleep(8)  # Longer than the five tries that a page gets on a server that is up.
         server.answer = honest
         with server:
             assert_all_read(result.result()[0])

@@ -98,6 +98,8 @@ def test_an_attack_can_still_be_read(attack):
     ("text", "markdown"),
     [
         ("It costs $5.", "It costs $5."),
+        ("$5 (or less) and C$ 7", r"\$5 (or less) and C\$ 7"),
+        ("> 5 mg\n# of 2*3 at \\\\host", "\\> 5 mg\n\\# of 2\\*3 at \\\\\\\\host"),
         ("From $5 to $10.", r"From \$5 to \$10."),
         (r"\( a<b \) and $c^2$", "$a< b$ and $c^2$"),
         (r"\( \$5 \), \[ x \\[2pt] y \]", r"$\$5$, $$x \\[2pt] y$$"),

@@ -76,6 +76,10 @@ def test_output_that_stops_anywhere_leaves_no_tag_or_coordinate():
         (block("table", "<table><tr><td>a<td>b"), [("table", CELLS)]),
         (block("table", "<tr><td>a</td><td>b</td></tr>"), [("table", CELLS)]),
         (block("table", f"{CELLS}</td></tr></table>"), [("table", CELLS)]),
+        (block("table", CELLS.replace("<td>", '<td style="width:1.2em">')), [("table", CELLS)]),
+        (block("table") + block("text", CELLS), [("table", CELLS)]),
+        ("A <table> has <td> tags.", [("text", "A <table> has <td> tags.")]),
+        (block("equation", "\\[a\n\nb\\]"), [("formula", "a\nb")]),
         (block("table", "Just words"), [("text", "Just words")]),
         (
             block("text", "Multi- step, pre- and post- war"),

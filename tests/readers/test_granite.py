@@ -52,6 +52,8 @@ def test_text_and_boxes_are_those_of_docling_cores_loader():
         (f"<text>{AT}One</text>between<text><loc_1", "One\n\nbetween"),
         (f"<text>{AT}if a <b and c> d, <vector></text>", "if a &lt;b and c> d, &lt;vector>"),
         (f"<otsl>{AT}<fcel>a<b<fcel><nl><fcel>c", "| a&lt;b |  |\n| --- | --- |\n| c |  |"),
+        (f"<text>{AT}Use <title> tags</text><sec", "Use &lt;title> tags"),
+        (f"<otsl>{AT}<caption>Sums</caption><fcel>a<nl></otsl>", "Sums\n\n| a |\n| --- |"),
         (f"<page_footer>{AT}7</page_footer>", "7"),
         (f"<checkbox_selected>{AT}Yes</checkbox_selected>", "☑ Yes"),
         (

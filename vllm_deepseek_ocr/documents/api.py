@@ -1,10 +1,8 @@
 """`convert`, for Python programs."""
 
-import asyncio
 import json
 import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from vllm_deepseek_ocr.documents.progress import Progress
@@ -12,6 +10,7 @@ from vllm_deepseek_ocr.documents.report import Outcome, Report
 from vllm_deepseek_ocr.documents.results import Document, page_from_json
 from vllm_deepseek_ocr.documents.run import run
 from vllm_deepseek_ocr.documents.settings import Settings
+from vllm_deepseek_ocr.errors import UsageError
 
 PathName = str | os.PathLike[str]
 
@@ -29,7 +28,7 @@ def convert(
     prompt: str | None = None,
     mode: str | None = None,
     max_tiles: int | None = None,
-    pages: str | Iterable[int] | None = None,
+    pages: str | int | Iterable[int] | None = None,
     password: str | None = None,
     review: bool = False,
     keep_orientation: bool = False,
@@ -68,26 +67,16 @@ def convert(
         render_timeout=render_timeout,
         vllm_flags=vllm_flags,
     )
-    names = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    paths, folder, report = (
-        [Path(n).expanduser() for n in names],
-        Path(output).expanduser(),
-        Report(),
-    )
-    if _has_event_loop():  # As in a notebook.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(run, paths, folder, settings, report, Progress(progress)).result()
-    else:
-        run(paths, folder, settings, report, Progress(progress))
-    return [_document(folder, report.model, outcome) for outcome in report.outcomes]
+    paths = list(map(_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
+    report = Report()
+    run(paths, _path(output), settings, report, Progress(progress))
+    return [_document(_path(output), report.model, outcome) for outcome in report.outcomes]
 
 
-def _has_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+def _path(name: PathName) -> Path:
+    if name == "":
+        raise UsageError("A path is empty. For the current folder, use '.'.")
+    return Path(name).expanduser()
 
 
 def _document(output: Path, model: str, outcome: Outcome) -> Document:

@@ -17,6 +17,7 @@ _SPECK, _SPECK_PIXELS = 1 / 400, 6
 _RIM = 0.025
 # More specks than this are a pattern, or very small print.
 _MOST_SPECKS = 300
+_FEW_MARKS = 6
 
 
 def find_ink(page: Page) -> Mask:
@@ -24,11 +25,11 @@ def find_ink(page: Page) -> Mask:
     return _ink_in(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY))
 
 
-def _ink_in(grey: cv2.typing.MatLike) -> Mask:
+def _ink_in(grey: cv2.typing.MatLike, palest: float = _PALEST) -> Mask:
     step = max(1, max(grey.shape) // 200)
     paper = cv2.medianBlur(np.ascontiguousarray(grey[::step, ::step]), 11)
     contrast = cv2.absdiff(grey, cv2.resize(paper, (grey.shape[1], grey.shape[0])))
-    least = _PALEST + 6 * float(np.median(contrast[::9, ::9]))
+    least = palest + 6 * float(np.median(contrast[::9, ::9]))
     # Otsu's threshold follows the letters' edges, but splits even a page of pure noise in two.
     edge, _ = cv2.threshold(contrast[::3, ::3].copy(), 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
     return np.greater(contrast, int(max(edge, least))).view(np.uint8)
@@ -44,13 +45,21 @@ def is_blank(page: Page) -> bool:
     if np.ptp(shades, axis=(0, 1)).max() > 3 * _PALEST:
         return False
     speck = min(_SPECK * max(height, width), _SPECK_PIXELS)
-    # Each colour by itself, since ink may be as bright as its paper.
-    for ink in map(_ink_in, cv2.split(inside)):
-        if np.count_nonzero(ink) > _MOST_SPECKS * speck**2 or (_marks(ink)[:, 2:] > speck).any():
+    # Each colour by itself, since ink may be as bright as its paper. Blurring lifts faded print
+    # out of a scan's noise, and widens every mark by two pixels.
+    for colour in cv2.split(inside):
+        ink, most = _ink_in(cv2.blur(colour, (3, 3)), _PALEST / 2), speck + 2
+        if np.count_nonzero(ink) > _MOST_SPECKS * most**2 or (_marks(ink)[:, 2:] > most).any():
             return False
-    left, top, wide, high = _marks(find_ink(page)).T
+    left, top, wide, high = _marks(_ink_in(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY), 2 * _PALEST)).T
     at_edge = (left == 0) | (top == 0) | (left + wide == width) | (top + high == height)
     return bool((at_edge | (np.maximum(wide, high) <= speck)).all())
+
+
+def is_sparse(ink: Mask) -> bool:
+    """Whether there are only a few small marks, such as punched holes."""
+    marks = (_marks(ink)[:, 2:] > _SPECK_PIXELS).any(1).sum()
+    return bool(0 < marks <= _FEW_MARKS and ink.mean() < 0.02)
 
 
 def _marks(ink: Mask) -> NDArray[np.int32]:

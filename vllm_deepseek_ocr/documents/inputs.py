@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vllm_deepseek_ocr.documents.folder import STATE
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.imaging.files import NoImageError, is_pdf, open_image_file
+from vllm_deepseek_ocr.imaging.files import NoImageError, open_image_file
 
 # A file with such a name is expected to be read, so it is never skipped, whatever it holds.
 _DOCUMENT_NAME = re.compile(r".*\.(pdf|png|jpe?g|jp2|tiff?|webp|avif|hei[cf]|gif|bmp)", re.I | re.S)
@@ -60,11 +60,15 @@ def _walk(folder: Path, avoided: set[str]) -> Iterator[Path]:
         yield folder  # Reading it fails, and so it is reported.
         return
     for path in paths:
-        if path.name.startswith(".") or path.name == "__MACOSX":
-            continue
+        is_hidden = path.name.startswith(".") or path.name == "__MACOSX"
         if not os.path.isdir(path):
-            yield path
-        elif os.path.realpath(path) not in avoided and not os.path.exists(path / STATE):
+            if not is_hidden or (_DOCUMENT_NAME.fullmatch(path.name) and path.name[1] != "_"):
+                yield path
+        elif (
+            not is_hidden
+            and os.path.realpath(path) not in avoided
+            and not os.path.exists(path / STATE / "lock")
+        ):
             yield from _walk(path, avoided)
 
 
@@ -73,13 +77,18 @@ def _is_document(path: Path) -> bool:
         return True
     if not os.path.isfile(path):
         return False
+    head = b""
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            return is_pdf(file.read(1024)) or bool(open_image_file(file))
+            head = file.read(1024)
+            return head.lstrip().startswith(b"%PDF-") or bool(open_image_file(file))
     except NoImageError:
         return False
-    except (OSError, ValueError):  # Unreadable, damaged or too large: that will be reported.
-        return True
+    except (
+        OSError,
+        ValueError,
+    ):  # It will be reported, unless it is text that starts like an image.
+        return not head or b"\0" in head
 
 
 def _check_names(inputs: dict[str, Input], output: Path) -> None:

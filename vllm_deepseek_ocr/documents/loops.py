@@ -4,7 +4,7 @@ Pages repeat themselves too, so the question is always whether there is more rep
 could hold. Three things are watched:
 
 - Staleness rises with each word that ends a phrase seen before, with cells and lines, and with
-  boxes that lie on earlier ones. It falls with new phrases, and a lot with a new number.
+  boxes that lie on earlier ones. It falls with new phrases and boxes, and a lot with a new number.
 - Numbers that go up or down in equal steps, alone or as one column of rows.
 - A short unit repeated along one line, such as a letter or an empty cell.
 """
@@ -13,29 +13,49 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-_MOST_STALENESS = 4000  # About as many letters as a full page of a book.
-_NEW_WORD, _NEW_NUMBER = -2, -250  # The first is for each letter.
-_CELL, _LINE, _BOX, _BOX_ON_A_BOX = 2, 8, 20, 300
+# In letters: about a full page of a book, and of small print for rows with serial numbers.
+_MOST_STALENESS, _MOST_NUMBERED_STALENESS = 4000, 12_000
+_NEW_LETTER, _NEW_NUMBER, _NEW_BOX = -1, -250, -40
+_CELL, _FIRST_WORD_OF_CELL, _LINE, _BOX_ON_A_BOX = 1, 2, 12, 300
 _PHRASE_WORDS = 3
-_LONGEST_COUNT, _MOST_COLUMNS = 500, 8
-_LONGEST_STUTTER, _LONGEST_UNIT = 1200, 100
+_LONGEST_COUNT, _MOST_COLUMNS = 500, 16
+_LONGEST_STUTTER, _LONGEST_UNIT = 2000, 400
+# A loop that has had nothing new for this many characters is an exact one.
+_EXACT_LOOP = 600
 
 _TOKEN = re.compile(
     r"(?P<box>\[-?\d{1,6}(?:, ?-?\d{1,6}){3}\]|(?:<loc_\d{1,4}>){4})"
     r"|(?P<cell><t[dh]\b|<[a-z]cel>|<[cr]hed>|\|(?!>))"
     r"|(?P<line>\n\s{0,40}|</tr>|<nl>)"
     r"|</?[\w|/]{1,40}>"
-    r"|(?P<number>\d{1,18})"
+    r"|(?P<number>\d{1,3}(?:,\d{3}\b){1,2}(?!,\d)|\d{1,18}(?:[.:]\d{1,6}){0,3})"
     r"|(?P<word>[^\W\d_]{1,24})"
 )
 _LONGEST_TOKEN, _STRIDE = 48, 192
 _ROW_END = re.compile(r"</tr>|<nl>|\S[ \t]*+\n")
+_REST_OF_ROW = re.compile(r"[^\n]{0,400}?(?:</tr>|<nl>)")
 
 
 @dataclass(frozen=True)
 class Loop:
     kind: str  # In words, for the page's reason.
     start: int  # The output is good up to here.
+
+
+@dataclass
+class _Stretch:
+    """A stale part of the output: where it began, and where a phrase in it first came again."""
+
+    began: int | None = None
+    repeated: int | None = None
+
+    def extend(self, position: int, repeated: int | None) -> None:
+        self.began = position if self.began is None else self.began
+        self.repeated = repeated if self.repeated is None else self.repeated
+
+    @property
+    def start(self) -> int | None:
+        return self.began if self.repeated is None else self.repeated
 
 
 class LoopWatch:
@@ -47,17 +67,13 @@ class LoopWatch:
     def restart(self) -> None:
         self.text = ""
         self.loop: Loop | None = None
-        self._read = self._written = 0
-        self._staleness = 0
-        # Since staleness was last 0: where it began to rise, and where a phrase first came again.
-        self._stale_from: int | None = None
-        self._repeats_from: int | None = None
+        self._read = self._written = self._staleness = self._numbered_staleness = 0
+        self._since_fresh, self._since_anything_new = _Stretch(), _Stretch()
         self._words: deque[tuple[str, int]] = deque(maxlen=_PHRASE_WORDS)
         self._seen: set[int] = set()
         self._boxes: deque[list[int]] = deque(maxlen=200)
-        self._numbers: deque[tuple[int, int]] = deque(maxlen=_MOST_COLUMNS)
-        # For each of those numbers and each count of columns: a run's step, length and start.
-        self._counts: deque[list[tuple[int, int, int]]] = deque(maxlen=_MOST_COLUMNS)
+        self._counts = _Counts()
+        self._is_in_new_cell = False
 
     def add(self, text: str) -> bool:
         """Take more of the output, and say whether to stop."""
@@ -68,8 +84,11 @@ class LoopWatch:
 
     @property
     def good_part(self) -> str:
-        """All of the output or, after a loop, what came before it."""
-        return self.text[: self.loop.start] if self.loop else self.text
+        """All of the output or, after a loop, what came before it, with its last row whole."""
+        if self.loop is None:
+            return self.text
+        row = _REST_OF_ROW.match(self.text, self.loop.start)
+        return self.text[: row.end() if row else self.loop.start]
 
     def _look(self) -> Loop | None:
         # A token that starts after `last` may not be whole yet.
@@ -79,65 +98,58 @@ class LoopWatch:
             if token.start() >= last:
                 break
             self._read = max(last, token.end())
-            if (loop := self._take(token)) and self._written >= self._allowance:
-                return loop
+            if token.lastgroup and (kind := self._take(token)) and self._written >= self._allowance:
+                exact = self._since_anything_new.start
+                if exact is not None and token.start() - exact > _EXACT_LOOP:
+                    return Loop(kind, exact)
+                reworded = self._since_fresh.start
+                return Loop(kind, token.start() if reworded is None else reworded)
         return self._stutter(start)
 
-    def _take(self, token: re.Match[str]) -> Loop | None:
-        weight = self._weigh(token)
-        self._written += len(token[0]) if token.lastgroup in ("word", "number") else weight
-        self._staleness += weight
-        if self._staleness <= 0:
-            self._staleness, self._stale_from, self._repeats_from = 0, None, None
-        elif self._stale_from is None:
-            self._stale_from = token.start()
-        counting = self._count(token) if token.lastgroup == "number" else None
-        if self._staleness > _MOST_STALENESS:
-            return Loop("repeated itself", self._repeats_from or self._stale_from or 0)
-        return counting
-
-    def _weigh(self, token: re.Match[str]) -> int:
+    def _take(self, token: re.Match[str]) -> str | None:
         kind, text = token.lastgroup, token[0]
-        if kind == "box":
-            return self._weigh_box([int(number) for number in re.findall(r"\d+", text)])
-        if kind not in ("word", "number"):
-            return {"cell": _CELL, "line": _LINE}.get(kind or "", 0)
-        self._words.append((text.lower(), token.start()))
-        is_new_phrase = self._is_new(tuple(word for word, _ in self._words))
-        if not is_new_phrase and self._repeats_from is None:
-            self._repeats_from = self._words[0][1]
-        if kind == "number" and self._is_new(text):
-            return _NEW_NUMBER
-        return len(text) * (_NEW_WORD if is_new_phrase else 1)
+        count = self._counts.add(text) if kind == "number" else 0
+        repeated, is_new_number = None, kind == "number" and self._is_new(text)
+        if kind in ("word", "number"):
+            self._written += len(text)
+            # All serial numbers are one word, so that they make no phrase new.
+            self._words.append(("#" if count > 2 else text.lower(), token.start()))
+            is_new = self._is_new(tuple(word for word, _ in self._words))
+            repeated = None if is_new else self._words[0][1]
+            stale = min(len(text), _FIRST_WORD_OF_CELL) if self._is_in_new_cell else len(text)
+            weight = len(text) * _NEW_LETTER if is_new else stale
+        else:
+            is_new = False
+            weight = self._weigh_box(text) if kind == "box" else _CELL if kind == "cell" else _LINE
+            self._written += abs(weight)
+        self._is_in_new_cell = kind == "cell"
+
+        self._staleness = max(0, self._staleness + (_NEW_NUMBER if is_new_number else weight))
+        self._numbered_staleness = max(0, self._numbered_staleness + weight)
+        self._since_fresh.extend(token.start(), repeated)
+        self._since_anything_new.extend(token.start(), repeated)
+        if not self._staleness:
+            self._since_fresh = _Stretch()
+        if is_new:
+            self._since_anything_new = _Stretch()
+
+        if self._staleness > _MOST_STALENESS or self._numbered_staleness > _MOST_NUMBERED_STALENESS:
+            return "repeated itself"
+        return "kept counting" if count >= _LONGEST_COUNT else None
 
     def _is_new(self, thing: object) -> bool:
         before = len(self._seen)
         self._seen.add(hash(thing))
         return len(self._seen) > before
 
-    def _weigh_box(self, box: list[int]) -> int:
-        x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
-        is_on_a_box = any(a <= x <= c and b <= y <= d for a, b, c, d in self._boxes)
+    def _weigh_box(self, text: str) -> int:
+        box = [int(number) for number in re.findall(r"\d+", text)]
+        is_wrong = max(box) > 999 or not _area(*box) or any(_are_alike(box, b) for b in self._boxes)
         self._boxes.append(box)
-        return _BOX_ON_A_BOX if is_on_a_box or max(box) > 999 else _BOX
-
-    def _count(self, token: re.Match[str]) -> Loop | None:
-        """For each number of columns, extend the run of the number that many places back."""
-        number, runs = int(token[0]), []
-        for back in range(1, len(self._numbers) + 1):
-            earlier, start = self._numbers[-back]
-            theirs = self._counts[-back]
-            step, length, first = theirs[back - 1] if back <= len(theirs) else (0, 0, 0)
-            goes_on = step != 0 and number - earlier == step
-            runs.append((step, length + 1, first) if goes_on else (number - earlier, 2, start))
-        self._numbers.append((number, token.start()))
-        self._counts.append(runs)
-        starts = [first for _, length, first in runs if length >= _LONGEST_COUNT]
-        return Loop("kept counting", min(starts)) if starts else None
+        return _BOX_ON_A_BOX if is_wrong else _NEW_BOX
 
     def _stutter(self, start: int) -> Loop | None:
-        ends = range(len(self.text), max(start, _LONGEST_STUTTER), -_STRIDE)
-        for end in reversed(ends):
+        for end in reversed(range(len(self.text), max(start, _LONGEST_STUTTER), -_STRIDE)):
             tail = self.text[end - _LONGEST_STUTTER : end]
             unit = tail.find(tail[:-_LONGEST_UNIT], 1)
             if unit > 0 and tail[unit:] == tail[:-unit] and not _ROW_END.search(tail):
@@ -146,3 +158,29 @@ class LoopWatch:
                     first -= 1
                 return Loop("repeated one thing along a line", first)
         return None
+
+
+class _Counts:
+    def __init__(self) -> None:
+        # Each recent number and, for each count of columns, the step and length of its run.
+        self._recent: deque[tuple[int, list[tuple[int, int]]]] = deque(maxlen=_MOST_COLUMNS)
+
+    def add(self, text: str) -> int:
+        """The length of the longest run in equal steps that this number continues."""
+        number, runs = int(re.sub(r"\D", "", text)), []
+        for column, (earlier, theirs) in enumerate(reversed(self._recent)):
+            step, length = theirs[column] if column < len(theirs) else (0, 0)
+            goes_on = step != 0 and number - earlier == step
+            runs.append((step, length + 1) if goes_on else (number - earlier, 2))
+        self._recent.append((number, runs))
+        return max((length for _, length in runs), default=0)
+
+
+def _area(left: int, top: int, right: int, bottom: int) -> int:
+    return max(0, right - left) * max(0, bottom - top)
+
+
+def _are_alike(one: list[int], other: list[int]) -> bool:
+    """Unlike a label inside a figure, or two lines that touch."""
+    shared = _area(*map(max, one[:2], other[:2]), *map(min, one[2:], other[2:]))
+    return shared > 0.4 * max(_area(*one), _area(*other))

@@ -51,7 +51,8 @@ def turn_needed(page: Page, across: Lines, down: Lines) -> int:
     has_lines = max(across.letters, down.letters) >= _TESSERACT_LETTERS
     if has_lines and (verdict := _ask_tesseract(page)) is not None:
         return verdict
-    if is_sideways:  # Either way is no worse than leaving it.
+    # Either way is no worse than leaving it, unless it is a chart with a title and sideways labels.
+    if is_sideways and across.letters < max(_FEWEST_LETTERS, down.letters / 15):
         return 270 if (lines.stops or lines.baseline) < 0 else 90
     return 0
 

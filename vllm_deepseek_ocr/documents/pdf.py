@@ -1,6 +1,7 @@
 """A PDF's pages, through PDFium. Only worker processes use this."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -70,9 +71,9 @@ def _text_layer(page: pdfium.PdfPage) -> TextLayer:
     count = min(layer.count_chars(), _MOST_CHARACTERS)
     if count <= 0:
         return TextLayer()
-    # PDFium marks a hyphen at the end of a line with these two.
-    text = layer.get_text_range(0, count).replace("\ufffe", "-").replace("\x02", "-")
-    text = text.replace("\r\n", "\n")
+    # PDFium joins a word that is broken over two lines, and marks the hyphen with one of these.
+    text = re.sub("[\ufffe\x02](?=[A-Z0-9])", "-", layer.get_text_range(0, count))
+    text = re.sub("[\ufffe\x02\xad]", "", text).replace("\r\n", "\n")
     junk = {c for c in set(text) if not c.isspace() and unicodedata.category(c)[0] == "C"}
     clean = text.translate(dict.fromkeys(map(ord, junk | {"\ufffd"})))
     is_garbled = len(clean) < 0.9 * len(text)
@@ -85,5 +86,5 @@ def _text_layer(page: pdfium.PdfPage) -> TextLayer:
     turns: Counter[int] = Counter()
     for quarter, share in quarters.items():
         turns[-(90 * quarter + page.get_rotation()) % 360] += share
-    turn = next((turn for turn in turns if turns[turn] >= 0.8 * turns.total()), None)
+    turn = next((turn for turn in turns if turns[turn] >= 0.9 * turns.total()), None)
     return TextLayer("" if is_garbled else clean.strip(), turn)

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +36,7 @@ class _Job:
 class Pipeline:
     method: Method
     settings: Settings
+    settings_key: str
     ranges: list[tuple[int, float]]
     output: Path
     report: Report
@@ -58,7 +60,8 @@ class Pipeline:
             try:
                 source = await self.method.workers.run(inspect, one.path, self.settings.password)
             except WorkError as error:
-                self._fail(outcome, str(error))
+                is_stale = os.path.exists(self.output / one.name / "document.md")
+                self._fail(outcome, f"{error}{' Its folder holds older results.' * is_stale}")
                 continue
             every = range(1, source.page_count + 1)
             if numbers := [n for n in every if any(a <= n <= b for a, b in self.ranges)]:
@@ -73,9 +76,7 @@ class Pipeline:
         self.progress.say(f"{outcome.source}: {cause}")
 
     async def _document(self, job: _Job, is_fed: asyncio.Event) -> None:
-        method, outcome = self.method, job.outcome
-        settings = self.settings.key(method.engine.model, method.reader, method.task)
-        key = digest(settings, job.source.sha256)
+        outcome, key = job.outcome, digest(self.settings_key, job.source.sha256)
         try:
             with closing(Folder(self.output / outcome.source, job.source.path, key)) as folder:
                 await self._read_pages(job, folder, is_fed)

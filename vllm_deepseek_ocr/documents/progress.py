@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -42,7 +43,8 @@ class Progress:
 
     def say(self, line: str) -> None:
         if self._is_shown:
-            tqdm.write(printable(line), sys.stderr)
+            with suppress(OSError):  # Whoever was reading has gone, which is no reason to stop.
+                tqdm.write(printable(line), sys.stderr)
 
     def close(self) -> None:
         if self._bar is not None:

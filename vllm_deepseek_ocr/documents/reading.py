@@ -1,7 +1,9 @@
 """One page through the engine: checked, retried in ways that can help, and never dropped."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +21,10 @@ from vllm_deepseek_ocr.readers.reader import Reader, Task
 _MOST_SPLITS = 2
 # A reading is implausibly empty with less than this share of at least that many letters.
 _LEAST_SHARE, _MANY_LETTERS = 0.1, 200
+# Text that fills a page is not a figure, whatever the model says.
+_FULL_PAGE, _FULL_PAGE_LETTERS = 0.7, 1000
+# A retry that ends well but has less than this share of what was read before has not helped.
+_LEAST_RETRY_SHARE = 0.5
 # The PDF's own text has no tables or boxes, so it must be clearly longer to be preferred.
 _TEXT_LAYER_MARGIN = 1.25
 
@@ -40,10 +46,6 @@ class _Reading:
     raw: str = ""
     problem: str | None = None
     has_looped: bool = False
-
-    @property
-    def worth(self) -> tuple[bool, int, int]:
-        return self.problem is None, _letters(self.blocks), len(self.blocks)
 
 
 @dataclass
@@ -102,19 +104,25 @@ class PageReading:
         self, sheet: Sheet, at: tuple[int, int], splits: int, guarded: bool
     ) -> _Reading:
         """The best reading of a sheet whose corner lies `at` that place on the page."""
-        readings = [_Reading(problem="gave no answer")]
+        best = _Reading(problem="gave no answer")
+        with self._noting_faults():
+            best = await self._attempt(sheet, at, guarded)
+            if best.has_looped and not guarded and self.method.reader.stronger_guard:
+                with suppress(PageRefusedError):  # The server may not take the guard's options.
+                    best = _better(best, await self._attempt(sheet, at, guarded=True), sheet)
+                    guarded = True
+            if best.problem and splits and self.method.task.transcribes:
+                best = _better(best, await self._in_parts(sheet, at, splits - 1, guarded), sheet)
+        return best
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
         try:
-            readings.insert(0, await self._attempt(sheet, at, guarded))
-            if readings[0].has_looped and not guarded and self.method.reader.stronger_guard:
-                guarded = True
-                readings.insert(1, await self._attempt(sheet, at, guarded))
-            if all(r.problem for r in readings) and splits and self.method.task.transcribes:
-                readings.append(await self._in_parts(sheet, at, splits - 1, guarded))
+            yield
         except PageRefusedError as error:
             self.fault = f"The engine gave no answer: {str(error).rstrip('.')}."
         except WorkError as error:
             self.fault = str(error)
-        return max(readings, key=lambda reading: reading.worth)
 
     async def _in_parts(
         self, sheet: Sheet, at: tuple[int, int], splits: int, guarded: bool
@@ -155,6 +163,9 @@ class PageReading:
             return None if sheet.is_sparse else "wrote nothing"
         if any(block.type == "table" and not block.text for block in blocks):
             return "left a table empty"
+        area = sum((right - left) * (bottom - top) for left, top, right, bottom in figures)
+        if area > _FULL_PAGE * math.prod(sheet.size) and sheet.letters > _FULL_PAGE_LETTERS:
+            figures = []
         enough = max(_letters(blocks) / _LEAST_SHARE, _MANY_LETTERS)
         # A text layer may be invisible, and a chart's labels are not expected: ask the pixels.
         if sheet.letters > enough:
@@ -162,6 +173,13 @@ class PageReading:
             if seen > enough:
                 return "wrote far less than the page holds"
         return None
+
+
+def _better(first: _Reading, retry: _Reading, sheet: Sheet) -> _Reading:
+    before, after = _letters(first.blocks), _letters(retry.blocks)
+    if retry.problem is None:
+        return retry if after >= _LEAST_RETRY_SHARE * min(before, sheet.letters) else first
+    return retry if (after, len(retry.blocks)) > (before, len(first.blocks)) else first
 
 
 def _with_figures_named(page: PageResult) -> tuple[tuple[Block, ...], dict[str, Box]]:

@@ -3,9 +3,11 @@
 import asyncio
 import os
 import time
-from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
+from typing import Any
 
 from vllm_deepseek_ocr.documents.atomic import write
 from vllm_deepseek_ocr.documents.inputs import find_inputs
@@ -30,12 +32,33 @@ def run(
 ) -> None:
     """Fills in `report`, which thus also tells of a run that ends with an exception."""
     try:
-        asyncio.run(_run(paths, output, settings, report, progress))
+        _complete(_run(paths, output, settings, report, progress))
     except BaseExceptionGroup as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):  # The first failure cancelled the rest.
             error = error.exceptions[0]
         raise error from error.__cause__
+
+
+def _complete(work: Coroutine[Any, Any, None]) -> None:
+    """In a thread if this one already has an event loop, as a notebook does."""
+    if not _has_event_loop():
+        return asyncio.run(work)
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise
+
+
+def _has_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 async def _run(
@@ -45,7 +68,7 @@ async def _run(
     ranges = page_ranges(settings.pages)
     inputs, skipped = find_inputs(paths, output)
     async with AsyncExitStack() as stack:
-        engine, checkpoint = await _engine(settings)
+        engine, checkpoint = await _engine(settings, progress)
         stack.push_async_callback(engine.close)
         reader, task = settings.method(f"{engine.model} {checkpoint}")
         _make_folder(output)
@@ -57,6 +80,8 @@ async def _run(
         report.outcomes = [Outcome(one.name) for one in inputs]
         method = Method(engine, workers, reader, task, settings.options)
 
+        key = settings.key(engine.model, checkpoint)
+
         def save_report() -> None:
             report.seconds = time.monotonic() - started
             report.connection_failures = engine.connection_failures
@@ -64,7 +89,7 @@ async def _run(
 
         save_report()  # So that a killed run leaves no earlier report that says it finished.
         try:
-            await Pipeline(method, settings, ranges, output, report, progress).convert(inputs)
+            await Pipeline(method, settings, key, ranges, output, report, progress).convert(inputs)
         except BaseException:
             with suppress(OSError):
                 save_report()
@@ -72,10 +97,12 @@ async def _run(
         save_report()
 
 
-async def _engine(settings: Settings) -> tuple[Engine, str]:
+async def _engine(settings: Settings, progress: Progress) -> tuple[Engine, str]:
     if settings.server is None:
         return LocalEngine(settings.model or DEFAULT_MODEL, settings.vllm_flags), ""
-    return await connect(settings.server, settings.api_key, settings.model, settings.timeout)
+    return await connect(
+        settings.server, settings.api_key, settings.model, settings.timeout, progress.say
+    )
 
 
 def _make_folder(output: Path) -> None:

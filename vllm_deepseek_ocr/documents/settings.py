@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from vllm_deepseek_ocr.errors import UsageError
@@ -35,7 +36,7 @@ class Settings:
     prompt: str | None = None
     mode: str | None = None
     max_tiles: int | None = None
-    pages: str | Iterable[int] | None = None
+    pages: str | int | Iterable[int] | None = None
     password: str | None = field(default=None, repr=False)
     review: bool = False
     keep_orientation: bool = False
@@ -48,6 +49,8 @@ class Settings:
         for name in ("concurrency", "timeout", "render_timeout"):
             if (value := getattr(self, name)) is not None and not 0 < value <= 10**6:
                 raise UsageError(f"{name} must be above 0 and at most a million, not {value}.")
+        if re.search("[\ud800-\udfff]", f"{self.prompt}{self.find}"):
+            raise UsageError("The prompt is not valid UTF-8. Check the terminal's encoding.")
         if isinstance(self.vllm_flags, str):
             raise UsageError("vllm_flags is a list, such as ['--dtype', 'float32'].")
         if self.server is not None and self.vllm_flags:
@@ -72,25 +75,27 @@ class Settings:
         except ValueError as error:
             raise UsageError(str(error)) from None
 
-    def key(self, model: str, reader: Reader, task: Task) -> str:
+    def key(self, model: str, checkpoint: str = "") -> str:
         """Of everything but the input that a page's result depends on."""
+        reader, task = self.method(f"{model} {checkpoint}")
+        names = model, PurePath(checkpoint or model).name  # Replicas may keep it in other folders.
         flags, is_capacity = [], False
         for word in self.vllm_flags:
             if word.startswith("-"):
                 is_capacity = bool(_CAPACITY_FLAG.fullmatch(word.replace("_", "-")))
             flags += [] if is_capacity else [word]
-        return digest(model, reader.name, task.prompt, self.options, self.keep_orientation, flags)
+        return digest(names, reader.name, task.prompt, self.options, self.keep_orientation, flags)
 
 
 def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
-def page_ranges(pages: str | Iterable[int] | None) -> list[tuple[int, float]]:
+def page_ranges(pages: str | int | Iterable[int] | None) -> list[tuple[int, float]]:
     """First and last pages, from text such as "1-3,7,10-" or from numbers."""
     if pages is None:
         return [(1, math.inf)]
-    text = pages if isinstance(pages, str) else ",".join(map(str, pages))
+    text = str(pages) if isinstance(pages, str | int) else ",".join(map(str, pages))
     ranges: list[tuple[int, float]] = []
     for part in text.split(","):
         found = re.fullmatch(r"\s*(\d{1,9})\s*(?:([-\u2013])\s*(\d{1,9})?\s*)?", part)

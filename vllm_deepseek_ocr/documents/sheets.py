@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from vllm_deepseek_ocr.documents.ink import find_ink, halves, is_blank
+from vllm_deepseek_ocr.documents.ink import find_ink, halves, is_blank, is_sparse
 from vllm_deepseek_ocr.documents.orientation import find_lines, turn_needed
 from vllm_deepseek_ocr.documents.pdf import MOST_PIXELS
 from vllm_deepseek_ocr.documents.sources import OpenSource, Source
@@ -39,7 +39,7 @@ def draw(source: Source, number: int, may_turn: bool) -> Sheet:
     page = _at_most(page, math.sqrt(MOST_PIXELS / math.prod(size)))
     if is_blank(page):
         return Sheet(b"", size)
-    letters, turn, is_sparse = count_letters(layer.text), layer.turn, False
+    letters, turn, sparse = count_letters(layer.text), layer.turn, False
     if letters < _TRUSTED_LETTERS or turn is None:
         ink = find_ink(page)
         across, down = find_lines(ink)
@@ -48,10 +48,10 @@ def draw(source: Source, number: int, may_turn: bool) -> Sheet:
         if may_turn and (turn is None or not is_all_text):
             turn = turn_needed(page, across, down)
         letters = max(letters, seen)
-        is_sparse = letters < 3 and bool(ink.mean() < 0.02)
+        sparse = letters < 3 and is_sparse(ink)
     turn = (turn or 0) if may_turn else 0
     size = size[::-1] if turn % 180 else size
-    return Sheet(_png(_turned(page, turn)), size, turn, layer.text, letters, is_sparse)
+    return Sheet(_png(_turned(page, turn)), size, turn, layer.text, letters, sparse)
 
 
 def count_letters(text: str) -> int:
@@ -67,10 +67,11 @@ def split(sheet: Sheet) -> list[tuple[Box, Sheet]]:
     for box in halves(find_ink(page)):
         part = np.ascontiguousarray(page[box[1] : box[3], box[0] : box[2]])
         left, top, right, bottom = place = _scaled(box, (page.shape[1], page.shape[0]), sheet.size)
-        letters = find_lines(find_ink(part))[0].letters
+        ink = find_ink(part)
+        letters = find_lines(ink)[0].letters
         png = b"" if is_blank(part) else _png(part)
         size = right - left, bottom - top
-        parts.append((place, Sheet(png, size, letters=letters, is_sparse=letters < 3)))
+        parts.append((place, Sheet(png, size, letters=letters, is_sparse=is_sparse(ink))))
     return parts
 
 

@@ -75,6 +75,8 @@ def _open(path: Path, password: str | None) -> Pdf | Pictures:
         head = file.read(1024)
     if not head:
         raise ValueError("The file is empty.")
+    if head.startswith(b"PK\3\4") or head[257:262] == b"ustar":  # PDFium would read one member.
+        raise ValueError("This is an archive or an office file. Unpack it, or save it as a PDF.")
     if head.startswith(b"%PDF-"):
         return Pdf(path, password)
     try:

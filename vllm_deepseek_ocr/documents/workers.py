@@ -43,8 +43,8 @@ class Workers:
         job = pickle.dumps((function, args, kwargs, self._seconds))
         async with self._turns:
             # Twice, since the first worker may have been killed for someone else's memory.
-            for _ in range(2):
-                process = self._idle.pop() if self._idle else await _start()
+            for may_reuse in (True, False):
+                process = self._idle.pop() if may_reuse and self._idle else await _start()
                 try:
                     problem, result = await _exchange(process, job)
                 except (asyncio.IncompleteReadError, ConnectionError):

@@ -1,6 +1,7 @@
 """First contact with a server, so that a wrong URL, key or model name fails before any work."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +16,7 @@ _URL_HINT = "The URL should look like http://host:8000/v1."
 
 
 async def connect(
-    url: str, api_key: str | None, model: str | None, patience: float
+    url: str, api_key: str | None, model: str | None, patience: float, say: Callable[[str], None]
 ) -> tuple[RemoteEngine, str]:
     """The engine, and the checkpoint behind its model's name if the server tells."""
     # Never OPENAI_API_KEY, which the client would otherwise send to anyone's server.
@@ -35,7 +36,7 @@ async def connect(
     except BaseException:
         await client.close()
         raise
-    return RemoteEngine(client, model, patience), served[model]
+    return RemoteEngine(client, model, patience, say), served[model]
 
 
 async def _served_models(client: openai.AsyncOpenAI, url: str) -> dict[str, str]:

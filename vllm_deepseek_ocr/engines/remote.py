@@ -2,9 +2,10 @@
 
 import asyncio
 import io
+import math
 import random
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -15,10 +16,12 @@ from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request
 from vllm_deepseek_ocr.errors import EngineError
 
 _PAGES_AT_ONCE = 64
-# For a page on which the server itself fails. Time that it is busy or away is not counted.
+# For a page on which the server fails. Time that it is busy or away is not counted.
 _MOST_FAULTS = 5
 _FIRST_PAUSE, _LONGEST_PAUSE, _CONNECT_SECONDS = 0.25, 15, 10
-_BUSY, _WRONG_ADDRESS = (429, 503), (401, 403, 404, 405)
+_BUSY, _WRONG_ADDRESS = (408, 429, 502, 503, 504), (401, 403, 404, 405)
+_CUT_OFF = ("length", "repetition", "content_filter")
+_SECONDS_BETWEEN_NOTICES = 60
 
 
 class _RequestError(Exception):
@@ -29,11 +32,13 @@ class _RequestError(Exception):
 
 
 class RemoteEngine:
-    def __init__(self, client: openai.AsyncOpenAI, model: str, patience: float) -> None:
+    def __init__(
+        self, client: openai.AsyncOpenAI, model: str, patience: float, say: Callable[[str], None]
+    ) -> None:
         self.model, self.connection_failures = model, 0
-        self._client, self._patience = client, patience
+        self._client, self._patience, self._say = client, patience, say
         self._clock = asyncio.get_running_loop().time
-        self._last_heard = self._last_extended = self._clock()
+        self._last_heard = self._last_extended = self._last_notice = -math.inf
         self._deadlines: set[asyncio.Timeout] = set()
 
     def start(self) -> int:
@@ -43,60 +48,74 @@ class RemoteEngine:
         await self._client.close()
 
     async def read(self, request: Request, listener: Listener) -> bool:
-        began, faults = self._clock(), 0
+        faults, failing_since = 0, math.inf
         for tries in count():
-            answered = asyncio.Event()
             listener.restart()
             try:
-                return await self._ask(request, listener.add, answered)
+                return await self._ask(request, listener.add)
             except _RequestError as error:
                 failure = error
-            status = failure.status or 0
+            status, has_worked = failure.status or 0, self._last_heard > -math.inf
             if status in _WRONG_ADDRESS:
                 raise EngineError(f"The server refuses our requests: {failure}")
-            if 400 <= status < 500 and status not in (408, *_BUSY):
-                break
-            self.connection_failures += 1
-            if status in _BUSY or not (answered.is_set() or await self._is_up()):
-                if self._clock() - max(began, self._last_heard) > self._patience:
-                    raise EngineError(
-                        f"No answer from the server in {self._patience:g} s: {failure}"
-                    )
-            elif (faults := faults + 1) == _MOST_FAULTS:
-                break
-            pause = min(_FIRST_PAUSE * 2 ** min(tries, 10), _LONGEST_PAUSE)
-            pause = max(pause * random.uniform(0.5, 1), min(failure.pause, self._patience))
-            await asyncio.sleep(pause)
-        if self._last_heard <= began:
-            await self._check_it_reads_anything(request, failure)
+            if 400 <= status < 500 and status not in _BUSY:
+                if has_worked or await self._reads_a_blank(request):
+                    break
+                raise EngineError(f"The server reads no page, not even a blank: {failure}")
+
+            self._note(failure)
+            failing_since = min(failing_since, self._clock())
+            await asyncio.sleep(max(_pause(tries), min(failure.pause, self._patience)))
+            is_overdue = self._clock() - max(failing_since, self._last_heard) > self._patience
+            if status not in _BUSY:
+                faults += 1
+                await self._wait_until_up(failure)
+            if faults < _MOST_FAULTS and not is_overdue:
+                continue
+            if await self._reads_a_blank(request):
+                if faults >= _MOST_FAULTS or status in _BUSY:
+                    break
+            elif is_overdue or not has_worked:
+                raise EngineError(f"The server reads no page, not even a blank: {failure}")
+            else:
+                faults = 0
         raise PageRefusedError(str(failure))
 
-    async def _check_it_reads_anything(self, request: Request, failure: _RequestError) -> None:
-        """Otherwise every page of a long run would fail in turn, for one wrong setting."""
+    def _note(self, failure: _RequestError) -> None:
+        self.connection_failures += 1
+        if self._clock() - self._last_notice > _SECONDS_BETWEEN_NOTICES:
+            self._last_notice = self._clock()
+            self._say(f"A request to the server failed ({failure}). Trying again.")
+
+    async def _reads_a_blank(self, request: Request) -> bool:
+        """Tells a page that the server cannot read from a server that reads nothing."""
         picture = io.BytesIO()
         Image.new("RGB", (256, 256), "white").save(picture, "PNG")
         try:
-            await self._ask(replace(request, png=picture.getvalue()), bool, asyncio.Event())
-        except _RequestError as error:
-            if error.status == failure.status:
-                raise EngineError(f"The server reads no page, not even a blank: {error}") from None
-
-    async def _is_up(self) -> bool:
-        try:
-            await self._client.get("/models", cast_to=object, options={"timeout": _CONNECT_SECONDS})
-        except openai.OpenAIError:
+            await self._ask(Request(picture.getvalue(), request.prompt, request.options), bool)
+        except _RequestError:
             return False
         return True
 
-    async def _ask(
-        self, request: Request, add: Callable[[str], bool], answered: asyncio.Event
-    ) -> bool:
+    async def _wait_until_up(self, failure: _RequestError) -> None:
+        began = self._clock()
+        for tries in count():
+            with suppress(openai.OpenAIError):
+                await self._client.get(
+                    "/models", cast_to=object, options={"timeout": _CONNECT_SECONDS}
+                )
+                return
+            if self._clock() - max(began, self._last_heard) > self._patience:
+                raise EngineError(f"No answer from the server in {self._patience:g} s: {failure}")
+            await asyncio.sleep(_pause(tries))
+
+    async def _ask(self, request: Request, add: Callable[[str], bool]) -> bool:
         deadline = asyncio.timeout(self._patience)
         try:
             async with deadline:
                 self._deadlines.add(deadline)
                 try:
-                    return await self._stream(request, add, answered)
+                    return await self._stream(request, add)
                 finally:
                     self._deadlines.remove(deadline)
         except TimeoutError:
@@ -108,11 +127,9 @@ class RemoteEngine:
             code = error.body.get("code") if isinstance(error.body, dict) else None
             raise _RequestError(describe(error), code if isinstance(code, int) else None) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _RequestError(f"its answer was garbled ({error!r})") from None
+            raise _RequestError(f"its answer was garbled: {describe(error)}") from None
 
-    async def _stream(
-        self, request: Request, add: Callable[[str], bool], answered: asyncio.Event
-    ) -> bool:
+    async def _stream(self, request: Request, add: Callable[[str], bool]) -> bool:
         # Plain dictionaries: the client's typed chunks cost more than all else that a page needs.
         stream = await self._client.post(
             "/chat/completions",
@@ -121,7 +138,6 @@ class RemoteEngine:
             stream=True,
             stream_cls=openai.AsyncStream[Any],
         )
-        answered.set()
         reason = None
         async with stream:
             async for chunk in stream:
@@ -134,7 +150,7 @@ class RemoteEngine:
                         return False
         if reason in (None, "abort", "error"):
             raise _RequestError("its answer broke off")
-        return reason == "stop"
+        return reason not in _CUT_OFF
 
     def _body(self, request: Request) -> dict[str, Any]:
         extras = {"mm_processor_kwargs": request.options, "vllm_xargs": request.extra_args}
@@ -155,6 +171,10 @@ class RemoteEngine:
             for deadline in self._deadlines:
                 if not deadline.expired():
                     deadline.reschedule(now + self._patience)
+
+
+def _pause(tries: int) -> float:
+    return min(_FIRST_PAUSE * 2 ** min(tries, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
 
 
 def describe(error: Exception) -> str:

@@ -7,6 +7,7 @@ page text that looks like a tag.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from docling_core.types.doc.tokens import DocumentToken
 from docling_core.types.doc.utils import parse_otsl_table_content
@@ -30,6 +31,7 @@ _TYPES: dict[str, BlockType] = {
     "page_header": "page_header",
     "page_footer": "page_footer",
 }
+_PROSE = ("text", "list_item", "code", "footnote")
 _CELLS = {"fcel", "ched", "rhed", "srow"}
 _OTSL = _CELLS | {"ecel", "lcel", "ucel", "xcel", "nl"}
 _CHECKBOXES = {"checkbox_selected": "☑ ", "checkbox_unselected": "☐ "}
@@ -39,7 +41,7 @@ _OTHER_TAG = re.compile(
     r"</?(?:loc|key|value|link|section_header_level)_\d{1,6}>|<\|end_of_text\|>"
 )
 _TAG_LIKE = re.compile(r"(<[\w/|+#]{1,40}>)")
-_CUT_TAG = re.compile(r"<(?:/[a-z_]{0,30}|loc_\d{0,3})\Z")
+_CUT_TAG = re.compile(r"<[\w/]{1,30}\Z")
 
 
 @dataclass
@@ -51,26 +53,39 @@ class _Element:
 
 
 def parse(raw: str, size: Size) -> list[Block]:
-    raw = _CUT_TAG.sub("", raw.removeprefix("\ufeff").replace("\r\n", "\n"))
+    raw = raw.removeprefix("\ufeff").replace("\r\n", "\n")
+    if (cut := _CUT_TAG.search(raw)) and any(tag.startswith(cut[0]) for tag in _VOCABULARY):
+        raw = raw[: cut.start()]
     return [block for element in _elements(raw) for block in _blocks(element, size)]
 
 
 def _elements(raw: str) -> list[_Element]:
     """A flat list: an element inside another, such as a figure's caption, follows it."""
     elements = [element := _Element(None)]
-    for piece in filter(None, _TAG_LIKE.split(raw)):
+    table = None
+    for piece, following in pairwise([*filter(None, _TAG_LIKE.split(raw)), ""]):
         is_tag = piece in _VOCABULARY or _OTHER_TAG.fullmatch(piece)
         name, closes = piece.strip("</>"), piece.startswith("</")
+        # A paragraph may mention <title>. An element of that name would have a place.
+        is_in_prose = element.name in _PROSE and element.text and not table
+        if is_in_prose and name.isalpha() and not closes and not following.startswith("<loc_"):
+            is_tag = name in _OTSL and is_tag
         if not is_tag:
             (element.cells[-1][1] if element.cells else element.text).append(piece)
         elif name.startswith("loc_"):
             element.place.append(float(name[4:]))
         elif name in _OTSL:
+            if table and not table.cells and element is not table:  # Its caption came first.
+                table.name, place = None, table.place
+                element = table = _Element("otsl", place)
+                elements.append(element)
             element.cells.append((name, []))
         elif element.name == "inline" and name in ("text", "formula", "code"):
             element.text.append(_INLINE_MARKS.get(name, ("", " "))[closes])
         elif name in _TYPES or name.startswith(("key_", "value_")):
             elements.append(element := _Element(None if closes else name))
+            if name not in ("caption", "footnote"):
+                table = element if element.name == "otsl" else None
     return elements
 
 

@@ -35,7 +35,9 @@ _STRIPPED_LINE = re.compile(r"^([^\n]*?)(\[\[\d{1,3}, [\d, \[\]]{7,400}+)$", re.
 _COORDINATES = re.compile(r"[ \t]*+(?:\[[-\d.,\[\] \t]*+)?")
 _LABEL = re.compile(r"[a-z_]{1,30}")
 # DeepSeek-OCR writes "multi- objective", but "pre- and post-war" is right as it is.
-_SPACED_HYPHEN = re.compile(r"(?<=\w)- (?=\w)(?!(?:and|or|to|und|oder|bis|en|och|og)\b)")
+_SPACED_HYPHEN = re.compile(
+    r"(?<=\w)- (?=\w)(?!(?:and|or|to|through|und|oder|bis|bzw|en|och|og)\b)"
+)
 
 
 def parse(raw: str, size: Size, task: str) -> list[Block]:
@@ -86,6 +88,8 @@ def _cleaned(text: str) -> str:
 def _labelled(label: str, boxes: tuple[Box, ...], text: str) -> list[Block]:
     """The block that a head announces, and any tables or other kinds that its text holds."""
     kind = _TYPES.get(label, "text")
+    if kind == "formula" and text.count("\\[") == 1 and text.rstrip().endswith("\\]"):
+        text = "\n".join(filter(str.strip, text.split("\n")))
     parts = read_loose(text)
     if kind == "code" and parts and parts[0].type != "code":
         parts = [Block("code", text=text.strip("\n").rstrip())]
@@ -124,7 +128,7 @@ def _with_tables_in_place(blocks: list[Block]) -> list[Block]:
     for block in blocks:
         if block.type == "table" and block.label and not block.text:
             empty.append(len(placed))
-        elif block.type == "table" and not block.boxes and empty:
+        elif block.type == "table" and block.label != "table" and empty:
             index = empty.pop()
             block, placed[index] = replace(placed[index] or block, text=block.text), None
         placed.append(block)

@@ -7,11 +7,12 @@ from vllm_deepseek_ocr.readers import tables
 from vllm_deepseek_ocr.readers.blocks import Block
 
 # A fenced listing or a table runs to its end, or else to the end of the text. Cells without a
-# table around them run to the end of their paragraph.
+# table around them run to the end of their paragraph. A tag that prose only mentions starts none.
 _SET_APART = re.compile(
-    r"^(?P<fence>`{3,}+)[\w+#-]{0,20}\n(?P<code>.*?)(?:^(?P=fence)$|\Z)"
-    r"|(?P<table><table(?:\s[^<>]{0,200})?>.*?(?:</table>|(?=<table>)|\Z)"
-    r"|(?:<tr>|<t[dh](?:>| (?:row|col)span=)).*?(?:\n\n|\Z))",
+    r"^(?P<fence>`{3,}+)[\w+#-]{0,20} *+\n(?P<code>.*?)(?:^(?P=fence) *+$|\Z)"
+    r"|(?P<table>(?:^<table>(?! )|<table(?:\s[^<>]{0,200})?>(?=\s*+(?:<|\Z)))"
+    r".*?(?:</table>|(?=<table>)|\Z)"
+    r"|(?:<tr>(?=\s*+<)|<t[dh](?: [^<>]{0,200})?>(?=[^<]*+</?(?:t[dhr]|br)\b)).*?(?:\n\n|\Z))",
     re.DOTALL | re.MULTILINE,
 )
 _STRAY_ENDS = re.compile(r"</(?:table|thead|tbody|tr|td|th)>")

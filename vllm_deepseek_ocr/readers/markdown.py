@@ -13,15 +13,16 @@ _FORMULA = (
     r"\\\((?P<inline>(?:[^\\]|\\[^()])++)\\\)"
     r"|\\\[(?P<display>(?:[^\\]|\\[^\[\]])++)\\\]"
     r"|\$\$(?P<dollars>[^$]++)\$\$"
-    r"|\$(?=\S)(?P<dollar>[^$\n]++)(?<=\S)\$(?!\d)"
+    r"|\$(?=\S)(?!\d[\d.,]*+ \(?[A-Za-z]{2})(?P<dollar>[^$\n]++)(?<=\S)\$(?!\d)"
 )
 _FORMULAS = re.compile(rf"\\[\\$]|{_FORMULA}")
 _SPECIAL = re.compile(
-    rf"(?P<safe>\\[\\$`]|</?(?:sub|sup|b|i|u|br ?/?)>)|{_FORMULA}"
+    rf"(?P<safe>\\[$`*#>]|</?(?:sub|sup|b|i|u|br ?/?)>)|{_FORMULA}"
     r"|(?<!`)`(?P<code>[^`\n]++)`(?!`)"
-    r"|(?P<mark>[$`]|~(?=~~)|<(?=[A-Za-z/!?]|[^\s<>@]++@)|(?<=\])[(:])"
+    r"|(?P<mark>[$`]|~(?=~~)|<(?=[A-Za-z/!?]|[^\s<>@]++@)|(?<=\])[(:]|\\\\|^[>#]|(?<=\w)\*(?=\w))",
+    re.MULTILINE,
 )
-_MARKS = {"$": "\\$", "`": "\\`", "~": "\\~", "<": "&lt;", "(": "&#40;", ":": "\\:"}
+_ENTITIES = {"<": "&lt;", "(": "&#40;"}
 # In LaTeX a space changes nothing, and a renderer without formulas then sees no tag, link or fence.
 _LIVE_IN_LATEX = re.compile(r"(?<=<)(?=\S)|(?<=\])(?=[(:])|(?<=`)(?=`)|(?<=~)(?=~)")
 
@@ -65,7 +66,7 @@ def escaped(text: str) -> str:
         if kind == "safe" or (part == "$" and has_one_dollar):
             return found[0]
         if kind == "mark":
-            return _MARKS[part]
+            return _ENTITIES.get(part) or "".join(f"\\{mark}" for mark in part)
         if kind == "code":
             is_plain = not re.search(r"<|\][(:]|\$", part)
             entities = re.sub(r"[^\w ]", lambda mark: f"&#{ord(mark[0])};", part)
@@ -84,13 +85,14 @@ def _with_dollars(found: re.Match[str]) -> str:
 
 def _latex(text: str) -> str:
     text = re.sub(r"\\.|\$", lambda mark: "\\$" if mark[0] == "$" else mark[0], text)
-    return _LIVE_IN_LATEX.sub(" ", " ".join(text.split()))
+    text = " ".join(text.split())
+    return _LIVE_IN_LATEX.sub(" ", text + "{}" * text.endswith("<"))
 
 
 def _table(table: tables.Table) -> str:
-    """With pipes, unless cells span or the rows differ in length."""
-    has_spans = any(cell.rows > 1 or cell.columns > 1 for row in table for cell in row)
-    if has_spans or len(set(map(len, table))) != 1:
+    """With pipes, unless cells span, a formula has a norm's bars, or rows differ in length."""
+    is_special = any(c.rows > 1 or c.columns > 1 or "\\|" in c.text for row in table for c in row)
+    if is_special or len(set(map(len, table))) != 1:
         return tables.to_html(
             [[replace(c, text=_FORMULAS.sub(_with_dollars, c.text)) for c in row] for row in table]
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 _TAG = re.compile(
     r"<(/?)(table|thead|tbody|tfoot|caption|tr|td|th|br)"
-    r"((?:\s+\w+=[\"']?[\w%;: #-]*+[\"']?)*+)\s*/?>",
+    r"((?:\s+\w+=(?:\"[^\"<>]*+\"|'[^'<>]*+'|[\w%]++))*+)\s*/?>",
     re.IGNORECASE,
 )
 _PIPE = re.compile(r"(?<!\\)\|")
