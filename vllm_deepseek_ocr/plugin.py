@@ -16,7 +16,9 @@ def register() -> None:
     from vllm.model_executor.models.config import register_model_config
     from vllm.renderers.registry import RENDERER_REGISTRY
     from vllm.tokenizers import TokenizerRegistry
+    from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
 
+    from vllm_deepseek_ocr.drafts.options import METHOD
     from vllm_deepseek_ocr.engines.orphans import end_with_parent_if_asked
     from vllm_deepseek_ocr.model.defaults import Defaults
 
@@ -26,6 +28,7 @@ def register() -> None:
         register_model_config(architecture, Defaults)
     TokenizerRegistry.register(TOKENIZER_MODE, "vllm.tokenizers.hf", "CachedHfTokenizer")
     RENDERER_REGISTRY.register(TOKENIZER_MODE, "vllm_deepseek_ocr.model.renderer", "Renderer")
+    register_speculative_method(METHOD, "vllm_deepseek_ocr.drafts.config.TextLayerConfig")
 
 
 def cpu_platform() -> str | None:

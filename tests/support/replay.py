@@ -1,7 +1,7 @@
 """A logits processor that makes the real engine write a recorded output.
 
-The file named by REPLAY_FILE maps "plain", and perhaps "guarded", to a text. A request that sets
-the repeat guard's options gets the second.
+A request's `extra_args["replay"]` is its text. Otherwise the file named by REPLAY_FILE maps "plain",
+and perhaps "guarded", to one. A request that sets the repeat guard's options gets the second.
 """
 
 import json
@@ -12,7 +12,8 @@ import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-FLAGS = ["--dtype=float32", "--logits-processors", f"{__name__}:Replay"]
+PROCESSOR = f"{__name__}:Replay"
+FLAGS = ["--dtype=float32", "--logits-processors", PROCESSOR]
 
 
 class Replay(LogitsProcessor):
@@ -21,11 +22,11 @@ class Replay(LogitsProcessor):
         self.requests, self.scripts = req_states, {}
 
     def add_request(self, req_idx, sampling_params):
-        recordings = json.loads(Path(os.environ["REPLAY_FILE"]).read_text())
-        is_guarded = "ngram_size" in (sampling_params.extra_args or {})
-        tokens = self.tokenizer.encode(
-            recordings["guarded" if is_guarded else "plain"], add_special_tokens=False
-        )
+        extra = sampling_params.extra_args or {}
+        if (text := extra.get("replay")) is None:
+            recordings = json.loads(Path(os.environ["REPLAY_FILE"]).read_text())
+            text = recordings["guarded" if "ngram_size" in extra else "plain"]
+        tokens = self.tokenizer.encode(text, add_special_tokens=False)
         self.scripts[req_idx] = [*tokens, self.tokenizer.eos_token_id]
         return True
 

@@ -21,6 +21,8 @@ from vllm.v1.attention.backend import (
 from vllm.v1.kv_cache_interface import KVCacheSpec
 from vllm.v1.kv_cache_layout import KVCacheLayout
 
+_FEW_TOKENS = 32  # A decoding step, with its drafts.
+
 
 @dataclass(frozen=True)
 class _Request:
@@ -28,6 +30,7 @@ class _Request:
     length: int  # Its tokens in the cache, the new ones included.
     blocks: Tensor
     mask: Tensor | None  # Needed only for several new tokens after old ones.
+    scratch: Tensor  # Room for its blocks, side by side.
 
 
 class PagedBackend(AttentionBackend):
@@ -62,6 +65,8 @@ class _Builder(AttentionMetadataBuilder[Any]):
         device: torch.device,
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+        # Fresh memory for each request and layer would cost more than the attention itself.
+        self._scratch = torch.empty(0, dtype=vllm_config.model_config.dtype)  # type: ignore[arg-type]
 
     def build(
         self,
@@ -80,7 +85,9 @@ class _Builder(AttentionMetadataBuilder[Any]):
                 mask = torch.ones(new, length, dtype=torch.bool).tril_(length - new)
             used = cdiv(length, self.kv_cache_spec.block_size)
             if new:
-                requests.append(_Request(slice(start, stop), length, blocks[:used], mask))
+                requests.append(
+                    _Request(slice(start, stop), length, blocks[:used], mask, self._scratch)
+                )
         return requests
 
 
@@ -135,17 +142,26 @@ class _Attention(AttentionImpl[Any]):
             return output.zero_()
         cache = rearrange(kv_cache, "block h n kv -> block n h kv")
         for request in attn_metadata:
-            history = cache.index_select(0, request.blocks).flatten(0, 1)[: request.length]
+            history = torch.index_select(cache, 0, request.blocks, out=request.scratch.resize_(0))
+            history = history.flatten(0, 1)[: request.length]
             k, v = rearrange(history, "n h (two d) -> two 1 h n d", two=2)
-            q = rearrange(query[request.rows], "n h d -> 1 h n d")
-            mixed = F.scaled_dot_product_attention(
-                q,
-                k,
-                v,
-                attn_mask=request.mask,
-                is_causal=q.shape[2] == request.length,
-                scale=self.scale,
-                enable_gqa=True,
-            )
-            output[request.rows] = rearrange(mixed, "1 h n d -> n h d")
+            output[request.rows] = self._attend(query[request.rows], k, v, request.mask)
         return output
+
+    def _attend(self, query: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        new = len(query)
+        if new > _FEW_TOKENS or new == k.shape[2]:
+            q = rearrange(query, "n h d -> 1 h n d")
+            mixed = F.scaled_dot_product_attention(
+                q, k, v, mask, is_causal=mask is None, scale=self.scale, enable_gqa=True
+            )
+            return rearrange(mixed, "1 h n d -> n h d")
+        # The heads that share keys become rows of one product, so the keys are read once.
+        q = rearrange(query, "n (h g) d -> 1 h (g n) d", h=self.num_kv_heads)
+        rows = q.shape[2]
+        if mask is not None:
+            mask = mask.repeat(rows // new, 1)
+        elif rows == 1 and q.dtype == torch.bfloat16:  # torch is far slower on a single row.
+            q = q.repeat(1, 1, 2, 1)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, scale=self.scale)[:, :, :rows]
+        return rearrange(mixed, "1 h (g n) d -> n (h g) d", n=new)

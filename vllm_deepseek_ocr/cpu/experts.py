@@ -12,6 +12,8 @@ from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import (
     UnquantizedFusedMoEMethod,
 )
 
+from vllm_deepseek_ocr.cpu.linear import linear
+
 
 @UnquantizedFusedMoEMethod.register_oot
 class TorchExperts(UnquantizedFusedMoEMethod):
@@ -44,7 +46,7 @@ class TorchExperts(UnquantizedFusedMoEMethod):
         out = torch.zeros_like(x, dtype=torch.float32)
         for expert, rows, weight in zip(experts, tokens, weights, strict=True):
             if expert >= 0:
-                gate, up = F.linear(x[rows], layer.w13_weight[expert]).chunk(2, dim=-1)
-                result = F.linear(F.silu(gate) * up, layer.w2_weight[expert])
+                gate, up = linear(x[rows], layer.w13_weight[expert]).chunk(2, dim=-1)
+                result = linear(F.silu(gate) * up, layer.w2_weight[expert])
                 out.index_add_(0, rows, result * weight)
         return out.to(x.dtype)

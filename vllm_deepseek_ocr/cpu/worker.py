@@ -14,6 +14,7 @@ from vllm.v1.worker.cpu.model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
 import vllm_deepseek_ocr.cpu.experts  # noqa: F401  (registers itself)
+from vllm_deepseek_ocr.cpu.linear import choose_linear
 
 logger = init_logger(f"vllm.{__name__}")
 
@@ -36,6 +37,7 @@ class Worker(CPUWorker):
 
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         super().load_model(*args, **kwargs)
+        choose_linear(self.get_model())
         torch.set_num_threads(self.threads)  # vLLM has just cut them to one, as suits a GPU.
         if self.rank == 0:
             logger.info(

@@ -9,10 +9,11 @@ from functools import cache
 from vllm.triton_utils.dispatcher import register_kernels
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
-from vllm_deepseek_ocr.cpu.kernels import batch, blocks, logits, sampling
+from vllm_deepseek_ocr.cpu.kernels import batch, blocks, logits, rejection, sampling
 from vllm_deepseek_ocr.cpu.kernels.launch import Replacement
 
 _RUNNER = "vllm.v1.worker.gpu"
+_CHECKS = f"{_RUNNER}.spec_decode.rejection_sampler"
 
 REPLACEMENTS: dict[str, Callable[..., None]] = {
     f"{_RUNNER}.input_batch._prepare_prefill_inputs_kernel": batch.gather_prefill,
@@ -32,6 +33,13 @@ REPLACEMENTS: dict[str, Callable[..., None]] = {
     f"{_RUNNER}.sample.gumbel._gumbel_combine_kernel": sampling.pick_best_block,
     f"{_RUNNER}.sample.logprob._topk_log_softmax_kernel": sampling.score_tokens,
     f"{_RUNNER}.sample.logprob._ranks_kernel": sampling.rank_tokens,
+    f"{_RUNNER}.input_batch._expand_idx_mapping_kernel": rejection.number_rows,
+    f"{_CHECKS}._gather_draft_sampled_kernel": rejection.gather_drafts,
+    f"{_CHECKS}._flatten_sampled_kernel": rejection.flatten_sampled,
+    f"{_CHECKS}_utils._compute_local_logits_stats_kernel": rejection.summarise,
+    f"{_CHECKS}_utils._rejection_kernel": rejection.accept,
+    f"{_CHECKS}_utils._resample_kernel": rejection.resample,
+    f"{_CHECKS}_utils._insert_resampled_kernel": rejection.append_resampled,
 }
 
 

@@ -37,7 +37,7 @@ def sample(
         if slot >= 0 and temperatures[slot] != 0:
             if apply_temperature:
                 scores = scores / temperatures[slot]
-            scores = scores + _gumbel_noise(int(seeds[slot]), int(pos[row]), len(scores))
+            scores = scores + gumbel_noise(int(seeds[slot]), int(pos[row]), len(scores))
         local_argmax[row, 0] = best = scores.argmax()
         local_max[row, 0] = float(scores[best])
 
@@ -59,7 +59,7 @@ def rank_tokens(grid: Grid, *, output: Ints, logits: Tensor, token_ids: Ints, **
     output[:] = (logits >= chosen).sum(-1).numpy()
 
 
-def _gumbel_noise(seed: int, position: int, count: int) -> NDArray[np.float32]:
+def gumbel_noise(seed: int, position: int, count: int) -> NDArray[np.float32]:
     """The noise that vLLM draws on a GPU, so that a seed means the same here."""
     words = [np.array([value & 0xFFFFFFFF], np.uint32) for value in (seed, seed >> 32, position)]
     uniform = (_murmur3([*words, np.arange(count, dtype=np.uint32)]) + 0.5) / 2**32

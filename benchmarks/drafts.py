@@ -1,0 +1,165 @@
+"""What text-layer drafts save, and what they cost when they miss."""
+
+import json
+import os
+import random
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from transformers import PreTrainedTokenizerFast
+
+from benchmarks.replay import count_steps, recorded_pages
+from benchmarks.report import argument_parser, report
+from tests.support.data import REAL_DATA, ROOT
+from vllm_deepseek_ocr.documents import sheets
+from vllm_deepseek_ocr.documents.sources import inspect
+from vllm_deepseek_ocr.drafts.drafter import Drafter
+from vllm_deepseek_ocr.drafts.options import METHOD
+from vllm_deepseek_ocr.engines.engine import Request
+from vllm_deepseek_ocr.readers.choice import choose_reader
+from vllm_deepseek_ocr.readers.deepseek import TASKS
+
+A4_IMAGE_TOKENS = 903
+WRONG_TEXT = "Nothing on this page says any of this, which is the point of it.\n" * 60
+
+
+def read_arguments():
+    parser = argument_parser(__doc__)
+    add = parser.add_argument
+    add("--replay", type=Path, metavar="DIR", help="source.pdf, and outputs as page_NNNN.txt")
+    add("--full-size", action="store_true", help="time those outputs through DeepSeek-OCR")
+    add("--model", help="time a real model on the first page of each --pdf")
+    add("--pdf", type=Path, nargs="+", default=[])
+    add("--widths", type=int, nargs="+", default=[8], help="draft tokens a step")
+    add("--tokens", type=int, default=256, help="of each page, with --full-size; half for misses")
+    add("--checkpoint", type=Path, help="a folder with DeepSeek-OCR's config and tokenizer")
+    args = parser.parse_args()
+    args.replay = args.replay or REAL_DATA / "drafts"
+    args.checkpoint = args.checkpoint or REAL_DATA / "checkpoints/DeepSeek-OCR"
+    needed = args.pdf if args.model else [args.replay, args.checkpoint]
+    if not needed or not all(path.exists() for path in needed):
+        parser.error("give --replay and --checkpoint, or --model and --pdf, that exist")
+    return args
+
+
+def replayed(args):
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(args.checkpoint / "tokenizer.json"))
+    texts, raws = zip(*recorded_pages(args.replay), strict=True)
+    outputs = [tokenizer.encode(raw, add_special_tokens=False) for raw in raws]
+    drafter = Drafter(tokenizer, len(tokenizer), len(texts), torch.device("cpu"))
+
+    def rate(texts, width):
+        steps = count_steps(drafter, texts, outputs, tokenizer.encode(TASKS["markdown"]), width)
+        return round(sum(map(len, outputs)) / sum(steps), 2)
+
+    width = args.widths[0]
+    return {
+        "pages": len(texts),
+        "width": width,
+        "tokens_per_step": rate(texts, width),
+        "by_width": {other: rate(texts, other) for other in (2, 4, 8, 16)},
+        "without_text": rate([""] * len(texts), width),
+        "with_another_pages_text": rate(texts[1:] + texts[:1], width),
+    }
+
+
+def decode(generate, extras, tokens):
+    """Seconds after the first token, and the outputs. The prompts come from the prefix cache."""
+    from vllm import SamplingParams
+
+    def timed(count):
+        sampling = [SamplingParams(temperature=0, max_tokens=count, extra_args=e) for e in extras]
+        started = time.perf_counter()
+        outputs = generate(sampling)
+        return time.perf_counter() - started, [output.outputs[0] for output in outputs]
+
+    timed(1)
+    to_first_token, _ = timed(1)
+    seconds, outputs = timed(tokens)
+    return seconds - to_first_token, outputs
+
+
+def compare(model, widths, cases, **settings):
+    """Each case gives its pages' text, their other arguments, a length and a way to generate."""
+    from tests.support.engines import offline_engine
+
+    figures, plain = {}, {}
+    for width in (0, *widths):
+        drafts = {"spec_method": METHOD, "spec_tokens": width} if width else {}
+        metrics = {"per_request_spec_decode_metrics": "summary"} if width else {}
+        with offline_engine(model, **settings, **drafts, **metrics) as llm:
+            for name, (texts, extras, tokens, generate) in cases.items():
+                extras = [e | {"draft_text": t} for e, t in zip(extras, texts, strict=True)]
+                seconds, outputs = decode(lambda s, run=generate: run(llm, s), extras, tokens)
+                ids = [list(output.token_ids) for output in outputs]
+                row = {"tokens_per_second": round(sum(map(len, ids)) / seconds, 1)}
+                if width:
+                    steps = sum(1 + sum(o.spec_decode_metrics.histogram) for o in outputs)
+                    row["tokens_per_step"] = round(sum(map(len, ids)) / steps, 2)
+                    row["speedup"] = round(plain[name][0] / seconds, 2)
+                    row["is_identical"] = ids == plain[name][1]
+                else:
+                    plain[name] = seconds, ids
+                figures[f"{name}, width {width}"] = row
+                print(name, width, json.dumps(row), flush=True)
+    return figures
+
+
+def real_model(args):
+    prompt = choose_reader(None, args.model).task(None, None, None).prompt
+    cases = {}
+    for pdf in args.pdf:
+        sheet = sheets.draw(inspect(pdf, None), 1, may_turn=True)
+        chat = Request(sheet.png, prompt).messages()
+
+        def generate(llm, sampling, chat=chat):
+            return llm.chat([chat], sampling, use_tqdm=False)
+
+        cases[pdf.name] = [sheet.text], [{}], 4000, generate
+    for name, text in (("no text", ""), ("wrong text", WRONG_TEXT)):
+        cases[f"{pdf.name}, {name}"] = [text], [{}], args.tokens, generate
+    return compare(args.model, args.widths, cases)
+
+
+def full_size(args):
+    """Random tokens stand for the image, since only the length of the prompt matters here."""
+    from tests.support import replay
+
+    pages, cases = recorded_pages(args.replay), {}
+    pages = pages[:: max(1, len(pages) // 8)][:8]
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(args.checkpoint / "tokenizer.json"))
+    task = tokenizer.encode(TASKS["markdown"], add_special_tokens=False)
+    images = [random.Random(i).choices(range(1000, 99_000), k=A4_IMAGE_TOKENS) for i in range(8)]
+
+    def generate(llm, sampling):
+        prompts = [{"prompt_token_ids": image + task} for image in images[: len(sampling)]]
+        return llm.generate(prompts, sampling, use_tqdm=False)
+
+    for batch in (8, 1):
+        texts, extras = zip(*[(text, {"replay": raw}) for text, raw in pages[:batch]], strict=True)
+        cases[f"batch {batch}"] = texts, extras, args.tokens, generate
+        cases[f"batch {batch}, no text"] = [""] * len(texts), extras, args.tokens // 2, generate
+    os.environ["PYTHONPATH"] = str(ROOT)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+            shutil.copy(args.checkpoint / name, folder)
+        settings = {"load_format": "dummy", "logits_processors": [replay.PROCESSOR]}
+        return compare(folder, args.widths, cases, **settings)
+
+
+def main():
+    args = read_arguments()
+    if args.model:
+        figures, weights = real_model(args), f"real: {args.model}, float32"
+    elif args.full_size:
+        figures, weights = full_size(args), "random, float32, made to write recorded outputs"
+    else:
+        figures, weights = replayed(args), "none: recorded outputs are replayed"
+    report(figures, weights=weights, as_json=args.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""Recorded outputs, and how many steps the serving drafter needs for them."""
+
+import re
+
+import numpy as np
+import torch
+
+from vllm_deepseek_ocr.documents.pdf import Pdf
+from vllm_deepseek_ocr.drafts.drafter import MAX_HISTORY
+
+
+def recorded_pages(folder):
+    """The text layer and the output of each page, from source.pdf and page_NNNN.txt."""
+    pdf = Pdf(folder / "source.pdf", None)
+    return [
+        (pdf.draw(int(re.sub(r"\D", "", file.stem)))[1].text, file.read_text("utf-8"))
+        for file in sorted(folder.glob("page_*.txt"))
+    ]
+
+
+def count_steps(drafter, texts, outputs, prompt, width):
+    """For each page, as one batch. As in vLLM, the prompt's step gives the first token."""
+    for slot, text in enumerate(texts):
+        drafter.begin(slot, text, prompt)
+    written, new, steps = (np.ones(len(texts), np.int64) for _ in range(3))
+    while len(slots := np.flatnonzero(written < list(map(len, outputs)))):
+        tails = [torch.tensor(outputs[s][: written[s]][: -MAX_HISTORY - 1 : -1]) for s in slots]
+        recent = torch.nn.utils.rnn.pad_sequence(tails, batch_first=True, padding_value=-1)
+        drafts = drafter.propose(
+            torch.tensor(slots), slots, recent, torch.tensor(new[slots]), width
+        )
+        for slot, draft in zip(slots, drafts.tolist(), strict=True):
+            truth = outputs[slot][written[slot] : written[slot] + width]
+            new[slot] = 1 + np.cumprod(np.equal(truth, draft[: len(truth)])).sum()
+        written[slots] += new[slots]
+        steps[slots] += 1
+    return steps.tolist()

@@ -1,0 +1,1 @@
+"""Speculative decoding, with a page's own text as the draft."""

@@ -1,0 +1,48 @@
+"""The speculative method as vLLM's front end sees it."""
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+from vllm.sampling_params import SamplingParams
+from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor
+from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
+
+from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH, METHOD, read_draft_text
+
+if TYPE_CHECKING:
+    from vllm.config import SpeculativeConfig
+
+_CHECK = f"{__name__}:DraftTextCheck"
+
+
+class TextLayerConfig(SpeculatorConfig):
+    speculator_class = "vllm_deepseek_ocr.drafts.speculator.TextLayerSpeculator"
+    prefer_dense_token_history = True
+
+    @classmethod
+    def configure(cls, spec: "SpeculativeConfig") -> None:
+        super().configure(spec)
+        if spec.num_speculative_tokens is None:
+            spec.num_speculative_tokens = DEFAULT_WIDTH
+        model = spec.target_model_config
+        if model.skip_tokenizer_init:
+            raise ValueError(f"{METHOD} drafts need the tokenizer. Drop --skip-tokenizer-init.")
+        if _CHECK not in (processors := model.logits_processors or []):
+            model.logits_processors = [*processors, _CHECK]
+
+
+class DraftTextCheck(LogitsProcessor):
+    """Changes no logits. It is vLLM's one hook for checking any model's requests on arrival."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    @classmethod
+    def validate_params(cls, sampling_params: SamplingParams) -> None:
+        read_draft_text(sampling_params.extra_args)
+
+    def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
+        return False
+
+    def apply(self, logits: Tensor, ctx: LogitsContext) -> Tensor:
+        return logits
