@@ -1,11 +1,14 @@
 """What text-layer drafts save, and what they cost when they miss."""
 
+import codecs
 import json
 import os
 import random
+import re
 import shutil
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,6 +17,7 @@ from transformers import PreTrainedTokenizerFast
 from benchmarks.replay import count_steps, recorded_pages
 from benchmarks.report import argument_parser, report
 from tests.support.data import REAL_DATA, ROOT
+from tests.support.pdfs import sentences
 from vllm_deepseek_ocr.documents import sheets
 from vllm_deepseek_ocr.documents.sources import inspect
 from vllm_deepseek_ocr.drafts.drafter import Drafter
@@ -23,7 +27,12 @@ from vllm_deepseek_ocr.readers.choice import choose_reader
 from vllm_deepseek_ocr.readers.deepseek import TASKS
 
 A4_IMAGE_TOKENS = 903
-WRONG_TEXT = "Nothing on this page says any of this, which is the point of it.\n" * 60
+WRONG_TEXT = "\n".join(sentences(1, 50))
+MISSES = {
+    "no text": lambda text: "",
+    "wrong text": lambda text: WRONG_TEXT,
+    "garbled text": lambda text: codecs.encode(text, "rot13"),  # As from a wrong font encoding.
+}
 
 
 def read_arguments():
@@ -34,7 +43,8 @@ def read_arguments():
     add("--model", help="time a real model on the first page of each --pdf")
     add("--pdf", type=Path, nargs="+", default=[])
     add("--widths", type=int, nargs="+", default=[8], help="draft tokens a step")
-    add("--tokens", type=int, default=256, help="of each page, with --full-size; half for misses")
+    add("--tokens", type=int, default=256, help="timed of each page, for misses and --full-size")
+    add("--only", default="", metavar="REGEX", help="time only the cases that it finds")
     add("--checkpoint", type=Path, help="a folder with DeepSeek-OCR's config and tokenizer")
     args = parser.parse_args()
     args.replay = args.replay or REAL_DATA / "drafts"
@@ -82,25 +92,27 @@ def decode(generate, extras, tokens):
     return seconds - to_first_token, outputs
 
 
-def compare(model, widths, cases, **settings):
+def compare(model, args, cases, **settings):
     """Each case gives its pages' text, their other arguments, a length and a way to generate."""
     from tests.support.engines import offline_engine
 
     figures, plain = {}, {}
-    for width in (0, *widths):
+    cases = {name: case for name, case in cases.items() if re.search(args.only, name)}
+    for width in (0, *args.widths):
         drafts = {"spec_method": METHOD, "spec_tokens": width} if width else {}
         metrics = {"per_request_spec_decode_metrics": "summary"} if width else {}
         with offline_engine(model, **settings, **drafts, **metrics) as llm:
             for name, (texts, extras, tokens, generate) in cases.items():
                 extras = [e | {"draft_text": t} for e, t in zip(extras, texts, strict=True)]
-                seconds, outputs = decode(lambda s, run=generate: run(llm, s), extras, tokens)
+                seconds, outputs = decode(partial(generate, llm), extras, tokens)
                 ids = [list(output.token_ids) for output in outputs]
                 row = {"tokens_per_second": round(sum(map(len, ids)) / seconds, 1)}
                 if width:
                     steps = sum(1 + sum(o.spec_decode_metrics.histogram) for o in outputs)
                     row["tokens_per_step"] = round(sum(map(len, ids)) / steps, 2)
                     row["speedup"] = round(plain[name][0] / seconds, 2)
-                    row["is_identical"] = ids == plain[name][1]
+                    if args.model:  # A replayed output is the same whatever happens.
+                        row["is_identical"] = ids == plain[name][1]
                 else:
                     plain[name] = seconds, ids
                 figures[f"{name}, width {width}"] = row
@@ -119,9 +131,9 @@ def real_model(args):
             return llm.chat([chat], sampling, use_tqdm=False)
 
         cases[pdf.name] = [sheet.text], [{}], 4000, generate
-    for name, text in (("no text", ""), ("wrong text", WRONG_TEXT)):
-        cases[f"{pdf.name}, {name}"] = [text], [{}], args.tokens, generate
-    return compare(args.model, args.widths, cases)
+    for name, spoil in MISSES.items():
+        cases[f"{pdf.name}, {name}"] = [spoil(sheet.text)], [{}], args.tokens, generate
+    return compare(args.model, args, cases)
 
 
 def full_size(args):
@@ -141,13 +153,15 @@ def full_size(args):
     for batch in (8, 1):
         texts, extras = zip(*[(text, {"replay": raw}) for text, raw in pages[:batch]], strict=True)
         cases[f"batch {batch}"] = texts, extras, args.tokens, generate
-        cases[f"batch {batch}, no text"] = [""] * len(texts), extras, args.tokens // 2, generate
+        for name, spoil in MISSES.items():
+            spoilt = list(map(spoil, texts))
+            cases[f"batch {batch}, {name}"] = spoilt, extras, args.tokens // 2, generate
     os.environ["PYTHONPATH"] = str(ROOT)
     with tempfile.TemporaryDirectory() as folder:
         for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
             shutil.copy(args.checkpoint / name, folder)
         settings = {"load_format": "dummy", "logits_processors": [replay.PROCESSOR]}
-        return compare(folder, args.widths, cases, **settings)
+        return compare(folder, args, cases, **settings)
 
 
 def main():

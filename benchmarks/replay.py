@@ -13,7 +13,7 @@ def recorded_pages(folder):
     """The text layer and the output of each page, from source.pdf and page_NNNN.txt."""
     pdf = Pdf(folder / "source.pdf", None)
     return [
-        (pdf.draw(int(re.sub(r"\D", "", file.stem)))[1].text, file.read_text("utf-8"))
+        (pdf.text(int(re.sub(r"\D", "", file.stem))), file.read_text("utf-8"))
         for file in sorted(folder.glob("page_*.txt"))
     ]
 

@@ -33,4 +33,5 @@ def test_demo_converts_the_sample(tmp_path):
     printed = run("demo.py", tmp_path)
     for words in ("# Rainfall in the Upper Valley", "Three gauges were read", "page 2: ok"):
         assert words in printed
+    assert "Tokens a decoding step" in printed
     assert (tmp_path / "sample.pdf/review.html").exists()

@@ -11,6 +11,7 @@ from vllm.v1.worker.gpu import buffer_utils, input_batch
 from vllm.v1.worker.gpu.block_table import BlockTables
 from vllm.v1.worker.gpu.buffer_utils import StagedWriteTensor
 from vllm.v1.worker.gpu.sample import gumbel, logprob, min_p, penalties
+from vllm.v1.worker.gpu.spec_decode import rejection_sampler, rejection_sampler_utils
 
 from vllm_deepseek_ocr.cpu.kernels import REPLACEMENTS, logits
 from vllm_deepseek_ocr.cpu.kernels.launch import Replacement
@@ -156,7 +157,41 @@ def score(s):
     return scores.logprobs, scores.selected_token_ranks
 
 
+def check_drafts(s):
+    """Drafts that are mostly right, some wrong and some padding; greedy, and then mixed."""
+    slots, local = input_batch.expand_idx_mapping(s.slots, s.rows, s.logit_starts, DRAFTS + 1)
+    rows, seeds = torch.arange(s.rows), ints(-(2**62), 2**62, SLOTS, dtype=torch.int64)
+    guesses = s.logits.argmax(1).roll(1).where(torch.rand(s.rows) < 0.75, 7).int()
+    positions = s.computed[slots].long() + local + 4
+    drafts, pos = rejection_sampler.gather_draft_sampled(
+        guesses, positions, rows, slots, local, s.prefill
+    )
+    results = [slots, local, drafts, pos]
+    for temperatures in (torch.zeros(SLOTS), choice([0.0, 1.0])):
+        sampled, counts = rejection_sampler_utils.rejection_sample(
+            s.logits,
+            None,
+            drafts,
+            s.logit_starts,
+            pos,
+            s.slots,
+            slots,
+            local,
+            temperatures,
+            seeds,
+            DRAFTS,
+        )
+        flat = torch.zeros(s.rows, dtype=torch.int64)
+        rejection_sampler._flatten_sampled_kernel[(REQUESTS,)](
+            flat, sampled, sampled.stride(0), counts, s.logit_starts
+        )
+        results += [counts, flat]
+    return results
+
+
 CASES = {
+    **dict.fromkeys(["number_rows", "gather_drafts", "summarise", "accept"], check_drafts),
+    **dict.fromkeys(["resample", "append_resampled", "flatten_sampled"], check_drafts),
     "gather_prefill": prefill,
     "number_positions": positions,
     "gather_decode": decode,

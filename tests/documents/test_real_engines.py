@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import openai
 import psutil
 import pytest
 from rapidfuzz.distance import Levenshtein
@@ -12,10 +13,11 @@ from tests.support import replay
 from tests.support.command import pages_in, report_in, start, vllm_ocr, wait_until
 from tests.support.data import real_data
 from tests.support.outputs import REPORT, REPORT_MARKDOWN, block
-from tests.support.pdfs import write_lines, write_pdf
+from tests.support.pdfs import page_text, write_lines, write_pdf
 from tests.support.servers import serve
 
 GRANITE = "ibm-granite/granite-docling-258M"
+DRAFTS = ["--spec-method=text_layer", "--per-request-spec-decode-metrics=summary"]
 LOOP = block("text", "Round and round.") * 100
 
 
@@ -36,6 +38,7 @@ def test_our_own_engine_aborts_a_loop_and_recovers(checkpoints, version, record,
     assert (first["status"], first["markdown"]) == ("recovered", REPORT_MARKDOWN)
     assert first["raw"] == second["raw"] == REPORT
     assert len(first["attempts"][0]["raw"]) < len(LOOP) / 3
+    assert report_in(out)["tokens_per_step"] > 1  # The input has text, so drafts were on.
 
     # With nothing left to read, no engine starts.
     again = vllm_ocr(*command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
@@ -46,12 +49,21 @@ def test_our_own_engine_aborts_a_loop_and_recovers(checkpoints, version, record,
 def test_a_real_output_through_vllm_serve(checkpoints, record, tmp_path, out):
     raw = real_data("outputs/v1_docling_table.txt").read_text()
     record(plain=raw)
-    with serve(checkpoints[1], tmp_path, *replay.FLAGS, "--api-key=key") as server:
+    with serve(checkpoints[1], tmp_path, *replay.FLAGS, "--api-key=key", *DRAFTS) as server:
         command = ["convert", real_data("outputs/v1_docling_table.png"), "-o", out]
         command += ["--server", f"{server.url}/v1", "--api-key=key"]
         untrusted = vllm_ocr(*command, "--mode=base")
         assert (untrusted.returncode, "trust-request-mm-kwargs" in untrusted.stderr) == (3, True)
         assert vllm_ocr(*command).returncode == 0
+
+        record(plain=block("text", page_text(1)))
+        for flags, is_drafted in (([], True), (["--no-drafts"], False)):
+            other, pdf = tmp_path / str(is_drafted), write_pdf(tmp_path / "a.pdf")
+            assert vllm_ocr("convert", pdf, *command[2:], "-o", other, *flags).returncode == 0
+            assert ((report_in(other)["tokens_per_step"] or 0) > 6) is is_drafted
+        server.client.api_key = "key"
+        with pytest.raises(openai.BadRequestError, match="draft_text must be a string"):
+            server.chat("Hello", extra={"vllm_xargs": {"draft_text": 5}})
     [page] = pages_in(out / "v1_docling_table.png")
     assert (page["status"], page["raw"]) == ("ok", raw)
     assert [b["boxes"] for b in page["blocks"] if b["type"] == "table"] == [[[287, 695, 992, 983]]]
@@ -88,7 +100,14 @@ def engines_of(process):
 )
 def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when, whom, how, code):
     record(plain=REPORT)
-    command = ["convert", write_pdf(tmp_path / "a.pdf", range(40)), "-o", out, "--mode=tiny"]
+    command = [
+        "convert",
+        write_pdf(tmp_path / "a.pdf", range(40)),
+        "-o",
+        out,
+        "--mode=tiny",
+        "--no-drafts",
+    ]
     with start(*command, "--model", checkpoints[1], "--", *replay.FLAGS) as process:
         try:
             wait_until(lambda: engines_of(process), 300)
@@ -121,6 +140,7 @@ def test_granite_docling_reads_a_small_page_that_is_upside_down(tmp_path, out):
     done = vllm_ocr("convert", pdf, "-o", out, "--model", GRANITE)
     assert done.returncode == 0, done.stderr
     [page] = pages_in(out / "a.pdf")
+    assert report_in(out)["tokens_per_step"] is None  # One line is too little for drafts.
     assert (page["status"], page["rotation"], page["markdown"].lstrip("# ")) == ("ok", 180, line)
     left, top, right, bottom = page["blocks"][0]["boxes"][0]
     assert left < 300 < right

@@ -34,7 +34,7 @@ def read(run, stand_in):
 
 
 def test_a_loop_is_aborted_and_read_again_with_a_stronger_guard(read, stand_in, pdf, out):
-    page = read(pdf, lambda seen: GOOD if "vllm_xargs" in seen.body else LOOP)
+    page = read(pdf, lambda seen: GOOD if seen.extra_args else LOOP, drafts=False)
     assert (page.status, page.raw, page.markdown) == ("recovered", GOOD, page_text(5, 8))
     assert "repeated itself" in page.reason
     assert [attempt.stronger_guard for attempt in page.attempts] == [False, True]
@@ -96,7 +96,7 @@ def test_a_page_with_nothing_to_keep_fails_in_its_place(read, png, out):
 
 def test_other_models_get_no_guard_options(read, stand_in, pdf):
     read(pdf, Answer("", "loop", "e" * 50), reader="granite-docling")
-    assert not any("vllm_xargs" in seen.body for seen in stand_in.seen)
+    assert not any("ngram_size" in seen.extra_args for seen in stand_in.seen)
 
 
 @pytest.mark.parametrize(

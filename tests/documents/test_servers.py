@@ -30,11 +30,24 @@ def assert_all_read(document, marks=(1, 2, 3)):
     ],
 )
 def test_what_is_sent(run, stand_in, pdf, settings, prompt, extra):
-    run(pdf, pages="1", **settings)
+    run(pdf, pages="1", drafts=False, **settings)
     [seen] = stand_in.seen
     assert seen.prompt == prompt
     always = {"model": MODEL, "temperature": 0, "skip_special_tokens": False, "stream": True}
     assert {key: value for key, value in seen.body.items() if key != "messages"} == always | extra
+
+
+@pytest.mark.parametrize(("task", "is_sent"), [("markdown", True), ("describe", False)])
+def test_each_page_brings_its_own_text_as_a_draft(run, stand_in, pdf, task, is_sent):
+    run(pdf, task=task)
+    drafts = [seen.extra_args.get("draft_text", "").split() for seen in stand_in.seen]
+    assert drafts == [page_text(seen.mark).split() * is_sent for seen in stand_in.seen]
+
+
+def test_a_server_that_refuses_drafts_is_sent_no_more(run, stand_in, pdf, out):
+    stand_in.answer = lambda seen: Answer("Extra", status=422) if seen.extra_args else honest(seen)
+    assert_all_read(run(pdf, concurrency=1)[0])
+    assert (stand_in.marks, report_in(out)["tokens_per_step"]) == ([1, 1, 2, 3], None)
 
 
 def test_the_servers_only_model_is_used_and_its_checkpoint_tells_the_reader(run, stand_in, pdf):
@@ -96,7 +109,7 @@ def test_a_page_that_waits_in_the_queue_while_others_are_read_has_not_hung(run, 
     assert stand_in.marks == list(range(10))
 
 
-@pytest.mark.parametrize(("status", "requests"), [(500, 5), (400, 1)])
+@pytest.mark.parametrize(("status", "requests"), [(500, 5), (400, 2)])
 def test_a_page_that_the_server_cannot_read_is_tried_again_by_the_next_run(
     run, stand_in, pdf, status, requests
 ):

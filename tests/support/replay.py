@@ -1,7 +1,7 @@
 """A logits processor that makes the real engine write a recorded output.
 
-A request's `extra_args["replay"]` is its text. Otherwise the file named by REPLAY_FILE maps "plain",
-and perhaps "guarded", to one. A request that sets the repeat guard's options gets the second.
+A request's `extra_args["replay"]` is its text. Otherwise the file named by REPLAY_FILE maps
+"plain", and perhaps "guarded", to one. A request that sets the guard's options gets the second.
 """
 
 import json

@@ -35,6 +35,10 @@ class Seen:
     def prompt(self):
         return self.body["messages"][0]["content"][1]["text"]
 
+    @property
+    def extra_args(self):
+        return self.body.get("vllm_xargs", {})
+
     @cached_property
     def mark(self):
         return mark_of(self.picture)

@@ -40,6 +40,7 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
     add("--reader", choices=READERS, help="for a model whose name does not tell its family")
     add("--mode", metavar="NAME", help="tiny, small, base, large or gundam (the default)")
     add("--max-tiles", type=int, metavar="N", help="2 to 9 (default: 6)")
+    add("--no-drafts", dest="drafts", action="store_false", help="do not draft from a PDF's text")
 
     add = parser.add_argument_group("task").add_mutually_exclusive_group().add_argument
     add("--task", choices=TASKS, help="default: markdown")

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,13 +36,14 @@ class Pdf:
     def close(self) -> None:
         self._document.close()
 
+    def text(self, number: int) -> str:
+        with closing(self._document[number - 1]) as page:
+            return _text_layer(page).text
+
     def draw(self, number: int) -> tuple[Page, TextLayer]:
-        page = self._document[number - 1]
-        try:
+        with closing(self._document[number - 1]) as page:
             bitmap = page.render(scale=_scale(*page.get_size()), rev_byteorder=True)
             return np.array(bitmap.to_numpy()[:, :, :3]), _text_layer(page)
-        finally:
-            page.close()
 
 
 def _open(path: Path, password: str | None) -> pdfium.PdfDocument:

@@ -5,7 +5,6 @@ import errno
 import os
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from vllm_deepseek_ocr.documents import sheets
@@ -17,8 +16,9 @@ from vllm_deepseek_ocr.documents.report import Outcome, Report
 from vllm_deepseek_ocr.documents.results import PageResult
 from vllm_deepseek_ocr.documents.review import write_review
 from vllm_deepseek_ocr.documents.room import Room
-from vllm_deepseek_ocr.documents.settings import Settings, digest
+from vllm_deepseek_ocr.documents.settings import Settings, chosen_pages, digest
 from vllm_deepseek_ocr.documents.sources import Source, inspect
+from vllm_deepseek_ocr.documents.text_share import drafts_would_pay
 from vllm_deepseek_ocr.documents.workers import WorkError
 
 _MOST_OPEN_DOCUMENTS = 200  # Each holds a lock file open.
@@ -34,6 +34,7 @@ class _Job:
 
 @dataclass
 class Pipeline:
+    inputs: list[Input]
     method: Method
     settings: Settings
     settings_key: str
@@ -41,12 +42,13 @@ class Pipeline:
     output: Path
     report: Report
     progress: Progress
+    _room: Room | None = None
 
-    async def convert(self, inputs: list[Input]) -> None:
+    async def convert(self) -> None:
         jobs: asyncio.Queue[_Job | None] = asyncio.Queue()
         places = asyncio.Semaphore(_MOST_OPEN_DOCUMENTS)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._survey(inputs, jobs))
+            tasks.create_task(self._survey(jobs))
             while job := await jobs.get():
                 await places.acquire()
                 is_fed = asyncio.Event()
@@ -54,21 +56,22 @@ class Pipeline:
                 task.add_done_callback(lambda _: places.release())
                 await is_fed.wait()
 
-    async def _survey(self, inputs: list[Input], jobs: asyncio.Queue[_Job | None]) -> None:
+    async def _survey(self, jobs: asyncio.Queue[_Job | None]) -> None:
         """Runs ahead of the reading, so that the time left is soon known."""
-        for one, outcome in zip(inputs, self.report.outcomes, strict=True):
+        for one, outcome in zip(self.inputs, self.report.outcomes, strict=True):
             try:
                 source = await self.method.workers.run(inspect, one.path, self.settings.password)
             except WorkError as error:
                 is_stale = os.path.exists(self.output / one.name / "document.md")
                 self._fail(outcome, f"{error}{' Its folder holds older results.' * is_stale}")
                 continue
-            every = range(1, source.page_count + 1)
-            if numbers := [n for n in every if any(a <= n <= b for a, b in self.ranges)]:
+            if numbers := chosen_pages(self.ranges, source.page_count):
                 self.progress.expect(len(numbers))
                 jobs.put_nowait(_Job(source, numbers, outcome))
             else:
-                self._fail(outcome, f"It has {len(every)} page(s), and none that was asked for.")
+                self._fail(
+                    outcome, f"It has {source.page_count} page(s), and none that was asked for."
+                )
         jobs.put_nowait(None)
 
     def _fail(self, outcome: Outcome, cause: str) -> None:
@@ -80,6 +83,7 @@ class Pipeline:
         try:
             with closing(Folder(self.output / outcome.source, job.source.path, key)) as folder:
                 await self._read_pages(job, folder, is_fed)
+                is_fed.set()
                 await self._finish(job, folder, digest(key, job.numbers))
             outcome.is_finished = True
         except* (FolderTakenError, OSError) as errors:
@@ -102,22 +106,28 @@ class Pipeline:
             else:
                 unread.append(number)
             await asyncio.sleep(0)
-        if unread:
-            folder.mark(None)
+        if not unread:
+            return
+        folder.mark(None)
+        room = self._room = self._room or await self._start_engine()
         async with asyncio.TaskGroup() as tasks:
             for number in unread:
-                await self._room.enter()
-                tasks.create_task(self._page(job, folder, number))
+                await room.enter()
+                tasks.create_task(self._page(job, folder, number, room))
             is_fed.set()
 
-    @cached_property
-    def _room(self) -> Room:
-        """Starts the engine, which a run with nothing left to read never does."""
-        pages = self.method.engine.start()
+    async def _start_engine(self) -> Room:
+        """A run with nothing left to read never gets here."""
+        method, settings = self.method, self.settings
+        may_draft = method.drafts and method.task.transcribes and settings.server is None
+        drafts = may_draft and await drafts_would_pay(
+            self.inputs, settings.password, self.ranges, method.workers
+        )
+        pages = method.engine.start(drafts)
         self.progress.start()
-        return Room(self.settings.concurrency or pages, self.method.workers.count + 1)
+        return Room(settings.concurrency or pages, method.workers.count + 1)
 
-    async def _page(self, job: _Job, folder: Folder, number: int) -> None:
+    async def _page(self, job: _Job, folder: Folder, number: int, room: Room) -> None:
         reading, size = PageReading(self.method), None
         figures: dict[str, bytes] = {}
         try:
@@ -128,11 +138,11 @@ class Pipeline:
                 reading.fault = str(error)
                 page = PageResult(number, 0, 0, "failed", reason=reading.fault)
             else:
-                self._room.drawn(size := len(sheet.png))
+                room.drawn(size := len(sheet.png))
                 page, figures = await reading.read(number, sheet)
             await asyncio.to_thread(folder.save, page, figures, is_final=reading.fault is None)
         finally:
-            self._room.leave(size)
+            room.leave(size)
         self.report.retries += len(reading.attempts[1:])
         self._note(job.outcome, page)
         self.progress.advance()

@@ -38,6 +38,7 @@ class Method:
     reader: Reader
     task: Task
     options: Mapping[str, Any]
+    drafts: bool
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,11 @@ class PageReading:
     method: Method
     attempts: list[Attempt] = field(default_factory=list)
     fault: str | None = None  # Not the reading's own, so another run may do better.
+    _draft: str = ""
 
     async def read(self, number: int, sheet: Sheet) -> tuple[PageResult, dict[str, bytes]]:
         """The result, and the files of its figures by path."""
+        self._draft = sheet.text if self.method.drafts and self.method.task.transcribes else ""
         page, figures = await self._judged(number, sheet), {}
         blocks, boxes = _with_figures_named(page)
         try:
@@ -142,7 +145,7 @@ class PageReading:
     async def _attempt(self, sheet: Sheet, at: tuple[int, int], guarded: bool) -> _Reading:
         method, watch = self.method, LoopWatch(count_letters(sheet.text))
         guard = method.reader.stronger_guard if guarded else {}
-        request = Request(sheet.png, method.task.prompt, method.options, guard)
+        request = Request(sheet.png, method.task.prompt, method.options, guard, self._draft)
         is_whole = await method.engine.read(request, watch)
         blocks = method.reader.parse(watch.good_part, sheet.size, method.task.name)
         problem: str | None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_deepseek_ocr.documents.results import FORMAT_VERSION, STATUSES, PageResult, Status
+from vllm_deepseek_ocr.engines.engine import Tally
 
 
 @dataclass(slots=True)
@@ -42,12 +43,17 @@ class Report:
     model: str = ""
     resumed: int = 0
     retries: int = 0
-    connection_failures: int = 0
+    tally: Tally = field(default_factory=Tally)
     seconds: float = 0
 
     @property
     def statuses(self) -> Counter[Status]:
         return sum((outcome.statuses for outcome in self.outcomes), Counter())
+
+    @property
+    def tokens_per_step(self) -> float | None:
+        steps = self.tally.drafted_steps
+        return round(self.tally.drafted_tokens / steps, 2) if steps else None
 
     @property
     def is_all_read(self) -> bool:
@@ -64,7 +70,8 @@ class Report:
             "pages": {status: statuses[status] for status in STATUSES},
             "resumed": self.resumed,
             "retries": self.retries,
-            "connection_failures": self.connection_failures,
+            "connection_failures": self.tally.connection_failures,
+            "tokens_per_step": self.tokens_per_step,
             "documents": [outcome.as_json() for outcome in self.outcomes],
             "skipped": self.skipped,
         }
@@ -78,7 +85,8 @@ class Report:
             "Files skipped as neither PDF nor image": len(self.skipped),
             "Pages kept from an earlier run": self.resumed,
             "Retries of bad readings": self.retries,
-            "Connection failures": self.connection_failures,
+            "Connection failures": self.tally.connection_failures,
+            "Tokens a decoding step, with drafts": self.tokens_per_step,
         }
         head = f"Converted {written} of {len(self.outcomes)} files in {self.seconds:.1f} s."
         lines = [f"{name}: {count}." for name, count in others.items() if count]

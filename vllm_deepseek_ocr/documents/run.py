@@ -76,20 +76,22 @@ async def _run(
         stack.push_async_callback(workers.close)
         stack.callback(progress.close)
 
-        report.model, report.skipped = engine.model, list(map(str, skipped))
+        report.model, report.tally = engine.model, engine.tally
+        report.skipped = list(map(str, skipped))
         report.outcomes = [Outcome(one.name) for one in inputs]
-        method = Method(engine, workers, reader, task, settings.options)
+        method = Method(engine, workers, reader, task, settings.options, settings.drafts)
 
         key = settings.key(engine.model, checkpoint)
 
         def save_report() -> None:
             report.seconds = time.monotonic() - started
-            report.connection_failures = engine.connection_failures
             write(output / REPORT, encoded(report.as_json(), indent=1) + b"\n")
 
         save_report()  # So that a killed run leaves no earlier report that says it finished.
         try:
-            await Pipeline(method, settings, key, ranges, output, report, progress).convert(inputs)
+            await Pipeline(
+                inputs, method, settings, key, ranges, output, report, progress
+            ).convert()
         except BaseException:
             with suppress(OSError):
                 save_report()

@@ -19,7 +19,7 @@ from vllm_deepseek_ocr.readers.reader import Reader, Task
 _CAPACITY_FLAG = re.compile(
     r"--?(gpu-memory-utilization|kv-cache-memory-bytes|max-num-(seqs|batched-tokens)|[tpd]p"
     r"|\w+-parallel-size|(no-)?enforce-eager|mm-processor-cache-gb|cpu-offload-gb|download-dir"
-    r"|hf-token|renderer-num-workers)(=.*)?"
+    r"|hf-token|spec-(tokens|method)|renderer-num-workers)(=.*)?"
 )
 
 
@@ -40,6 +40,7 @@ class Settings:
     password: str | None = field(default=None, repr=False)
     review: bool = False
     keep_orientation: bool = False
+    drafts: bool = True
     concurrency: int | None = None
     timeout: float = 300
     render_timeout: float = 120
@@ -105,3 +106,9 @@ def page_ranges(pages: str | int | Iterable[int] | None) -> list[tuple[int, floa
             raise UsageError(f"{part!r} is not a page or a range. Count from 1, as in 1-3,7,10-.")
         ranges.append((first, last))
     return ranges
+
+
+def chosen_pages(ranges: Iterable[tuple[int, float]], page_count: int) -> list[int]:
+    return sorted(
+        {n for first, last in ranges for n in range(first, int(min(last, page_count)) + 1)}
+    )

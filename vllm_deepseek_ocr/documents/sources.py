@@ -26,7 +26,7 @@ class Source:
 
 def inspect(path: Path, password: str | None) -> Source:
     stamp = _stamp(path)
-    opened = _open(path, password)
+    opened = open_file(path, password)
     opened.close()
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -46,7 +46,7 @@ class OpenSource:
             raise ValueError("The file changed while it was being read.")
         if self._opened is None or source != self._source or not self._pages_left:
             self._close()
-            self._opened = _open(source.path, source.password)
+            self._opened = open_file(source.path, source.password)
             self._source, self._pages_left = source, _PAGES_PER_OPENING
         self._pages_left -= 1
         try:
@@ -70,7 +70,7 @@ def _stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _open(path: Path, password: str | None) -> Pdf | Pictures:
+def open_file(path: Path, password: str | None) -> Pdf | Pictures:
     with path.open("rb") as file:
         head = file.read(1024)
     if not head:

@@ -29,6 +29,8 @@ _SURE_LETTERS = 4
 _PER_TOKEN, _ANY_TOKEN, _PER_DOUBLING_OF_DISTANCE = 1.5, 2, -0.75
 # A guess that has fitted lately wins a tie: habits such as hyphen spacing last for a page.
 _MEMORY, _WORST_LAG, _PER_LAG = 0.95, 2, 0.05
+# Places scored at once, in about 100 MB: vLLM sets no memory aside for this.
+_MAX_PLACES = 2**21
 _NOTHING, _A_NUMBER = -1, -2
 
 
@@ -65,13 +67,16 @@ class Drafter:
         block = np.full((GUESSES, used, 3), (_NOTHING, 0, 0), np.int64)
         for index, row in enumerate(rows):
             block[index, : len(row)] = np.reshape(row, (-1, 3)) if row else 0
-        columns = torch.from_numpy(block).to(self._tokens.device, non_blocking=True).unbind(2)
-        self._tokens[slot] = _NOTHING
+        on_host = torch.from_numpy(block)
+        on_host = on_host.pin_memory() if self._tokens.is_cuda else on_host
+        columns = on_host.to(self._tokens.device, non_blocking=True).unbind(2)
+        self._tokens[slot].fill_(_NOTHING)
         for store, column in zip(
             (self._tokens, self._last_letters, self._places), columns, strict=True
         ):
             store[slot, :, :used] = column
-        self._cursors[slot] = self._lags[slot] = 0
+        self._cursors[slot].zero_()
+        self._lags[slot].zero_()
 
     def _indexed(self, guess: str) -> list[tuple[int, int, int]]:
         """For each token: its id, the last letters up to it, and how many letters those are."""
@@ -101,6 +106,12 @@ class Drafter:
             recent: [requests, any], their outputs newest first, and then -1.
             new: [requests], how many of those tokens the last step added.
         """
+        used = int(self._used[slots_here].max())
+        step = max(1, _MAX_PLACES // (GUESSES * used + recent.shape[1]))
+        parts = zip(slots.split(step), recent.split(step), new.split(step), strict=True)
+        return torch.cat([self._propose(*part, used, width) for part in parts])
+
+    def _propose(self, slots: Tensor, recent: Tensor, new: Tensor, used: int, width: int) -> Tensor:
         recent = F.pad(recent.long(), (0, _LETTER_WINDOW), value=_NOTHING)
         keys = self._keys[recent]
         ending = keys[:, :_SUFFIX].masked_fill(keys[:, :_SUFFIX] < 0, -2)
@@ -109,7 +120,7 @@ class Drafter:
         # The latest of the longest matches, continued round and round if it is that near.
         echo_match, age = _shared_length(keys[:, 1:].unfold(1, _SUFFIX, 1), ending[:, None]).max(1)
         echo = recent.gather(1, (age[:, None] - ahead) % (age[:, None] + 1)).clamp(min=0)
-        if not (used := int(self._used[slots_here].max())):
+        if not used:
             return echo
 
         guess, index, letter_match, token_match = self._locate(slots, used, recent, ending, new)
@@ -161,9 +172,5 @@ class Drafter:
 
 def _shared_length(windows: Tensor, ending: Tensor) -> Tensor:
     """How many leading values along the last axis are equal."""
-    alive = windows[..., 0] == ending[..., 0]
-    length = alive.to(torch.int8)
-    for index in range(1, windows.shape[-1]):
-        alive &= windows[..., index] == ending[..., index]
-        length += alive
-    return length
+    indices = torch.arange(_SUFFIX, dtype=torch.int8, device=windows.device)
+    return torch.where(windows == ending, _SUFFIX, indices).amin(-1)

@@ -1,5 +1,6 @@
 """The drafter inside vLLM's model runner."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -53,7 +54,9 @@ class TextLayerSpeculator(BaseSpeculator):
             return slots.new_zeros(input_batch.num_reqs, self._width)
         while self._arrivals:
             slot, request = self._arrivals.popitem()
-            text = read_draft_text(getattr(request.sampling_params, "extra_args", None))
+            text = ""
+            with suppress(ValueError):  # A front end that skips our check must not kill the engine.
+                text = read_draft_text(getattr(request.sampling_params, "extra_args", None))
             self._drafter.begin(slot, text, request.prompt_token_ids or ())
 
         here = input_batch.idx_mapping_np

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
+
 
 class PageRefusedError(Exception):
     """The engine works, but gives no answer for this page."""
@@ -16,11 +18,28 @@ class Request:
     prompt: str
     options: Mapping[str, Any] = field(default_factory=dict)  # For the processor.
     extra_args: Mapping[str, Any] = field(default_factory=dict)  # For the repeat guard.
+    draft: str = ""  # The page's own text, for an engine that can draft from it.
+
+    def all_extra_args(self, with_draft: bool) -> dict[str, Any]:
+        draft = {"draft_text": self.draft[:MAX_DRAFT_CHARACTERS]}
+        return {**self.extra_args, **(draft if with_draft and self.draft else {})}
 
     def messages(self) -> list[Any]:
         url = f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
         image = {"type": "image_url", "image_url": {"url": url}}
         return [{"role": "user", "content": [image, {"type": "text", "text": self.prompt}]}]
+
+
+@dataclass
+class Tally:
+    connection_failures: int = 0
+    # Of the answers for which the engine told how many decoding steps its drafts needed.
+    drafted_tokens: int = 0
+    drafted_steps: int = 0
+
+    def add_drafted(self, tokens: int, steps_after_the_first: int) -> None:
+        self.drafted_tokens += tokens
+        self.drafted_steps += 1 + steps_after_the_first
 
 
 class Listener(Protocol):
@@ -33,10 +52,13 @@ class Listener(Protocol):
 
 class Engine(Protocol):
     model: str
-    connection_failures: int
+    tally: Tally
 
-    def start(self) -> int:
-        """Get ready, if need be, and say how many pages at once keep the batch full."""
+    def start(self, drafts: bool) -> int:
+        """Get ready, with drafts if that is ours to choose.
+
+        Says how many pages at once keep the batch full.
+        """
 
     async def read(self, request: Request, listener: Listener) -> bool:
         """Stream the greedy answer, special tokens included. True if the model finished it.

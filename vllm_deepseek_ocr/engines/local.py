@@ -7,7 +7,8 @@ from contextlib import aclosing, contextmanager
 from itertools import count
 from typing import TYPE_CHECKING
 
-from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request
+from vllm_deepseek_ocr.drafts.options import METHOD
+from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request, Tally
 from vllm_deepseek_ocr.engines.orphans import ask_children_to_end_with_us
 from vllm_deepseek_ocr.errors import EngineError, UsageError
 
@@ -19,17 +20,15 @@ _PAGES_AT_ONCE, _PAGES_AT_ONCE_ON_CPU = 128, 8
 
 
 class LocalEngine:
-    connection_failures = 0
-
     def __init__(self, model: str, flags: Sequence[str]) -> None:
-        self.model, self._flags = model, flags
+        self.model, self.tally, self._flags = model, Tally(), flags
         self._llm: AsyncLLM | None = None
         self._request_ids = count()
 
-    def start(self) -> int:
+    def start(self, drafts: bool) -> int:
         if self._llm is None:
             with _interruptible():
-                self._llm = _start(self.model, self._flags)
+                self._llm = _start(self.model, self._flags, drafts)
         on_cpu = self._llm.vllm_config.device_config.device_type == "cpu"
         return _PAGES_AT_ONCE_ON_CPU if on_cpu else _PAGES_AT_ONCE
 
@@ -56,15 +55,18 @@ class LocalEngine:
             temperature=0,
             max_tokens=None,
             skip_special_tokens=False,
-            extra_args=dict(request.extra_args),
+            extra_args=request.all_extra_args(llm.vllm_config.speculative_config is not None),
             output_kind=RequestOutputKind.DELTA,
         )
-        reason = None
+        reason, tokens = None, 0
         # Closing the stream aborts the request.
         async with aclosing(llm.generate(prompt, sampling, str(next(self._request_ids)))) as stream:
             async for output in stream:
-                reason = output.outputs[0].finish_reason
-                if listener.add(output.outputs[0].text):
+                [part] = output.outputs
+                reason, tokens = part.finish_reason, tokens + len(part.token_ids)
+                if part.spec_decode_metrics:
+                    self.tally.add_drafted(tokens, sum(part.spec_decode_metrics.histogram))
+                if listener.add(part.text):
                     return False
         if reason in ("abort", "error"):
             raise RuntimeError(f"the request ended with {reason!r}")
@@ -75,9 +77,10 @@ class LocalEngine:
             self._llm.shutdown()
 
 
-def _start(model: str, flags: Sequence[str]) -> "AsyncLLM":
+def _start(model: str, flags: Sequence[str], drafts: bool) -> "AsyncLLM":
     ask_children_to_end_with_us()
     from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.platforms import current_platform
     from vllm.usage.usage_lib import UsageContext
     from vllm.utils.argparse_utils import FlexibleArgumentParser
     from vllm.v1.engine.async_llm import AsyncLLM
@@ -88,6 +91,13 @@ def _start(model: str, flags: Sequence[str]) -> "AsyncLLM":
         arguments = parser.parse_args([*flags, f"--model={model}"])
     except SystemExit:
         raise UsageError(f"vLLM does not take these flags: {' '.join(flags)}") from None
+    is_chosen = arguments.speculative_config or arguments.spec_method or arguments.spec_model
+    cannot = arguments.return_sampling_mask or current_platform.uses_standalone_cpu_model_runner()
+    if is_chosen or (drafts and not cannot):
+        arguments.spec_method = arguments.spec_method if is_chosen else METHOD
+        arguments.per_request_spec_decode_metrics = "summary"
+    else:
+        arguments.spec_tokens = None  # A width for drafts that are off.
     try:
         engine_args = AsyncEngineArgs.from_cli_args(arguments)
         return AsyncLLM.from_engine_args(engine_args, usage_context=UsageContext.LLM_CLASS)

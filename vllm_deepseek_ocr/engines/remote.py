@@ -12,7 +12,7 @@ from typing import Any
 import openai
 from PIL import Image
 
-from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request
+from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request, Tally
 from vllm_deepseek_ocr.errors import EngineError
 
 _PAGES_AT_ONCE = 64
@@ -35,13 +35,14 @@ class RemoteEngine:
     def __init__(
         self, client: openai.AsyncOpenAI, model: str, patience: float, say: Callable[[str], None]
     ) -> None:
-        self.model, self.connection_failures = model, 0
+        self.model, self.tally = model, Tally()
+        self._takes_drafts = True
         self._client, self._patience, self._say = client, patience, say
         self._clock = asyncio.get_running_loop().time
         self._last_heard = self._last_extended = self._last_notice = -math.inf
         self._deadlines: set[asyncio.Timeout] = set()
 
-    def start(self) -> int:
+    def start(self, drafts: bool) -> int:
         return _PAGES_AT_ONCE
 
     async def close(self) -> None:
@@ -49,16 +50,25 @@ class RemoteEngine:
 
     async def read(self, request: Request, listener: Listener) -> bool:
         faults, failing_since = 0, math.inf
+        # vLLM ignores a draft that it has no use for, but another server may refuse it.
+        with_draft = had_draft = self._takes_drafts and bool(request.draft)
         for tries in count():
             listener.restart()
             try:
-                return await self._ask(request, listener.add)
+                is_whole = await self._ask(self._body(request, with_draft), listener.add)
+                if had_draft and self._takes_drafts and not with_draft:
+                    self._takes_drafts = False
+                    self._say("The server refused a page's own text as a draft. It gets no more.")
+                return is_whole
             except _RequestError as error:
                 failure = error
             status, has_worked = failure.status or 0, self._last_heard > -math.inf
             if status in _WRONG_ADDRESS:
                 raise EngineError(f"The server refuses our requests: {failure}")
             if 400 <= status < 500 and status not in _BUSY:
+                if with_draft:
+                    with_draft = False
+                    continue
                 if has_worked or await self._reads_a_blank(request):
                     break
                 raise EngineError(f"The server reads no page, not even a blank: {failure}")
@@ -82,7 +92,7 @@ class RemoteEngine:
         raise PageRefusedError(str(failure))
 
     def _note(self, failure: _RequestError) -> None:
-        self.connection_failures += 1
+        self.tally.connection_failures += 1
         if self._clock() - self._last_notice > _SECONDS_BETWEEN_NOTICES:
             self._last_notice = self._clock()
             self._say(f"A request to the server failed ({failure}). Trying again.")
@@ -91,8 +101,9 @@ class RemoteEngine:
         """Tells a page that the server cannot read from a server that reads nothing."""
         picture = io.BytesIO()
         Image.new("RGB", (256, 256), "white").save(picture, "PNG")
+        blank = Request(picture.getvalue(), request.prompt, request.options)
         try:
-            await self._ask(Request(picture.getvalue(), request.prompt, request.options), bool)
+            await self._ask(self._body(blank, with_draft=False), bool)
         except _RequestError:
             return False
         return True
@@ -109,13 +120,13 @@ class RemoteEngine:
                 raise EngineError(f"No answer from the server in {self._patience:g} s: {failure}")
             await asyncio.sleep(_pause(tries))
 
-    async def _ask(self, request: Request, add: Callable[[str], bool]) -> bool:
+    async def _ask(self, body: dict[str, Any], add: Callable[[str], bool]) -> bool:
         deadline = asyncio.timeout(self._patience)
         try:
             async with deadline:
                 self._deadlines.add(deadline)
                 try:
-                    return await self._stream(request, add)
+                    return await self._stream(body, add)
                 finally:
                     self._deadlines.remove(deadline)
         except TimeoutError:
@@ -129,11 +140,11 @@ class RemoteEngine:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise _RequestError(f"its answer was garbled: {describe(error)}") from None
 
-    async def _stream(self, request: Request, add: Callable[[str], bool]) -> bool:
+    async def _stream(self, body: dict[str, Any], add: Callable[[str], bool]) -> bool:
         # Plain dictionaries: the client's typed chunks cost more than all else that a page needs.
         stream = await self._client.post(
             "/chat/completions",
-            body=self._body(request),
+            body=body,
             cast_to=object,
             stream=True,
             stream_cls=openai.AsyncStream[Any],
@@ -141,6 +152,12 @@ class RemoteEngine:
         reason = None
         async with stream:
             async for chunk in stream:
+                match chunk:
+                    case {
+                        "usage": {"completion_tokens": int(tokens)},
+                        "metrics": {"speculative_decoding": {"num_spec_steps": int(steps)}},
+                    }:
+                        self.tally.add_drafted(tokens, steps)
                 for choice in chunk.get("choices") or ():
                     reason = choice.get("finish_reason") or reason
                     text = (choice.get("delta") or {}).get("content") or ""
@@ -152,8 +169,12 @@ class RemoteEngine:
             raise _RequestError("its answer broke off")
         return reason not in _CUT_OFF
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        extras = {"mm_processor_kwargs": request.options, "vllm_xargs": request.extra_args}
+    def _body(self, request: Request, with_draft: bool) -> dict[str, Any]:
+        extras = {
+            "mm_processor_kwargs": request.options,
+            "vllm_xargs": request.all_extra_args(with_draft),
+            "stream_options": {"include_usage": True} if with_draft else {},
+        }
         return {
             "model": self.model,
             "messages": request.messages(),
