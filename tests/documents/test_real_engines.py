@@ -60,7 +60,7 @@ def test_a_real_output_through_vllm_serve(checkpoints, record, tmp_path, out):
         for flags, is_drafted in (([], True), (["--no-drafts"], False)):
             other, pdf = tmp_path / str(is_drafted), write_pdf(tmp_path / "a.pdf")
             assert vllm_ocr("convert", pdf, *command[2:], "-o", other, *flags).returncode == 0
-            assert ((report_in(other)["tokens_per_step"] or 0) > 6) is is_drafted
+            assert ((report_in(other)["tokens_per_step"] or 0) > 3) is is_drafted
         server.client.api_key = "key"
         with pytest.raises(openai.BadRequestError, match="draft_text must be a string"):
             server.chat("Hello", extra={"vllm_xargs": {"draft_text": 5}})

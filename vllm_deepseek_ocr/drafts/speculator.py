@@ -37,7 +37,7 @@ class TextLayerSpeculator(BaseSpeculator):
         self._arrivals[req_index] = new_req_data
 
     @torch.inference_mode()
-    def propose(  # type: ignore[override]
+    def propose(
         self,
         input_batch: InputBatch,
         attn_metadata: Any,

@@ -64,7 +64,7 @@ def _elements(raw: str) -> list[_Element]:
     elements = [element := _Element(None)]
     table = None
     for piece, following in pairwise([*filter(None, _TAG_LIKE.split(raw)), ""]):
-        is_tag = piece in _VOCABULARY or _OTHER_TAG.fullmatch(piece)
+        is_tag = piece in _VOCABULARY or bool(_OTHER_TAG.fullmatch(piece))
         name, closes = piece.strip("</>"), piece.startswith("</")
         # A paragraph may mention <title>. An element of that name would have a place.
         is_in_prose = element.name in _PROSE and element.text and not table
