@@ -131,6 +131,7 @@ def test_a_server_that_reads_nothing_ends_the_run(run, stand_in, pdf, out, statu
     assert not (out / "a.pdf/document.md").exists()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("status", [500, 502])
 def test_a_long_outage_behind_a_gateway_loses_nothing(run, stand_in, pdf, status):
     errors = [Answer("Bad gateway", status=status)] * {500: 6, 502: 5}[status]

@@ -106,6 +106,7 @@ def test_nothing_is_read_back_from_the_device(tokenizer):
     assert drafter.propose(slots, np.array([0, 1]), recent, slots, 8).shape == (2, 8)
 
 
+@pytest.mark.full
 def test_real_outputs_take_under_a_quarter_of_the_steps():
     command = [sys.executable, "-m", "benchmarks.drafts", "--json", "--replay", real_data("drafts")]
     figures = json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1])

@@ -17,7 +17,9 @@ STRICT_GUARD = {"ngram_size": 3, "window_size": 40}
 
 @pytest.fixture(scope="module")
 def drafting(checkpoints):
-    with offline_engine(checkpoints[1], **DRAFTS, **CRAMPED, spec_tokens=8, disable_log_stats=False) as llm:
+    with offline_engine(
+        checkpoints[1], **DRAFTS, **CRAMPED, spec_tokens=8, disable_log_stats=False
+    ) as llm:
         yield llm
 
 
