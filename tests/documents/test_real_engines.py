@@ -93,7 +93,7 @@ def engines_of(process):
     ("when", "whom", "how", "code"),
     [
         ("starting", "group", signal.SIGINT, 130),
-        ("starting", "command", signal.SIGKILL, -9),
+        ("loading", "command", signal.SIGKILL, -9),
         ("reading", "group", signal.SIGINT, 130),
         ("reading", "command", signal.SIGKILL, -9),
         ("reading", "engine", signal.SIGKILL, 3),
@@ -113,6 +113,8 @@ def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when
         try:
             wait_until(lambda: engines_of(process), 300)
             [engine] = engines_of(process)
+            if when == "loading":
+                assert any("Loading safetensors" in line for line in process.stderr)
             if when == "reading":
                 wait_until((out / "a.pdf/.pages/1.json").exists, 300)
             os.kill(

@@ -69,6 +69,7 @@ def test_output_that_stops_anywhere_leaves_no_tag_or_coordinate():
         ("Left over.\n\n" + block("text", "Next."), [("text", "Left over."), ("text", "Next.")]),
         (block("figure_title", "Table 2"), [("caption", "Table 2")]),
         (block("sub_title", "No hashes"), [("heading", "No hashes")]),
+        (block("sub_title", "##\xa0Title"), [("heading", "Title")]),
         (block("new_label", "Words"), [("text", "Words")]),
         (block("image", "Words"), [("figure", ""), ("text", "Words")]),
         (block("equation", r"\[ x^2"), [("formula", "x^2")]),

@@ -1,4 +1,8 @@
-"""vLLM's engine process outlives a parent that is killed, and keeps the GPU's memory."""
+"""vLLM's engine process outlives a parent that is killed, and keeps the GPU's memory.
+
+The watch starts when that process loads its plugins, just before it takes any. If the parent dies
+earlier, vLLM's own handshake gives up after five minutes.
+"""
 
 import multiprocessing
 import os

@@ -16,8 +16,8 @@ _SET_APART = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _STRAY_ENDS = re.compile(r"</(?:table|thead|tbody|tr|td|th)>")
-_PARAGRAPH_BREAK = re.compile(r"\n[ \t]*+\n|(?=^#{1,6} )", re.MULTILINE)
-_HEADING = re.compile(r"(#{1,6}) +(\S.*)")
+_PARAGRAPH_BREAK = re.compile(r"\n[ \t]*+\n|(?=^#{1,6}[ \xa0])", re.MULTILINE)
+_HEADING = re.compile(r"(#{1,6})[ \xa0]+(\S.*)")
 
 
 def read_loose(text: str) -> list[Block]:
