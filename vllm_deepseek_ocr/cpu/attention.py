@@ -1,9 +1,10 @@
-"""Causal attention over vLLM's paged KV cache, in plain torch."""
+"""Causal attention over vLLM's paged KV cache."""
 
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -21,7 +22,11 @@ from vllm.v1.attention.backend import (
 from vllm.v1.kv_cache_interface import KVCacheSpec
 from vllm.v1.kv_cache_layout import KVCacheLayout
 
+from vllm_deepseek_ocr.cpu.paged import attend_in_place
+
 _FEW_TOKENS = 32  # A decoding step, with its drafts.
+# With more queries than this for each key, it pays to gather the keys for matrix products.
+_FEW_QUERIES = 6
 
 
 @dataclass(frozen=True)
@@ -122,9 +127,12 @@ class _Attention(AttentionImpl[Any]):
     def do_kv_cache_update(
         self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
     ) -> None:
-        live = (slot_mapping >= 0).nonzero()[:, 0]
-        slots, block_size = slot_mapping[live], kv_cache.shape[2]
-        kv_cache[slots // block_size, :, slots % block_size] = torch.cat([key, value], -1)[live]
+        # In NumPy, whose calls cost less. It has no bfloat16, so values are copied as bytes.
+        cache, new = (t.view(torch.uint8).numpy() for t in (kv_cache, torch.cat([key, value], -1)))
+        slots = slot_mapping.numpy()
+        live = np.flatnonzero(slots >= 0)
+        blocks, places = np.divmod(slots[live], cache.shape[2])
+        cache[blocks, :, places] = new[live]
 
     def forward(
         self,
@@ -140,12 +148,17 @@ class _Attention(AttentionImpl[Any]):
     ) -> Tensor:
         if attn_metadata is None:  # A profiling run, with no cache yet.
             return output.zero_()
-        cache = rearrange(kv_cache, "block h n kv -> block n h kv")
+        cache = kv_cache.transpose(1, 2)  # Block, token, head, key and value.
         for request in attn_metadata:
+            q, out = query[request.rows], output[request.rows]
+            is_few = len(q) * self.num_heads <= _FEW_QUERIES * self.num_kv_heads
+            if is_few and q.dtype == torch.float32:
+                attend_in_place(q * self.scale, cache, request.blocks, request.length, out)
+                continue
             history = torch.index_select(cache, 0, request.blocks, out=request.scratch.resize_(0))
             history = history.flatten(0, 1)[: request.length]
             k, v = rearrange(history, "n h (two d) -> two 1 h n d", two=2)
-            output[request.rows] = self._attend(query[request.rows], k, v, request.mask)
+            out.copy_(self._attend(q, k, v, request.mask))
         return output
 
     def _attend(self, query: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:

@@ -1,7 +1,9 @@
-"""The routed experts of a mixture-of-experts layer, in plain torch."""
+"""The routed experts of a mixture-of-experts layer."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,7 +14,9 @@ from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import (
     UnquantizedFusedMoEMethod,
 )
 
-from vllm_deepseek_ocr.cpu.linear import linear
+from vllm_deepseek_ocr.cpu.linear import grouped_linear
+
+_BATCH_ROWS = 512  # Bounds the working memory.
 
 
 @UnquantizedFusedMoEMethod.register_oot
@@ -37,16 +41,33 @@ class TorchExperts(UnquantizedFusedMoEMethod):
         shared_experts_input: Tensor | None,
     ) -> Tensor:
         """Each expert runs once, on the tokens routed to it. vLLM runs the shared ones."""
+        routed, weights = topk_ids.numpy().ravel(), topk_weights.float().numpy().reshape(-1, 1)
         if layer.expert_map is not None:  # Expert parallel: -1 for another rank's expert.
-            topk_ids = layer.expert_map[topk_ids]
-        routed, order = topk_ids.flatten().sort()
-        experts, counts = (t.tolist() for t in routed.unique_consecutive(return_counts=True))
-        tokens = (order // topk_ids.shape[1]).split(counts)
-        weights = topk_weights.flatten()[order, None].float().split(counts)
+            routed = layer.expert_map.numpy()[routed]
+        loads = np.bincount(routed + 1, minlength=1).tolist()
+        order, start = routed.argsort(kind="stable"), loads[0]
         out = torch.zeros_like(x, dtype=torch.float32)
-        for expert, rows, weight in zip(experts, tokens, weights, strict=True):
-            if expert >= 0:
-                gate, up = linear(x[rows], layer.w13_weight[expert]).chunk(2, dim=-1)
-                result = linear(F.silu(gate) * up, layer.w2_weight[expert])
-                out.index_add_(0, rows, result * weight)
+        for experts, counts in _batches(loads[1:]):
+            choices = order[start : start + sum(counts)]
+            start += len(choices)
+            tokens = torch.from_numpy(choices // topk_ids.shape[1])
+            rows = x.index_select(0, tokens)
+            gate, up = grouped_linear(rows, layer.w13_weight, experts, counts).chunk(2, dim=-1)
+            results = grouped_linear(F.silu(gate).mul_(up), layer.w2_weight, experts, counts)
+            out.index_add_(0, tokens, results * torch.from_numpy(weights[choices]))
         return out.to(x.dtype)
+
+
+def _batches(loads: list[int]) -> Iterator[tuple[list[int], list[int]]]:
+    """Experts with their numbers of rows: a decoding step's all together, a prompt's in parts."""
+    experts: list[int] = []
+    counts: list[int] = []
+    for expert, load in enumerate(loads):
+        if load:
+            experts.append(expert)
+            counts.append(load)
+            if sum(counts) >= _BATCH_ROWS:
+                yield experts, counts
+                experts, counts = [], []
+    if experts:
+        yield experts, counts

@@ -27,6 +27,9 @@ _operators.impl("init_cpu_memory_env", lambda nodes: None, "CompositeExplicitAut
 for _name in ("gelu_and_mul", "gelu_tanh_and_mul", "gelu_new", "gelu_fast", "gelu_quick"):
     _operators.define(f"{_name}(Tensor(a!) out, Tensor input) -> ()")
 
+_STEP_REQUESTS = 32
+_STEP_TOKENS = 1280  # A page's prompt, beside the others' next tokens.
+
 
 class TorchCpuPlatform(CpuPlatform):
     @property
@@ -61,8 +64,10 @@ class TorchCpuPlatform(CpuPlatform):
         compilation = vllm_config.compilation_config
         compilation.mode = CompilationMode.NONE
         compilation.cudagraph_mode = CUDAGraphMode.NONE
+        compilation.cudagraph_mm_encoder = False
         compilation.custom_ops = ["none"]
         vllm_config.kernel_config.enable_jit_warmup = False  # Nothing is compiled.
+        _shrink_steps(vllm_config)
 
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
@@ -76,6 +81,16 @@ class TorchCpuPlatform(CpuPlatform):
         if os.environ.get("VLLM_CPU_OMP_THREADS_BIND") == "nobind":
             parallel.distributed_executor_backend = executor
         vllm_config.compilation_config.custom_ops = ["none"]
+
+
+def _shrink_steps(vllm_config: "VllmConfig") -> None:
+    """vLLM's defaults cost a gigabyte, for batches that a CPU does no faster."""
+    scheduler, workers = vllm_config.scheduler_config, vllm_config.parallel_config.world_size
+    if scheduler.max_num_seqs in (128 * workers, 256 * workers):  # For a server, and offline.
+        scheduler.max_num_seqs = _STEP_REQUESTS
+    is_free = scheduler.enable_chunked_prefill and not scheduler.disable_chunked_mm_input
+    if is_free and scheduler.max_num_scheduled_tokens is None:
+        scheduler.max_num_scheduled_tokens = min(scheduler.max_num_batched_tokens, _STEP_TOKENS)
 
 
 def _refuse_unsupported(vllm_config: "VllmConfig") -> None:

@@ -14,12 +14,16 @@ from vllm.v1.worker.cpu.model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
 import vllm_deepseek_ocr.cpu.experts  # noqa: F401  (registers itself)
+from vllm_deepseek_ocr.cpu.jit import use_threads
 from vllm_deepseek_ocr.cpu.linear import choose_linear
+from vllm_deepseek_ocr.cpu.narrow import narrow_weights
 
 logger = init_logger(f"vllm.{__name__}")
 
 # About 16 pages being read at once, which is more than a CPU has arithmetic for.
 _KV_CACHE_TOKENS = 32768
+# With this, DeepSeek-OCR's whole engine stays within 10 GB.
+_KV_CACHE_BYTES = 1_300_000_000
 
 
 class Worker(CPUWorker):
@@ -36,9 +40,10 @@ class Worker(CPUWorker):
         self.model_runner = CPUModelRunner(self.vllm_config, self.device)
 
     def load_model(self, *args: Any, **kwargs: Any) -> None:
-        super().load_model(*args, **kwargs)
+        with narrow_weights(self.vllm_config):
+            super().load_model(*args, **kwargs)
         choose_linear(self.get_model())
-        torch.set_num_threads(self.threads)  # vLLM has just cut them to one, as suits a GPU.
+        use_threads(self.threads)  # vLLM has just cut them to one, as suits a GPU.
         if self.rank == 0:
             logger.info(
                 "No accelerator found: running on vllm-deepseek-ocr's CPU platform "
@@ -55,6 +60,7 @@ class Worker(CPUWorker):
         model, parallel = self.model_config, self.parallel_config
         heads = model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
         token_bytes = 2 * heads * model.get_head_size() * cast(torch.dtype, model.dtype).itemsize
-        tokens = max(_KV_CACHE_TOKENS, 2 * model.max_model_len)
+        tokens = min(_KV_CACHE_TOKENS, _KV_CACHE_BYTES // parallel.local_world_size // token_bytes)
+        tokens = max(tokens, model.max_model_len + 2 * cache.block_size)
         free = get_memory_node_info().available_memory // parallel.local_world_size
         return min(tokens * token_bytes, free // 2)

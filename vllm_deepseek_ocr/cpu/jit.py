@@ -1,0 +1,35 @@
+"""Compiling the platform's two inner loops with numba, on first use."""
+
+import ctypes
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    # Sums may be reordered, but infinities and NaN keep their meaning.
+    jit = partial(numba.njit, fastmath={"reassoc", "contract"}, error_model="numpy", **options)
+    try:
+        return jit(cache=True)(function)
+    except RuntimeError:  # There is no folder to keep the cache in.
+        return jit()(function)
+
+
+in_parallel = partial(compiled, parallel=True)
+
+
+def use_threads(count: int) -> None:
+    """For numba and torch alike, which share OpenMP's threads."""
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(count)
+    # numba turns nested threads on. MKL then starts some for every small product within
+    # torch's attention, which makes that many times slower.
+    if forbid_nesting := getattr(ctypes.CDLL(None), "omp_set_max_active_levels", None):
+        forbid_nesting(1)
