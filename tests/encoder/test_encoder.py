@@ -77,7 +77,7 @@ def test_device_path_batches_across_pages_within_a_bound_and_never_syncs(encoder
         family.count_tokens(Options(family).layout(*sizes[0]))
     ] * 5
     tile_batches = [(9, 640), (1, 640)] if family is OCR else [(6, 768), (4, 768)]
-    assert batches == [(3, 1024), (2, 1024), *tile_batches]
+    assert batches == [*tile_batches, (3, 1024), (2, 1024)]
 
 
 def test_position_tables_are_built_once(encoder):

@@ -46,6 +46,36 @@ def test_prefix_caching(llm, version, alone):
     assert_same_answers(again, alone)
 
 
+def count_encodings(model):
+    model.encodings = []
+    model.counter = model.encoder.register_forward_hook(lambda *_: model.encodings.append(1))
+
+
+def stop_counting(model):
+    model.counter.remove()
+    return len(model.encodings)
+
+
+def test_a_second_task_on_the_same_page_skips_the_encoder(llm):
+    forget(llm)
+    llm.apply_model(count_encodings)
+    for task in ("Free OCR.", "Parse the figure."):
+        for seed in (11, 12):
+            generate(llm, request(blotches(*A4, seed), task=task))
+        assert llm.reset_prefix_cache()
+    assert llm.apply_model(stop_counting) == [2]
+
+
+@pytest.mark.full
+def test_fused_attention_gives_the_same_answer(checkpoints, llm1):
+    prompt = request(blotches(300, 200), mode="tiny")
+    output, [expected] = generate_with_embeddings(llm1, prompt)
+    with offline_engine(checkpoints[1], additional_config={"fused_sam_attention": True}) as llm:
+        fused_output, [embeddings] = generate_with_embeddings(llm, prompt)
+    assert 0 < relative_error(embeddings, expected) < 1e-4
+    assert_same_answers([fused_output], [output])
+
+
 def test_chunked_prefill_and_server_options(checkpoints, version, alone):
     """The server's options here are all overridden, except in the last two requests."""
     settings = {"max_num_batched_tokens": 100, "max_num_seqs": 4, "enable_prefix_caching": False}

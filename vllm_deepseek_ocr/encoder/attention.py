@@ -10,6 +10,8 @@ from torch import Tensor
 
 BiasedAttention = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
+# What Triton kernels take: their tiles are powers of two, and their products start at 16.
+HEAD_WIDTHS = (16, 32, 64, 128)
 # How many bias values exist at a time: on a CPU few enough to stay in cache,
 # elsewhere enough to keep the device busy.
 _CPU_BIAS_VALUES = 2**22

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from vllm_deepseek_ocr.encoder.attention import biased_attention
+from vllm_deepseek_ocr.encoder.attention import attend_in_windows, biased_attention
 
 
 class Layers:
@@ -15,6 +15,9 @@ class Layers:
     A subclass may split them over several devices: `qkv` and `column` then give this
     device's share of the outputs, and `row` takes such a share and gives the whole.
     """
+
+    def __init__(self, is_fused: bool = False) -> None:
+        self.is_fused = is_fused
 
     def qkv(self, name: str, width: int, heads: int) -> nn.Module:
         return nn.Linear(width, 3 * width)
@@ -27,6 +30,18 @@ class Layers:
 
     def attention(self, name: str, heads: int, head_width: int) -> nn.Module:
         return _Attention(head_width)
+
+    def window_attention(
+        self, qkv: Tensor, padding: Tensor, rows: Tensor, columns: Tensor
+    ) -> Tensor:
+        """SAM's attention, with the arguments of `attend_in_windows`."""
+        if self.is_fused:
+            from vllm_deepseek_ocr.encoder.fused import fused_windows  # Needs Triton.
+
+            return fused_windows(qkv, padding, rows, columns)
+        is_global = len(rows) == qkv.shape[1]
+        attention = self.global_attention if is_global else biased_attention
+        return attend_in_windows(qkv, padding, rows, columns, attention)
 
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor

@@ -1,7 +1,7 @@
 """The whole encoder: from the views of several pages to each page's sequence of embeddings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import isqrt
 
 import torch
@@ -15,11 +15,9 @@ from vllm_deepseek_ocr.encoder.sam import Sam
 from vllm_deepseek_ocr.encoder.sizes import ClipSizes, EncoderSizes
 from vllm_deepseek_ocr.imaging.geometry import MAX_TILES, OCR
 
-# Working memory grows with the pixels encoded at once. On an accelerator the bound is the
-# tiles of one largest page, so that vLLM's memory profile always reaches it. A CPU gains
-# nothing from large batches.
-_DEVICE_BATCH_PIXELS = MAX_TILES * OCR.tile_side**2
-_CPU_BATCH_PIXELS = 1280**2
+# Working memory grows with the pixels encoded at once. The bound is the tiles of one largest
+# page, so that vLLM's memory profile always reaches it.
+_BATCH_PIXELS = MAX_TILES * OCR.tile_side**2
 
 
 class Encoder(nn.Module):
@@ -44,47 +42,64 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def forward(self, overviews: Sequence[Tensor], tiles: Sequence[Tensor]) -> list[Tensor]:
         """One (token, channel) tensor a page, from uint8 tensors shaped as in `Views`."""
-        grids = [*(overview[None, None] for overview in overviews), *tiles]
-        parts = [self._read_out(grid) for grid in self._encode_grids(grids)]
-        pages = len(overviews)
-        return [
-            torch.cat([tile_part, overview_part, self.view_seperator[None]])
-            for overview_part, tile_part in zip(parts[:pages], parts[pages:], strict=True)
-        ]
+        encoded = {
+            side: self.layers.spread(self.encode_views, torch.cat(views))
+            for side, views in views_by_side(overviews, tiles).items()
+        }
+        return self.arrange(overviews, tiles, encoded)
 
+    @torch.no_grad()
     def encode_views(self, views: Tensor) -> Tensor:
         """(view, y, x, RGB) uint8 to (view, token, channel), in bounded working memory."""
-        budget = _CPU_BATCH_PIXELS if views.is_cpu else _DEVICE_BATCH_PIXELS
-        batch = max(1, budget // views.shape[1] ** 2)
+        batch = max(1, _BATCH_PIXELS // views.shape[1] ** 2)
         return torch.cat([self._encode_batch(part) for part in views.split(batch)])
 
+    def arrange(
+        self, overviews: Sequence[Tensor], tiles: Sequence[Tensor], encoded: Mapping[int, Tensor]
+    ) -> list[Tensor]:
+        """Each page's sequence, from `views_by_side` once encoded. Spare views may follow."""
+        rest, pages = dict(encoded), []
+        for overview, grid in zip(overviews, tiles, strict=True):
+            parts = []
+            for views in _grids(overview, grid):
+                rows, columns, side = views.shape[:3]
+                own, rest[side] = rest[side].tensor_split([rows * columns])
+                parts.append(self._read_out(own.unflatten(0, (rows, columns))))
+            pages.append(torch.cat([*parts, self.view_seperator[None]]))
+        return pages
+
     def _encode_batch(self, views: Tensor) -> Tensor:
-        pixels = views.float().div_(255).sub_(0.5).div_(0.5).to(self.view_seperator.dtype)
-        tokens = rearrange(self.sam_model(pixels), "b y x c -> b (y x) c")
+        # One view fills a CPU, and more would only push its work out of the caches.
+        grids = [self._sam(part) for part in views.split(1 if views.is_cpu else len(views))]
+        tokens = rearrange(torch.cat(grids), "b y x c -> b (y x) c")
         if isinstance(self.sizes.tower, ClipSizes):
             features = torch.cat([self.vision_model(tokens), tokens], dim=-1)
         else:
             features = self.qwen2_model(tokens)
         return self.projector["layers"](features)
 
-    def _encode_grids(self, grids: Sequence[Tensor]) -> list[Tensor]:
-        """(row, column, y, x, RGB) to (row, column, token, channel), equal sides together."""
-        by_side = defaultdict(list)
-        for index, grid in enumerate(grids):
-            if grid.numel():
-                by_side[grid.shape[2]].append(index)
-        encoded = [self.view_seperator.new_empty(0, 0, 0, self.sizes.out_width)] * len(grids)
-        for indices in by_side.values():
-            views = [grids[index].flatten(0, 1) for index in indices]
-            tokens = self.layers.spread(self.encode_views, torch.cat(views))
-            for index, part in zip(indices, tokens.split([len(v) for v in views]), strict=True):
-                encoded[index] = part.unflatten(0, grids[index].shape[:2])
-        return encoded
+    def _sam(self, views: Tensor) -> Tensor:
+        pixels = views.float().div_(255).sub_(0.5).div_(0.5)
+        return self.sam_model(pixels.to(self.view_seperator.dtype))
 
     def _read_out(self, grid: Tensor) -> Tensor:
         """A grid of encoded views in the order that the decoder reads them."""
-        if not (self.sizes.family.newlines and grid.numel()):
+        if not self.sizes.family.newlines:
             return grid.flatten(0, 2)
         sheet = rearrange(grid, "i j (y x) c -> (i y) (j x) c", y=isqrt(grid.shape[2]))
         newlines = repeat(self.image_newline, "c -> y 1 c", y=len(sheet))
         return torch.cat([sheet, newlines], dim=1).flatten(0, 1)
+
+
+def views_by_side(overviews: Sequence[Tensor], tiles: Sequence[Tensor]) -> dict[int, list[Tensor]]:
+    """All the pages' views, in runs of (view, y, x, RGB). Equal sides are encoded together."""
+    by_side = defaultdict(list)
+    for overview, grid in zip(overviews, tiles, strict=True):
+        for views in _grids(overview, grid):
+            by_side[views.shape[2]].append(views.flatten(0, 1))
+    return dict(sorted(by_side.items()))
+
+
+def _grids(overview: Tensor, tiles: Tensor) -> list[Tensor]:
+    """A page's views as (row, column, y, x, RGB), in the order that the decoder reads them."""
+    return [tiles, overview[None, None]] if tiles.numel() else [overview[None, None]]

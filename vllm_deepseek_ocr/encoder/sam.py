@@ -1,16 +1,19 @@
 """SAM's ViT and the two convolutions after it. Attributes are named as in the checkpoints."""
 
+from math import ceil
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from vllm_deepseek_ocr.encoder.attention import attend_in_windows, biased_attention
 from vllm_deepseek_ocr.encoder.layers import Layers
 from vllm_deepseek_ocr.encoder.positions import TableCache, grid_table, offset_table
 from vllm_deepseek_ocr.encoder.sizes import SamSizes
 
 _EPS = 1e-6
+# Larger buffers come fresh from the kernel each time, and filling them costs a fault a page.
+_CPU_MLP_TOKENS = 1600
 
 
 class Sam(nn.Module):
@@ -86,7 +89,7 @@ class _Attention(nn.Module):
     def __init__(self, sizes: SamSizes, is_global: bool, layers: Layers, name: str) -> None:
         super().__init__()
         self.window = None if is_global else sizes.window
-        self.attend = layers.global_attention if is_global else biased_attention
+        self.attend = layers.window_attention
         self.qkv = layers.qkv(f"{name}.qkv", sizes.width, sizes.heads)
         self.proj = layers.row(f"{name}.proj", sizes.width, sizes.width)
         offsets = 2 * (self.window or sizes.trained_side // sizes.patch) - 1
@@ -99,7 +102,7 @@ class _Attention(nn.Module):
         window = self.window or x.shape[1]
         rows, columns = self.rows(self.rel_pos_h, window), self.columns(self.rel_pos_w, window)
         padding = self.qkv.get_parameter("bias")
-        return self.proj(attend_in_windows(self.qkv(x), padding, rows, columns, self.attend))
+        return self.proj(self.attend(self.qkv(x), padding, rows, columns))
 
 
 class _Mlp(nn.Module):
@@ -109,4 +112,10 @@ class _Mlp(nn.Module):
         self.lin2 = layers.row(f"{name}.lin2", sizes.mlp_width, sizes.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.lin2(F.gelu(self.lin1(x)))
+        if not x.is_cpu:
+            return self._transform(x)
+        parts = x.flatten(0, 2).tensor_split(ceil(x.shape[:3].numel() / _CPU_MLP_TOKENS))
+        return torch.cat([self._transform(part) for part in parts]).view_as(x)
+
+    def _transform(self, x: Tensor) -> Tensor:
+        return self.lin2(torch.ops.aten.gelu_(self.lin1(x)))

@@ -60,6 +60,10 @@ class Family:
         return tiles + overview + 1  # The separator comes last.
 
     @property
+    def view_sides(self) -> list[int]:
+        return sorted({self.tile_side, *(mode.global_side for mode in self.modes)})
+
+    @property
     def largest_page(self) -> tuple[int, int]:
         """The size that takes the most tokens: one column of tiles has the most newlines."""
         return self.tile_side, self.tile_side * MAX_TILES

@@ -1,5 +1,6 @@
 """Cutting a page into the views of a layout, to the same bytes as the authors' code."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,10 @@ class Views:
 
 
 def cut_views(page: Page, layout: Layout) -> Views:
-    return Views(_overview(page, layout), _tiles(page, layout))
+    with ThreadPoolExecutor(1) as pool:  # Pillow resizes without holding the GIL.
+        overview = pool.submit(_overview, page, layout)
+        tiles = _tiles(page, layout)
+    return Views(overview.result(), tiles)
 
 
 def _overview(page: Page, layout: Layout) -> NDArray[np.uint8]:

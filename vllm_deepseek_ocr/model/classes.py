@@ -25,6 +25,7 @@ from vllm.sequence import IntermediateTensors
 from vllm_deepseek_ocr.encoder.pages import Encoder
 from vllm_deepseek_ocr.encoder.positions import forget_tables
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
+from vllm_deepseek_ocr.model.graphs import EncoderGraphs
 from vllm_deepseek_ocr.model.layers import VllmLayers
 from vllm_deepseek_ocr.model.processor import (
     DummyInputsBuilder,
@@ -42,7 +43,7 @@ _with_processor = MULTIMODAL_REGISTRY.register_processor(
 )
 
 
-class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA):
+class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderGraphs):
     language_model: Any
     supports_encoder_tp_data = True
 

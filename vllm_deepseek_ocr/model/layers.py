@@ -17,16 +17,19 @@ from vllm.model_executor.models.vision import (
     run_dp_sharded_vision_model,
 )
 
+from vllm_deepseek_ocr.encoder.attention import HEAD_WIDTHS
 from vllm_deepseek_ocr.encoder.layers import Layers
 from vllm_deepseek_ocr.encoder.sizes import EncoderSizes, QuerySizes
 
 # Quantised checkpoints are made for the built-in model, which quantises only these layers
 # of the encoder.
 QUANTISED = "vision_model.transformer."
+_FUSED = "fused_sam_attention"  # A key of --additional-config.
 
 
 class VllmLayers(Layers):
     def __init__(self, vllm_config: VllmConfig, sizes: EncoderSizes, prefix: str) -> None:
+        super().__init__(_wants_fused(vllm_config, sizes))
         self.prefix = prefix
         self.quant_config = vllm_config.quant_config
         devices = vllm_config.parallel_config.tensor_parallel_size
@@ -55,8 +58,7 @@ class VllmLayers(Layers):
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
     ) -> Tensor:
-        # Triton's tiles are powers of two, and its matrix products start at 16.
-        if q.is_cuda and q.shape[-1] in (16, 32, 64, 128):
+        if q.is_cuda and q.shape[-1] in HEAD_WIDTHS:
             return fused_attention(q, k, v, row_bias, column_bias)
         return super().global_attention(q, k, v, row_bias, column_bias)
 
@@ -72,6 +74,16 @@ class VllmLayers(Layers):
             "return_bias": False,
             "disable_tp": self.data_parallel,
         }
+
+
+def _wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
+    settings = vllm_config.additional_config
+    wanted = settings.get(_FUSED, False) if isinstance(settings, dict) else False
+    if not isinstance(wanted, bool):
+        raise ValueError(f"{_FUSED} must be true or false, not {wanted!r}.")
+    if wanted and (width := sizes.sam.width // sizes.sam.heads) not in HEAD_WIDTHS:
+        raise ValueError(f"{_FUSED} needs a head width among {HEAD_WIDTHS}, and SAM's is {width}.")
+    return wanted
 
 
 def fused_attention(
