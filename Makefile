@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-full lint
+.PHONY: demo test test-full lint verify
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,12 @@ test: lint
 
 test-full: lint
 	$(BIN)/pytest
+
+# PAGES: PDFs, pictures or folders. FLAGS: see `python -m benchmarks.verify --help`.
+PAGES ?= examples/sample.pdf
+MODEL ?= deepseek-ai/DeepSeek-OCR
+verify: $(READY)
+	$(BIN)/python -m benchmarks.verify $(PAGES) --model $(MODEL) $(FLAGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -5,8 +5,6 @@ import json
 import os
 import random
 import re
-import shutil
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -14,9 +12,14 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedTokenizerFast
 
-from benchmarks.replay import count_steps, recorded_pages
+from benchmarks.replay import (
+    add_recording_arguments,
+    count_steps,
+    full_size_checkpoint,
+    recorded_pages,
+)
 from benchmarks.report import argument_parser, report
-from tests.support.data import REAL_DATA, ROOT
+from tests.support.data import ROOT
 from tests.support.pdfs import sentences
 from vllm_deepseek_ocr.documents import sheets
 from vllm_deepseek_ocr.documents.sources import inspect
@@ -38,17 +41,14 @@ MISSES = {
 def read_arguments():
     parser = argument_parser(__doc__)
     add = parser.add_argument
-    add("--replay", type=Path, metavar="DIR", help="source.pdf, and outputs as page_NNNN.txt")
+    add_recording_arguments(parser)
     add("--full-size", action="store_true", help="time those outputs through DeepSeek-OCR")
     add("--model", help="time a real model on the first page of each --pdf")
     add("--pdf", type=Path, nargs="+", default=[])
     add("--widths", type=int, nargs="+", default=[8], help="draft tokens a step")
     add("--tokens", type=int, default=256, help="timed of each page, for misses and --full-size")
     add("--only", default="", metavar="REGEX", help="time only the cases that it finds")
-    add("--checkpoint", type=Path, help="a folder with DeepSeek-OCR's config and tokenizer")
     args = parser.parse_args()
-    args.replay = args.replay or REAL_DATA / "drafts"
-    args.checkpoint = args.checkpoint or REAL_DATA / "checkpoints/DeepSeek-OCR"
     needed = args.pdf if args.model else [args.replay, args.checkpoint]
     if not needed or not all(path.exists() for path in needed):
         parser.error("give --replay and --checkpoint, or --model and --pdf, that exist")
@@ -157,11 +157,8 @@ def full_size(args):
             spoilt = list(map(spoil, texts))
             cases[f"batch {batch}, {name}"] = spoilt, extras, args.tokens // 2, generate
     os.environ["PYTHONPATH"] = str(ROOT)
-    with tempfile.TemporaryDirectory() as folder:
-        for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
-            shutil.copy(args.checkpoint / name, folder)
-        settings = {"load_format": "dummy", "logits_processors": [replay.PROCESSOR]}
-        return compare(folder, args, cases, **settings)
+    with full_size_checkpoint(args.checkpoint) as folder:
+        return compare(folder, args, cases, logits_processors=[replay.PROCESSOR])
 
 
 def main():

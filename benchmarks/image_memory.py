@@ -1,12 +1,11 @@
 """Peak memory in turning a large file into views, in bytes a pixel, beyond the file itself."""
 
 import multiprocessing
-import re
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 from PIL import Image
 
+from benchmarks.memory import working_memory
 from benchmarks.report import argument_parser, report
 from tests.support.data import saved
 from tests.support.pictures import clean, ink, with_orientation
@@ -34,17 +33,15 @@ def files(side):
     yield "heic", saved(large("RGB"), "HEIF", enc_params={"preset": "ultrafast"})
 
 
-def resident(field):
-    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
-
-
 def bytes_a_pixel(file):
-    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
-    before = resident("VmRSS")
-    page = to_page(file)
-    height, width, _ = page.shape
-    cut_views(page, OCR2.layout(GUNDAM, MAX_TILES, width, height))
-    return round((resident("VmHWM") - before) / (width * height), 1)
+    def cut():
+        page = to_page(file)
+        height, width, _ = page.shape
+        cut_views(page, OCR2.layout(GUNDAM, MAX_TILES, width, height))
+        return width * height
+
+    peak, pixels = working_memory(cut)
+    return round(peak / pixels, 1)
 
 
 def main():

@@ -1,12 +1,34 @@
 """Recorded outputs, and how many steps the serving drafter needs for them."""
 
 import re
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks.sides import seeded_checkpoint
+from tests.support.data import REAL_DATA
 from vllm_deepseek_ocr.documents.pdf import Pdf
 from vllm_deepseek_ocr.drafts.drafter import MAX_HISTORY
+
+
+def add_recording_arguments(parser):
+    for flag, default, text in (
+        ("--replay", "drafts", "source.pdf, and outputs as page_NNNN.txt"),
+        ("--checkpoint", "checkpoints/DeepSeek-OCR", "a folder with DeepSeek-OCR's tokenizer"),
+    ):
+        parser.add_argument(flag, type=Path, default=REAL_DATA / default, metavar="DIR", help=text)
+
+
+@contextmanager
+def full_size_checkpoint(tokenizer_folder):
+    """DeepSeek-OCR with seeded weights and the published tokenizer."""
+    with seeded_checkpoint(1, full_encoder=True, full_decoder=True) as folder:
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            shutil.copyfile(tokenizer_folder / name, Path(folder, name))
+        yield folder
 
 
 def recorded_pages(folder):

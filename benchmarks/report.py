@@ -2,9 +2,9 @@
 
 import argparse
 import json
+import os
 
 import torch
-from vllm.utils.torch_utils import available_cpu_count
 
 
 def argument_parser(description):
@@ -17,10 +17,22 @@ def report(figures, *, weights, as_json):
     if torch.cuda.is_available():
         hardware = torch.cuda.get_device_name()
     else:
-        hardware = f"{available_cpu_count()} cores, {torch.cpu.get_capabilities()['cpu_name']}"
+        cpu = torch.cpu.get_capabilities()["cpu_name"], torch.backends.cpu.get_cpu_capability()
+        hardware = f"{len(os.sched_getaffinity(0))} cores, {', '.join(cpu)}"
     figures = {**figures, "weights": weights, "hardware": hardware}
-    width = max(map(len, figures))
-    for name, value in figures.items():
+    rows = dict(_rows(figures))
+    width = max(map(len, rows))
+    for name, value in rows.items():
         print(f"{name:{width}}  {value}")
     if as_json:
         print(json.dumps(figures))
+
+
+def _rows(figures, prefix=""):
+    for name, value in figures.items():
+        if not isinstance(value, dict):
+            yield f"{prefix}{name}", value
+        elif "median" in value:
+            yield f"{prefix}{name}", "{median} ({min} to {max})".format(**value)
+        else:
+            yield from _rows(value, f"{prefix}{name}: ")

@@ -5,7 +5,6 @@ import io
 from pathlib import Path
 
 import numpy as np
-import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parents[2]
@@ -14,6 +13,8 @@ A4 = (1191, 1684)
 
 
 def real_data(name):
+    import pytest  # Not at the top, since benchmarks use this file and may have no pytest.
+
     if not (REAL_DATA / name).exists():
         pytest.skip(f"no real data at ../shared/data/{name}")
     return REAL_DATA / name

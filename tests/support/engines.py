@@ -8,7 +8,6 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
 import torch
 
 from tests.support.data import A4, blotches
@@ -70,7 +69,7 @@ def logprobs(output):
 def assert_same_answers(outputs, expected):
     assert [tokens(output) for output in outputs] == [tokens(output) for output in expected]
     for output, other in zip(outputs, expected, strict=True):
-        assert logprobs(output) == pytest.approx(logprobs(other), abs=2e-3)
+        torch.testing.assert_close(logprobs(output), logprobs(other), atol=2e-3, rtol=0)
 
 
 def forget(llm):

@@ -20,26 +20,33 @@ from transformers.models.clip.modeling_clip import CLIPEncoder
 from tests.support.checkpoints import TINY_DECODER, TINY_TOWERS
 
 
+def native_model(folder, dtype):
+    config = json.loads(Path(folder, "config.json").read_text())
+    has_clip = "clip-l-14-224" in config["vision_config"]["width"]
+    model, report = DeepseekOcr2ForConditionalGeneration.from_pretrained(
+        folder,
+        config=_native_config(config),
+        dtype=dtype,
+        ignore_mismatched_sizes=has_clip,
+        output_loading_info=True,
+    )
+    assert has_clip or not any(report.values()), report
+    return model
+
+
 class Reference:
     def __init__(self, folder):
         config = json.loads(Path(folder, "config.json").read_text())
         stored = load_file(Path(folder, "model.safetensors"))
         self.weights = {name: tensor.float() for name, tensor in stored.items()}
         self.clip = config["vision_config"]["width"].get("clip-l-14-224")
-        self.model, report = DeepseekOcr2ForConditionalGeneration.from_pretrained(
-            folder,
-            config=_native_config(config),
-            dtype=torch.float32,
-            ignore_mismatched_sizes=bool(self.clip),
-            output_loading_info=True,
-        )
-        assert self.clip or not any(report.values()), report
+        self.model = native_model(folder, torch.float32)
 
     @torch.no_grad()
     def embed(self, views):
-        overview = _normalised(views.overview[None])
+        overview = normalised(views.overview[None])
         rows, columns = views.tiles.shape[:2]
-        tiles = _normalised(views.tiles).flatten(0, 1) if rows else None
+        tiles = normalised(views.tiles).flatten(0, 1) if rows else None
         if not self.clip:
             features = self.model.get_image_features(overview, tiles, [rows * columns])
             return features.pooler_output[0]
@@ -100,7 +107,7 @@ class Reference:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
 
 
-def _normalised(pixels):
+def normalised(pixels):
     return (torch.tensor(pixels).movedim(-1, -3) / 255 - 0.5) / 0.5
 
 

@@ -1,0 +1,166 @@
+"""Full-size DeepSeek-OCR-2 decoding at batches 1 and 8, against `generate` in transformers.
+
+Random tokens stand for an A4 page. Both sides keep that prompt's keys and values between runs,
+and only the steps after the first token are timed. The two together need 23 GB of memory.
+"""
+
+import json
+import math
+import os
+import statistics
+import time
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks import floor
+from benchmarks.memory import TreePeak
+from benchmarks.report import argument_parser, report
+from benchmarks.sides import alternate, apart, ratio, seeded_checkpoint, spread
+from tests.support import engines
+from tests.support.checkpoints import tensor_shapes
+from tests.support.data import A4, blotches
+
+# One more than a whole number of cache blocks.
+PROMPTS = torch.randint(1000, 99_000, (8, 1153), generator=torch.Generator().manual_seed(0))
+TRIAL_TOKENS = 8
+
+
+@contextmanager
+def in_transformers(folder):
+    from transformers import DynamicCache
+
+    from tests.support.reference import native_model
+
+    model = native_model(folder, torch.float32)
+    del model.model.vision_tower
+    with torch.no_grad():
+        caches = [model(p[None, :-1], logits_to_keep=1).past_key_values for p in PROMPTS]
+    layers = [
+        [torch.cat([getattr(one, part) for one in layer]) for part in ("keys", "values")]
+        for layer in zip(*(cache.layers for cache in caches), strict=True)
+    ]
+    del caches
+
+    def run(batch, count, dtype):
+        for parameter in model.parameters():  # Nothing is lost: they were stored in bfloat16.
+            parameter.data = parameter.data.to(dtype)
+        cache, stamps = DynamicCache(), []
+        for index, (keys, values) in enumerate(layers):
+            cache.update(keys[:batch].to(dtype), values[:batch].to(dtype), index)
+        output = model.generate(
+            PROMPTS[:batch],
+            past_key_values=cache,
+            do_sample=False,
+            max_new_tokens=count,
+            logits_processor=[lambda _, scores: stamps.append(time.perf_counter()) or scores],
+        )
+        return batch * (count - 1) / (stamps[-1] - stamps[0]), output[:, -count:].tolist()
+
+    yield run
+
+
+def time_guard(model):
+    from vllm_deepseek_ocr.decoding.guard import RepeatGuard
+
+    def timed(*args, apply=RepeatGuard.apply):
+        seconds, logits = floor.seconds(lambda: apply(*args))
+        model.guard_seconds += seconds
+        return logits
+
+    model.guard_seconds, RepeatGuard.apply = 0, timed
+
+
+def take_guard_seconds(model):
+    seconds, model.guard_seconds = model.guard_seconds, 0
+    return seconds
+
+
+@contextmanager
+def in_engine(folder):
+    peak = TreePeak()
+    with engines.offline_engine(folder, disable_log_stats=False) as llm:
+        llm.apply_model(time_guard)
+
+        def run(batch, count):
+            prompts = [{"prompt_token_ids": prompt} for prompt in PROMPTS[:batch].tolist()]
+            outputs = engines.generate(llm, prompts, max_tokens=count, logprobs=None)
+            start = min(output.metrics.first_token_ts for output in outputs)
+            seconds = max(output.metrics.last_token_ts for output in outputs) - start
+            [guard] = llm.apply_model(take_guard_seconds)
+            tokens = list(map(engines.tokens, outputs))
+            return batch * (count - 1) / seconds, tokens, guard / seconds, memory
+
+        # The peak covers loading, a page through the encoder, and eight prompts at once.
+        memory = None
+        engines.generate(llm, engines.request(blotches(*A4)))
+        run(8, TRIAL_TOKENS)
+        memory = peak.stop()
+        yield run
+
+
+def gigabytes_a_step(folder):
+    """What one request's step must read: its weights in bfloat16, and its float32 cache."""
+    config = json.loads(Path(folder, "config.json").read_text())
+    share = config["num_experts_per_tok"] / config["n_routed_experts"]
+    weights = sum(
+        math.prod(shape) * (share if ".experts." in name else 1)
+        for name, shape in tensor_shapes(config).items()
+        if name.startswith(("model.layers.", "lm_head."))
+    )
+    cache = 2 * config["num_hidden_layers"] * config["hidden_size"] * PROMPTS.shape[1]
+    return (2 * weights + 4 * cache) / 1e9
+
+
+def compare(ours, theirs, batch, args):
+    trials = {t: theirs(batch, TRIAL_TOKENS, t) for t in (torch.bfloat16, torch.float32)}
+    if ours(batch, TRIAL_TOKENS)[1] != trials[torch.float32][1]:
+        raise SystemExit(f"At batch {batch}, the tokens differ from transformers' in float32.")
+    dtype = max(trials, key=lambda dtype: trials[dtype][0])
+    sides = {
+        "ours": partial(ours, batch, args.tokens),
+        "floor": floor.gigabytes_a_second,
+        "peer": partial(theirs, batch, args.tokens, dtype),
+    }
+    results = alternate(sides, args.runs)
+    our_rates, _, guard_shares, _ = zip(*results["ours"], strict=True)
+    rates = [rate for rate, _ in results["peer"]]
+    return {
+        "speedup": ratio(our_rates, rates),
+        "tokens_per_second": spread(our_rates, 1),
+        "peer_tokens_per_second": spread(rates, 1),
+        "peer_dtype": str(dtype),
+        "peer_trials": {str(dtype): round(rate, 1) for dtype, (rate, _) in trials.items()},
+        "guard_percent": round(100 * statistics.median(guard_shares), 2),
+        "gigabytes_a_second": spread(results["floor"], 1),
+    }
+
+
+def main():
+    parser = argument_parser(__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--tokens", type=int, default=32, help="for each request in a run")
+    args = parser.parse_args()
+    os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"  # For apply_model.
+    with (
+        seeded_checkpoint(2, full_encoder=True, full_decoder=True) as folder,
+        apart(in_engine, folder) as ours,
+        apart(in_transformers, folder) as theirs,
+    ):
+        one, eight = (compare(ours, theirs, batch, args) for batch in (1, 8))
+        most = one["gigabytes_a_second"]["median"] / gigabytes_a_step(folder)
+        figures = {
+            "speedup": eight["speedup"],
+            **ours(1, 2)[3],
+            "floor_tokens_per_second": round(most, 1),
+            "share_of_floor": round(one["tokens_per_second"]["median"] / most, 2),
+            "batch_1": one,
+            "batch_8": eight,
+        }
+    report(figures, weights="random, float32 arithmetic", as_json=args.json)
+
+
+if __name__ == "__main__":
+    main()

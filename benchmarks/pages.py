@@ -1,0 +1,53 @@
+"""Whole pages through an engine, ours or the built-in one."""
+
+import io
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from PIL import Image
+
+from benchmarks import floor
+from tests.support import engines
+from tests.support.data import blotches
+from vllm_deepseek_ocr.documents import sheets
+from vllm_deepseek_ocr.documents.sources import inspect
+from vllm_deepseek_ocr.readers.deepseek import TASKS
+
+
+@dataclass(frozen=True)
+class Reading:
+    seconds: float
+    tokens: list[list[int]]
+    logprobs: list[list[float]]
+
+
+def drawn(path):
+    """The pages of a PDF or picture that are not blank, as `convert` would send them."""
+    source = inspect(path, None)
+    for number in range(1, source.page_count + 1):
+        if png := sheets.draw(source, number, may_turn=True).png:
+            yield Image.open(io.BytesIO(png)).convert("RGB")
+
+
+@contextmanager
+def reader(model, settings):
+    """Each run reads its pages as one batch, with nothing cached."""
+    from vllm import SamplingParams
+
+    with engines.offline_engine(model, mm_processor_cache_gb=0, **settings) as llm:
+
+        def read(pages, extras, max_tokens):
+            engines.forget(llm)
+            prompts = [engines.request(page, task=TASKS["markdown"]) for page in pages]
+            sampling = [
+                SamplingParams(temperature=0, max_tokens=max_tokens, logprobs=0, extra_args=extra)
+                for extra in extras
+            ]
+            seconds, outputs = floor.seconds(
+                lambda: llm.generate(prompts, sampling, use_tqdm=False)
+            )
+            tokens, logprobs = (list(map(f, outputs)) for f in (engines.tokens, engines.logprobs))
+            return Reading(seconds, tokens, logprobs)
+
+        read([blotches(300, 200)], [{"replay": "Warming up."}], 8)
+        yield read

@@ -1,0 +1,54 @@
+"""The two comparisons that users are asked to run on their own machines."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.verify import agreement
+from tests.support.checkpoints import make_config, write_checkpoint
+from tests.support.data import ROOT, blotches
+
+
+def last_line(command, **env):
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_agreement_ends_at_each_pages_first_difference():
+    assert agreement([[1, 2, 3], [1, 9, 3], [1, 2]], [[1, 2, 3], [1, 2, 3], [1, 2, 3, 4]]) == {
+        "token_agreement": 0.6,
+        "identical_pages": 1,
+        "first_differences": {"page 2": "token 2", "page 3": "token 3"},
+    }
+
+
+def test_verify_names_a_bad_file_before_it_loads_a_model(tmp_path):
+    (tmp_path / "notes.pdf").write_text("Not a PDF.")
+    command = [sys.executable, "-m", "benchmarks.verify", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "notes.pdf" in done.stderr
+
+
+@pytest.mark.full
+def test_make_verify(tmp_path):
+    model = write_checkpoint(tmp_path / "model", make_config(1, full_encoder=True))
+    blotches(600, 400).save(tmp_path / "page.png")
+    flags = "FLAGS=--dtype float32 --max-tokens 16 --runs 1 --json"
+    make = ["make", "-s", "-o", ".venv/.ready", f"BIN={os.path.dirname(sys.executable)}"]
+    figures = last_line([*make, "verify", f"PAGES={tmp_path}/page.png", f"MODEL={model}", flags])
+    assert (figures["pages"], figures["identical_pages"], figures["token_agreement"]) == (1, 1, 1)
+    assert figures["peer_pages_per_second"]["median"] > 0
+
+
+@pytest.mark.full
+def test_the_encoder_benchmark_runs_without_vllm(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['vllm'] = None")
+    command = [sys.executable, "-m", "benchmarks.encoder", "--tiny", "--runs=1", "--json"]
+    figures = last_line(command, PYTHONPATH=str(tmp_path))
+    assert figures["peer"] == "transformers"
+    assert figures["ocr2"]["relative_error"] < 1e-4
