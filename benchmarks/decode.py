@@ -1,7 +1,8 @@
 """Full-size DeepSeek-OCR-2 decoding at batches 1 and 8, against `generate` in transformers.
 
 Random tokens stand for an A4 page. Both sides keep that prompt's keys and values between runs,
-and only the steps after the first token are timed. The two together need 23 GB of memory.
+and only the steps after the first token are timed. The peer's rate is from its median step, which
+leaves out a cold start. The two together need 23 GB of memory.
 """
 
 import json
@@ -11,6 +12,7 @@ import statistics
 import time
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -34,8 +36,14 @@ def in_transformers(folder):
 
     from tests.support.reference import native_model
 
-    model = native_model(folder, torch.float32)
+    model = native_model(folder, torch.bfloat16)
     del model.model.vision_tower
+
+    def cast(dtype):
+        for parameter in model.parameters():  # Nothing is lost: they were stored in bfloat16.
+            parameter.data = parameter.data.to(dtype)
+
+    cast(torch.float32)
     with torch.no_grad():
         caches = [model(p[None, :-1], logits_to_keep=1).past_key_values for p in PROMPTS]
     layers = [
@@ -45,8 +53,7 @@ def in_transformers(folder):
     del caches
 
     def run(batch, count, dtype):
-        for parameter in model.parameters():  # Nothing is lost: they were stored in bfloat16.
-            parameter.data = parameter.data.to(dtype)
+        cast(dtype)
         cache, stamps = DynamicCache(), []
         for index, (keys, values) in enumerate(layers):
             cache.update(keys[:batch].to(dtype), values[:batch].to(dtype), index)
@@ -57,7 +64,8 @@ def in_transformers(folder):
             max_new_tokens=count,
             logits_processor=[lambda _, scores: stamps.append(time.perf_counter()) or scores],
         )
-        return batch * (count - 1) / (stamps[-1] - stamps[0]), output[:, -count:].tolist()
+        step = statistics.median(after - before for before, after in pairwise(stamps))
+        return batch / step, output[:, -count:].tolist()
 
     yield run
 
@@ -146,8 +154,8 @@ def main():
     os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"  # For apply_model.
     with (
         seeded_checkpoint(2, full_encoder=True, full_decoder=True) as folder,
-        apart(in_engine, folder) as ours,
         apart(in_transformers, folder) as theirs,
+        apart(in_engine, folder) as ours,
     ):
         one, eight = (compare(ours, theirs, batch, args) for batch in (1, 8))
         most = one["gigabytes_a_second"]["median"] / gigabytes_a_step(folder)

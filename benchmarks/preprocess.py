@@ -61,7 +61,7 @@ def compare(folder, runs):
     times, sent = zip(*results["peer"], strict=True)
     return {
         "speedup": ratio(times, our_times),
-        "bytes_ratio": ratio(our_bytes, sent),
+        "bytes_ratio": ratio(our_bytes, sent),  # Twice this for a 16-bit engine.
         "ms": spread(our_times, 1),
         "peer_ms": spread(times, 1),
         "sent_mb": round(our_bytes[0] / 1e6, 1),

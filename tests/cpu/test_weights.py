@@ -1,6 +1,7 @@
 """Float32 arithmetic on weights that are kept in bfloat16."""
 
 import ctypes
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from hypothesis import strategies as st
 from vllm.platforms import current_platform
 
 from tests.support.checkpoints import make_config, seeded_weights
+from tests.support.data import blotches
+from tests.support.engines import assert_same_answers, one_at_a_time, request
 from vllm_deepseek_ocr.cpu.linear import grouped_linear, linear
 
 on_our_platform = pytest.mark.skipif(not current_platform.is_cpu(), reason="for the CPU platform")
@@ -91,3 +94,17 @@ def test_a_tensor_that_bfloat16_would_round_is_kept_whole(llm1, name):
 @on_our_platform
 def test_numba_leaves_nested_threads_off(llm1):
     assert llm1.apply_model(lambda _: ctypes.CDLL(None).omp_get_max_active_levels()) == [1]
+
+
+@on_our_platform
+def test_reloading_keeps_the_answers_even_on_a_cpu_with_amx(llm2):
+    """vLLM has compiled kernels for AMX in its CPU builds, and looks for them after each load."""
+
+    def reload(worker):
+        with patch.object(torch.cpu, "_is_amx_tile_supported", return_value=True):
+            worker.reload_weights()
+
+    prompts = [request(blotches(300, 200))]
+    before = one_at_a_time(llm2, prompts)
+    llm2.collective_rpc(reload)
+    assert_same_answers(one_at_a_time(llm2, prompts), before)

@@ -40,13 +40,6 @@ def grouped_linear(x: Tensor, weights: Tensor, groups: list[int], counts: list[i
     return out
 
 
-def choose_linear(model: torch.nn.Module) -> None:
-    """`cpu_linear` is where vLLM's layers keep the product that suits the machine."""
-    for layer in model.modules():
-        if hasattr(layer, "cpu_linear") and getattr(layer, "weight", torch.empty(0)).numel():
-            layer.cpu_linear = linear  # type: ignore[assignment]
-
-
 def _is_narrow(x: Tensor, weight: Tensor) -> bool:
     return x.dtype == torch.float32 and weight.dtype == torch.bfloat16
 

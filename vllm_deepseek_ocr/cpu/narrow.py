@@ -1,18 +1,15 @@
 """Keeping a float32 model's large weights in bfloat16, as long as that loses nothing."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_module_registration_hook
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.fused_moe import RoutedExperts
 from vllm.model_executor.layers.linear import ColumnParallelLinear, RowParallelLinear
 from vllm.model_executor.layers.vocab_parallel_embedding import (
-    UnquantizedEmbeddingMethod,
     VocabParallelEmbedding,
 )
 
@@ -26,20 +23,16 @@ _LAYERS = (ColumnParallelLinear, RowParallelLinear, VocabParallelEmbedding, Rout
 _WEIGHTS = ("weight", "w13_weight", "w2_weight")
 
 
-def narrow_weights(config: VllmConfig) -> AbstractContextManager[Any]:
-    """Within this, layers are changed as they are built, before they take up any memory."""
+def may_narrow(config: VllmConfig) -> bool:
     model = config.model_config
     is_known = model.architecture in _ARCHITECTURES and config.load_config.load_format in _FORMATS
-    if is_known and model.dtype == torch.float32 and model.quantization is None:
-        return register_module_module_registration_hook(_narrow)
-    return nullcontext()
+    return is_known and model.dtype == torch.float32 and model.quantization is None
 
 
-def _narrow(parent: nn.Module, name: str, layer: nn.Module | None) -> None:
+def narrow(layer: nn.Module) -> None:
+    """For a layer whose weights are still to be loaded."""
     if not isinstance(layer, _LAYERS):
         return
-    if isinstance(layer, VocabParallelEmbedding):
-        layer.quant_method = _Embedding()
     for key in _WEIGHTS:
         weight: Any = getattr(layer, key, None)
         # A layer may be attached again once it is loaded, as LoRA does.
@@ -60,8 +53,3 @@ def _widening(load: Callable[..., Any]) -> Callable[..., Any]:
         return load(param, loaded_weight, *args, **kwargs)
 
     return checked
-
-
-class _Embedding(UnquantizedEmbeddingMethod):
-    def embedding(self, layer: nn.Module, input_: Tensor) -> Tensor:
-        return super().embedding(layer, input_).float()

@@ -19,11 +19,13 @@ os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
 os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
-# vLLM's CPU code looks these compiled operators up. Only the first is ever called, to bind
-# memory to a NUMA node; the activations run in plain torch.
+# vLLM's CPU code looks these compiled operators up. Only two are ever called: to bind memory to
+# a NUMA node, and to pack a small output head for AMX, a copy that our products do not use.
 _operators = torch.library.Library("_C", "FRAGMENT")
 _operators.define("init_cpu_memory_env(int[] nodes) -> ()")
 _operators.impl("init_cpu_memory_env", lambda nodes: None, "CompositeExplicitAutograd")
+_operators.define("convert_weight_packed(Tensor weight) -> Tensor")
+_operators.impl("convert_weight_packed", torch.clone, "CompositeExplicitAutograd")
 for _name in ("gelu_and_mul", "gelu_tanh_and_mul", "gelu_new", "gelu_fast", "gelu_quick"):
     _operators.define(f"{_name}(Tensor(a!) out, Tensor input) -> ()")
 

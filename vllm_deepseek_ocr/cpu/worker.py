@@ -15,14 +15,13 @@ from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
 import vllm_deepseek_ocr.cpu.experts  # noqa: F401  (registers itself)
 from vllm_deepseek_ocr.cpu.jit import use_threads
-from vllm_deepseek_ocr.cpu.linear import choose_linear
-from vllm_deepseek_ocr.cpu.narrow import narrow_weights
+from vllm_deepseek_ocr.cpu.layers import adapting_layers
 
 logger = init_logger(f"vllm.{__name__}")
 
-# About 16 pages being read at once, which is more than a CPU has arithmetic for.
+# The cache is the smaller of these: more pages than a CPU has arithmetic for, and what keeps
+# DeepSeek-OCR's engine near 10 GB.
 _KV_CACHE_TOKENS = 32768
-# With this, DeepSeek-OCR's whole engine stays within 10 GB.
 _KV_CACHE_BYTES = 1_300_000_000
 
 
@@ -40,9 +39,8 @@ class Worker(CPUWorker):
         self.model_runner = CPUModelRunner(self.vllm_config, self.device)
 
     def load_model(self, *args: Any, **kwargs: Any) -> None:
-        with narrow_weights(self.vllm_config):
+        with adapting_layers(self.vllm_config):
             super().load_model(*args, **kwargs)
-        choose_linear(self.get_model())
         use_threads(self.threads)  # vLLM has just cut them to one, as suits a GPU.
         if self.rank == 0:
             logger.info(

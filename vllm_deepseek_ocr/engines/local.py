@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # A waiting page holds its preprocessed views, and a CPU gains nothing from a longer queue.
 _PAGES_AT_ONCE, _PAGES_AT_ONCE_ON_CPU = 128, 8
+_DENSE_PAGE_TOKENS = 2500
 
 
 class LocalEngine:
@@ -29,8 +30,12 @@ class LocalEngine:
         if self._llm is None:
             with _interruptible():
                 self._llm = _start(self.model, self._flags, drafts)
-        on_cpu = self._llm.vllm_config.device_config.device_type == "cpu"
-        return _PAGES_AT_ONCE_ON_CPU if on_cpu else _PAGES_AT_ONCE
+        config = self._llm.vllm_config
+        if config.device_config.device_type != "cpu":
+            return _PAGES_AT_ONCE
+        # A page that is pushed out of the cache may have to be encoded again.
+        fitting = (config.cache_config.kv_cache_size_tokens or 0) // _DENSE_PAGE_TOKENS
+        return max(2, min(fitting, _PAGES_AT_ONCE_ON_CPU))
 
     async def read(self, request: Request, listener: Listener) -> bool:
         assert self._llm is not None

@@ -17,6 +17,7 @@ logger = init_logger(f"vllm.{__name__}")
 SAMPLING: dict[str, Any] = {"temperature": 0.0, "skip_special_tokens": False}
 # About 100 pages. Pages seldom come twice, and two processes each keep this much.
 _VIEW_CACHE_GB = 1
+_CPU_VIEW_CACHE_GB = 0.05  # There, the weights are in the same memory.
 
 
 class Defaults(VerifyAndUpdateConfig):
@@ -27,7 +28,8 @@ class Defaults(VerifyAndUpdateConfig):
             model_config.tokenizer_mode = TOKENIZER_MODE  # Which also picks the renderer.
         multimodal = model_config.get_multimodal_config()
         if multimodal.mm_processor_cache_gb == MultiModalConfig().mm_processor_cache_gb:
-            multimodal.mm_processor_cache_gb = _VIEW_CACHE_GB
+            on_cpu = current_platform.is_cpu()
+            multimodal.mm_processor_cache_gb = _CPU_VIEW_CACHE_GB if on_cpu else _VIEW_CACHE_GB
         _default_sampling(model_config)
         _attach_guard(model_config)
 
