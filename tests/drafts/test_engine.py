@@ -1,7 +1,7 @@
 """Drafts in the real engine change how many steps it takes, and nothing else."""
 
 import pytest
-from vllm import SamplingParams
+from vllm import EngineArgs, SamplingParams
 from vllm.exceptions import VLLMValidationError
 
 from tests.support.data import blotches
@@ -105,7 +105,11 @@ def test_a_bad_draft_is_refused_before_the_engine(drafting, text, words):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("parallel", ["tensor_parallel_size", "pipeline_parallel_size"])
-def test_in_parallel(checkpoints, llm1, parallel):
-    with offline_engine(checkpoints[1], **DRAFTS, **{parallel: 2}, spec_tokens=6) as llm:
+def test_tensor_parallel(checkpoints, llm1):
+    with offline_engine(checkpoints[1], **DRAFTS, tensor_parallel_size=2, spec_tokens=6) as llm:
         assert_drafts_change_nothing(llm1, llm, STRICT_GUARD)
+
+
+def test_pipeline_parallel_is_refused(checkpoints):
+    with pytest.raises(ValueError, match="drafts do not work with --pipeline-parallel-size"):
+        EngineArgs(checkpoints[1], **DRAFTS, pipeline_parallel_size=2).create_engine_config()

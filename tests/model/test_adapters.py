@@ -61,6 +61,10 @@ def test_lora_equals_merged_weights(checkpoints, llm2, tmp_path):
         ({"enable_lora": True}, "LoRA on experts.*--lora-target-modules qkv_proj o_proj"),
         ({"enable_lora": True, "lora_target_modules": ["experts"]}, "LoRA on experts"),
         ({"data_parallel_size": 2}, "--data-parallel-size.*replicas"),
+        (
+            {"pipeline_parallel_size": 2, "spec_method": "ngram", "spec_tokens": 2},
+            "speculative decoding together with --pipeline-parallel-size",
+        ),
     ],
 )
 def test_what_the_cpu_platform_refuses(checkpoints, settings, message):

@@ -101,6 +101,11 @@ def _refuse_unsupported(vllm_config: "VllmConfig") -> None:
             "vllm-deepseek-ocr's CPU platform does not support --data-parallel-size. "
             "Run independent replicas instead."
         )
+    if vllm_config.speculative_config and vllm_config.parallel_config.pipeline_parallel_size > 1:
+        raise ValueError(
+            "vllm-deepseek-ocr's CPU platform does not support speculative decoding together "
+            "with --pipeline-parallel-size."
+        )
     lora, model = vllm_config.lora_config, vllm_config.model_config
     if lora is not None and model is not None and model.is_moe:
         targets = {name.rpartition(".")[2] for name in lora.target_modules or ["experts"]}

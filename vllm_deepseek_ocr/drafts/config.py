@@ -27,6 +27,13 @@ class TextLayerConfig(SpeculatorConfig):
         model = spec.target_model_config
         if model.skip_tokenizer_init:
             raise ValueError(f"{METHOD} drafts need the tokenizer. Drop --skip-tokenizer-init.")
+        # Unless it runs asynchronously, vLLM's scheduler sends a request's drafts into the
+        # pipeline without the token that they follow, and the first stage dies.
+        if spec.target_parallel_config.pipeline_parallel_size > 1:
+            raise ValueError(
+                f"{METHOD} drafts do not work with --pipeline-parallel-size. "
+                "Use --tensor-parallel-size, or leave drafts off."
+            )
         if _CHECK not in (processors := model.logits_processors or []):
             model.logits_processors = [*processors, _CHECK]
 

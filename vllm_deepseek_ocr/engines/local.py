@@ -97,7 +97,11 @@ def _start(model: str, flags: Sequence[str], drafts: bool) -> "AsyncLLM":
     except SystemExit:
         raise UsageError(f"vLLM does not take these flags: {' '.join(flags)}") from None
     is_chosen = arguments.speculative_config or arguments.spec_method or arguments.spec_model
-    cannot = arguments.return_sampling_mask or current_platform.uses_standalone_cpu_model_runner()
+    cannot = (
+        arguments.return_sampling_mask
+        or arguments.pipeline_parallel_size > 1
+        or current_platform.uses_standalone_cpu_model_runner()
+    )
     if is_chosen or (drafts and not cannot):
         arguments.spec_method = arguments.spec_method if is_chosen else METHOD
         arguments.per_request_spec_decode_metrics = "summary"
