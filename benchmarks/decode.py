@@ -97,6 +97,8 @@ def in_engine(folder):
             outputs = engines.generate(llm, prompts, max_tokens=count, logprobs=None)
             start = min(output.metrics.first_token_ts for output in outputs)
             seconds = max(output.metrics.last_token_ts for output in outputs) - start
+            if count > TRIAL_TOKENS and min(o.num_cached_tokens for o in outputs) < 1152:
+                raise RuntimeError("The prompts fell out of the KV cache, so they were timed too.")
             [guard] = llm.apply_model(take_guard_seconds)
             tokens = list(map(engines.tokens, outputs))
             return batch * (count - 1) / seconds, tokens, guard / seconds, memory
@@ -154,8 +156,8 @@ def main():
     os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"  # For apply_model.
     with (
         seeded_checkpoint(2, full_encoder=True, full_decoder=True) as folder,
+        apart(in_engine, folder) as ours,  # First, since its cache is sized by the free memory.
         apart(in_transformers, folder) as theirs,
-        apart(in_engine, folder) as ours,
     ):
         one, eight = (compare(ours, theirs, batch, args) for batch in (1, 8))
         most = one["gigabytes_a_second"]["median"] / gigabytes_a_step(folder)
