@@ -2,7 +2,7 @@
 
 Random tokens stand for an A4 page. Both sides keep that prompt's keys and values between runs,
 and only the steps after the first token are timed. The peer's rate is from its median step, which
-leaves out a cold start. The two together need 23 GB of memory.
+leaves out a cold start. The two together need 24 GB of memory.
 """
 
 import json
@@ -12,7 +12,7 @@ import statistics
 import time
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import torch
@@ -25,8 +25,8 @@ from tests.support import engines
 from tests.support.checkpoints import tensor_shapes
 from tests.support.data import A4, blotches
 
-# One more than a whole number of cache blocks.
-PROMPTS = torch.randint(1000, 99_000, (8, 1153), generator=torch.Generator().manual_seed(0))
+CACHED = 1152  # A whole number of cache blocks.
+PROMPTS = torch.randint(1000, 99_000, (8, CACHED + 1), generator=torch.Generator().manual_seed(0))
 TRIAL_TOKENS = 8
 
 
@@ -44,19 +44,18 @@ def in_transformers(folder):
             parameter.data = parameter.data.to(dtype)
 
     cast(torch.float32)
-    with torch.no_grad():
-        caches = [model(p[None, :-1], logits_to_keep=1).past_key_values for p in PROMPTS]
-    layers = [
-        [torch.cat([getattr(one, part) for one in layer]) for part in ("keys", "values")]
-        for layer in zip(*(cache.layers for cache in caches), strict=True)
-    ]
-    del caches
+    saved = [Path(folder, f"cache_{index}.pt") for index in range(len(PROMPTS))]
+    for prompt, path in zip(PROMPTS, saved, strict=True):  # On disk, since memory is short.
+        with torch.no_grad():
+            layers = model(prompt[None, :-1], logits_to_keep=1).past_key_values.layers
+        torch.save([torch.stack([layer.keys, layer.values]) for layer in layers], path)
 
     def run(batch, count, dtype):
         cast(dtype)
         cache, stamps = DynamicCache(), []
-        for index, (keys, values) in enumerate(layers):
-            cache.update(keys[:batch].to(dtype), values[:batch].to(dtype), index)
+        loaded = (torch.load(path, mmap=True) for path in saved[:batch])
+        for index, parts in enumerate(zip(*loaded, strict=True)):
+            cache.update(*torch.cat(parts, dim=1).to(dtype), index)
         output = model.generate(
             PROMPTS[:batch],
             past_key_values=cache,
@@ -97,7 +96,7 @@ def in_engine(folder):
             outputs = engines.generate(llm, prompts, max_tokens=count, logprobs=None)
             start = min(output.metrics.first_token_ts for output in outputs)
             seconds = max(output.metrics.last_token_ts for output in outputs) - start
-            if count > TRIAL_TOKENS and min(o.num_cached_tokens for o in outputs) < 1152:
+            if count > TRIAL_TOKENS and min(o.num_cached_tokens for o in outputs) < CACHED:
                 raise RuntimeError("The prompts fell out of the KV cache, so they were timed too.")
             [guard] = llm.apply_model(take_guard_seconds)
             tokens = list(map(engines.tokens, outputs))
@@ -124,8 +123,15 @@ def gigabytes_a_step(folder):
     return (2 * weights + 4 * cache) / 1e9
 
 
-def compare(ours, theirs, batch, args):
-    trials = {t: theirs(batch, TRIAL_TOKENS, t) for t in (torch.bfloat16, torch.float32)}
+def try_out(theirs):
+    """The peer's rate and tokens by batch and type. That leaves it in bfloat16, and small."""
+    trials = {1: {}, 8: {}}
+    for dtype, batch in product((torch.float32, torch.bfloat16), trials):
+        trials[batch][dtype] = theirs(batch, TRIAL_TOKENS, dtype)
+    return trials
+
+
+def compare(ours, theirs, batch, trials, args):
     if ours(batch, TRIAL_TOKENS)[1] != trials[torch.float32][1]:
         raise SystemExit(f"At batch {batch}, the tokens differ from transformers' in float32.")
     dtype = max(trials, key=lambda dtype: trials[dtype][0])
@@ -156,19 +162,21 @@ def main():
     os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"  # For apply_model.
     with (
         seeded_checkpoint(2, full_encoder=True, full_decoder=True) as folder,
-        apart(in_engine, folder) as ours,  # First, since its cache is sized by the free memory.
         apart(in_transformers, folder) as theirs,
     ):
-        one, eight = (compare(ours, theirs, batch, args) for batch in (1, 8))
+        trials = try_out(theirs)
+        with apart(in_engine, folder) as ours:
+            eight, one = (compare(ours, theirs, batch, trials[batch], args) for batch in (8, 1))
+            memory = ours(1, 2)[3]
         most = one["gigabytes_a_second"]["median"] / gigabytes_a_step(folder)
-        figures = {
-            "speedup": eight["speedup"],
-            **ours(1, 2)[3],
-            "floor_tokens_per_second": round(most, 1),
-            "share_of_floor": round(one["tokens_per_second"]["median"] / most, 2),
-            "batch_1": one,
-            "batch_8": eight,
-        }
+    figures = {
+        "speedup": eight["speedup"],
+        **memory,
+        "floor_tokens_per_second": round(most, 1),
+        "share_of_floor": round(one["tokens_per_second"]["median"] / most, 2),
+        "batch_1": one,
+        "batch_8": eight,
+    }
     report(figures, weights="random, float32 arithmetic", as_json=args.json)
 
 
