@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 from vllm.model_executor.layers.fused_moe import FusedMoEConfig, FusedMoEMethodBase
 from vllm.model_executor.layers.fused_moe.activation import MoEActivation
@@ -14,6 +15,7 @@ from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import (
     UnquantizedFusedMoEMethod,
 )
 
+from vllm_deepseek_ocr.cpu.jit import Floats, compiled
 from vllm_deepseek_ocr.cpu.linear import grouped_linear
 
 _BATCH_ROWS = 512  # Bounds the working memory.
@@ -41,21 +43,29 @@ class TorchExperts(UnquantizedFusedMoEMethod):
         shared_experts_input: Tensor | None,
     ) -> Tensor:
         """Each expert runs once, on the tokens routed to it. vLLM runs the shared ones."""
-        routed, weights = topk_ids.numpy().ravel(), topk_weights.float().numpy().reshape(-1, 1)
+        routed, weights = topk_ids.numpy().ravel(), topk_weights.float().numpy().ravel()
         if layer.expert_map is not None:  # Expert parallel: -1 for another rank's expert.
             routed = layer.expert_map.numpy()[routed]
         loads = np.bincount(routed + 1, minlength=1).tolist()
         order, start = routed.argsort(kind="stable"), loads[0]
-        out = torch.zeros_like(x, dtype=torch.float32)
+        out = np.zeros(x.shape, np.float32)
         for experts, counts in _batches(loads[1:]):
             choices = order[start : start + sum(counts)]
             start += len(choices)
-            tokens = torch.from_numpy(choices // topk_ids.shape[1])
-            rows = x.index_select(0, tokens)
+            tokens = choices // topk_ids.shape[1]
+            rows = x.index_select(0, torch.from_numpy(tokens))
             gate, up = grouped_linear(rows, layer.w13_weight, experts, counts).chunk(2, dim=-1)
             results = grouped_linear(F.silu(gate).mul_(up), layer.w2_weight, experts, counts)
-            out.index_add_(0, tokens, results * torch.from_numpy(weights[choices]))
-        return out.to(x.dtype)
+            _add_rows(out, tokens, results.float().numpy(), weights[choices])
+        return torch.from_numpy(out).to(x.dtype)
+
+
+@compiled
+def _add_rows(out: Floats, tokens: NDArray, rows: Floats, weights: Floats) -> None:
+    """torch's `index_add_` starts its threads several times over, even for a few rows."""
+    for row, token in enumerate(tokens):
+        for channel in range(out.shape[1]):
+            out[token, channel] += weights[row] * rows[row, channel]
 
 
 def _batches(loads: list[int]) -> Iterator[tuple[list[int], list[int]]]:

@@ -1,4 +1,4 @@
-"""Compiling the platform's two inner loops with numba, on first use."""
+"""Compiling the platform's inner loops with numba, on first use."""
 
 import ctypes
 from collections.abc import Callable

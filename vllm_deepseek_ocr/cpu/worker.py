@@ -13,7 +13,7 @@ from vllm.utils.torch_utils import available_cpu_count, set_random_seed
 from vllm.v1.worker.cpu.model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
-import vllm_deepseek_ocr.cpu.experts  # noqa: F401  (registers itself)
+from vllm_deepseek_ocr.cpu import experts, vectors  # noqa: F401  (they register themselves)
 from vllm_deepseek_ocr.cpu.jit import use_threads
 from vllm_deepseek_ocr.cpu.layers import adapting_layers
 
