@@ -11,13 +11,14 @@ import os
 import statistics
 import time
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 
 import torch
 
-from benchmarks import floor
+from benchmarks import clocks, floor
 from benchmarks.memory import TreePeak
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, ratio, seeded_checkpoint, spread
@@ -28,6 +29,13 @@ from tests.support.data import A4, blotches
 CACHED = 1152  # A whole number of cache blocks.
 PROMPTS = torch.randint(1000, 99_000, (8, CACHED + 1), generator=torch.Generator().manual_seed(0))
 TRIAL_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Run:
+    rate: float
+    tokens: list[list[int]]
+    shares: dict[str, float] = field(default_factory=dict)  # Of a step's time.
 
 
 @contextmanager
@@ -59,37 +67,32 @@ def in_transformers(folder):
         output = model.generate(
             PROMPTS[:batch],
             past_key_values=cache,
+            attention_mask=torch.ones_like(PROMPTS[:batch]),
             do_sample=False,
             max_new_tokens=count,
             logits_processor=[lambda _, scores: stamps.append(time.perf_counter()) or scores],
         )
         step = statistics.median(after - before for before, after in pairwise(stamps))
-        return batch / step, output[:, -count:].tolist()
+        return Run(batch / step, output[:, -count:].tolist())
 
     yield run
 
 
-def time_guard(model):
+def start_clocks(model):
+    from vllm_deepseek_ocr.cpu import paged, products
     from vllm_deepseek_ocr.decoding.guard import RepeatGuard
 
-    def timed(*args, apply=RepeatGuard.apply):
-        seconds, logits = floor.seconds(lambda: apply(*args))
-        model.guard_seconds += seconds
-        return logits
-
-    model.guard_seconds, RepeatGuard.apply = 0, timed
-
-
-def take_guard_seconds(model):
-    seconds, model.guard_seconds = model.guard_seconds, 0
-    return seconds
+    clocks.start("products", products, "_multiply")
+    clocks.start("attention", paged, "_attend")
+    clocks.start("guard", RepeatGuard, "apply")
 
 
 @contextmanager
 def in_engine(folder):
+    """Called with no arguments, the side gives its memory."""
     peak = TreePeak()
     with engines.offline_engine(folder, disable_log_stats=False) as llm:
-        llm.apply_model(time_guard)
+        llm.apply_model(start_clocks)
 
         def run(batch, count):
             prompts = [{"prompt_token_ids": prompt} for prompt in PROMPTS[:batch].tolist()]
@@ -98,16 +101,16 @@ def in_engine(folder):
             seconds = max(output.metrics.last_token_ts for output in outputs) - start
             if count > TRIAL_TOKENS and min(o.num_cached_tokens for o in outputs) < CACHED:
                 raise RuntimeError("The prompts fell out of the KV cache, so they were timed too.")
-            [guard] = llm.apply_model(take_guard_seconds)
-            tokens = list(map(engines.tokens, outputs))
-            return batch * (count - 1) / seconds, tokens, guard / seconds, memory
+            [spent] = llm.apply_model(clocks.take)
+            step = seconds / (count - 1)
+            shares = {name: total / count / step for name, total in spent.items()}
+            return Run(batch / step, list(map(engines.tokens, outputs)), shares)
 
         # The peak covers loading, a page through the encoder, and eight prompts at once.
-        memory = None
         engines.generate(llm, engines.request(blotches(*A4)))
         run(8, TRIAL_TOKENS)
         memory = peak.stop()
-        yield run
+        yield lambda *args: run(*args) if args else memory
 
 
 def gigabytes_a_step(folder):
@@ -124,7 +127,7 @@ def gigabytes_a_step(folder):
 
 
 def try_out(theirs):
-    """The peer's rate and tokens by batch and type. That leaves it in bfloat16, and small."""
+    """The peer's short runs, by batch and type. That leaves it in bfloat16, and small."""
     trials = {1: {}, 8: {}}
     for dtype, batch in product((torch.float32, torch.bfloat16), trials):
         trials[batch][dtype] = theirs(batch, TRIAL_TOKENS, dtype)
@@ -132,24 +135,27 @@ def try_out(theirs):
 
 
 def compare(ours, theirs, batch, trials, args):
-    if ours(batch, TRIAL_TOKENS)[1] != trials[torch.float32][1]:
+    if ours(batch, TRIAL_TOKENS).tokens != trials[torch.float32].tokens:
         raise SystemExit(f"At batch {batch}, the tokens differ from transformers' in float32.")
-    dtype = max(trials, key=lambda dtype: trials[dtype][0])
+    dtype = max(trials, key=lambda dtype: trials[dtype].rate)
     sides = {
         "ours": partial(ours, batch, args.tokens),
         "floor": floor.gigabytes_a_second,
         "peer": partial(theirs, batch, args.tokens, dtype),
     }
     results = alternate(sides, args.runs)
-    our_rates, _, guard_shares, _ = zip(*results["ours"], strict=True)
-    rates = [rate for rate, _ in results["peer"]]
+    our_rates, rates = ([run.rate for run in results[side]] for side in ("ours", "peer"))
+    percents = {
+        name: spread([100 * run.shares[name] for run in results["ours"]], 1)
+        for name in ("products", "attention", "guard")
+    }
     return {
         "speedup": ratio(our_rates, rates),
         "tokens_per_second": spread(our_rates, 1),
         "peer_tokens_per_second": spread(rates, 1),
         "peer_dtype": str(dtype),
-        "peer_trials": {str(dtype): round(rate, 1) for dtype, (rate, _) in trials.items()},
-        "guard_percent": round(100 * statistics.median(guard_shares), 2),
+        "peer_trials": {str(dtype): round(run.rate, 1) for dtype, run in trials.items()},
+        "percent_of_a_step": percents,
         "gigabytes_a_second": spread(results["floor"], 1),
     }
 
@@ -167,7 +173,7 @@ def main():
         trials = try_out(theirs)
         with apart(in_engine, folder) as ours:
             eight, one = (compare(ours, theirs, batch, trials[batch], args) for batch in (8, 1))
-            memory = ours(1, 2)[3]
+            memory = ours()
         most = one["gigabytes_a_second"]["median"] / gigabytes_a_step(folder)
     figures = {
         "speedup": eight["speedup"],

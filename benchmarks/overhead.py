@@ -9,6 +9,7 @@ import statistics
 import tempfile
 import time
 
+from benchmarks import clocks
 from benchmarks.report import argument_parser, report
 from tests.support.checkpoints import PUBLISHED_DECODER, make_config, write_checkpoint
 from tests.support.engines import generate, offline_engine
@@ -23,26 +24,17 @@ CASES = {
 
 
 def start_clock(model):
-    def timed(method):
-        def call(*args, **kwargs):
-            start = time.perf_counter()
-            result = method(*args, **kwargs)
-            model.seconds += time.perf_counter() - start
-            return result
-
-        return call
-
-    model.seconds = 0
-    model.forward, model.compute_logits = timed(model.forward), timed(model.compute_logits)
+    for method in ("forward", "compute_logits"):
+        clocks.start("model", model, method)
 
 
 def measure(llm, sampling):
     """Milliseconds a step: outside the model, and in all."""
-    [before], start = llm.apply_model(lambda model: model.seconds), time.perf_counter()
+    start = time.perf_counter()
     generate(llm, "Free OCR.", max_tokens=STEPS, ignore_eos=True, **{"logprobs": None, **sampling})
     total = time.perf_counter() - start
-    [after] = llm.apply_model(lambda model: model.seconds)
-    return 1000 * (total - (after - before)) / STEPS, 1000 * total / STEPS
+    [spent] = llm.apply_model(clocks.take)
+    return 1000 * (total - spent["model"]) / STEPS, 1000 * total / STEPS
 
 
 def main():

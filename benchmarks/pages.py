@@ -49,5 +49,5 @@ def reader(model, settings):
             tokens, logprobs = (list(map(f, outputs)) for f in (engines.tokens, engines.logprobs))
             return Reading(seconds, tokens, logprobs)
 
-        read([blotches(300, 200)], [{"replay": "Warming up."}], 8)
+        read([blotches(1200, 600)], [{"replay": "Warming up."}], 8)  # Wide enough for tiles.
         yield read
