@@ -3,6 +3,7 @@
 # vLLM's CPU worker has to be imported before the rest of its workers' code.
 from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip
 
+import ctypes
 import os
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ import torch
 from vllm.logger import init_logger
 from vllm.utils.cpu_resource_utils import get_memory_node_info
 from vllm.utils.torch_utils import available_cpu_count, set_random_seed
+from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.cpu.model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
@@ -23,6 +25,7 @@ logger = init_logger(f"vllm.{__name__}")
 # DeepSeek-OCR's engine near 10 GB.
 _KV_CACHE_TOKENS = 32768
 _KV_CACHE_BYTES = 1_300_000_000
+_PROMPT_TOKENS = 512  # A step with more than this is reading prompts.
 
 
 class Worker(CPUWorker):
@@ -49,6 +52,13 @@ class Worker(CPUWorker):
                 self.model_config.dtype,
                 self.threads,
             )
+        _release_freed_memory()
+
+    def execute_model(self, scheduler_output: SchedulerOutput) -> Any:
+        output = super().execute_model(scheduler_output)
+        if scheduler_output.total_num_scheduled_tokens > _PROMPT_TOKENS:
+            _release_freed_memory()
+        return output
 
     def determine_available_memory(self) -> int:
         """The KV cache's size. vLLM's default would take nearly all of the machine's memory."""
@@ -62,3 +72,9 @@ class Worker(CPUWorker):
         tokens = max(tokens, model.max_model_len + 2 * cache.block_size)
         free = get_memory_node_info().available_memory // parallel.local_world_size
         return min(tokens * token_bytes, free // 2)
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps the gaps that large tensors leave in its heap, and they add up."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
