@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from collections import Counter
+from contextlib import suppress
 
 import openai
 import psutil
@@ -84,8 +85,12 @@ def test_an_engine_that_cannot_start(tmp_path, out, flags, code, words):
 
 
 def engines_of(process):
-    children = psutil.Process(process.pid).children()
-    return [c for c in children if "spawn_main" in str(c.cmdline()) or "EngineCor" in c.name()]
+    found = []
+    for child in psutil.Process(process.pid).children():
+        with suppress(psutil.NoSuchProcess):  # Importing torch runs short-lived programs.
+            if "spawn_main" in str(child.cmdline()) or "EngineCor" in child.name():
+                found.append(child)
+    return found
 
 
 @pytest.mark.full
