@@ -97,12 +97,11 @@ def in_engine(folder):
         def run(batch, count):
             prompts = [{"prompt_token_ids": prompt} for prompt in PROMPTS[:batch].tolist()]
             outputs = engines.generate(llm, prompts, max_tokens=count, logprobs=None)
-            start = min(output.metrics.first_token_ts for output in outputs)
-            seconds = max(output.metrics.last_token_ts for output in outputs) - start
+            spans = [o.metrics.last_token_ts - o.metrics.first_token_ts for o in outputs]
             if count > TRIAL_TOKENS and min(o.num_cached_tokens for o in outputs) < CACHED:
                 raise RuntimeError("The prompts fell out of the KV cache, so they were timed too.")
             [spent] = llm.apply_model(clocks.take)
-            step = seconds / (count - 1)
+            step = statistics.median(spans) / (count - 1)
             shares = {name: total / count / step for name, total in spent.items()}
             return Run(batch / step, list(map(engines.tokens, outputs)), shares)
 

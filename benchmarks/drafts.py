@@ -86,7 +86,7 @@ def decode(generate, extras, tokens):
         outputs = generate(sampling)
         return time.perf_counter() - started, [output.outputs[0] for output in outputs]
 
-    timed(1)
+    timed(4)  # Compiles a decoding step's loops, too.
     to_first_token, _ = timed(1)
     seconds, outputs = timed(tokens)
     return seconds - to_first_token, outputs

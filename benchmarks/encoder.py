@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import floor
 from benchmarks.memory import working_memory
@@ -93,6 +92,9 @@ def in_transformers(folder, dtype):
 
 def gigaflop(folder):
     """The matrix products that a page takes."""
+    # This imports Triton, which in a side's process has to wait for the choice of platform.
+    from torch.utils.flop_counter import FlopCounterMode
+
     sizes, views = sizes_and_views(folder)
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         Encoder(sizes)(*as_inputs(views, "meta"))
