@@ -5,6 +5,7 @@ Without vLLM, it is DeepSeek-OCR-2's against that of transformers.
 
 import json
 import statistics
+from argparse import BooleanOptionalAction
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -138,7 +139,7 @@ def main():
     add = parser.add_argument
     add("--runs", type=int, default=3 if DEVICE == "cpu" else 20)
     add("--dtype", choices=TOLERANCES, default="float32" if DEVICE == "cpu" else "bfloat16")
-    add("--fused", action="store_true", help="use our Triton kernel for SAM's attention")
+    add("--fused", action=BooleanOptionalAction, default=DEVICE == "cuda", help="our Triton kernel")
     add("--torch-only", action="store_true", help="as if vLLM were not installed")
     add("--tiny", action="store_true", help="tiny encoders, to try --torch-only out")
     args = parser.parse_args()

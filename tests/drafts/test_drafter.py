@@ -117,6 +117,7 @@ def test_real_outputs_take_under_a_quarter_of_the_steps():
     ("names", "pages", "expected"),
     [
         (["text.pdf", "scan.png", "bad.pdf"], None, True),
+        (["text.pdf", "scan.png", "scan.pdf"], None, False),
         (["text.pdf", "scan.png"], "1", False),
         (["scan.pdf"], None, False),
         (["bad.pdf"], None, False),

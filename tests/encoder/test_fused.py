@@ -1,15 +1,19 @@
 """Our Triton kernel for SAM's attention: interpreted, and compiled for GPUs."""
 
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 import torch
 from vllm.platforms import current_platform
 
+from tests.support.checkpoints import make_config
 from tests.support.compiling import compiled
 from tests.support.engines import in_fresh_process
 from vllm_deepseek_ocr.encoder import fused
 from vllm_deepseek_ocr.encoder.positions import offset_table
+from vllm_deepseek_ocr.encoder.sizes import read_sizes
+from vllm_deepseek_ocr.model import layers
 
 
 def plain_formula(qkv, padding, rows, columns):
@@ -62,3 +66,26 @@ def test_compiles_for_gpus(capability, tmp_path):
         assert binary.startswith(b"\x7fELF")
         assert ("mma" in ptx) == (dtype != "fp32")  # Tensor cores, which would round float32.
         assert shared_bytes <= 99 * 1024  # What the smaller cards of these generations have.
+
+
+@pytest.mark.parametrize(
+    ("is_cuda", "capability", "dtype", "setting", "expected"),
+    [
+        (True, 90, torch.bfloat16, None, True),
+        (True, 90, torch.bfloat16, False, False),
+        (True, 90, torch.float16, None, False),
+        (True, 80, torch.bfloat16, None, False),
+        (True, 80, torch.float16, True, True),
+        (False, 90, torch.bfloat16, None, False),  # AMD's MI200 also says 9.0.
+    ],
+)
+def test_is_the_default_only_where_it_was_measured(
+    monkeypatch, is_cuda, capability, dtype, setting, expected
+):
+    card = SimpleNamespace(is_cuda=lambda: is_cuda, is_device_capability=capability.__eq__)
+    monkeypatch.setattr(layers, "current_platform", card)
+    config = SimpleNamespace(
+        additional_config={} if setting is None else {"fused_sam_attention": setting},
+        model_config=SimpleNamespace(dtype=dtype),
+    )
+    assert layers.wants_fused(config, read_sizes(make_config(1, full_encoder=True))) is expected

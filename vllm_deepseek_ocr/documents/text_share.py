@@ -17,7 +17,7 @@ from vllm_deepseek_ocr.documents.workers import WorkError, Workers
 
 T = TypeVar("T")
 
-_LEAST_SHARE = 0.75  # docs/performance.md has the figures behind this.
+_LEAST_SHARE = 0.9  # docs/performance.md has the figures behind this.
 _SAMPLED_FILES, _SAMPLED_PAGES = 24, 8
 _LEAST_LETTERS = 100  # More than a stamp on a scan has.
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.attention import MMEncoderAttention
@@ -16,6 +17,7 @@ from vllm.model_executor.models.vision import (
     is_vit_use_data_parallel,
     run_dp_sharded_vision_model,
 )
+from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.encoder.attention import HEAD_WIDTHS
 from vllm_deepseek_ocr.encoder.layers import Layers
@@ -29,7 +31,7 @@ _FUSED = "fused_sam_attention"  # A key of --additional-config.
 
 class VllmLayers(Layers):
     def __init__(self, vllm_config: VllmConfig, sizes: EncoderSizes, prefix: str) -> None:
-        super().__init__(_wants_fused(vllm_config, sizes))
+        super().__init__(wants_fused(vllm_config, sizes))
         self.prefix = prefix
         self.quant_config = vllm_config.quant_config
         devices = vllm_config.parallel_config.tensor_parallel_size
@@ -76,12 +78,16 @@ class VllmLayers(Layers):
         }
 
 
-def _wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
-    settings = vllm_config.additional_config
-    wanted = settings.get(_FUSED, False) if isinstance(settings, dict) else False
+def wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
+    """Unless the user says, our kernel is used where it has been measured: bfloat16 on Hopper."""
+    settings, width = vllm_config.additional_config, sizes.sam.width // sizes.sam.heads
+    if not isinstance(settings, dict) or _FUSED not in settings:
+        is_hopper = current_platform.is_cuda() and current_platform.is_device_capability(90)
+        return is_hopper and vllm_config.model_config.dtype == torch.bfloat16 and width == 64
+    wanted = settings[_FUSED]
     if not isinstance(wanted, bool):
         raise ValueError(f"{_FUSED} must be true or false, not {wanted!r}.")
-    if wanted and (width := sizes.sam.width // sizes.sam.heads) not in HEAD_WIDTHS:
+    if wanted and width not in HEAD_WIDTHS:
         raise ValueError(f"{_FUSED} needs a head width among {HEAD_WIDTHS}, and SAM's is {width}.")
     return wanted
 
