@@ -11,7 +11,8 @@ from vllm.platforms import current_platform
 
 from tests.support.checkpoints import make_config, seeded_weights
 from tests.support.data import blotches
-from tests.support.engines import assert_same_answers, one_at_a_time, request
+from tests.support.engines import assert_same_answers, in_fresh_process, one_at_a_time, request
+from vllm_deepseek_ocr.cpu import products
 from vllm_deepseek_ocr.cpu.linear import grouped_linear, linear
 
 on_our_platform = pytest.mark.skipif(not current_platform.is_cpu(), reason="for the CPU platform")
@@ -23,9 +24,9 @@ def exact(x, weight):
 
 @settings(max_examples=60)
 @given(
-    rows=st.sampled_from([(), (0,), (1,), (3,), (4,), (2, 5), (48,), (49,), (200,)]),
+    rows=st.sampled_from([(), (0,), (1,), (3,), (7,), (9,), (2, 5), (48,), (49,), (200,)]),
     outputs=st.sampled_from([1, 4, 12, 271, 320]),
-    inputs=st.sampled_from([2, 7, 64, 130]),
+    inputs=st.sampled_from([7, 32, 96, 130]),
     has_bias=st.booleans(),
 )
 def test_products_are_as_exact_as_float32(rows, outputs, inputs, has_bias):
@@ -42,13 +43,21 @@ def test_a_weight_too_large_to_widen_at_once():
     torch.testing.assert_close(linear(x, weight, bias), exact(x, weight) + bias, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("counts", [[1, 1, 1], [9, 4, 2], [200, 1, 60]])
+@pytest.mark.parametrize("counts", [[1, 1, 1], [9, 4, 2], [3, 5, 11], [200, 1, 60]])
 def test_each_group_of_rows_meets_its_own_weights(counts):
     torch.manual_seed(0)
-    x, weights, groups = torch.randn(sum(counts), 34), torch.randn(5, 20, 34).bfloat16(), [4, 0, 2]
+    x, weights, groups = torch.randn(sum(counts), 96), torch.randn(5, 20, 96).bfloat16(), [4, 0, 2]
     parts = [exact(rows, weights[g]) for rows, g in zip(x.split(counts), groups, strict=True)]
     actual = grouped_linear(x, weights, groups, counts)
     torch.testing.assert_close(actual, torch.cat(parts), atol=3e-5, rtol=0)
+
+
+def test_the_loops_for_cpus_without_avx512(tmp_path):
+    torch.manual_seed(0)
+    x, weights, plan = torch.randn(15, 64), torch.randn(1, 20, 64).bfloat16(), [1, 2, 3, 4, 5]
+    env = {"ATEN_CPU_CAPABILITY": "default", "NUMBA_CACHE_DIR": str(tmp_path)}
+    actual = in_fresh_process(products.multiply, x, weights, [0] * 5, plan, env=env)
+    torch.testing.assert_close(actual, exact(x, weights[0]), atol=3e-5, rtol=0)
 
 
 def test_infinities_stay_in_their_own_row():

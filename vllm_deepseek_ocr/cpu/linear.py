@@ -18,6 +18,7 @@ _SMALL = 2**17  # A weight, such as a router's, for which starting oneDNN takes 
 # With more rows than this, it pays to widen bfloat16 weights first.
 _FEW_ROWS = 48
 _WIDENED_VALUES = 2**23
+_ROW_STEP = 16
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -36,7 +37,9 @@ def grouped_linear(x: Tensor, weights: Tensor, groups: list[int], counts: list[i
         return products.multiply(x, weights, groups, counts)
     out = x.new_empty(len(x), weights.shape[1])
     for group, rows, result in zip(groups, x.split(counts), out.split(counts), strict=True):
-        result.copy_(linear(rows, weights[group]))
+        # oneDNN compiles and keeps code for each shape, so the experts share a few.
+        spare = -len(rows) % _ROW_STEP if len(rows) > _FEW_ROWS else 0
+        result.copy_(linear(F.pad(rows, (0, 0, 0, spare)), weights[group])[: len(rows)])
     return out
 
 

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from vllm_deepseek_ocr.cpu.jit import Floats, compiled, in_parallel
+from vllm_deepseek_ocr.cpu.simd import prefetch
 
 
 def attend_in_place(q: Tensor, cache: Tensor, blocks: Tensor, length: int, out: Tensor) -> None:
@@ -46,6 +47,9 @@ def _span(
         for row in range(max(0, position - (length - new)), new):  # Those that may see it.
             for head in range(heads):
                 owner, score = owners[head], np.float32(0)
+                if row == new - 1:  # Memory fetches the next token in the meantime.
+                    for channel in range(0, 2 * width, 16):
+                        prefetch(kv, (kv_heads + owner) * 2 * width + channel)
                 for channel in range(width):
                     score += q[row, head, channel] * kv[owner, channel]
                 if score > most[row, head]:

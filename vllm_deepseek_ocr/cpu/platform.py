@@ -18,6 +18,9 @@ os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
 # Process groups are unauthenticated, so they must not listen on the network.
 os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+# oneDNN and torch would each keep the code for 1,024 shapes of product, which takes 0.7 GB.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 # vLLM's CPU code looks these compiled operators up. Only two are ever called: to bind memory to
 # a NUMA node, and to pack a small output head for AMX, a copy that our products do not use.
