@@ -152,6 +152,7 @@ def main():
         "speedup": min(model["speedup"] for model in models.values()),
         "memory_ratio": max(model["memory_ratio"] for model in models.values()),
         "peer": "transformers" if args.torch_only else "built-in",
+        "fused": args.fused,
     }
     report(figures | models, weights=f"random, {args.dtype}", as_json=args.json)
 

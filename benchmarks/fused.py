@@ -1,6 +1,7 @@
 """Our encoder on a GPU, with and without the Triton kernel: its time, and its error in bfloat16.
 
-It needs no vLLM. The page is A4 in gundam mode, and errors are the worst token's against float32.
+It needs no vLLM, so without our kernel all of SAM's attention is torch's. The page is A4 in gundam
+mode, and errors are the worst token's against float32.
 """
 
 from functools import partial

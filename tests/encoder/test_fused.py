@@ -89,3 +89,4 @@ def test_is_the_default_only_where_it_was_measured(
         model_config=SimpleNamespace(dtype=dtype),
     )
     assert layers.wants_fused(config, read_sizes(make_config(1, full_encoder=True))) is expected
+    assert layers.wants_fused(config, read_sizes(make_config(1))) is bool(setting)  # Narrow heads.
