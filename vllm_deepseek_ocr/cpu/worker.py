@@ -22,7 +22,7 @@ from vllm_deepseek_ocr.cpu.layers import adapting_layers
 logger = init_logger(f"vllm.{__name__}")
 
 # The cache is the smaller of these: more pages than a CPU has arithmetic for, and what keeps
-# DeepSeek-OCR's engine within 10 GB.
+# DeepSeek-OCR's engine near 10 GB.
 _KV_CACHE_TOKENS = 32768
 _KV_CACHE_BYTES = 1_300_000_000
 _PROMPT_TOKENS = 512  # A step with more than this is reading prompts.
