@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 METHOD = "text_layer"
-DEFAULT_WIDTH = 4  # Better than 8 for DeepSeek-OCR in a batch: see docs/performance.md.
+DEFAULT_WIDTH = 4  # docs/performance.md has the figures behind this.
 MAX_DRAFT_CHARACTERS = 65_536
 
 
