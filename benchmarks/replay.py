@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -33,11 +33,11 @@ def full_size_checkpoint(tokenizer_folder):
 
 def recorded_pages(folder):
     """The text layer and the output of each page, from source.pdf and page_NNNN.txt."""
-    pdf = Pdf(folder / "source.pdf", None)
-    return [
-        (pdf.text(int(re.sub(r"\D", "", file.stem))), file.read_text("utf-8"))
-        for file in sorted(folder.glob("page_*.txt"))
-    ]
+    with closing(Pdf(folder / "source.pdf", None)) as pdf:
+        return [
+            (pdf.text(int(re.sub(r"\D", "", file.stem))), file.read_text("utf-8"))
+            for file in sorted(folder.glob("page_*.txt"))
+        ]
 
 
 def count_steps(drafter, texts, outputs, prompt, width):
