@@ -38,8 +38,12 @@ def measured(encode):
     return seconds, peak / 1e6, page.float().cpu().numpy()
 
 
-def sizes_and_views(folder):
-    sizes = read_sizes(json.loads(Path(folder, "config.json").read_text()))
+def read_config(folder):
+    return json.loads(Path(folder, "config.json").read_text())
+
+
+def sizes_and_views(config):
+    sizes = read_sizes(config)
     return sizes, cut_views(to_page(blotches(*A4)), Options(sizes.family).layout(*A4))
 
 
@@ -62,15 +66,18 @@ def in_engine(folder, dtype, is_fused):
         yield partial(measured, lambda: embed(**inputs))
 
 
+def page_encoder(config, weights, dtype, is_fused):
+    """A function that takes the page through our encoder, without vLLM."""
+    sizes, views = sizes_and_views(config)
+    encoder = Encoder(sizes, Layers(is_fused))
+    encoder.load_state_dict({name: weights[f"model.{name}"] for name in encoder.state_dict()})
+    return partial(encoder.to(DEVICE, dtype), *as_inputs(views, DEVICE))
+
+
 @contextmanager
 def in_torch(folder, dtype, is_fused):
-    sizes, views = sizes_and_views(folder)
-    encoder, weights = (
-        Encoder(sizes, Layers(is_fused)),
-        load_file(Path(folder, "model.safetensors")),
-    )
-    encoder.load_state_dict({name: weights[f"model.{name}"] for name in encoder.state_dict()})
-    encode = partial(encoder.to(DEVICE, getattr(torch, dtype)), *as_inputs(views, DEVICE))
+    weights = load_file(Path(folder, "model.safetensors"))
+    encode = page_encoder(read_config(folder), weights, getattr(torch, dtype), is_fused)
     encode()
     yield partial(measured, encode)
 
@@ -79,7 +86,7 @@ def in_torch(folder, dtype, is_fused):
 def in_transformers(folder, dtype):
     from tests.support.reference import native_model, normalised
 
-    views, dtype = sizes_and_views(folder)[1], getattr(torch, dtype)
+    views, dtype = sizes_and_views(read_config(folder))[1], getattr(torch, dtype)
     model = native_model(folder, dtype).to(DEVICE)
     overview = normalised(views.overview[None]).to(DEVICE, dtype)
     tiles = normalised(views.tiles).flatten(0, 1).to(DEVICE, dtype)
@@ -96,7 +103,7 @@ def gigaflop(folder):
     # This imports Triton, which in a side's process has to wait for the choice of platform.
     from torch.utils.flop_counter import FlopCounterMode
 
-    sizes, views = sizes_and_views(folder)
+    sizes, views = sizes_and_views(read_config(folder))
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         Encoder(sizes)(*as_inputs(views, "meta"))
     return counter.get_total_flops() / 1e9
