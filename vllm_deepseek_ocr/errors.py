@@ -7,3 +7,8 @@ class UsageError(ValueError):
 
 class EngineError(RuntimeError):
     """The engine did not start or has died, or the server cannot be used."""
+
+
+def first_of(error: BaseException) -> BaseException:
+    """Of a group of tasks, the failure that cancelled the rest."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

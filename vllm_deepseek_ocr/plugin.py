@@ -31,6 +31,12 @@ def register() -> None:
     register_speculative_method(METHOD, "vllm_deepseek_ocr.drafts.config.TextLayerConfig")
 
 
+def routes() -> object:
+    from vllm_deepseek_ocr.server.routes import Routes
+
+    return Routes()
+
+
 def cpu_platform() -> str | None:
     from vllm_deepseek_ocr.cpu.detect import is_needed
 

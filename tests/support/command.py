@@ -14,10 +14,10 @@ def vllm_ocr(*arguments, **settings):
     return subprocess.run(command, capture_output=True, text=True, errors="replace", **settings)
 
 
-def start(*arguments):
+def start(*arguments, **settings):
     command = [PROGRAM, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, text=True, start_new_session=True, **pipes)
+    return subprocess.Popen(command, text=True, start_new_session=True, **pipes, **settings)
 
 
 def wait_until(condition, seconds=120):

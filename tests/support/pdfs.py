@@ -58,8 +58,8 @@ def scan(pdf, page=0):
     return pypdfium2.PdfDocument(pdf)[page].render(scale=2).to_pil().convert("RGB")
 
 
-def write_endless_pdf(path):
-    """Its second page takes for ever to draw: each form holds the one before it ten times."""
+def write_endless_pdf(path, marks=(1, None, 3)):
+    """A page without a mark takes for ever to draw: each form holds the one before ten times."""
     canvas = Canvas(str(path), A4, invariant=True)
     canvas.beginForm("0")
     canvas.rect(0, 0, 500, 500, fill=1)
@@ -69,7 +69,7 @@ def write_endless_pdf(path):
         for _ in range(10):
             canvas.doForm(str(level - 1))
         canvas.endForm()
-    for mark in (1, None, 3):
+    for mark in marks:
         if mark is None:
             canvas.doForm("6")
         else:

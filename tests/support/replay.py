@@ -2,6 +2,7 @@
 
 A request's `extra_args["replay"]` is its text. Otherwise the file named by REPLAY_FILE maps
 "plain", and perhaps "guarded", to one. A request that sets the guard's options gets the second.
+In those, {draft} stands for the request's draft, so that each page can have an answer of its own.
 """
 
 import json
@@ -26,6 +27,7 @@ class Replay(LogitsProcessor):
         if (text := extra.get("replay")) is None:
             recordings = json.loads(Path(os.environ["REPLAY_FILE"]).read_text())
             text = recordings["guarded" if "ngram_size" in extra else "plain"]
+            text = text.replace("{draft}", extra.get("draft_text", ""))
         tokens = self.tokenizer.encode(text, add_special_tokens=False)
         self.scripts[req_idx] = [*tokens, self.tokenizer.eos_token_id]
         return True

@@ -66,7 +66,7 @@ def serve(model, folder, *flags, program=None, env=None):
     log = Path(folder, "server.log")
     with log.open("w") as output:
         process = subprocess.Popen(
-            [program, "serve", model, "--host=127.0.0.1", f"--port={port}", *flags],
+            [program, "serve", str(model), "--host=127.0.0.1", f"--port={port}", *flags],
             cwd=folder,
             env=env,
             stdout=output,

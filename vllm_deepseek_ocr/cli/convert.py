@@ -1,16 +1,22 @@
 """`vllm-ocr convert`."""
 
 import argparse
+import os
+import re
 import sys
 from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from vllm_deepseek_ocr.documents.progress import Progress, printable
 from vllm_deepseek_ocr.documents.report import Report
 from vllm_deepseek_ocr.documents.settings import Settings
+from vllm_deepseek_ocr.documents.shards import read_shard, report_name
 from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, READERS
 from vllm_deepseek_ocr.readers.deepseek import TASKS
+
+_RAY_ADDRESS = re.compile(r"auto|local|[^-].*:\d+")
 
 
 def add_to(commands: Any) -> argparse.ArgumentParser:
@@ -24,7 +30,7 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
         "3 no engine or server; 130 interrupted.",
         allow_abbrev=False,
     )
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run, read=_read)
     add = parser.add_argument
     add("inputs", nargs="+", type=_path, metavar="INPUT", help="a file or a folder")
     add("-o", "--output", required=True, type=_path, metavar="DIR", help="where results go")
@@ -47,6 +53,11 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
     add("--find", metavar="TEXT", help="locate this text on each page")
     add("--prompt", metavar="TEXT", help="your own words for the model")
 
+    add = parser.add_argument_group("several machines").add_argument
+    add("--shard", metavar="I/N", help="only this share of the files, from 1/N to N/N")
+    add("--ray", action="store_true", help="read the pages on a Ray cluster; an address may follow")
+    add("--ray-address", metavar="ADDRESS", help="host:port, auto or local; implies --ray")
+
     add = parser.add_argument_group("limits").add_argument
     add("--concurrency", type=int, metavar="N", help="pages under way at once")
     for flag, default, meaning in (
@@ -58,6 +69,16 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
     return parser
 
 
+def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    end = words.index("--") if "--" in words else len(words)
+    ours = [re.sub("^--ray=", "--ray-address=", word) for word in words[:end]]
+    # argparse's own optional value would swallow the input in `--ray scans/`.
+    for index, (word, following) in enumerate(pairwise(ours)):
+        if word == "--ray" and _RAY_ADDRESS.fullmatch(following) and not os.path.exists(following):
+            ours[index] = "--ray-address"
+    return parser.parse_intermixed_args(ours, argparse.Namespace(vllm_flags=words[end + 1 :]))
+
+
 def _path(text: str) -> Path:
     if not text:  # An unset shell variable, which Path would take for the current folder.
         raise argparse.ArgumentTypeError("the path is empty")
@@ -65,7 +86,7 @@ def _path(text: str) -> Path:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from vllm_deepseek_ocr.documents.run import REPORT, run
+    from vllm_deepseek_ocr.documents.run import run
 
     settings = Settings(
         **{field.name: getattr(arguments, field.name) for field in fields(Settings)}
@@ -79,5 +100,6 @@ def _run(arguments: argparse.Namespace) -> int:
             print("Stopped. The same command carries on from here.", file=sys.stderr)
         raise
     print(report.summary())
-    print(printable(f"The results are in {arguments.output}, with a list in {REPORT}."))
+    name = report_name(read_shard(settings.shard))
+    print(printable(f"The results are in {arguments.output}, with a list in {name}."))
     return 0 if report.is_all_read else 1

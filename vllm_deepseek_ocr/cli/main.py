@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from vllm_deepseek_ocr.cli import convert, parse
+from vllm_deepseek_ocr.cli import convert, parse, serve
 from vllm_deepseek_ocr.errors import EngineError, UsageError
 
 _EXIT_CODES = {UsageError: 2, EngineError: 3, OSError: 1}
@@ -20,18 +20,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     parsers = {
         command.__name__.rpartition(".")[2]: command.add_to(commands)
-        for command in (convert, parse)
+        for command in (convert, serve, parse)
     }
 
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words[0] not in parsers:
         parser.parse_args(words)  # Which prints the help, the version or an error.
     name, *words = words
-    ours = words.index("--") if name == "convert" and "--" in words else len(words)
-    arguments = parsers[name].parse_intermixed_args(words[:ours])
-    arguments.vllm_flags = words[ours + 1 :]
+    read = parsers[name].get_default("read") or argparse.ArgumentParser.parse_intermixed_args
+    arguments = read(parsers[name], words)
 
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    if name != "serve":
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a shell's background job.
         signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

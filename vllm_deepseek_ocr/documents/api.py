@@ -36,6 +36,9 @@ def convert(
     concurrency: int | None = None,
     timeout: float = Settings.timeout,
     render_timeout: float = Settings.render_timeout,
+    shard: str | None = None,
+    ray: bool = False,
+    ray_address: str | None = None,
     vllm_flags: Sequence[str] = (),
     progress: bool = True,
 ) -> list[Document]:
@@ -67,6 +70,9 @@ def convert(
         concurrency=concurrency,
         timeout=timeout,
         render_timeout=render_timeout,
+        shard=shard,
+        ray=ray,
+        ray_address=ray_address,
         vllm_flags=vllm_flags,
     )
     paths = list(map(_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))

@@ -22,8 +22,8 @@ from vllm_deepseek_ocr.documents.results import (
     encoded,
     page_from_json,
     page_to_json,
+    warning,
 )
-from vllm_deepseek_ocr.readers.markdown import escaped
 
 STATE = ".pages"
 REVIEW = "review.html"
@@ -146,8 +146,5 @@ def _is_same(one: Path, other: Path) -> bool:
 
 
 def _section(page: PageResult) -> str:
-    parts = [f"<!-- page {page.number}: {page.status} -->"]
-    if page.status in ("partial", "failed"):
-        reason = escaped(" ".join((page.reason or "").split()))
-        parts.append(f"> **Page {page.number}: {page.status}.** {reason}")
-    return "\n\n".join(filter(None, [*parts, page.markdown])) + "\n"
+    parts = [f"<!-- page {page.number}: {page.status} -->", warning(page), page.markdown]
+    return "\n\n".join(filter(None, parts)) + "\n"

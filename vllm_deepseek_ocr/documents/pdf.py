@@ -27,6 +27,9 @@ class TextLayer:
     turn: int | None = None  # Degrees clockwise that make it upright, if it mostly runs one way.
 
 
+Drawing = tuple[Page, TextLayer, int]  # The last is its dots per inch.
+
+
 class Pdf:
     def __init__(self, path: Path, password: str | None) -> None:
         self._document = _open(path, password)
@@ -40,10 +43,11 @@ class Pdf:
         with closing(self._document[number - 1]) as page:
             return _text_layer(page).text
 
-    def draw(self, number: int) -> tuple[Page, TextLayer]:
+    def draw(self, number: int) -> Drawing:
         with closing(self._document[number - 1]) as page:
-            bitmap = page.render(scale=_scale(*page.get_size()), rev_byteorder=True)
-            return np.array(bitmap.to_numpy()[:, :, :3]), _text_layer(page)
+            scale = _scale(*page.get_size())
+            bitmap = page.render(scale=scale, rev_byteorder=True)
+            return np.array(bitmap.to_numpy()[:, :, :3]), _text_layer(page), round(72 * scale)
 
 
 def _open(path: Path, password: str | None) -> pdfium.PdfDocument:
@@ -58,7 +62,9 @@ def _open(path: Path, password: str | None) -> pdfium.PdfDocument:
                 ) from None
     if password:
         raise ValueError("The password does not open this PDF.")
-    raise ValueError("This PDF needs a password. Pass it with --password.")
+    raise ValueError(
+        "This PDF needs a password. Pass it with --password, or to /v1/ocr as password."
+    )
 
 
 def _scale(width: float, height: float) -> float:

@@ -1,12 +1,14 @@
 """An image file's pages. Only worker processes use this."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
-from vllm_deepseek_ocr.documents.pdf import TextLayer
+from PIL import Image
+
+from vllm_deepseek_ocr.documents.pdf import Drawing, TextLayer
 from vllm_deepseek_ocr.imaging import files
 from vllm_deepseek_ocr.imaging.page import frame_to_page
-from vllm_deepseek_ocr.imaging.pixels import Page
 
 
 class Pictures:
@@ -32,7 +34,7 @@ class Pictures:
     def close(self) -> None:
         self._file.close()
 
-    def draw(self, number: int) -> tuple[Page, TextLayer]:
+    def draw(self, number: int) -> Drawing:
         if number > len(self._frames):
             raise ValueError(f"The file is damaged or cut short from here on ({self._damage}).")
         if number <= self._last_drawn:  # Pillow changes a frame as it loads it.
@@ -42,4 +44,13 @@ class Pictures:
             self._image.info.clear()  # Or a page would inherit the last one's resolution.
             with files.refusing_damage():
                 self._image.seek(frame)
-        return frame_to_page(self._image), TextLayer()
+        dpi = _dpi(self._image)
+        return frame_to_page(self._image), TextLayer(), dpi
+
+
+def _dpi(image: Image.Image) -> int:
+    """The finer of the two, as a fax is stretched to that. Pillow says 1 for a TIFF without."""
+    with suppress(KeyError, TypeError, ValueError, ArithmeticError):
+        if (dpi := round(max(image.info["dpi"]))) > 1:
+            return dpi
+    return 72

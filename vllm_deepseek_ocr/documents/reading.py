@@ -39,6 +39,7 @@ class Method:
     task: Task
     options: Mapping[str, Any]
     drafts: bool
+    may_turn: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class PageReading:
     method: Method
     attempts: list[Attempt] = field(default_factory=list)
     fault: str | None = None  # Not the reading's own, so another run may do better.
+    loops: int = 0
     _draft: str = ""
 
     async def read(self, number: int, sheet: Sheet) -> tuple[PageResult, dict[str, bytes]]:
@@ -151,6 +153,7 @@ class PageReading:
         problem: str | None
         if watch.loop:
             problem = watch.loop.kind
+            self.loops += 1
         elif not is_whole:
             problem = "was cut off at the token limit"
         else:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vllm_deepseek_ocr.readers.blocks import Block, Box
+from vllm_deepseek_ocr.readers.markdown import escaped
 
 FORMAT_VERSION = 1
 Status = Literal["ok", "blank", "recovered", "partial", "failed"]
@@ -47,6 +48,14 @@ class Document:
     @property
     def markdown(self) -> str:
         return "\n\n".join(page.markdown for page in self.pages if page.markdown)
+
+
+def warning(page: PageResult) -> str:
+    """Markdown for the top of a page that was not read whole."""
+    if page.status not in ("partial", "failed"):
+        return ""
+    reason = escaped(" ".join((page.reason or "").split()))
+    return f"> **Page {page.number}: {page.status}.** {reason}"
 
 
 def figure_path(page: int, figure: int) -> str:

@@ -5,26 +5,22 @@ import os
 import time
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import closing, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from vllm_deepseek_ocr.documents.atomic import write
 from vllm_deepseek_ocr.documents.inputs import find_inputs
+from vllm_deepseek_ocr.documents.ledger import Ledger
+from vllm_deepseek_ocr.documents.method import open_method
 from vllm_deepseek_ocr.documents.pipeline import Pipeline
 from vllm_deepseek_ocr.documents.progress import Progress
-from vllm_deepseek_ocr.documents.reading import Method
 from vllm_deepseek_ocr.documents.report import Outcome, Report
 from vllm_deepseek_ocr.documents.results import encoded
 from vllm_deepseek_ocr.documents.settings import Settings, page_ranges
-from vllm_deepseek_ocr.documents.workers import Workers
-from vllm_deepseek_ocr.engines.connect import connect
-from vllm_deepseek_ocr.engines.engine import Engine
-from vllm_deepseek_ocr.engines.local import LocalEngine
-from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
-
-REPORT = "report.json"
+from vllm_deepseek_ocr.documents.shards import read_shard, report_name
+from vllm_deepseek_ocr.errors import UsageError, first_of
 
 
 def run(
@@ -34,9 +30,7 @@ def run(
     try:
         _complete(_run(paths, output, settings, report, progress))
     except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):  # The first failure cancelled the rest.
-            error = error.exceptions[0]
+        error = first_of(group)
         raise error from error.__cause__
 
 
@@ -65,46 +59,39 @@ async def _run(
     paths: Sequence[Path], output: Path, settings: Settings, report: Report, progress: Progress
 ) -> None:
     started = time.monotonic()
-    ranges = page_ranges(settings.pages)
+    ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
+    if settings.uses_ray and not (find_spec("ray") and find_spec("pyarrow")):
+        raise UsageError("--ray needs an extra: pip install 'vllm-deepseek-ocr[ray]'.")
     inputs, skipped = find_inputs(paths, output)
-    async with AsyncExitStack() as stack:
-        engine, checkpoint = await _engine(settings, progress)
-        stack.push_async_callback(engine.close)
-        reader, task = settings.method(f"{engine.model} {checkpoint}")
-        _make_folder(output)
-        workers = Workers(settings.render_timeout)
-        stack.push_async_callback(workers.close)
-        stack.callback(progress.close)
+    inputs = [one for one in inputs if shard is None or shard.holds(one.name)]
 
-        report.model, report.tally = engine.model, engine.tally
+    def save_report() -> None:
+        report.seconds = time.monotonic() - started
+        write(output / report_name(shard), encoded(report.as_json(), indent=1) + b"\n")
+
+    async with open_method(settings, progress.say) as (method, key):
+        _make_folder(output)
+        report.model, report.tally = method.engine.model, method.engine.tally
         report.skipped = list(map(str, skipped))
         report.outcomes = [Outcome(one.name) for one in inputs]
-        method = Method(engine, workers, reader, task, settings.options, settings.drafts)
-
-        key = settings.key(engine.model, checkpoint)
-
-        def save_report() -> None:
-            report.seconds = time.monotonic() - started
-            write(output / REPORT, encoded(report.as_json(), indent=1) + b"\n")
-
         save_report()  # So that a killed run leaves no earlier report that says it finished.
         try:
-            await Pipeline(
-                inputs, method, settings, key, ranges, output, report, progress
-            ).convert()
+            await _convert(Ledger(inputs, method, settings, key, ranges, output, report, progress))
         except BaseException:
             with suppress(OSError):
                 save_report()
             raise
+        finally:
+            progress.close()
         save_report()
 
 
-async def _engine(settings: Settings, progress: Progress) -> tuple[Engine, str]:
-    if settings.server is None:
-        return LocalEngine(settings.model or DEFAULT_MODEL, settings.vllm_flags), ""
-    return await connect(
-        settings.server, settings.api_key, settings.model, settings.timeout, progress.say
-    )
+async def _convert(ledger: Ledger) -> None:
+    if not ledger.settings.uses_ray:
+        return await Pipeline(ledger).convert()
+    from vllm_deepseek_ocr.documents.cluster.driver import convert_on_ray
+
+    return await convert_on_ray(ledger)
 
 
 def _make_folder(output: Path) -> None:

@@ -44,6 +44,9 @@ class Settings:
     concurrency: int | None = None
     timeout: float = 300
     render_timeout: float = 120
+    shard: str | None = None
+    ray: bool = False
+    ray_address: str | None = None
     vllm_flags: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -52,6 +55,8 @@ class Settings:
                 raise UsageError(f"{name} must be above 0 and at most a million, not {value}.")
         if re.search("[\ud800-\udfff]", f"{self.prompt}{self.find}"):
             raise UsageError("The prompt is not valid UTF-8. Check the terminal's encoding.")
+        if not isinstance(self.ray, bool):
+            raise UsageError("ray is True or False. A cluster's address goes in ray_address.")
         if isinstance(self.vllm_flags, str):
             raise UsageError("vllm_flags is a list, such as ['--dtype', 'float32'].")
         if self.server is not None and self.vllm_flags:
@@ -60,6 +65,10 @@ class Settings:
             raise UsageError("Give --model before the --, and not among vLLM's flags.")
         if self.server is not None:  # Which model it has is not known yet, but none has more.
             self.method(self.model or next(iter(READERS)))
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.ray or self.ray_address is not None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -92,23 +101,29 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
-def page_ranges(pages: str | int | Iterable[int] | None) -> list[tuple[int, float]]:
-    """First and last pages, from text such as "1-3,7,10-" or from numbers."""
+def page_ranges(
+    pages: str | int | Iterable[int] | None, first_page: int = 1
+) -> list[tuple[int, float]]:
+    """First and last pages, counted from 1, from text such as "1-3,7,10-" or from numbers."""
     if pages is None:
         return [(1, math.inf)]
     text = str(pages) if isinstance(pages, str | int) else ",".join(map(str, pages))
     ranges: list[tuple[int, float]] = []
     for part in text.split(","):
-        found = re.fullmatch(r"\s*(\d{1,9})\s*(?:([-\u2013])\s*(\d{1,9})?\s*)?", part)
-        first = int(found[1]) if found else 0
+        found = re.fullmatch(r"\s*+(\d{1,9})\s*+(?:([-\u2013])\s*+(\d{1,9})?\s*+)?", part)
+        first = int(found[1]) if found else -1
         last = first if not found or not found[2] else float(found[3] or math.inf)
-        if not 1 <= first <= last:
-            raise UsageError(f"{part!r} is not a page or a range. Count from 1, as in 1-3,7,10-.")
-        ranges.append((first, last))
+        if not first_page <= first <= last:
+            raise UsageError(
+                f"{part[:50]!r} is not a page or a range. "
+                f"Count from {first_page}, as in {first_page}-3,7,10-."
+            )
+        ranges.append((first + 1 - first_page, last + 1 - first_page))
     return ranges
 
 
 def chosen_pages(ranges: Iterable[tuple[int, float]], page_count: int) -> list[int]:
-    return sorted(
-        {n for first, last in ranges for n in range(first, int(min(last, page_count)) + 1)}
-    )
+    numbers = [0]
+    for first, last in sorted(ranges):
+        numbers += range(max(first, numbers[-1] + 1), int(min(last, page_count)) + 1)
+    return numbers[1:]

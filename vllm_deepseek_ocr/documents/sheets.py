@@ -31,14 +31,15 @@ class Sheet:
     text: str = ""  # The PDF's own.
     letters: int = 0  # Roughly how many there are to read.
     is_sparse: bool = False  # A few marks, such as punched holes, and no words.
+    dpi: int = 0
 
 
 def draw(source: Source, number: int, may_turn: bool) -> Sheet:
-    page, layer = _open_source.draw(source, number)
+    page, layer, dpi = _open_source.draw(source, number)
     size = page.shape[1], page.shape[0]
     page = _at_most(page, math.sqrt(MOST_PIXELS / math.prod(size)))
     if is_blank(page):
-        return Sheet(b"", size)
+        return Sheet(b"", size, dpi=dpi)
     letters, turn, sparse = count_letters(layer.text), layer.turn, False
     if letters < _TRUSTED_LETTERS or turn is None:
         ink = find_ink(page)
@@ -51,7 +52,7 @@ def draw(source: Source, number: int, may_turn: bool) -> Sheet:
         sparse = letters < 3 and is_sparse(ink)
     turn = (turn or 0) if may_turn else 0
     size = size[::-1] if turn % 180 else size
-    return Sheet(_png(_turned(page, turn)), size, turn, layer.text, letters, sparse)
+    return Sheet(_png(_turned(page, turn)), size, turn, layer.text, letters, sparse, dpi)
 
 
 def count_letters(text: str) -> int:
@@ -96,7 +97,7 @@ def crop(sheet: Sheet, boxes: Sequence[Box]) -> list[bytes]:
 
 def preview(source: Source, number: int, rotation: int) -> bytes:
     """A JPEG to look at."""
-    page, _ = _open_source.draw(source, number)
+    page, *_ = _open_source.draw(source, number)
     page = _turned(_at_most(page, _PREVIEW_SIDE / max(page.shape)), rotation)
     bgr = cv2.cvtColor(page, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()

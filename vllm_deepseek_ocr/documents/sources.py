@@ -6,10 +6,9 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vllm_deepseek_ocr.documents.pdf import Pdf, TextLayer
+from vllm_deepseek_ocr.documents.pdf import Drawing, Pdf
 from vllm_deepseek_ocr.documents.pictures import Pictures
 from vllm_deepseek_ocr.imaging.files import NoImageError, is_pdf
-from vllm_deepseek_ocr.imaging.pixels import Page
 
 # PDFium keeps what it has parsed until the file is closed.
 _PAGES_PER_OPENING = 64
@@ -41,7 +40,7 @@ class OpenSource:
         self._opened: Pdf | Pictures | None = None
         self._pages_left = 0
 
-    def draw(self, source: Source, number: int) -> tuple[Page, TextLayer]:
+    def draw(self, source: Source, number: int) -> Drawing:
         if _stamp(source.path) != source.stamp:
             raise ValueError("The file changed while it was being read.")
         if self._opened is None or source != self._source or not self._pages_left:

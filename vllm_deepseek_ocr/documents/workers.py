@@ -31,10 +31,14 @@ class WorkError(Exception):
     """The job failed, and the message says why in a user's terms."""
 
 
+def usual_count() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+
+
 class Workers:
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, count: int | None = None) -> None:
         """Each job may take that long."""
-        self.count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        self.count = count or usual_count()
         self._seconds = seconds
         self._turns = asyncio.Semaphore(self.count)
         self._idle: list[Process] = []

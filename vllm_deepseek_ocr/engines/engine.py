@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
@@ -40,6 +40,16 @@ class Tally:
     def add_drafted(self, tokens: int, steps_after_the_first: int) -> None:
         self.drafted_tokens += tokens
         self.drafted_steps += 1 + steps_after_the_first
+
+    def add(self, other: "Tally") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+    def take(self) -> "Tally":
+        """The counts so far, which then start again from nothing."""
+        taken = replace(self)
+        vars(self).update(vars(Tally()))
+        return taken
 
 
 class Listener(Protocol):

@@ -1,0 +1,36 @@
+import pytest
+
+from tests.support.command import wait_until
+from tests.support.pdfs import write_pdf
+from tests.support.service import ocr_service
+
+LIMITS = ["--max-document-mb=2", "--max-document-pages=100", "--max-documents=3"]
+LIMITS += ["--concurrency=4", "--client-timeout=15", "--render-timeout=60"]
+
+
+@pytest.fixture(scope="package")
+def running(checkpoints, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    (folder / "allowed").mkdir()
+    flags = ["--allowed-media-domains=127.0.0.1", f"--allowed-local-media-path={folder}/allowed"]
+    flags += ["--enable-server-load-tracking", "--served-model-name=ocr"]
+    with ocr_service(checkpoints[1], folder, *LIMITS, *flags) as service:
+        yield service
+
+
+@pytest.fixture
+def service(running):
+    """Whatever a test does, the server is left idle, tidy and without a 500."""
+    running.record()
+    failures = running.metric("http_requests_total", status="5xx")
+    yield running
+    wait_until(lambda: not running.metric("vllm_ocr_documents_in_flight"), 30)
+    wait_until(lambda: running.http.get("/load").json() == {"server_load": 0}, 30)
+    assert running.temporary_files() == []
+    assert running.metric("http_requests_total", status="5xx") == failures
+    assert "Traceback" not in running.server.log.read_text()
+
+
+@pytest.fixture
+def pdf(tmp_path):
+    return write_pdf(tmp_path / "a.pdf", [1, 2, None, 4], lines=2)

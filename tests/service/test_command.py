@@ -1,0 +1,86 @@
+"""`vllm-ocr serve`: what it makes of the user's flags and plugins."""
+
+import os
+import signal
+
+import httpx
+import pytest
+
+from tests.support.command import vllm_ocr, wait_until
+from tests.support.pdfs import write_pdf
+from tests.support.service import events, ocr_service
+from vllm_deepseek_ocr.cli.serve import plugin_names
+from vllm_deepseek_ocr.server.launch import vllm_arguments
+from vllm_deepseek_ocr.server.settings import ServerSettings
+
+OURS = {"deepseek_ocr", "deepseek_ocr_cpu", "deepseek_ocr_routes"}
+
+
+def test_other_plugins_load_as_they_would_have(tmp_path, monkeypatch):
+    (package := tmp_path / "other-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: other\nVersion: 1\n")
+    groups = "[vllm.general_plugins]\nmodel = a:b\n[vllm.endpoint_plugins]\nadmin = a:c\n"
+    (package / "entry_points.txt").write_text(groups)
+    monkeypatch.syspath_prepend(tmp_path)
+    names = set(plugin_names(None).split(","))
+    assert (names >= OURS | {"model"}, "admin" in names) == (True, False)
+    assert set(plugin_names("admin").split(",")) == OURS | {"admin"}
+    assert set(plugin_names("").split(",")) == OURS
+
+
+@pytest.mark.parametrize(
+    ("flags", "drafts", "method"),
+    [
+        ([], True, "text_layer"),
+        (["--spec-tokens=2"], False, None),
+        (["-pp", "2"], True, None),
+        (["--spec-method=ngram"], True, "ngram"),
+        (["--speculative-config.method=ngram"], True, None),
+    ],
+)
+def test_drafts_are_on_unless_the_user_chose_otherwise(flags, drafts, method):
+    assert vllm_arguments(flags, ServerSettings(drafts=drafts)).spec_method == method
+
+
+def test_the_model_may_be_anywhere_or_left_out(tmp_path):
+    def model(*flags):
+        arguments = vllm_arguments(flags, ServerSettings())
+        return arguments.model_tag or arguments.model
+
+    assert model() == model("--served-model-name=a") == "deepseek-ai/DeepSeek-OCR"
+    (config := tmp_path / "a.yaml").write_text("model: m\n")
+    assert model("m") == model("--port", "9000", "m") == model("--config", str(config)) == "m"
+
+
+def test_help_and_wrong_limits_need_no_vllm():
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = vllm_ocr("serve", "--help", env=env)
+    assert (done.returncode, " vllm\n" in done.stderr) == (0, False)
+    done = vllm_ocr("serve", "--max-documents=0")
+    assert (done.returncode, "--max-documents must be above 0" in done.stderr) == (2, True)
+
+
+def test_plain_vllm_serve_has_no_such_route(server):
+    assert httpx.post(f"{server.url}/v1/ocr", json={}).status_code == 404
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("front_ends", [1, 2])
+def test_without_allow_lists_or_drafts_and_when_stopped(checkpoints, tmp_path, front_ends):
+    flags = ["--no-drafts", "--mm-processor-kwargs.mode=base", f"--api-server-count={front_ends}"]
+    pdf = write_pdf(tmp_path / "a.pdf", range(50), lines=2)
+    with ocr_service(checkpoints[2], tmp_path, *flags, "--max-document-pages=40") as service:
+        refused = {f"{service.server.url}/version": "not fetch", str(pdf): "local-media-path"}
+        for url, words in (refused | {pdf: "limit of 40"}).items():
+            answer = service.post(url)
+            assert (answer.status_code, words in answer.text) == (400, True)
+        assert "/version HTTP" not in service.server.log.read_text()
+
+        service.record(plain="Read{draft}.")
+        with service.stream(pdf, pages="0-39") as answer:
+            pages = events(answer)
+            assert next(pages)[1]["markdown"] == "Read."
+            assert service.metric("vllm_ocr_pages_total", status="ok") >= 1
+            service.server.process.send_signal(signal.SIGTERM)
+            service.server.process.wait(120)
+        wait_until(lambda: not service.temporary_files(), 30)

@@ -1,0 +1,68 @@
+"""`vllm-ocr serve`."""
+
+import argparse
+import os
+from dataclasses import fields
+from importlib.metadata import entry_points
+from typing import Any
+
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, READERS
+from vllm_deepseek_ocr.server.settings import ServerSettings
+
+_OUR_PLUGINS = ("deepseek_ocr", "deepseek_ocr_cpu", "deepseek_ocr_routes")
+
+
+def add_to(commands: Any) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        "serve",
+        help="vllm serve, with /v1/ocr for whole documents, and drafts",
+        usage="%(prog)s [MODEL] [options] [vLLM flags]",
+        description="Run vllm serve with POST /v1/ocr, which reads whole PDFs and images and "
+        f"speaks Mistral's OCR API. The default model is {DEFAULT_MODEL}.",
+        epilog="Every other flag is vLLM's: see vllm serve --help.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=_run, read=_read, **vars(ServerSettings()))
+    add = parser.add_argument
+    add("--no-drafts", dest="drafts", action="store_false", help="do not draft from a PDF's text")
+    add("--reader", choices=READERS, help="for a model whose name does not tell its family")
+
+    add = parser.add_argument_group("limits of /v1/ocr").add_argument
+    for flag, kind, metavar, meaning in (
+        ("--max-document-mb", float, "MB", "the size of a document"),
+        ("--max-document-pages", int, "N", "pages read for one request"),
+        ("--max-documents", int, "N", "requests under way at once"),
+        ("--render-timeout", float, "SECONDS", "how long drawing one page may take"),
+        ("--client-timeout", float, "SECONDS", "how long a client may stall an upload or answer"),
+    ):
+        add(flag, type=kind, metavar=metavar, help=f"{meaning} (default: %(default)s)")
+    add("--concurrency", type=int, metavar="N", help="pages under way at once")
+    return parser
+
+
+def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    # `convert` wants a -- before vLLM's flags, so people will type one here too.
+    arguments, flags = parser.parse_known_args([word for word in words if word != "--"])
+    arguments.vllm_flags = flags
+    return arguments
+
+
+def plugin_names(listed: str | None) -> str:
+    """For VLLM_PLUGINS, which must name our routes and then shuts out all that it does not name."""
+    if listed is None:
+        points = entry_points()
+        groups = {group for group in points.groups if group.startswith("vllm.")}
+        groups.discard("vllm.endpoint_plugins")  # These load only if the user names them.
+        listed = ",".join(point.name for g in sorted(groups) for point in points.select(group=g))
+    return ",".join(dict.fromkeys([*filter(None, listed.split(",")), *_OUR_PLUGINS]))
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    settings = ServerSettings(
+        **{f.name: getattr(arguments, f.name) for f in fields(ServerSettings)}
+    )
+    os.environ["VLLM_PLUGINS"] = plugin_names(os.environ.get("VLLM_PLUGINS"))
+    from vllm_deepseek_ocr.server.launch import launch
+
+    launch(arguments.vllm_flags, settings)
+    return 0

@@ -1,0 +1,86 @@
+"""Joining a Ray cluster, and deciding how many workers it holds."""
+
+import argparse
+import logging
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import ray
+
+from vllm_deepseek_ocr.documents.settings import Settings
+from vllm_deepseek_ocr.errors import EngineError, UsageError
+
+_CONNECT_SECONDS = 5
+_MOST_CPUS_BESIDE_A_GPU = 4
+
+
+@dataclass(frozen=True)
+class Pool:
+    """So many workers, each with these resources."""
+
+    workers: int
+    cpus: int
+    gpus: int = 0
+
+
+@contextmanager
+def joined(address: str | None) -> Iterator[None]:
+    """A program that has called ray.init keeps its connection."""
+    if ray.is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS")
+    try:
+        try:
+            _check_reachable(address)
+            ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
+        except Exception as error:
+            raise EngineError(f"Cannot use Ray at {address or 'its default'}: {error}") from error
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check_reachable(address: str | None) -> None:
+    """Ray would try a wrong address for many minutes."""
+    if not address or address in ("auto", "local"):
+        return
+    if "://" in address:
+        raise ValueError("Ray Data needs the head's host:port, from one of the cluster's machines.")
+    place = urlsplit(f"//{address}")
+    if place.port is None:
+        raise ValueError("the address should look like host:6379.")
+    socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
+
+
+def pool_for(settings: Settings, nodes: Sequence[dict[str, float]]) -> Pool:
+    """`nodes` holds each machine's resources."""
+    cpus = [count for node in nodes if (count := int(node.get("CPU", 0)))]
+    if not cpus:
+        raise EngineError("The Ray cluster has no CPUs. Start its workers first.")
+    if settings.server is not None:
+        return Pool(sum(cpus), cpus=1)
+    if not any(node.get("GPU") for node in nodes):
+        return Pool(len(cpus), min(cpus))
+    gpus = _gpus_an_engine(settings.vllm_flags)
+    engines = [(int(node.get("GPU", 0)) // gpus, int(node.get("CPU", 0))) for node in nodes]
+    if not (shares := [count // fitting for fitting, count in engines if fitting]):
+        raise EngineError(f"An engine needs {gpus} GPUs, and no machine in the cluster has them.")
+    return Pool(sum(fitting for fitting, _ in engines), min(_MOST_CPUS_BESIDE_A_GPU, *shares), gpus)
+
+
+def _gpus_an_engine(flags: Sequence[str]) -> int:
+    """Read here, since the machine that runs `convert` may have no GPU for vLLM's own parser."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for kind in ("tensor", "pipeline", "data"):
+        names = f"-{kind[0]}p", f"--{kind}-parallel-size", f"--{kind}_parallel_size"
+        parser.add_argument(*names, dest=kind, type=int, default=1)
+    try:
+        sizes, _ = parser.parse_known_args(flags)
+    except argparse.ArgumentError as error:
+        raise UsageError(f"vLLM does not take these flags: {error}.") from None
+    return max(1, sizes.tensor * sizes.pipeline * sizes.data)

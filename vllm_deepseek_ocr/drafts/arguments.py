@@ -1,0 +1,23 @@
+"""Turning drafts on among the vLLM flags that a user gave one of our commands."""
+
+from argparse import Namespace
+
+from vllm.platforms import current_platform
+
+from vllm_deepseek_ocr.drafts.options import METHOD
+
+
+def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
+    """A method that the user chose is kept. Says whether there will be any drafts."""
+    if arguments.speculative_config or arguments.spec_method or arguments.spec_model:
+        return True
+    cannot = (
+        arguments.return_sampling_mask
+        or arguments.pipeline_parallel_size > 1
+        or current_platform.uses_standalone_cpu_model_runner()
+    )
+    if cannot or not wanted:
+        arguments.spec_tokens = None  # A width for drafts that are off.
+        return False
+    arguments.spec_method = METHOD
+    return True

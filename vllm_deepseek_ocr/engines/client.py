@@ -1,0 +1,91 @@
+"""Reading through a running vLLM engine: `convert`'s own, or that of the server we are part of."""
+
+import uuid
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from vllm.engine.protocol import EngineClient
+from vllm.outputs import CompletionOutput
+from vllm.renderers.params import ChatParams
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request, Tally
+from vllm_deepseek_ocr.engines.scores import ScoredText
+from vllm_deepseek_ocr.errors import EngineError
+
+# A waiting page holds its preprocessed views, and a CPU gains nothing from a longer queue.
+_PAGES_AT_ONCE, _PAGES_AT_ONCE_ON_CPU = 128, 8
+_DENSE_PAGE_TOKENS = 2500
+
+
+@dataclass
+class ClientEngine:
+    client: EngineClient
+    model: str
+    tally: Tally = field(default_factory=Tally)
+    chat_template: str | None = None
+    answers: list[ScoredText] | None = None  # If it is a list, each answer is added to it.
+
+    def start(self, drafts: bool) -> int:
+        config = self.client.vllm_config
+        if config.device_config.device_type != "cpu":
+            return _PAGES_AT_ONCE
+        # A page that is pushed out of the cache may have to be encoded again.
+        fitting = (config.cache_config.kv_cache_size_tokens or 0) // _DENSE_PAGE_TOKENS
+        return max(2, min(fitting, _PAGES_AT_ONCE_ON_CPU))
+
+    async def close(self) -> None:
+        """The engine is its starter's to stop."""
+
+    async def read(self, request: Request, listener: Listener) -> bool:
+        try:
+            return await self._generate(request, listener)
+        except Exception as error:
+            if self.client.errored:
+                raise EngineError("vLLM's engine has died. Its log says why.") from error
+            raise PageRefusedError(str(error) or repr(error.__cause__ or error)) from error
+
+    async def _generate(self, request: Request, listener: Listener) -> bool:
+        chat = ChatParams(
+            chat_template=self.chat_template,
+            chat_template_kwargs={"add_generation_prompt": True, "tokenize": False},
+        )
+        _, [prompt] = await self.client.renderer.render_chat_async(
+            [request.messages()],
+            chat,
+            prompt_extras={"mm_processor_kwargs": dict(request.options)},
+        )
+        answer, reason, tokens = ScoredText(), None, 0
+        if self.answers is not None:
+            self.answers.append(answer)
+        outputs = self.client.generate(prompt, self._sampling(request), f"ocr-{uuid.uuid4().hex}")
+        async with aclosing(outputs):  # Closing the stream aborts the request.
+            async for output in outputs:
+                [part] = output.outputs
+                reason, tokens = part.finish_reason, tokens + len(part.token_ids)
+                if part.logprobs:
+                    answer.add(part.text, _pieces(part))
+                if part.spec_decode_metrics:
+                    self.tally.add_drafted(tokens, sum(part.spec_decode_metrics.histogram))
+                if listener.add(part.text):
+                    return False
+        if reason in ("abort", "error"):
+            raise RuntimeError(f"the request ended with {reason!r}")
+        return reason == "stop"
+
+    def _sampling(self, request: Request) -> SamplingParams:
+        config = self.client.vllm_config
+        return SamplingParams(
+            temperature=0,
+            max_tokens=config.model_config.override_generation_config.get("max_new_tokens"),
+            skip_special_tokens=False,
+            logprobs=None if self.answers is None else 0,
+            extra_args=request.all_extra_args(config.speculative_config is not None),
+            output_kind=RequestOutputKind.DELTA,
+        )
+
+
+def _pieces(part: CompletionOutput) -> list[tuple[str, float]]:
+    steps = zip(part.token_ids, part.logprobs or (), strict=True)
+    chosen = (step[token] for token, step in steps if step)
+    return [(one.decoded_token or "", one.logprob) for one in chosen]

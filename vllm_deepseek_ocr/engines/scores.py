@@ -1,0 +1,26 @@
+"""An answer, and how sure the model was of each of its tokens."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class ScoredText:
+    text: str = ""
+    starts: list[int] = field(default_factory=list)  # Of each token, in the text.
+    logprobs: list[float] = field(default_factory=list)
+
+    def add(self, text: str, tokens: Iterable[tuple[str, float]]) -> None:
+        """A token that is part of a character has no text, and starts where that does."""
+        start = len(self.text)
+        self.text += text
+        for piece, logprob in tokens:
+            self.starts.append(min(start, len(self.text)))
+            self.logprobs.append(logprob)
+            start += len(piece)
+
+    def over(self, start: int, end: int) -> range:
+        """The indices of the tokens that wrote this part of the text."""
+        first_start = self.starts[bisect_right(self.starts, start) - 1]
+        return range(bisect_left(self.starts, first_start), bisect_left(self.starts, end))

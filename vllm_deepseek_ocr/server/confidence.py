@@ -1,0 +1,103 @@
+"""Confidence in a page and its blocks, from the probabilities of the tokens that wrote them."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from vllm_deepseek_ocr.documents.results import PageResult
+from vllm_deepseek_ocr.engines.scores import ScoredText
+from vllm_deepseek_ocr.readers.blocks import Block
+from vllm_deepseek_ocr.server.response import BlockConfidence, PageConfidence
+
+# A reader changes markup and punctuation, and leaves the words. Only the group matches a word.
+_WORD = re.compile(
+    r"<\|det\|>[^<]*+|<[|/]*+\w++\|?(?: [\w-]++=[^<>]{0,200})?/?>|&#?\w{1,8};|([^\W_]++)"
+)
+
+
+class Confidence:
+    def __init__(self, page: PageResult, answers: Sequence[ScoredText]) -> None:
+        """`answers` are all that the page got, including those that were thrown away."""
+        self._blocks = page.blocks
+        is_own_text = any(block.label == "pdf_text" for block in page.blocks)
+        self._answer = ScoredText() if is_own_text else _kept(page.raw, answers)
+
+    def of_page(self) -> PageConfidence | None:
+        if not (scores := [_probability(logprob) for logprob in self._answer.logprobs]):
+            return None
+        return PageConfidence(
+            average_page_confidence_score=fmean(scores), minimum_page_confidence_score=min(scores)
+        )
+
+    def of_blocks(self) -> list[BlockConfidence]:
+        scores = []
+        for words, label in zip(self._words_of_blocks(), self._labels_of_blocks(), strict=True):
+            score = BlockConfidence()
+            if words:
+                tokens = {index for word in words for index in word}
+                score.average_content_confidence_score = fmean(self._score([i]) for i in tokens)
+                score.minimum_content_confidence_score = min(map(self._score, words))
+            if label:
+                score.block_type_confidence_score = self._score(label)
+            scores.append(score)
+        return scores
+
+    def _score(self, tokens: Sequence[int]) -> float:
+        return _probability(fmean(self._answer.logprobs[index] for index in tokens))
+
+    def _words_of_blocks(self) -> list[list[range]]:
+        """Each word's tokens. A block is the first unclaimed run of its words in the answer."""
+        found = [word for word in _WORD.finditer(self._answer.text) if word[1]]
+        letters: dict[
+            str, str
+        ] = {}  # One for each distinct word, so that str.find does the search.
+
+        def spelled(words: Sequence[str]) -> str:
+            return "".join(letters.setdefault(word, chr(len(letters) + 1)) for word in words)
+
+        unclaimed, blocks = spelled([word[1] for word in found]), []
+        for block in self._blocks:
+            own = spelled(list(filter(None, _WORD.findall(block.text))))
+            start = unclaimed.find(own)
+            words = found[start : start + len(own)] if start >= 0 else []
+            blocks.append([self._answer.over(*word.span()) for word in words])
+            if words:
+                unclaimed = unclaimed[:start] + "\0" * len(own) + unclaimed[start + len(own) :]
+        return blocks
+
+    def _labels_of_blocks(self) -> list[range | None]:
+        """The tokens of each label, where the answer has that label once for each such block."""
+        places: dict[str, list[object]] = defaultdict(list)
+        for block in self._blocks:
+            if block.label and block.boxes not in places[block.label]:
+                places[block.label].append(block.boxes)
+
+        def tokens(block: Block) -> range | None:
+            if not block.label:
+                return None
+            pattern = f'(?<=[<>"]){re.escape(block.label)}(?=[<>"])'
+            written = list(re.finditer(pattern, self._answer.text))
+            if len(written) != len(places[block.label]):
+                return None
+            return self._answer.over(*written[places[block.label].index(block.boxes)].span())
+
+        return list(map(tokens, self._blocks))
+
+
+def _kept(raw: str, answers: Sequence[ScoredText]) -> ScoredText:
+    """The answer that is the page's raw text or, for a page read in parts, those that make it."""
+    kept, unused = ScoredText(), [answer for answer in answers if answer.text]
+    while rest := raw[len(kept.text) :]:
+        fitting = (answer for answer in unused if rest.startswith(answer.text))
+        if answer := max(fitting, key=lambda answer: len(answer.text), default=None):
+            unused.remove(answer)
+            kept.starts += [len(kept.text) + start for start in answer.starts]
+            kept.logprobs += answer.logprobs
+        kept.text += answer.text if answer else rest[0]
+    return kept if kept.logprobs else ScoredText()
+
+
+def _probability(logprob: float) -> float:
+    return math.exp(logprob) if logprob < 0 else float(logprob >= 0)  # Which is 0 for NaN.

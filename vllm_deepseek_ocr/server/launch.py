@@ -1,0 +1,41 @@
+"""Running `vllm serve` in this process, so that our settings travel with its arguments."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from vllm import envs
+from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.entrypoints.common.startup import cli_env_setup
+from vllm.logger import configure_logging_from_args
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from vllm_deepseek_ocr.drafts.arguments import choose_drafts
+from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
+from vllm_deepseek_ocr.server.settings import ServerSettings
+
+
+def launch(flags: Sequence[str], settings: ServerSettings) -> None:
+    cli_env_setup()
+    arguments = vllm_arguments(flags, settings)
+    configure_logging_from_args(arguments)
+    ServeSubcommand.cmd(arguments)
+
+
+def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
+    command, parser = ServeSubcommand(), FlexibleArgumentParser(prog="vllm-ocr")
+    command.subparser_init(parser.add_subparsers(dest="subparser")).set_defaults(
+        model=DEFAULT_MODEL, ocr_settings=settings
+    )
+    try:
+        try:
+            arguments = parser.parse_args(["serve", *flags])
+        except ValueError:  # With some flags, vLLM wants the model spelled out.
+            arguments = parser.parse_args(["serve", DEFAULT_MODEL, *flags])
+        command.validate(arguments)
+    except (ValueError, TypeError) as error:
+        raise UsageError(str(error)) from None
+    if arguments.grpc or envs.VLLM_USE_RUST_FRONTEND:
+        raise UsageError("/v1/ocr needs vLLM's Python HTTP server, not its gRPC or Rust one.")
+    choose_drafts(arguments, settings.drafts)
+    return arguments

@@ -1,0 +1,120 @@
+"""A document's pages as the request wants them laid out."""
+
+import base64
+from collections.abc import Mapping, Sequence
+
+from vllm_deepseek_ocr.documents.pages import ReadPage
+from vllm_deepseek_ocr.documents.results import warning
+from vllm_deepseek_ocr.engines.scores import ScoredText
+from vllm_deepseek_ocr.readers.blocks import Block, BlockType, Box
+from vllm_deepseek_ocr.readers.markdown import block_markdown
+from vllm_deepseek_ocr.server.confidence import Confidence
+from vllm_deepseek_ocr.server.request import OcrRequest
+from vllm_deepseek_ocr.server.response import (
+    Corners,
+    Dimensions,
+    OcrBlock,
+    OcrImage,
+    OcrPage,
+    OcrTable,
+)
+
+_TYPES: dict[BlockType, str] = {
+    "heading": "title",
+    "list_item": "list",
+    "table": "table",
+    "caption": "caption",
+    "formula": "equation",
+    "code": "code",
+    "page_header": "header",
+    "page_footer": "footer",
+}
+
+
+class Layout:
+    """Takes the pages in order, since figures and tables are numbered through the document."""
+
+    def __init__(self, request: OcrRequest) -> None:
+        self._request = request
+        self._images = self._tables = 0
+
+    def page(self, read: ReadPage, answers: Sequence[ScoredText]) -> OcrPage:
+        result, request = read.page, self._request
+        page = OcrPage(
+            index=result.number - 1,
+            status=result.status,
+            reason=result.reason,
+            rotation=result.rotation,
+        )
+        if result.width:
+            page.dimensions = Dimensions(dpi=read.dpi, height=result.height, width=result.width)
+        whole = (0, 0, result.width, result.height)
+        groups = [
+            self._figures(block, read.figures, page)
+            if block.type == "figure"
+            else self._written(block, whole, page)
+            for block in result.blocks
+        ]
+        if request.confidence_scores_granularity:
+            confidence = Confidence(result, answers)
+            page.confidence_scores = confidence.of_page()
+            if request.confidence_scores_granularity == "block":
+                for group, scores in zip(groups, confidence.of_blocks(), strict=True):
+                    for member in group:
+                        member.confidence_scores = scores
+        blocks = [block for group in groups for block in group]
+        page.blocks = None if request.include_blocks is False else blocks
+        page.header, blocks = _set_apart(blocks, "header" if request.extract_header else None)
+        page.footer, blocks = _set_apart(blocks, "footer" if request.extract_footer else None)
+        # Mistral's clients drop our `status`, so the text itself tells of a loss.
+        page.markdown = "\n\n".join(filter(None, [warning(result), *map(_in_text, blocks)]))
+        return page
+
+    def _figures(self, block: Block, files: Mapping[str, bytes], page: OcrPage) -> list[OcrBlock]:
+        request, blocks = self._request, []
+        for box, path in zip(block.boxes, block.images, strict=False):
+            is_small = min(box[2] - box[0], box[3] - box[1]) < (request.image_min_size or 0)
+            if is_small or self._images == request.image_limit:
+                continue
+            image = OcrImage(id=f"img-{self._images}.png", **_corners(box))
+            if request.include_image_base64:
+                content = base64.b64encode(files[path]).decode()
+                image.image_base64 = f"data:image/png;base64,{content}"
+            self._images += 1
+            page.images.append(image)
+            link = f"![{image.id}]({image.id})"
+            blocks.append(OcrBlock(type="image", content=link, image_id=image.id, **_corners(box)))
+        return blocks
+
+    def _written(self, block: Block, whole: Box, page: OcrPage) -> list[OcrBlock]:
+        if not (content := block_markdown(block)):
+            return []
+        left, top, right, bottom = zip(*block.boxes or [whole], strict=True)
+        around = _corners((min(left), min(top), max(right), max(bottom)))
+        written = OcrBlock(type=_TYPES.get(block.type, "text"), content=content, **around)
+        if block.type == "table" and (wanted := self._request.table_format):
+            written.content = block.text if wanted == "html" else content
+            is_html = written.content.startswith("<table>")  # Pipes cannot hold every table.
+            written.table_id = f"tbl-{self._tables}.{'html' if is_html else 'md'}"
+            self._tables += 1
+            page.tables.append(
+                OcrTable(
+                    id=written.table_id,
+                    content=written.content,
+                    format="html" if is_html else "markdown",
+                )
+            )
+        return [written]
+
+
+def _corners(box: Box) -> dict:
+    return dict(zip(Corners.model_fields, box, strict=True))
+
+
+def _set_apart(blocks: list[OcrBlock], kind: str | None) -> tuple[str | None, list[OcrBlock]]:
+    text = "\n\n".join(block.content for block in blocks if block.type == kind)
+    return text or None, [block for block in blocks if block.type != kind]
+
+
+def _in_text(block: OcrBlock) -> str:
+    return f"[{block.table_id}]({block.table_id})" if block.table_id else block.content

@@ -1,0 +1,72 @@
+"""The endpoint plugin."""
+
+from argparse import Namespace
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.datastructures import State
+from vllm.engine.protocol import EngineClient
+from vllm.entrypoints.serve.engine.protocol import ErrorResponse
+from vllm.entrypoints.serve.utils.api_utils import load_aware_call
+from vllm.renderers.chat_utils import load_chat_template
+
+from vllm_deepseek_ocr.engines.client import ClientEngine
+from vllm_deepseek_ocr.server.exchange import Exchange
+from vllm_deepseek_ocr.server.request import OcrRequest
+from vllm_deepseek_ocr.server.response import OcrResponse
+from vllm_deepseek_ocr.server.service import Service
+from vllm_deepseek_ocr.server.settings import ServerSettings
+
+_ERRORS = {
+    400: "A bad field or document, or too many pages",
+    404: "No such model",
+    413: "The document is too large",
+    429: "Too many documents are under way",
+}
+
+
+class Routes:
+    name = "deepseek_ocr_routes"
+    required_tasks = ("generate",)
+
+    def attach_router(self, app: FastAPI) -> None:
+        app.post(
+            "/v1/ocr",
+            summary="Read a PDF or an image",
+            response_model=OcrResponse,
+            responses={
+                code: {"model": ErrorResponse, "description": text}
+                for code, text in _ERRORS.items()
+            },
+            openapi_extra={"requestBody": _request_body()},
+        )(ocr)
+
+    async def init_state(self, engine_client: EngineClient, state: State, args: Namespace) -> None:
+        names = args.served_model_name or [args.model]
+        template = load_chat_template(args.chat_template)
+        engine = ClientEngine(engine_client, names[0], chat_template=template)
+        # Plain `vllm serve` has no flags of ours.
+        state.ocr = Service(engine, names, getattr(args, "ocr_settings", ServerSettings()))
+
+
+@load_aware_call
+async def ocr(raw_request: Request) -> Response:
+    """Speaks Mistral's OCR API. With `stream`, the answer is server-sent events: a `page` for each
+    page in order, and then `done` or `error`."""
+    return Exchange(raw_request.app.state.ocr)
+
+
+def _request_body() -> dict[str, Any]:
+    """Described by hand, since FastAPI would read into memory any body that it knows of."""
+    schema = OcrRequest.model_json_schema()
+    fields = {name: field for name, field in schema["properties"].items() if name != "document"}
+    document = schema["$defs"]["DocumentField"]
+    file = {"type": "string", "format": "binary"}
+    content = {
+        kind: {"schema": {"type": "object", "required": [name], "properties": {name: own} | fields}}
+        for kind, name, own in (
+            ("application/json", "document", document),
+            ("multipart/form-data", "file", file),
+        )
+    }
+    return {"required": True, "content": content}

@@ -1,0 +1,83 @@
+"""Receiving a request's body. It goes to disk as it arrives, and no further than the limit."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncGenerator
+from pathlib import Path
+
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from vllm_deepseek_ocr.documents.workers import WorkError, Workers
+from vllm_deepseek_ocr.server.refusal import RefusalError, too_large
+from vllm_deepseek_ocr.server.request import OcrRequest, checked, read_json_body
+from vllm_deepseek_ocr.server.settings import ServerSettings
+
+_JSON_BYTES_A_BYTE = 1.45  # Base64, with escaped slashes and line breaks.
+_OTHER_FIELDS_BYTES, _MOST_FORM_FIELDS = 2**18, 32
+
+
+async def receive(
+    http: Request, document: Path, settings: ServerSettings, workers: Workers
+) -> OcrRequest:
+    """A file that came in the body is left at `document`."""
+    if http.headers.get("content-encoding", "identity").lower() != "identity":
+        raise RefusalError("A compressed body is not supported. Drop Content-Encoding.", 415)
+    if http.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return await _form(http, _chunks(http, settings, growth=1), document)
+    body = document.with_name("body")
+    with body.open("wb") as file:
+        async for chunk in _chunks(http, settings, _JSON_BYTES_A_BYTE):
+            await asyncio.to_thread(file.write, chunk)
+    try:
+        # In a thread, parsing 270 MB would hold the interpreter's lock, and so the whole server.
+        request = await workers.run(read_json_body, body, document)
+    except WorkError as error:
+        raise RefusalError(f"The server could not unpack the body: {error}", 503) from None
+    if isinstance(request, RefusalError):
+        raise request
+    await asyncio.to_thread(body.unlink)
+    return request
+
+
+async def _chunks(http: Request, settings: ServerSettings, growth: float) -> AsyncGenerator[bytes]:
+    most, received = settings.max_bytes * growth + _OTHER_FIELDS_BYTES, 0
+    if int(http.headers.get("content-length", 0)) > most:
+        raise too_large(settings.max_bytes)
+    stream = http.stream()
+    try:
+        while chunk := await asyncio.wait_for(anext(stream, b""), settings.client_timeout):
+            if (received := received + len(chunk)) > most:
+                raise too_large(settings.max_bytes)
+            yield chunk
+    except TimeoutError:
+        message = f"The upload stalled for {settings.client_timeout:g} s (--client-timeout)."
+        raise RefusalError(message, 408) from None
+
+
+async def _form(http: Request, chunks: AsyncGenerator[bytes], document: Path) -> OcrRequest:
+    parser = MultiPartParser(
+        http.headers,
+        chunks,
+        max_files=1,
+        max_fields=_MOST_FORM_FIELDS,
+        max_part_size=_OTHER_FIELDS_BYTES,
+    )
+    try:
+        form = await parser.parse()
+    except (MultiPartException, ValueError, LookupError) as error:
+        raise RefusalError(f"The form cannot be read: {str(error)[:200]}") from None
+    try:
+        fields: dict[str, object] = dict(form)
+        upload = fields.pop("file" if "file" in fields else "document", None)
+        if not isinstance(upload, UploadFile):
+            raise RefusalError("file: Attach a document, as in curl -F file=@a.pdf.", field="file")
+        if "pages" in fields:  # Form libraries send a list as the same field over and over.
+            fields["pages"] = ",".join(map(str, form.getlist("pages")))
+        request = checked(fields)
+        with document.open("wb") as file:
+            await asyncio.to_thread(shutil.copyfileobj, upload.file, file)
+        return request
+    finally:
+        await form.close()
