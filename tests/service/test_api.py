@@ -80,12 +80,11 @@ def test_blocks_figures_and_tables_are_those_of_convert(service, mistral, pdf, t
 
 def test_confidence_is_that_of_the_chat_routes_logprobs(service, mistral, pdf):
     service.record(block("title", "Rain") + block("text", "Süß 雨"))
-    picture = saved(scan(pdf))
-    [page] = mistral(picture, confidence_scores_granularity="block").pages
-    chat = service.server.chat(picture, model="ocr", logprobs=True, max_tokens=500)
+    [page] = mistral(pdf, pages=[0], confidence_scores_granularity="block").pages
+    chat = service.server.chat(scan(pdf), model="ocr", logprobs=True, max_tokens=500)
     tokens = chat.choices[0].logprobs.content
     scores = [math.exp(token.logprob) for token in tokens]
-    close = {"rel": 0.01, "abs": 0}
+    close = {"rel": 0.002, "abs": 0}
     assert page.confidence_scores.average_page_confidence_score == pytest.approx(
         fmean(scores), **close
     )
@@ -108,6 +107,7 @@ def test_mode_and_task_reach_the_engine(service, pdf):
         return service.metric("vllm:prompt_tokens_total") - before
 
     tiny = prompt_tokens()
+    assert tiny == service.server.chat(scan(pdf), model="ocr", max_tokens=1).usage.prompt_tokens
     assert prompt_tokens(mode="small") == tiny + 111 - 73
     assert prompt_tokens(task="text") < tiny
 

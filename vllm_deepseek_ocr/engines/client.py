@@ -2,7 +2,7 @@
 
 import uuid
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vllm.engine.protocol import EngineClient
 from vllm.outputs import CompletionOutput
@@ -50,9 +50,12 @@ class ClientEngine:
             chat_template=self.chat_template,
             chat_template_kwargs={"add_generation_prompt": True, "tokenize": False},
         )
-        _, [prompt] = await self.client.renderer.render_chat_async(
+        renderer = self.client.renderer
+        _, [prompt] = await renderer.render_chat_async(
             [request.messages()],
             chat,
+            # A chat's text has its start token. For a multimodal model, vLLM would add another.
+            replace(renderer.default_chat_tok_params, add_special_tokens=False),
             prompt_extras={"mm_processor_kwargs": dict(request.options)},
         )
         answer, reason, tokens = ScoredText(), None, 0

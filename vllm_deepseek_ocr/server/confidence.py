@@ -77,11 +77,11 @@ class Confidence:
         def tokens(block: Block) -> range | None:
             if not block.label:
                 return None
-            pattern = f'(?<=[<>"]){re.escape(block.label)}(?=[<>"])'
-            written = list(re.finditer(pattern, self._answer.text))
-            if len(written) != len(places[block.label]):
-                return None
-            return self._answer.over(*written[places[block.label].index(block.boxes)].span())
+            label, own = re.escape(block.label), places[block.label]
+            for pattern in (f'(?<=[>"]){label}(?=[<"])', f"(?<=<){label}(?=>)"):  # Text, or a tag.
+                if len(written := list(re.finditer(pattern, self._answer.text))) == len(own):
+                    return self._answer.over(*written[own.index(block.boxes)].span())
+            return None
 
         return list(map(tokens, self._blocks))
 
