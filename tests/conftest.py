@@ -1,4 +1,5 @@
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Keeps Ray on loopback, on Linux too.
+os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex()
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["VLLM_HOST_IP"] = "127.0.0.1"
 # Lets tests look inside their own engines with LLM.apply_model.

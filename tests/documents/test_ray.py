@@ -84,7 +84,7 @@ def test_a_killed_worker_changes_nothing(cluster, stand_in, tmp_path, out):
         return honest(seen) + block("image", box=(100, 500, 300, 600))
 
     stand_in.answer = answer
-    command = ["convert", corpus, "--server", stand_in.url, "--concurrency=4", "--review"]
+    command = ["convert", corpus, "--server", stand_in.url, "--concurrency=8", "--review"]
     with start(*command, "-o", out, "--ray", cluster.address) as process:
         try:
             # Over one worker's four pages are held, so both are reading the one PDF.
@@ -113,14 +113,14 @@ def test_a_killed_worker_changes_nothing(cluster, stand_in, tmp_path, out):
 
 def test_a_stopped_run_is_carried_on_with_or_without_ray(cluster, stand_in, tmp_path, out):
     write_pdf(tmp_path / "a.pdf", range(12), lines=2)
-    command = ["convert", "a.pdf", "-o", "out", "--server", stand_in.url, "--concurrency=1"]
+    command = ["convert", "a.pdf", "-o", "out", "--server", stand_in.url, "--concurrency=2"]
     on_ray = [*command, f"--ray={cluster.address}"]
     assert vllm_ocr(*command, "--pages=1-2", cwd=tmp_path).returncode == 0
 
     stand_in.answer = lambda seen: honest(seen) if seen.mark < 8 else Answer(end="hang")
     with start(*on_ray, cwd=tmp_path) as process:
         try:
-            wait_until(lambda: len(list(out.glob("a.pdf/.pages/[0-9]*"))) == 8, 300)
+            wait_until(lambda: len(list(out.glob("a.pdf/.pages/[0-9]*"))) == 8)
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 130
         finally:
@@ -134,6 +134,14 @@ def test_a_stopped_run_is_carried_on_with_or_without_ray(cluster, stand_in, tmp_
     stand_in.answer, stand_in.seen = honest, []
     assert vllm_ocr(*command, cwd=tmp_path).returncode == 0
     assert (stand_in.marks, len(pages_in(out / "a.pdf"))) == ([8, 9, 10, 11], 12)
+
+
+def test_an_input_that_the_workers_cannot_see_stops_the_run(cluster, stand_in, tmp_path, out):
+    write_pdf(tmp_path / "a.pdf")
+    own = "/proc/self/cwd/a.pdf"  # Each process has its own working folder.
+    command = ["convert", own, "-o", out, "--server", stand_in.url, "--ray", cluster.address]
+    done = vllm_ocr(*command, cwd=tmp_path, timeout=300)
+    assert (done.returncode, f"cannot see {own}" in done.stderr) == (3, True), done.stderr
 
 
 @pytest.mark.full
@@ -169,9 +177,12 @@ def test_a_wrong_address_gives_3_at_once(stand_in, tmp_path, out):
 
 def test_one_engine_for_each_gpu_or_machine():
     head, small, large = {"CPU": 2}, {"CPU": 6, "GPU": 3}, {"CPU": 64, "GPU": 8}
-    assert pool_for(Settings(), [head, small, large]) == Pool(11, cpus=2, gpus=1)
-    assert pool_for(Settings(vllm_flags=["-tp", "2"]), [small, large]) == Pool(5, cpus=4, gpus=2)
-    assert pool_for(Settings(), [{}, {"CPU": 8}, {"CPU": 12}]) == Pool(2, cpus=8)
-    assert pool_for(Settings(server="url"), [head, small]) == Pool(8, cpus=1)
+    assert pool_for(Settings(), [head, small, large]) == Pool(11, 128, cpus=2, gpus=1)
+    assert pool_for(Settings(vllm_flags=["-tp", "2"]), [small, large]) == Pool(
+        5, 128, cpus=4, gpus=2
+    )
+    assert pool_for(Settings(), [{}, {"CPU": 8}, {"CPU": 12}]) == Pool(2, 8, cpus=8)
+    assert pool_for(Settings(server="url"), [head, small]) == Pool(8, 32, cpus=1)
+    assert pool_for(Settings(server="url", concurrency=4), [large]) == Pool(4, 1, cpus=1)
     with pytest.raises(EngineError, match="needs 4 GPUs"):
         pool_for(Settings(vllm_flags=["--tensor_parallel_size=2", "-pp=2"]), [small])

@@ -1,16 +1,21 @@
 """Several clients at once, and clients that leave or stall."""
 
+import asyncio
 import json
+import os
+import signal
 import socket
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
+import uvloop
 
 from tests.support.command import wait_until
 from tests.support.outputs import block
 from tests.support.pdfs import page_text, sentences, write_endless_pdf, write_pdf
 from tests.support.service import KEY, body, events
+from vllm_deepseek_ocr.documents.workers import Workers
 
 
 @contextmanager
@@ -84,3 +89,15 @@ def test_a_client_that_leaves_has_its_pages_aborted(service, tmp_path, stream):
     service.server.chat("Hello", model="ocr", max_tokens=4)
     wait_until(lambda: not running())
     assert service.metric("vllm:request_success_total", finished_reason="stop") == finished
+
+
+def test_an_idle_worker_that_was_killed_is_replaced_on_the_servers_event_loop():
+    async def pids():
+        workers = Workers(60)
+        os.kill(first := await workers.run(os.getpid), signal.SIGKILL)
+        await asyncio.sleep(1)
+        second = await workers.run(os.getpid)
+        await workers.close()
+        return {first, second}
+
+    assert len(uvloop.run(pids())) == 2

@@ -86,6 +86,8 @@ async def _start() -> Process:
 async def _exchange(process: Process, job: bytes) -> tuple[str | None, Any]:
     assert process.stdin is not None
     assert process.stdout is not None
+    if process.stdin.is_closing():  # Under uvloop, writing would raise a RuntimeError.
+        raise ConnectionError
     process.stdin.write(job)
     await process.stdin.drain()
     length = int.from_bytes(await process.stdout.readexactly(8))

@@ -1,10 +1,12 @@
 """Reading through a running vLLM engine: `convert`'s own, or that of the server we are part of."""
 
+import asyncio
 import uuid
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
 from vllm.engine.protocol import EngineClient
+from vllm.exceptions import MaxQueuedTokensError, QueueOverflowError
 from vllm.outputs import CompletionOutput
 from vllm.renderers.params import ChatParams
 from vllm.sampling_params import RequestOutputKind, SamplingParams
@@ -16,6 +18,11 @@ from vllm_deepseek_ocr.errors import EngineError
 # A waiting page holds its preprocessed views, and a CPU gains nothing from a longer queue.
 _PAGES_AT_ONCE, _PAGES_AT_ONCE_ON_CPU = 128, 8
 _DENSE_PAGE_TOKENS = 2500
+_QUEUE_PAUSE = 0.5
+
+
+class _EndedError(Exception):
+    """Worth one more try: an earlier request for the picture may have left vLLM's cache stale."""
 
 
 @dataclass
@@ -38,12 +45,19 @@ class ClientEngine:
         """The engine is its starter's to stop."""
 
     async def read(self, request: Request, listener: Listener) -> bool:
-        try:
-            return await self._generate(request, listener)
-        except Exception as error:
-            if self.client.errored:
-                raise EngineError("vLLM's engine has died. Its log says why.") from error
-            raise PageRefusedError(str(error) or repr(error.__cause__ or error)) from error
+        may_retry = True
+        while True:
+            try:
+                return await self._generate(request, listener)
+            except (QueueOverflowError, MaxQueuedTokensError):  # The operator's bounds.
+                await asyncio.sleep(_QUEUE_PAUSE)
+            except Exception as error:
+                if self.client.errored:
+                    raise EngineError("vLLM's engine has died. Its log says why.") from error
+                if not (may_retry and isinstance(error, _EndedError)):
+                    raise PageRefusedError(str(error) or repr(error.__cause__ or error)) from error
+                may_retry = False
+            listener.restart()
 
     async def _generate(self, request: Request, listener: Listener) -> bool:
         chat = ChatParams(
@@ -73,7 +87,7 @@ class ClientEngine:
                 if listener.add(part.text):
                     return False
         if reason in ("abort", "error"):
-            raise RuntimeError(f"the request ended with {reason!r}")
+            raise _EndedError(f"the request ended with {reason!r}")
         return reason == "stop"
 
     def _sampling(self, request: Request) -> SamplingParams:

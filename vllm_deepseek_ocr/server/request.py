@@ -14,7 +14,8 @@ from vllm_deepseek_ocr.server.refusal import RefusalError
 Name = Annotated[str, Field(max_length=1024)]
 Count = Annotated[int, Field(ge=0)]
 
-_LONGEST_URL, _LONGEST_PAGES = 16_384, 100_000
+_LONGEST_URL, _LONGEST_PAGES, _MOST_VALUES = 16_384, 100_000, 200_000
+_HOW = "To upload a file, use curl -F file=@a.pdf."
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
 # Mistral's clients may send these as null, which asks for nothing.
 _ANNOTATIONS = (
@@ -51,7 +52,7 @@ class DocumentField(_Fields):
         for name, value in given.items():
             if name != "url" and not (name == "detail" and value in (None, "auto")):
                 raise ValueError(
-                    f"{name[:100]} is not supported. For more or less detail, set mode"
+                    f"{name[:100]!a} is not supported. For more or less detail, set mode"
                 )
         return given.get("url")
 
@@ -144,12 +145,13 @@ def read_json_body(body: Path, document: Path) -> OcrRequest | RefusalError:
 
 
 def _parsed(body: Path) -> Any:
+    content = body.read_bytes()
+    if sum(map(content.count, b",[{")) > _MOST_VALUES:  # Each takes many times its size.
+        raise RefusalError(f"The body is not JSON of at most {_MOST_VALUES:,} values. {_HOW}")
     try:
-        return json.loads(body.read_bytes())
+        return json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise RefusalError(
-            f"The body is not JSON ({str(error)[:200]}). To upload a file, use curl -F file=@a.pdf."
-        ) from None
+        raise RefusalError(f"The body is not JSON ({str(error)[:200]}). {_HOW}") from None
 
 
 def _decoded(text: str) -> bytes:

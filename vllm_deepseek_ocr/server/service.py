@@ -27,8 +27,8 @@ from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.response import OcrPage, Summary, Usage
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
-# How far a document reads ahead of a slow page or a slow client, in multiples of the concurrency.
-_AHEAD = 2
+# How far a document reads ahead of a slow page or client: so many times the concurrency, in pages.
+_AHEAD, _MOST_WAITING_BYTES = 2, 32 * 2**20
 
 _Scored = tuple[ReadPage, Sequence[ScoredText]]
 
@@ -51,7 +51,6 @@ class Service:
         self._config = config = engine.client.model_config
         self._reader = choose_reader(settings.reader, f"{engine.model} {config.model}")
         self._reader.parse("", (1, 1), "markdown")  # Its imports would hold up the first request.
-        # One more than any one document may use, so that endless pages shut out no other.
         self.workers = Workers(settings.render_timeout, usual_count() + 1)
         pages = settings.concurrency or engine.start(settings.drafts)
         self._room = Room(pages, self.workers.count + 1)
@@ -119,19 +118,29 @@ class Service:
 
     async def read(self, job: Job, deliver: Callable[[OcrPage], Awaitable[None]]) -> None:
         """Delivers the pages in order. Cancelling this aborts all that are under way."""
-        layout = Layout(job.request)
-        started: asyncio.Queue[asyncio.Task[_Scored]] = asyncio.Queue(
-            _AHEAD * self._room.most_pages
-        )
+        layout, room = Layout(job.request), self._room
+        started: asyncio.Queue[asyncio.Task[_Scored]] = asyncio.Queue(_AHEAD * room.most_pages)
+        waiting: dict[int, int] = {}  # The bytes of figures on each page that is not delivered.
+        delivered = asyncio.Event()
+        # Short of all workers and all places, so that endless pages shut out no other document.
+        most_drawing = max(1, min(self.workers.count, room.most_pages) - 1)
+
+        async def read_one(number: int, place: Place) -> _Scored:
+            read, answers = await self._page(job, number, place)
+            waiting[number] = sum(map(len, read.figures.values()))
+            return read, answers
 
         async def feed() -> None:
             latest: deque[Place] = deque()
             for number in job.numbers:
-                if len(latest) == self.workers.count - 1:
+                if len(latest) == most_drawing:
                     await latest.popleft().is_drawn.wait()
-                latest.append(place := await self._room.enter())
+                while sum(waiting.values()) > _MOST_WAITING_BYTES:
+                    delivered.clear()
+                    await delivered.wait()
+                latest.append(place := await room.enter())
                 try:
-                    task = tasks.create_task(self._page(job, number, place))
+                    task = tasks.create_task(read_one(number, place))
                 except RuntimeError:  # The group has just begun to shut down.
                     return place.leave()
                 task.add_done_callback(place.leave)
@@ -139,9 +148,11 @@ class Service:
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(feed())
-            for _ in job.numbers:
+            for number in job.numbers:
                 scored = await (await started.get())
                 await deliver(await asyncio.to_thread(layout.page, *scored))
+                del waiting[number]
+                delivered.set()
 
     async def _page(self, job: Job, number: int, place: Place) -> _Scored:
         answers: list[ScoredText] = []

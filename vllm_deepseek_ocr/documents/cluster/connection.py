@@ -16,13 +16,15 @@ from vllm_deepseek_ocr.errors import EngineError, UsageError
 
 _CONNECT_SECONDS = 5
 _MOST_CPUS_BESIDE_A_GPU = 4
+_PAGES_ON_A_SERVER, _PAGES_ON_A_GPU, _PAGES_ON_A_CPU = 256, 128, 8
 
 
 @dataclass(frozen=True)
 class Pool:
-    """So many workers, each with these resources."""
+    """So many workers, each with so many pages under way and these resources."""
 
     workers: int
+    pages: int
     cpus: int
     gpus: int = 0
 
@@ -63,14 +65,17 @@ def pool_for(settings: Settings, nodes: Sequence[dict[str, float]]) -> Pool:
     if not cpus:
         raise EngineError("The Ray cluster has no CPUs. Start its workers first.")
     if settings.server is not None:
-        return Pool(sum(cpus), cpus=1)
+        pages = settings.concurrency or _PAGES_ON_A_SERVER
+        workers = min(sum(cpus), pages)
+        return Pool(workers, pages // workers, cpus=1)
     if not any(node.get("GPU") for node in nodes):
-        return Pool(len(cpus), min(cpus))
+        return Pool(len(cpus), settings.concurrency or _PAGES_ON_A_CPU, min(cpus))
     gpus = _gpus_an_engine(settings.vllm_flags)
     engines = [(int(node.get("GPU", 0)) // gpus, int(node.get("CPU", 0))) for node in nodes]
     if not (shares := [count // fitting for fitting, count in engines if fitting]):
         raise EngineError(f"An engine needs {gpus} GPUs, and no machine in the cluster has them.")
-    return Pool(sum(fitting for fitting, _ in engines), min(_MOST_CPUS_BESIDE_A_GPU, *shares), gpus)
+    workers, pages = sum(fitting for fitting, _ in engines), settings.concurrency or _PAGES_ON_A_GPU
+    return Pool(workers, pages, min(_MOST_CPUS_BESIDE_A_GPU, *shares), gpus)
 
 
 def _gpus_an_engine(flags: Sequence[str]) -> int:

@@ -23,8 +23,6 @@ from vllm_deepseek_ocr.documents.settings import Settings
 from vllm_deepseek_ocr.errors import EngineError
 from vllm_deepseek_ocr.interrupts import interruptible
 
-# Of one worker. A server is shared by all of them.
-_PAGES_AT_ONCE_ON_GPU, _PAGES_AT_ONCE_ELSEWHERE = 128, 16
 _MOST_PAGES_A_TASK, _LEAST_TASKS_A_WORKER = 8, 8
 _MOST_RETRIES = 5  # Of a task whose worker dies. A page that kills every engine must end the run.
 
@@ -88,6 +86,11 @@ async def _take(ledger: Ledger, document: _Document, delivery: Delivery) -> None
     if delivery.read.page.number not in document.unread:
         return
     job = document.job
+    if delivery.missing_on and job.source.path.exists():
+        raise EngineError(
+            f"The Ray worker on {delivery.missing_on} cannot see {job.source.path.absolute()}. "
+            "Mount the inputs at the same path on every machine."
+        )
     with ledger.reporting_faults(job):
         folder = document.folder = document.folder or ledger.open(job)
         await ledger.save(job, folder, delivery.read)
@@ -105,9 +108,12 @@ def _deliveries(ledger: Ledger, orders: list[Order], drafts: bool) -> Generator[
         pool = replace(pool, workers=min(pool.workers, len(orders)))
         ledger.progress.say(f"Reading with {pool.workers} Ray worker(s).")
         ledger.progress.start()
-        dataset = _dataset(orders, pool, _for_workers(ledger), drafts)
+        dataset = _dataset(orders, pool, _for_workers(ledger, pool), drafts)
         try:
-            for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+            batches = dataset.iter_batches(
+                batch_size=None, batch_format="pyarrow", prefetch_batches=0
+            )
+            for batch in batches:
                 for answer in map(pickle.loads, batch["item"].to_pylist()):
                     if isinstance(answer, Exception):
                         raise answer
@@ -116,7 +122,7 @@ def _deliveries(ledger: Ledger, orders: list[Order], drafts: bool) -> Generator[
             raise EngineError(f"Ray gave up on a task: {error}") from error
 
 
-def _for_workers(ledger: Ledger) -> Settings:
+def _for_workers(ledger: Ledger, pool: Pool) -> Settings:
     """They have their own environment and working folder."""
     settings, model = ledger.settings, ledger.method.engine.model
     is_folder = settings.server is None and os.path.exists(model)
@@ -126,15 +132,14 @@ def _for_workers(ledger: Ledger) -> Settings:
         reader=ledger.method.reader.name,
         api_key=settings.api_key or os.environ.get("VLLM_API_KEY"),
         pages=None,
+        concurrency=settings.concurrency if settings.server is None else pool.pages,
     )
 
 
 def _dataset(orders: list[Order], pool: Pool, settings: Settings, drafts: bool) -> Any:
-    usual = _PAGES_AT_ONCE_ON_GPU if pool.gpus else _PAGES_AT_ONCE_ELSEWHERE
-    pages_at_once = settings.concurrency or usual
     share = len(orders) // (pool.workers * _LEAST_TASKS_A_WORKER)
-    pages_a_task = max(1, min(share, pages_at_once, _MOST_PAGES_A_TASK))
-    tasks_at_once = math.ceil(pages_at_once / pages_a_task)
+    pages_a_task = max(1, min(share, pool.pages, _MOST_PAGES_A_TASK))
+    tasks_at_once = math.ceil(pool.pages / pages_a_task)
     dataset = ray.data.from_items(
         list(map(pickle.dumps, orders)), override_num_blocks=math.ceil(len(orders) / pages_a_task)
     )

@@ -3,13 +3,16 @@
 import asyncio
 import os
 import pickle
+import socket
 import sys
 import threading
+import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow
+import ray
 
 from vllm_deepseek_ocr.documents.method import open_method
 from vllm_deepseek_ocr.documents.pages import ReadPage, read_page
@@ -19,6 +22,8 @@ from vllm_deepseek_ocr.documents.settings import Settings
 from vllm_deepseek_ocr.documents.sources import Source
 from vllm_deepseek_ocr.engines.engine import Tally
 from vllm_deepseek_ocr.errors import EngineError, UsageError
+
+_SECONDS_TO_FREE_A_GPU = 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Delivery:
     document: int
     read: ReadPage
     tally: Tally  # Since this worker's last delivery.
+    missing_on: str | None  # This machine's name, if the file is not there.
 
 
 class Worker:
@@ -40,6 +46,7 @@ class Worker:
 
     def __init__(self, settings: Settings, drafts: bool, cpus: int) -> None:
         self._settings, self._stack = settings, AsyncExitStack()
+        self._is_restarted = ray.get_runtime_context().was_current_actor_reconstructed
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._ready = asyncio.run_coroutine_threadsafe(self._start(drafts, cpus), self._loop)
@@ -51,8 +58,10 @@ class Worker:
             work = self._read(*self._ready.result(), batch["item"].to_pylist())
             answers = asyncio.run_coroutine_threadsafe(work, self._loop).result()
         except (EngineError, UsageError) as error:
-            if self._settings.server is None and not self._ready.exception():
+            has_worked = self._is_restarted or not self._ready.exception()
+            if self._settings.server is None and has_worked:
                 print(error, file=sys.stderr, flush=True)
+                time.sleep(_SECONDS_TO_FREE_A_GPU)
                 os._exit(1)  # Ray starts this worker again, with a new engine, and retries.
             answers = [error]
         return pyarrow.table({"item": list(map(pickle.dumps, answers))})
@@ -70,6 +79,7 @@ class Worker:
                 read = await read_page(method, order.source, order.number, place)
             finally:
                 place.leave()
-            return Delivery(order.document, read, method.engine.tally.take())
+            host = None if os.path.exists(order.source.path) else socket.gethostname()
+            return Delivery(order.document, read, method.engine.tally.take(), host)
 
         return await asyncio.gather(*(deliver(pickle.loads(row)) for row in rows))
