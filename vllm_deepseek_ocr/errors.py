@@ -9,6 +9,10 @@ class EngineError(RuntimeError):
     """The engine did not start or has died, or the server cannot be used."""
 
 
+class ExportError(ValueError):
+    """The model has values that the files cannot hold."""
+
+
 def first_of(error: BaseException) -> BaseException:
     """Of a group of tasks, the failure that cancelled the rest."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

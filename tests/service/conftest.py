@@ -5,12 +5,7 @@ from tests.support.pdfs import write_pdf
 from tests.support.service import ocr_service
 
 LIMITS = ["--max-document-mb=2", "--max-document-pages=100", "--max-documents=3"]
-LIMITS += [
-    "--concurrency=2",
-    "--max-num-queued-reqs=1",
-    "--client-timeout=15",
-    "--render-timeout=60",
-]
+LIMITS += ["--concurrency=2", "--client-timeout=15", "--render-timeout=60"]
 
 
 @pytest.fixture(scope="package")

@@ -34,6 +34,7 @@ def test_other_plugins_load_as_they_would_have(tmp_path, monkeypatch):
         ([], True, "text_layer"),
         (["--spec-tokens=2"], False, None),
         (["-pp", "2"], True, None),
+        (["datalab-to/surya-ocr-2"], True, None),
         (["--spec-method=ngram"], True, "ngram"),
         (["--speculative-config.method=ngram"], True, None),
     ],
@@ -68,6 +69,7 @@ def test_plain_vllm_serve_has_no_such_route(server):
 @pytest.mark.parametrize("front_ends", [1, 2])
 def test_without_allow_lists_or_drafts_and_when_stopped(checkpoints, tmp_path, front_ends):
     flags = ["--no-drafts", "--mm-processor-kwargs.mode=base", f"--api-server-count={front_ends}"]
+    flags += ["--max-num-queued-reqs=1"]  # Pages wait for their turn, and are not lost.
     pdf = write_pdf(tmp_path / "a.pdf", range(50), lines=2)
     with ocr_service(checkpoints[2], tmp_path, *flags, "--max-document-pages=40") as service:
         refused = {f"{service.server.url}/version": "not fetch", str(pdf): "local-media-path"}
@@ -79,7 +81,7 @@ def test_without_allow_lists_or_drafts_and_when_stopped(checkpoints, tmp_path, f
         service.record(plain="Read{draft}.")
         with service.stream(pdf, pages="0-39") as answer:
             pages = events(answer)
-            assert next(pages)[1]["markdown"] == "Read."
+            assert [next(pages)[1]["markdown"] for _ in range(4)] == ["Read."] * 4
             assert service.metric("vllm_ocr_pages_total", status="ok") >= 1
             service.server.process.send_signal(signal.SIGTERM)
             service.server.process.wait(120)

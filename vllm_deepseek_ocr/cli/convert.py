@@ -6,20 +6,19 @@ import re
 import sys
 from dataclasses import fields
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
+from vllm_deepseek_ocr.cli.arguments import add_modes, add_output, add_reader_and_drafts, path
 from vllm_deepseek_ocr.documents.progress import Progress, printable
 from vllm_deepseek_ocr.documents.report import Report
 from vllm_deepseek_ocr.documents.settings import Settings
 from vllm_deepseek_ocr.documents.shards import read_shard, report_name
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, READERS
-from vllm_deepseek_ocr.readers.deepseek import TASKS
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, TASK_NAMES
 
 _RAY_ADDRESS = re.compile(r"auto|local|[^-].*:\d+")
 
 
-def add_to(commands: Any) -> argparse.ArgumentParser:
+def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "convert",
         help="convert PDFs, images and folders of them to Markdown",
@@ -32,8 +31,8 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
     )
     parser.set_defaults(run=_run, read=_read)
     add = parser.add_argument
-    add("inputs", nargs="+", type=_path, metavar="INPUT", help="a file or a folder")
-    add("-o", "--output", required=True, type=_path, metavar="DIR", help="where results go")
+    add("inputs", nargs="+", type=path, metavar="INPUT", help="a file or a folder")
+    add_output(add)
     add("--pages", metavar="1-3,7", help="only these pages of each file, counting from 1")
     add("--password", metavar="TEXT", help="for PDFs that need one")
     add("--review", action="store_true", help="also write review.html for each document")
@@ -43,13 +42,11 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
     add("--model", metavar="NAME", help=f"default: {DEFAULT_MODEL}, or the server's only model")
     add("--server", metavar="URL", help="an OpenAI-compatible server, as http://host:8000/v1")
     add("--api-key", metavar="KEY", help="default: $VLLM_API_KEY")
-    add("--reader", choices=READERS, help="for a model whose name does not tell its family")
-    add("--mode", metavar="NAME", help="tiny, small, base, large or gundam (the default)")
-    add("--max-tiles", type=int, metavar="N", help="2 to 9 (default: 6)")
-    add("--no-drafts", dest="drafts", action="store_false", help="do not draft from a PDF's text")
+    add_reader_and_drafts(add)
+    add_modes(add)
 
     add = parser.add_argument_group("task").add_mutually_exclusive_group().add_argument
-    add("--task", choices=TASKS, help="default: markdown")
+    add("--task", choices=TASK_NAMES, help="default: markdown")
     add("--find", metavar="TEXT", help="locate this text on each page")
     add("--prompt", metavar="TEXT", help="your own words for the model")
 
@@ -66,7 +63,6 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
     ):
         meaning += " (default: %(default)s)"
         add(flag, type=float, default=default, metavar="SECONDS", help=meaning)
-    return parser
 
 
 def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -77,12 +73,6 @@ def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         if word == "--ray" and _RAY_ADDRESS.fullmatch(following) and not os.path.exists(following):
             ours[index] = "--ray-address"
     return parser.parse_intermixed_args(ours, argparse.Namespace(vllm_flags=words[end + 1 :]))
-
-
-def _path(text: str) -> Path:
-    if not text:  # An unset shell variable, which Path would take for the current folder.
-        raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text)
 
 
 def _run(arguments: argparse.Namespace) -> int:

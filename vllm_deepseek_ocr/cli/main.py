@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from vllm_deepseek_ocr.cli import convert, parse, serve
-from vllm_deepseek_ocr.errors import EngineError, UsageError
+from vllm_deepseek_ocr.cli import convert, encode, export_assets, parse, serve
+from vllm_deepseek_ocr.errors import EngineError, ExportError, UsageError
 
-_EXIT_CODES = {UsageError: 2, EngineError: 3, OSError: 1}
+_EXIT_CODES = {UsageError: 2, EngineError: 3, ExportError: 1, OSError: 1}
 _INTERRUPTED = 130
 
 
@@ -18,10 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="vllm-ocr", description="Turn documents into Markdown.")
     parser.add_argument("--version", action="version", version=version("vllm-deepseek-ocr"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    parsers = {
-        command.__name__.rpartition(".")[2]: command.add_to(commands)
-        for command in (convert, serve, parse)
-    }
+    for command in (convert, serve, parse, encode, export_assets):
+        command.add_to(commands)
+    parsers = commands.choices
 
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words[0] not in parsers:
@@ -39,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return arguments.run(arguments)
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except (UsageError, EngineError, OSError) as error:
+    except (UsageError, EngineError, ExportError, OSError) as error:
         from vllm_deepseek_ocr.documents.progress import printable
 
         lines = "\n".join(map(printable, str(error).split("\n")))

@@ -11,12 +11,11 @@ from vllm_deepseek_ocr.documents.loops import LoopWatch
 from vllm_deepseek_ocr.documents.results import FORMAT_VERSION, PageResult, encoded, page_to_json
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.readers.blocks import Size
-from vllm_deepseek_ocr.readers.choice import READERS, choose_reader
-from vllm_deepseek_ocr.readers.deepseek import TASKS
+from vllm_deepseek_ocr.readers.choice import READERS, TASK_NAMES, choose_reader
 from vllm_deepseek_ocr.readers.markdown import page_markdown
 
 
-def add_to(commands: Any) -> argparse.ArgumentParser:
+def add_to(commands: Any) -> None:
     summary = "print the JSON of one page from a model's stored output"
     parser = commands.add_parser("parse", help=summary, description=summary, allow_abbrev=False)
     parser.set_defaults(run=_run)
@@ -24,8 +23,7 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
     add("file", metavar="RAW_FILE", help="the output for one page, or - for standard input")
     add("--size", required=True, type=_size, metavar="WxH", help="of the page, in pixels")
     add("--reader", choices=READERS, help="default: deepseek-ocr")
-    add("--task", choices=[*TASKS, "locate"], default="markdown", help="default: markdown")
-    return parser
+    add("--task", choices=[*TASK_NAMES, "locate"], default="markdown", help="default: markdown")
 
 
 def _size(text: str) -> Size:

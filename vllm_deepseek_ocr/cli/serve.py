@@ -6,13 +6,14 @@ from dataclasses import fields
 from importlib.metadata import entry_points
 from typing import Any
 
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, READERS
+from vllm_deepseek_ocr.cli.arguments import add_reader_and_drafts
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
 _OUR_PLUGINS = ("deepseek_ocr", "deepseek_ocr_cpu", "deepseek_ocr_routes")
 
 
-def add_to(commands: Any) -> argparse.ArgumentParser:
+def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "serve",
         help="vllm serve, with /v1/ocr for whole documents, and drafts",
@@ -23,9 +24,7 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.set_defaults(run=_run, read=_read, **vars(ServerSettings()))
-    add = parser.add_argument
-    add("--no-drafts", dest="drafts", action="store_false", help="do not draft from a PDF's text")
-    add("--reader", choices=READERS, help="for a model whose name does not tell its family")
+    add_reader_and_drafts(parser.add_argument)
 
     add = parser.add_argument_group("limits of /v1/ocr").add_argument
     for flag, kind, metavar, meaning in (
@@ -37,7 +36,6 @@ def add_to(commands: Any) -> argparse.ArgumentParser:
     ):
         add(flag, type=kind, metavar=metavar, help=f"{meaning} (default: %(default)s)")
     add("--concurrency", type=int, metavar="N", help="pages under way at once")
-    return parser
 
 
 def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:

@@ -110,6 +110,12 @@ def _refuse_unsupported(vllm_config: "VllmConfig") -> None:
             "with --pipeline-parallel-size."
         )
     lora, model = vllm_config.lora_config, vllm_config.model_config
+    layers = model and getattr(model.hf_text_config, "layer_types", None)
+    if "linear_attention" in (layers or ()):
+        raise ValueError(
+            "vllm-deepseek-ocr's CPU platform has no linear attention, which this model needs. "
+            "Run it on a GPU."
+        )
     if lora is not None and model is not None and model.is_moe:
         targets = {name.rpartition(".")[2] for name in lora.target_modules or ["experts"]}
         if not targets <= {"q_proj", "k_proj", "v_proj", "qkv_proj", "o_proj"}:

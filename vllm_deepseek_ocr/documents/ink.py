@@ -70,8 +70,8 @@ def _marks(ink: Mask) -> NDArray[np.int32]:
 def halves(ink: Mask) -> tuple[Box, Box]:
     """Two parts in reading order: the two columns of a page that has them, or top and bottom."""
     height, width = ink.shape
-    if gutter := _gutter(ink):
-        return (0, 0, gutter, height), (gutter, 0, width, height)
+    if middle := gutter(ink):
+        return (0, 0, middle, height), (middle, 0, width, height)
     rows = ink.sum(1, dtype=np.float32)
     # Each half gets 30% to 70% of the ink. Wider gaps, between paragraphs, are preferred.
     first, last = np.searchsorted(rows.cumsum(), rows.sum() * np.array([0.3, 0.7]))
@@ -81,7 +81,7 @@ def halves(ink: Mask) -> tuple[Box, Box]:
     return (0, 0, width, cut), (0, cut, width, height)
 
 
-def _gutter(ink: Mask) -> int | None:
+def gutter(ink: Mask) -> int | None:
     """The middle of the one wide gap from top to bottom. A table has several, or uneven sides."""
     inked = np.flatnonzero(ink.any(0))
     gaps = np.flatnonzero(np.diff(inked) > ink.shape[1] / 100)

@@ -12,7 +12,9 @@ from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.imaging.files import NoImageError, open_image_file
 
 # A file with such a name is expected to be read, so it is never skipped, whatever it holds.
-_DOCUMENT_NAME = re.compile(r".*\.(pdf|png|jpe?g|jp2|tiff?|webp|avif|hei[cf]|gif|bmp)", re.I | re.S)
+_DOCUMENT_NAME = re.compile(
+    r".*\.(pdf|png|jpe?g|jp2|tiff?|webp|avif|hei[cf]|gif|bmp|safetensors)", re.I | re.S
+)
 _REPORT_NAME = re.compile(r"report(-\d+-of-\d+)?\.json")
 
 
@@ -110,3 +112,12 @@ def _collision(one: Input, other: Input) -> UsageError:
         f"{one.path} and {other.path} would share the output folder {one.name}. Pass a folder "
         "that holds both, or convert them into different output folders."
     )
+
+
+def make_folder(output: Path) -> None:
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, FileNotFoundError, PermissionError) as error:
+        raise UsageError(f"Cannot make the output folder {output}: {error.strerror}.") from None
+    if not os.access(output, os.W_OK):
+        raise UsageError(f"Cannot write in the output folder {output}.")

@@ -51,6 +51,10 @@ class Ledger:
             is_stale = os.path.exists(self.output / one.name / "document.md")
             self._fail(outcome, f"{error}{' Its folder holds older results.' * is_stale}")
             return None
+        names = self.method.engine.model, self.method.engine.checkpoint
+        if source.origin and (mismatch := source.origin.mismatch(names, self.method.options)):
+            self._fail(outcome, mismatch)
+            return None
         if not (numbers := chosen_pages(self.ranges, source.page_count)):
             self._fail(outcome, f"It has {source.page_count} page(s), and none that was asked for.")
             return None
@@ -60,9 +64,11 @@ class Ledger:
     async def wants_drafts(self) -> bool:
         """For an engine of our own."""
         method, settings = self.method, self.settings
-        may_draft = method.drafts and method.task.transcribes and settings.server is None
-        return may_draft and await drafts_would_pay(
-            self.inputs, settings.password, self.ranges, method.workers
+        may_draft = method.drafts and method.task.transcribes and method.reader.suits_drafts
+        return (
+            may_draft
+            and settings.server is None
+            and await drafts_would_pay(self.inputs, settings.password, self.ranges, method.workers)
         )
 
     def open(self, job: Job) -> Folder:

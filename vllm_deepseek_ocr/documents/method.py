@@ -18,17 +18,17 @@ async def open_method(
 ) -> AsyncIterator[tuple[Method, str]]:
     """Also gives the key of what results depend on. An engine of our own is not started yet."""
     async with AsyncExitStack() as stack:
-        engine, checkpoint = await _engine(settings, say)
+        engine = await _engine(settings, say)
         stack.push_async_callback(engine.close)
-        reader, task = settings.method(f"{engine.model} {checkpoint}")
+        reader, task = settings.method(f"{engine.model} {engine.checkpoint}")
         workers = Workers(settings.render_timeout, worker_count)
         stack.push_async_callback(workers.close)
         may_turn = not settings.keep_orientation
         method = Method(engine, workers, reader, task, settings.options, settings.drafts, may_turn)
-        yield method, settings.key(engine.model, checkpoint)
+        yield method, settings.key(engine.model, engine.checkpoint)
 
 
-async def _engine(settings: Settings, say: Callable[[str], None]) -> tuple[Engine, str]:
+async def _engine(settings: Settings, say: Callable[[str], None]) -> Engine:
     if settings.server is None:
-        return LocalEngine(settings.model or DEFAULT_MODEL, settings.vllm_flags), ""
+        return LocalEngine(settings.model or DEFAULT_MODEL, settings.vllm_flags)
     return await connect(settings.server, settings.api_key, settings.model, settings.timeout, say)

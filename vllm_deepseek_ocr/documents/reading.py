@@ -55,6 +55,7 @@ class PageReading:
     method: Method
     attempts: list[Attempt] = field(default_factory=list)
     fault: str | None = None  # Not the reading's own, so another run may do better.
+    planned: int = 1  # The requests that are no retries.
     loops: int = 0
     _draft: str = ""
 
@@ -64,7 +65,7 @@ class PageReading:
         page, figures = await self._judged(number, sheet), {}
         blocks, boxes = _with_figures_named(page)
         try:
-            if boxes:
+            if boxes and sheet.png:
                 crops = await self.method.workers.run(sheets.crop, sheet, list(boxes.values()))
                 page, figures = replace(page, blocks=blocks), dict(zip(boxes, crops, strict=True))
         except WorkError as error:
@@ -74,21 +75,21 @@ class PageReading:
 
     async def _judged(self, number: int, sheet: Sheet) -> PageResult:
         page = PageResult(number, *sheet.size, "blank", rotation=sheet.rotation)
-        if not sheet.png:
+        if not (sheet.png or sheet.embeddings):
             return page
-        reading = await self._best(sheet, (0, 0), _MOST_SPLITS, guarded=False)
+        reading = await self._whole(sheet)
         page = replace(page, raw=reading.raw, blocks=reading.blocks)
-        if reading.problem is None and len(self.attempts) == 1:
+        if reading.problem is None and len(self.attempts) == self.planned:
             is_blank = self.method.task.transcribes and not reading.blocks
             return replace(page, status="blank" if is_blank else "ok")
         page = replace(page, attempts=tuple(self.attempts))
-        reason = f"The model {self.attempts[0].problem}." if self.attempts else ""
+        first = next((attempt for attempt in self.attempts if attempt.problem), None)
+        reason = f"The model {first.problem}." if first else ""
         if reading.problem is None:
-            how = (
-                "With a stronger guard"
-                if self.attempts[-1].box == self.attempts[0].box
-                else "In parts"
+            is_guarded = (
+                self.attempts[-1].stronger_guard and self.attempts[-1].box == self.attempts[0].box
             )
+            how = "With a stronger guard" if is_guarded else "In parts"
             return replace(page, status="recovered", reason=f"{reason} {how}, it read the page.")
         status, blocks, kept = self._salvage(sheet, reading)
         reason = " ".join(filter(None, (reason, self.fault, kept)))
@@ -105,6 +106,16 @@ class PageReading:
             return "partial", reading.blocks, "This is the part that was read."
         return "failed", (), ""
 
+    async def _whole(self, sheet: Sheet) -> _Reading:
+        strips = self.method.reader.strips
+        if not (strips and sheet.letters > strips.letters and self.method.task.transcribes):
+            return await self._best(sheet, (0, 0), _MOST_SPLITS if sheet.png else 0, guarded=False)
+        with self._noting_faults():
+            parts = await self.method.workers.run(sheets.strips, sheet, strips)
+            self.planned = sum(bool(part.png) for _, part in parts)
+            return await self._in_parts(parts, (0, 0), _MOST_SPLITS - 1, guarded=False)
+        return _Reading(problem="gave no answer")
+
     async def _best(
         self, sheet: Sheet, at: tuple[int, int], splits: int, guarded: bool
     ) -> _Reading:
@@ -117,7 +128,8 @@ class PageReading:
                     best = _better(best, await self._attempt(sheet, at, guarded=True), sheet)
                     guarded = True
             if best.problem and splits and self.method.task.transcribes:
-                best = _better(best, await self._in_parts(sheet, at, splits - 1, guarded), sheet)
+                parts = await self.method.workers.run(sheets.split, sheet)
+                best = _better(best, await self._in_parts(parts, at, splits - 1, guarded), sheet)
         return best
 
     @contextmanager
@@ -130,10 +142,8 @@ class PageReading:
             self.fault = str(error)
 
     async def _in_parts(
-        self, sheet: Sheet, at: tuple[int, int], splits: int, guarded: bool
+        self, parts: Sequence[tuple[Box, Sheet]], at: tuple[int, int], splits: int, guarded: bool
     ) -> _Reading:
-        if not (parts := await self.method.workers.run(sheets.split, sheet)):
-            return _Reading(problem="was given too little")
         readings = [
             await self._best(part, (at[0] + box[0], at[1] + box[1]), splits, guarded)
             for box, part in parts
@@ -147,7 +157,16 @@ class PageReading:
     async def _attempt(self, sheet: Sheet, at: tuple[int, int], guarded: bool) -> _Reading:
         method, watch = self.method, LoopWatch(count_letters(sheet.text))
         guard = method.reader.stronger_guard if guarded else {}
-        request = Request(sheet.png, method.task.prompt, method.options, guard, self._draft)
+        request = Request(
+            sheet.png,
+            method.task.prompt,
+            options=method.options,
+            extra_args=guard,
+            draft=self._draft,
+            embeddings=sheet.embeddings,
+            end_tokens=method.reader.end_tokens,
+            template_options=method.reader.template_options,
+        )
         is_whole = await method.engine.read(request, watch)
         blocks = method.reader.parse(watch.good_part, sheet.size, method.task.name)
         problem: str | None

@@ -1,17 +1,18 @@
 """One run of `convert`: checking its arguments, getting an engine, and leaving a report."""
 
 import asyncio
-import os
 import time
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from vllm_deepseek_ocr.documents.atomic import write
-from vllm_deepseek_ocr.documents.inputs import find_inputs
+from vllm_deepseek_ocr.documents.embeddings import SUFFIX
+from vllm_deepseek_ocr.documents.inputs import find_inputs, make_folder
 from vllm_deepseek_ocr.documents.ledger import Ledger
 from vllm_deepseek_ocr.documents.method import open_method
 from vllm_deepseek_ocr.documents.pipeline import Pipeline
@@ -64,13 +65,15 @@ async def _run(
         raise UsageError("--ray needs an extra: pip install 'vllm-deepseek-ocr[ray]'.")
     inputs, skipped = find_inputs(paths, output)
     inputs = [one for one in inputs if shard is None or shard.holds(one.name)]
+    if settings.server is None and any(one.path.suffix == SUFFIX for one in inputs):
+        settings = replace(settings, vllm_flags=[*settings.vllm_flags, "--enable-mm-embeds"])
 
     def save_report() -> None:
         report.seconds = time.monotonic() - started
         write(output / report_name(shard), encoded(report.as_json(), indent=1) + b"\n")
 
     async with open_method(settings, progress.say) as (method, key):
-        _make_folder(output)
+        make_folder(output)
         report.model, report.tally = method.engine.model, method.engine.tally
         report.skipped = list(map(str, skipped))
         report.outcomes = [Outcome(one.name) for one in inputs]
@@ -92,12 +95,3 @@ async def _convert(ledger: Ledger) -> None:
     from vllm_deepseek_ocr.documents.cluster.driver import convert_on_ray
 
     return await convert_on_ray(ledger)
-
-
-def _make_folder(output: Path) -> None:
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError, FileNotFoundError, PermissionError) as error:
-        raise UsageError(f"Cannot make the output folder {output}: {error.strerror}.") from None
-    if not os.access(output, os.W_OK):
-        raise UsageError(f"Cannot write in the output folder {output}.")

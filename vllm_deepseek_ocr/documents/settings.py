@@ -19,7 +19,7 @@ from vllm_deepseek_ocr.readers.reader import Reader, Task
 _CAPACITY_FLAG = re.compile(
     r"--?(gpu-memory-utilization|kv-cache-memory-bytes|max-num-(seqs|batched-tokens)|[tpd]p"
     r"|\w+-parallel-size|(no-)?enforce-eager|mm-processor-cache-gb|cpu-offload-gb|download-dir"
-    r"|hf-token|spec-(tokens|method)|renderer-num-workers)(=.*)?"
+    r"|hf-token|spec-(tokens|method)|renderer-num-workers|enable-mm-embeds)(=.*)?"
 )
 
 

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from vllm_deepseek_ocr.documents.embeddings import Embeddings
 from vllm_deepseek_ocr.documents.ink import find_ink, halves, is_blank, is_sparse
 from vllm_deepseek_ocr.documents.orientation import find_lines, turn_needed
 from vllm_deepseek_ocr.documents.pdf import MOST_PIXELS
 from vllm_deepseek_ocr.documents.sources import OpenSource, Source
+from vllm_deepseek_ocr.documents.strips import strip_boxes
 from vllm_deepseek_ocr.imaging.pixels import Page, resized
 from vllm_deepseek_ocr.readers.blocks import Box, Size
+from vllm_deepseek_ocr.readers.reader import Strips
 
 # Less text than this may be a stamp on a scan, and says nothing sure of the page.
 _TRUSTED_LETTERS = 200
@@ -32,9 +35,13 @@ class Sheet:
     letters: int = 0  # Roughly how many there are to read.
     is_sparse: bool = False  # A few marks, such as punched holes, and no words.
     dpi: int = 0
+    embeddings: bytes = b""  # For a page that came without its pixels, in place of `png`.
 
 
 def draw(source: Source, number: int, may_turn: bool) -> Sheet:
+    if origin := source.origin:
+        embeddings = b"" if origin.blank else Embeddings(source.path).as_npy()
+        return Sheet(b"", (origin.width, origin.height), embeddings=embeddings)
     page, layer, dpi = _open_source.draw(source, number)
     size = page.shape[1], page.shape[0]
     page = _at_most(page, math.sqrt(MOST_PIXELS / math.prod(size)))
@@ -55,6 +62,12 @@ def draw(source: Source, number: int, may_turn: bool) -> Sheet:
     return Sheet(_png(_turned(page, turn)), size, turn, layer.text, letters, sparse, dpi)
 
 
+def pixels(source: Source, number: int) -> tuple[Page, bool]:
+    """A page as it is, and whether it is blank."""
+    page, *_ = _open_source.draw(source, number)
+    return page, is_blank(_at_most(page, math.sqrt(MOST_PIXELS / math.prod(page.shape[:2]))))
+
+
 def count_letters(text: str) -> int:
     return sum(map(str.isalnum, text))
 
@@ -64,13 +77,25 @@ def split(sheet: Sheet) -> list[tuple[Box, Sheet]]:
     page = _decoded(sheet)
     if min(page.shape[:2]) < 64:
         return []
+    return _parts(sheet, page, halves(find_ink(page)))
+
+
+def strips(sheet: Sheet, rule: Strips) -> list[tuple[Box, Sheet]]:
+    page = _decoded(sheet)
+    page = _at_most(page, math.sqrt(rule.pixels / math.prod(page.shape[:2])))
+    return _parts(sheet, page, strip_boxes(find_ink(page), rule.height), rule.aspect)
+
+
+def _parts(
+    sheet: Sheet, page: Page, boxes: Sequence[Box], aspect: float = math.inf
+) -> list[tuple[Box, Sheet]]:
     parts = []
-    for box in halves(find_ink(page)):
+    for box in boxes:
         part = np.ascontiguousarray(page[box[1] : box[3], box[0] : box[2]])
         left, top, right, bottom = place = _scaled(box, (page.shape[1], page.shape[0]), sheet.size)
         ink = find_ink(part)
         letters = find_lines(ink)[0].letters
-        png = b"" if is_blank(part) else _png(part)
+        png = b"" if is_blank(part) else _png(_padded(part, aspect))
         size = right - left, bottom - top
         parts.append((place, Sheet(png, size, letters=letters, is_sparse=is_sparse(ink))))
     return parts
@@ -108,6 +133,14 @@ def _at_most(page: Page, scale: float) -> Page:
     if scale < 1:
         page = resized(page, max(1, int(width * scale)), max(1, int(height * scale)))
     return np.ascontiguousarray(page)
+
+
+def _padded(page: Page, aspect: float) -> Page:
+    """With paper below it, until it is no flatter than that."""
+    height, width, _ = page.shape
+    paper = np.median(page[::8, ::8], axis=(0, 1)).astype(np.uint8)
+    rows = max(0, math.ceil(width / aspect) - height)
+    return np.concatenate([page, np.broadcast_to(paper, (rows, width, 3))])
 
 
 def _turned(page: Page, clockwise: int) -> Page:

@@ -6,6 +6,7 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vllm_deepseek_ocr.documents.embeddings import Embeddings, Origin, is_safetensors
 from vllm_deepseek_ocr.documents.pdf import Drawing, Pdf
 from vllm_deepseek_ocr.documents.pictures import Pictures
 from vllm_deepseek_ocr.imaging.files import NoImageError, is_pdf
@@ -21,6 +22,7 @@ class Source:
     stamp: tuple[int, int]  # Its size and the time of its last change.
     sha256: str
     page_count: int
+    origin: Origin | None = None  # If it holds embeddings.
 
 
 def inspect(path: Path, password: str | None) -> Source:
@@ -29,7 +31,8 @@ def inspect(path: Path, password: str | None) -> Source:
     opened.close()
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return Source(path, password, stamp, digest, opened.page_count)
+    origin = opened.origin if isinstance(opened, Embeddings) else None
+    return Source(path, password, stamp, digest, opened.page_count, origin)
 
 
 class OpenSource:
@@ -37,7 +40,7 @@ class OpenSource:
 
     def __init__(self) -> None:
         self._source: Source | None = None
-        self._opened: Pdf | Pictures | None = None
+        self._opened: Pdf | Pictures | Embeddings | None = None
         self._pages_left = 0
 
     def draw(self, source: Source, number: int) -> Drawing:
@@ -69,7 +72,7 @@ def _stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def open_file(path: Path, password: str | None) -> Pdf | Pictures:
+def open_file(path: Path, password: str | None) -> Pdf | Pictures | Embeddings:
     with path.open("rb") as file:
         head = file.read(1024)
     if not head:
@@ -78,6 +81,8 @@ def open_file(path: Path, password: str | None) -> Pdf | Pictures:
         raise ValueError("This is an archive or an office file. Unpack it, or save it as a PDF.")
     if head.startswith(b"%PDF-"):
         return Pdf(path, password)
+    if is_safetensors(head):
+        return Embeddings(path)
     try:
         return Pictures(path)
     except NoImageError:

@@ -30,6 +30,7 @@ class ClientEngine:
     client: EngineClient
     model: str
     tally: Tally = field(default_factory=Tally)
+    checkpoint: str = ""
     chat_template: str | None = None
     answers: list[ScoredText] | None = None  # If it is a list, each answer is added to it.
 
@@ -62,7 +63,8 @@ class ClientEngine:
     async def _generate(self, request: Request, listener: Listener) -> bool:
         chat = ChatParams(
             chat_template=self.chat_template,
-            chat_template_kwargs={"add_generation_prompt": True, "tokenize": False},
+            chat_template_kwargs={"add_generation_prompt": True, "tokenize": False}
+            | dict(request.template_options),
         )
         renderer = self.client.renderer
         _, [prompt] = await renderer.render_chat_async(
@@ -95,6 +97,7 @@ class ClientEngine:
         return SamplingParams(
             temperature=0,
             max_tokens=config.model_config.override_generation_config.get("max_new_tokens"),
+            stop_token_ids=list(request.end_tokens),
             skip_special_tokens=False,
             logprobs=None if self.answers is None else 0,
             extra_args=request.all_extra_args(config.speculative_config is not None),

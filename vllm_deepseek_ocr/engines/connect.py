@@ -17,8 +17,7 @@ _URL_HINT = "The URL should look like http://host:8000/v1."
 
 async def connect(
     url: str, api_key: str | None, model: str | None, patience: float, say: Callable[[str], None]
-) -> tuple[RemoteEngine, str]:
-    """The engine, and the checkpoint behind its model's name if the server tells."""
+) -> RemoteEngine:
     # Never OPENAI_API_KEY, which the client would otherwise send to anyone's server.
     key = (api_key or os.environ.get("VLLM_API_KEY") or "").strip() or "none"
     if not (key.isascii() and key.isprintable()):
@@ -36,7 +35,7 @@ async def connect(
     except BaseException:
         await client.close()
         raise
-    return RemoteEngine(client, model, patience, say), served[model]
+    return RemoteEngine(client, model, served[model], patience, say)
 
 
 async def _served_models(client: openai.AsyncOpenAI, url: str) -> dict[str, str]:

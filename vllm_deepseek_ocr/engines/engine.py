@@ -19,6 +19,9 @@ class Request:
     options: Mapping[str, Any] = field(default_factory=dict)  # For the processor.
     extra_args: Mapping[str, Any] = field(default_factory=dict)  # For the repeat guard.
     draft: str = ""  # The page's own text, for an engine that can draft from it.
+    embeddings: bytes = b""  # A NumPy file, in place of the picture.
+    end_tokens: tuple[int, ...] = ()
+    template_options: Mapping[str, Any] = field(default_factory=dict)
 
     def all_extra_args(self, with_draft: bool) -> dict[str, Any]:
         draft = {"draft_text": self.draft[:MAX_DRAFT_CHARACTERS]}
@@ -26,7 +29,10 @@ class Request:
 
     def messages(self) -> list[Any]:
         url = f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
-        image = {"type": "image_url", "image_url": {"url": url}}
+        image: dict[str, Any] = {"type": "image_url", "image_url": {"url": url}}
+        if self.embeddings:
+            content = base64.b64encode(self.embeddings).decode()
+            image = {"type": "image_embeds", "image_embeds": content}
         return [{"role": "user", "content": [image, {"type": "text", "text": self.prompt}]}]
 
 
@@ -62,6 +68,7 @@ class Listener(Protocol):
 
 class Engine(Protocol):
     model: str
+    checkpoint: str  # Behind that name, if a server tells.
     tally: Tally
 
     def start(self, drafts: bool) -> int:

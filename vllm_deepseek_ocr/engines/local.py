@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class LocalEngine:
     def __init__(self, model: str, flags: Sequence[str]) -> None:
         self.model, self.tally, self._flags = model, Tally(), flags
+        self.checkpoint = ""
         self._llm: AsyncLLM | None = None
         self._running: Engine | None = None
 

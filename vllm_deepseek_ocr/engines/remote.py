@@ -6,6 +6,7 @@ import math
 import random
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -33,9 +34,14 @@ class _RequestError(Exception):
 
 class RemoteEngine:
     def __init__(
-        self, client: openai.AsyncOpenAI, model: str, patience: float, say: Callable[[str], None]
+        self,
+        client: openai.AsyncOpenAI,
+        model: str,
+        checkpoint: str,
+        patience: float,
+        say: Callable[[str], None],
     ) -> None:
-        self.model, self.tally = model, Tally()
+        self.model, self.checkpoint, self.tally = model, checkpoint, Tally()
         self._takes_drafts = True
         self._client, self._patience, self._say = client, patience, say
         self._clock = asyncio.get_running_loop().time
@@ -101,7 +107,7 @@ class RemoteEngine:
         """Tells a page that the server cannot read from a server that reads nothing."""
         picture = io.BytesIO()
         Image.new("RGB", (256, 256), "white").save(picture, "PNG")
-        blank = Request(picture.getvalue(), request.prompt, request.options)
+        blank = replace(request, png=picture.getvalue(), embeddings=b"", extra_args={})
         try:
             await self._ask(self._body(blank, with_draft=False), bool)
         except _RequestError:
@@ -173,6 +179,7 @@ class RemoteEngine:
         extras = {
             "mm_processor_kwargs": request.options,
             "vllm_xargs": request.all_extra_args(with_draft),
+            "chat_template_kwargs": request.template_options,
             "stream_options": {"include_usage": True} if with_draft else {},
         }
         return {
@@ -181,6 +188,7 @@ class RemoteEngine:
             "temperature": 0,
             "skip_special_tokens": False,
             "stream": True,
+            **({"stop_token_ids": list(request.end_tokens)} if request.end_tokens else {}),
             **{name: dict(values) for name, values in extras.items() if values},
         }
 

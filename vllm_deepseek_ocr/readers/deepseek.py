@@ -60,6 +60,7 @@ def _task(task: str | None, find: str | None, prompt: str | None) -> Task:
 
 READER = Reader(
     name="deepseek-ocr",
+    models="deepseek-ocr",
     task=_task,
     parse=parse,
     # The authors' n-gram size for PDFs, in a window that holds a loop of several paragraphs.

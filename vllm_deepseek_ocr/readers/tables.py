@@ -55,9 +55,12 @@ def _cell(name: str, attributes: str, pieces: list[str]) -> Cell:
         found = re.search(rf"{kind}span=[\"']?(\d{{1,3}})", attributes, re.IGNORECASE)
         return max(1, int(found[1])) if found else 1
 
-    # Only entities with their semicolon: html.unescape would also rewrite "R&not" or "a&para".
-    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), "".join(pieces))
-    return Cell(text.strip(), span("row"), span("col"), name == "th")
+    return Cell(unescaped("".join(pieces)).strip(), span("row"), span("col"), name == "th")
+
+
+def unescaped(text: str) -> str:
+    """Only entities with their semicolon: html.unescape would also rewrite "R&not" or "a&para"."""
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 
 def from_pipes(lines: list[str]) -> Table | None:

@@ -11,7 +11,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from vllm_deepseek_ocr.drafts.arguments import choose_drafts
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, choose_reader
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
 
@@ -37,5 +37,7 @@ def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
         raise UsageError(str(error)) from None
     if arguments.grpc or envs.VLLM_USE_RUST_FRONTEND:
         raise UsageError("/v1/ocr needs vLLM's Python HTTP server, not its gRPC or Rust one.")
-    choose_drafts(arguments, settings.drafts)
+    names = [*(arguments.served_model_name or ()), arguments.model_tag or arguments.model]
+    reader = choose_reader(settings.reader, " ".join(names))
+    choose_drafts(arguments, settings.drafts and reader.suits_drafts)
     return arguments

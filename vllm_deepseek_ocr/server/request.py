@@ -80,7 +80,7 @@ class OcrRequest(_Fields):
     include_blocks: bool | None = True
     confidence_scores_granularity: Literal["page", "block"] | None = None
     mode: Name | None = Field(None, description="tiny, small, base, large or gundam.")
-    task: Name | None = Field(None, description="markdown, text, lines, figure or describe.")
+    task: Name | None = Field(None, description="markdown, or another that the model has.")
     password: Name | None = Field(None, description="For a PDF that needs one.")
     stream: bool | None = Field(None, description="Send each page as a server-sent event.")
 

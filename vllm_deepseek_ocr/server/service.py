@@ -83,6 +83,9 @@ class Service:
         except WorkError as error:
             name = (request.document and request.document.document_name) or "document"
             raise RefusalError(f"{name}: {error}", field="document") from None
+        if source.origin:
+            message = "document: These are embeddings. Send them in a chat, or to convert."
+            raise RefusalError(message, field="document")
         if not (numbers := chosen_pages(request.ranges, source.page_count)):
             message = f"pages: The document has only pages 0 to {source.page_count - 1}."
             raise RefusalError(message, field="pages")

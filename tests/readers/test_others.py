@@ -1,0 +1,46 @@
+"""GLM-OCR's and chat models' answers, and the choice of a reader."""
+
+import pytest
+
+from tests.support.outputs import table
+from vllm_deepseek_ocr.readers.choice import READERS, choose_reader
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("zai-org/GLM-OCR", "glm-ocr"),
+        ("/models/glm_ocr", "glm-ocr"),
+        ("datalab-to/surya-ocr-2", "surya-ocr"),
+        ("deepseek-ai/DeepSeek-V4-Flash-Vision-Exp", "deepseek-v4-vision"),
+        ("/home/surya/DeepSeek-OCR-2", "deepseek-ocr"),
+        ("my-chat-tuned", "deepseek-ocr"),
+    ],
+)
+def test_a_models_name_tells_its_reader(model, name):
+    assert choose_reader(None, model).name == name
+
+
+@pytest.mark.parametrize(
+    ("reader", "task", "raw", "blocks"),
+    [
+        ("glm-ocr", "text", "## A\nB<|user|>", [("heading", "A"), ("text", "B")]),
+        ("glm-ocr", "table", table([[1]]), [("table", table([[1]]))]),
+        ("glm-ocr", "formula", "$$\nx^2\n$$", [("formula", "x^2")]),
+        ("glm-ocr", "formula", r"a \\[2pt] \$", [("formula", r"a \\[2pt] \$")]),
+        ("glm-ocr", "formula", "$x$", [("formula", "x")]),
+        ("glm-ocr", "formula", r"\[ x \]", [("formula", "x")]),
+        ("chat", "markdown", "Hmm.</think>```markdown\n# A\n```", [("heading", "A")]),
+        ("chat", "markdown", "```markdown\nCut", [("text", "Cut")]),
+        ("chat", "markdown", "```python\ngo()\n```", [("code", "go()")]),
+        ("chat", "markdown", "<think>Hmm, so", []),
+    ],
+)
+def test_an_answer(reader, task, raw, blocks):
+    assert [(b.type, b.text) for b in READERS[reader].parse(raw, (9, 9), task)] == blocks
+
+
+def test_a_task_that_the_model_lacks_is_refused():
+    for reader, task in (("glm-ocr", "lines"), ("deepseek-ocr", "table"), ("surya-ocr", "text")):
+        with pytest.raises(ValueError, match="markdown"):
+            READERS[reader].task(task, None, None)

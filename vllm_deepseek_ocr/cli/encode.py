@@ -1,0 +1,31 @@
+"""`vllm-ocr encode`."""
+
+import argparse
+from typing import Any
+
+from vllm_deepseek_ocr.cli.arguments import add_model, add_modes, add_output, path
+from vllm_deepseek_ocr.documents.progress import Progress, printable
+
+
+def add_to(commands: Any) -> None:
+    summary = "write each page's embeddings, as DeepSeek's decoder gets them"
+    parser = commands.add_parser("encode", help=summary, description=summary, allow_abbrev=False)
+    parser.set_defaults(run=_run)
+    add = parser.add_argument
+    add("inputs", nargs="+", type=path, metavar="IMAGE", help="an image, a PDF or a folder")
+    add_output(add)
+    add_model(add)
+    add_modes(add)
+    add("--format", choices=["safetensors", "bin"], help="default: safetensors; bin is raw float32")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from vllm_deepseek_ocr.export.encode import encode
+
+    options = {"mode": arguments.mode, "max_tiles": arguments.max_tiles}
+    as_bin, say = arguments.format == "bin", Progress(is_shown=True).say
+    written, failed = encode(
+        arguments.inputs, arguments.output, arguments.model, options, as_bin, say
+    )
+    print(printable(f"Encoded {written} page(s) into {arguments.output}. Not read: {failed}."))
+    return int(failed > 0)

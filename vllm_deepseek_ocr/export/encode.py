@@ -1,0 +1,154 @@
+"""Pages through the encoder alone, and their embeddings into files."""
+
+import asyncio
+import re
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from vllm_deepseek_ocr.documents import sheets
+from vllm_deepseek_ocr.documents.atomic import write
+from vllm_deepseek_ocr.documents.embeddings import FORMAT_VERSION, SUFFIX, Origin, as_safetensors
+from vllm_deepseek_ocr.documents.inputs import Input, find_inputs, make_folder
+from vllm_deepseek_ocr.documents.results import encoded
+from vllm_deepseek_ocr.documents.settings import Settings
+from vllm_deepseek_ocr.documents.sources import Source, inspect
+from vllm_deepseek_ocr.documents.workers import WorkError, Workers
+from vllm_deepseek_ocr.encoder.pages import Encoder
+from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.export.checkpoint import Checkpoint
+from vllm_deepseek_ocr.imaging.geometry import family_of
+from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.imaging.views import Views, cut_views
+
+
+def embed(encoder: Encoder, views: Views) -> NDArray[np.float32]:
+    device = encoder.view_seperator.device
+    overview, tiles = (torch.tensor(part, device=device) for part in (views.overview, views.tiles))
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return encoder([overview], [tiles])[0].cpu().numpy()
+
+
+def encode(
+    paths: Sequence[Path],
+    output: Path,
+    model: str,
+    options: Mapping[str, Any],
+    as_bin: bool,
+    say: Callable[[str], None],
+) -> tuple[int, int]:
+    """The numbers of pages written, and of pages and files that could not be read."""
+    inputs = [one for one in find_inputs(paths, output)[0] if one.path.suffix != SUFFIX]
+    _check_stems(inputs)
+    checkpoint = Checkpoint(model)
+    try:
+        chosen = Options(family_of(checkpoint.architectures)).updated(options)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    make_folder(output)
+    writer, written, failed = _Writer(checkpoint, chosen, output, as_bin), 0, 0
+    with closing(_pages(inputs)) as pages:
+        for name, page in pages:
+            if isinstance(page, WorkError):
+                failed += 1
+                say(f"{name}: {page}")
+            else:
+                written += 1
+                say(f"{name}: {writer.write(page)} tokens")
+    return written, failed
+
+
+@dataclass(frozen=True)
+class _Page:
+    one: Input
+    source: Source
+    number: int
+    pixels: NDArray[np.uint8]
+    is_blank: bool
+
+    @property
+    def stem(self) -> str:
+        return _stem(self.one) + f"-page-{self.number:04}" * (self.source.page_count > 1)
+
+
+def _stem(one: Input) -> str:
+    return PurePosixPath(one.name).with_suffix("").as_posix()
+
+
+def _check_stems(inputs: Sequence[Input]) -> None:
+    if not inputs:
+        raise UsageError("Found no PDF and no image to encode.")
+    owners = {_stem(one): one for one in inputs}
+    for one in inputs:
+        for stem in (_stem(one), re.sub(r"-page-\d{4,}$", "", _stem(one))):
+            if (other := owners.get(stem, one)) is not one:
+                raise UsageError(f"{one.path} and {other.path} would share a name. Rename one.")
+
+
+def _pages(inputs: Sequence[Input]) -> Generator[tuple[str, _Page | WorkError]]:
+    with asyncio.Runner() as runner:
+        workers = Workers(Settings.render_timeout, 1)
+        try:
+            for one in inputs:
+                try:
+                    source = runner.run(workers.run(inspect, one.path, None))
+                except WorkError as error:
+                    yield one.name, error
+                    continue
+                for number in range(1, source.page_count + 1):
+                    name = one.name + f", page {number}" * (source.page_count > 1)
+                    try:
+                        drawn = runner.run(workers.run(sheets.pixels, source, number))
+                    except WorkError as error:
+                        yield name, error
+                    else:
+                        yield name, _Page(one, source, number, *drawn)
+        finally:
+            runner.run(workers.close())
+
+
+@dataclass
+class _Writer:
+    checkpoint: Checkpoint
+    options: Options
+    output: Path
+    as_bin: bool
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return self.checkpoint.encoder()
+
+    def write(self, page: _Page) -> int:
+        height, width, _ = page.pixels.shape
+        layout = self.options.layout(width, height)
+        values = embed(self._encoder, cut_views(page.pixels, layout))
+        origin = Origin(
+            model=self.checkpoint.name,
+            architecture=self.options.family.architecture,
+            mode=self.options.mode.name,
+            max_tiles=self.options.max_tiles,
+            tile_columns=layout.columns,
+            tile_rows=layout.rows,
+            source=page.one.name,
+            sha256=page.source.sha256,
+            page=page.number,
+            width=width,
+            height=height,
+            blank=page.is_blank,
+        )
+        (self.output / page.stem).parent.mkdir(parents=True, exist_ok=True)
+        if self.as_bin:
+            shape = {"rows": len(values), "channels": values.shape[1], "dtype": "float32"}
+            facts = {"format_version": FORMAT_VERSION, **shape, **vars(origin)}
+            write(self.output / f"{page.stem}.bin", values.astype("<f4").tobytes())
+            write(self.output / f"{page.stem}.json", encoded(facts, indent=1) + b"\n")
+        else:
+            write(self.output / f"{page.stem}{SUFFIX}", as_safetensors(values, origin))
+        return len(values)

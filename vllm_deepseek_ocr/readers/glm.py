@@ -1,0 +1,33 @@
+"""GLM-OCR, which writes Markdown, HTML tables and LaTeX, without boxes."""
+
+import re
+
+from vllm_deepseek_ocr.readers.blocks import Block, Size
+from vllm_deepseek_ocr.readers.loose import read_loose, unfenced
+from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
+
+TASKS = {
+    "markdown": "Text Recognition:",
+    "text": "Text Recognition:",
+    "table": "Table Recognition:",
+    "formula": "Formula Recognition:",
+}
+_NOISE = re.compile(r"<\|(?:user|endoftext)\|>|</?think>")
+
+
+def _parse(raw: str, size: Size, task: str) -> list[Block]:
+    text = unfenced(_NOISE.sub("", raw))
+    if task == "formula" and (latex := re.fullmatch(r"\$?((?:\\.|[^$\\])++)\$?", text, re.DOTALL)):
+        is_bare = not re.search(r"(?<!\\)\\[\[(]", latex[1])
+        if is_bare:
+            return [Block("formula", text=latex[1].strip())]
+    return read_loose(text)
+
+
+READER = Reader(
+    name="glm-ocr",
+    models="glm-?ocr",
+    task=named_tasks("glm-ocr", TASKS),
+    parse=_parse,
+    end_tokens=(59246, 59253),
+)
