@@ -1,6 +1,7 @@
 """GLM-OCR through the real engine, and Surya and V4 Vision through a stand-in server."""
 
 import io
+import itertools
 import json
 
 import numpy as np
@@ -12,7 +13,7 @@ from vllm import EngineArgs
 from vllm.models.deepseek_v4.common.mm_preprocess import load_image
 from vllm.platforms import current_platform
 
-from tests.readers.test_surya import MARKDOWN, PAGE
+from tests.readers.test_surya import MARKDOWN, PAGE, div
 from tests.support.command import PROGRAM
 from tests.support.other_models import write_glm, write_surya
 from tests.support.pdfs import scan, sentences, write_lines, write_pdf
@@ -21,6 +22,7 @@ from tests.support.service import Service, events
 from tests.support.stand_in import Answer
 from vllm_deepseek_ocr import convert
 from vllm_deepseek_ocr.documents import sheets
+from vllm_deepseek_ocr.documents.loops import LoopWatch
 from vllm_deepseek_ocr.documents.sources import inspect
 from vllm_deepseek_ocr.readers import glm, surya, v4_vision
 
@@ -154,3 +156,36 @@ def test_two_columns_are_cut_one_after_the_other(tmp_path):
     boxes = [box for box, part in strips_of(write_pdf(tmp_path / "a.pdf", draw=draw)) if part.png]
     sides = ["whole" if b[2] - b[0] == 1191 else "right" if b[0] else "left" for b in boxes]
     assert sides == ["whole", "left", "left", "right", "right"]
+
+
+def test_a_forms_rows_stay_together_and_its_empty_lines_are_no_loss(run, stand_in, tmp_path):
+    def draw(canvas):
+        write_lines(canvas, [f"Name of item {n}" for n in range(30)], 150, 800)
+        write_lines(canvas, [f"Value of it, {n}" for n in range(30)], 370, 800)
+        for y in range(40, 260, 20):
+            canvas.line(40, y, 550, y)
+
+    stand_in.models = [V4]
+    stand_in.answer = lambda seen: "Words " * 40 * (len(stand_in.seen) < 4)
+    [page] = run(write_pdf(tmp_path / "a.pdf", draw=draw))[0].pages
+    assert (page.status, [seen.picture.width for seen in stand_in.seen]) == ("ok", [1191] * 4)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "\n    <td>{}</td>",
+        '<td style="text-align: center;">{}</td>',
+        '<td><input type="checkbox"/>{}</td>',
+    ],
+)
+def test_a_tables_markup_is_no_loop(cell):
+    words, watch = itertools.cycle(["Yes", "No", "1", "No", "2", "3", "Yes"]), LoopWatch()
+    for label in sentences(0, 45):
+        row = "".join(cell.format(text) for text in [label[:20], *itertools.islice(words, 7)])
+        assert not watch.add(f"\n  <tr>{row}</tr>")
+
+
+def test_suryas_loop_is_seen_although_its_boxes_drift():
+    watch = LoopWatch()
+    assert any(watch.add(div("Text", "Again.", f"60 {80 + n} 940 {400 + n}")) for n in range(40))

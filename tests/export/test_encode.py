@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from tests.support.pdfs import scan, write_pdf
 from tests.support.servers import serve
 from tests.support.stand_in import StandIn
 from vllm_deepseek_ocr import convert
+from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 
 
 @pytest.fixture
@@ -90,6 +92,11 @@ def test_a_checkpoint_needs_only_its_encoder_and_a_bad_file_stops_nothing(comman
     names = sorted(path.name for path in (tmp_path / "e/sub").iterdir())
     assert names == ["b-page-0001.safetensors", "b-page-0002.safetensors"]
 
+    (notes := tmp_path / "e/sub/b-page-0002.json").write_text("Mine")
+    for _ in range(2):
+        assert command(*words, "--format=bin")[1].count("is in the way") == 1
+    assert notes.read_text() == "Mine"
+
     del weights["model.view_seperator"]
     write_checkpoint(tmp_path / "model", config, weights)
     code, errors = command(*words)
@@ -121,7 +128,7 @@ def test_convert_reads_embeddings_and_refuses_the_wrong_ones(encode, checkpoints
     )
     save_file({"image_embeds": torch.zeros(73, 64)}, folder / "foreign.safetensors")
     with StandIn(lambda seen: REPORT, models=["alias"]) as server:
-        server.root = checkpoints[1]
+        server.root = f"/hub/models--org--{Path(checkpoints[1]).name}/snapshots/0a1b"
         blank, cut, foreign, newer, read = convert(
             folder, tmp_path / "out", server=server.url, review=True
         )
@@ -137,6 +144,10 @@ def test_convert_reads_embeddings_and_refuses_the_wrong_ones(encode, checkpoints
     assert "newer release" in newer.error
     assert "made with mode tiny, not base" in other_mode.error
     assert "from another model" in other_model.error
+
+
+def test_neither_models_engine_takes_a_row_count_of_the_other():
+    assert not set(OCR.token_counts) & set(OCR2.token_counts)
 
 
 def test_a_server_without_its_encoder_answers_from_embeddings(encode, server, page, tmp_path):

@@ -14,6 +14,7 @@ from vllm_deepseek_ocr.readers.choice import READERS, choose_reader
         ("datalab-to/surya-ocr-2", "surya-ocr"),
         ("deepseek-ai/DeepSeek-V4-Flash-Vision-Exp", "deepseek-v4-vision"),
         ("/home/surya/DeepSeek-OCR-2", "deepseek-ocr"),
+        ("/home/surya/checkpoint", "deepseek-ocr"),
         ("my-chat-tuned", "deepseek-ocr"),
     ],
 )
@@ -33,6 +34,13 @@ def test_a_models_name_tells_its_reader(model, name):
         ("chat", "markdown", "Hmm.</think>```markdown\n# A\n```", [("heading", "A")]),
         ("chat", "markdown", "```markdown\nCut", [("text", "Cut")]),
         ("chat", "markdown", "```python\ngo()\n```", [("code", "go()")]),
+        ("chat", "markdown", "Here:\n```markdown\n# A\n```", [("text", "Here:"), ("heading", "A")]),
+        (
+            "chat",
+            "markdown",
+            "# A\n```html\n<table><col><tr><td><em>1</em></td></tr></table>\n```",
+            [("heading", "A"), ("table", table([["<i>1</i>"]]))],
+        ),
         ("chat", "markdown", "<think>Hmm, so", []),
     ],
 )

@@ -88,6 +88,27 @@ def test_no_text_is_lost_to_a_missing_box_or_a_cut():
     assert parse(div("Blank-Page")) == []
 
 
+@pytest.mark.parametrize(
+    ("label", "html", "markdown"),
+    [
+        ("List-Group", "<ol start=4><li>A</li><li>J. Smith</li></ol>", "4. A\n5. J. Smith"),
+        ("List-Group", "<ul><li>• a</li><li>(b) c</li></ul>", "- a\n- (b) c"),
+        ("List-Group", '<ol type="a"><li>x</li><li>y</li></ol>', "- a. x\n- b. y"),
+        ("List-Group", '<ol style="list-style-type: none"><li>2.1. C</li></ol>', "- 2.1. C"),
+        ("Text", "<p># of patients</p>", "\\# of patients"),
+        ("Section-Header", "<h1>Long<br/>title</h1>", "# Long title"),
+        ("Code-Block", "<code>a\n  b</code>", "```\na\n  b\n```"),
+        (
+            "Table",
+            "<table><tr><td><table><tr><td>a</td></tr><tr><td>b</td></tr></table></td><td>c</td>",
+            "| a <br>b | c |\n| --- | --- |",
+        ),
+    ],
+)
+def test_markup(label, html, markdown):
+    assert page_markdown(parse(div(label, html))) == markdown
+
+
 THEIRS = """
 import json, runpy, sys
 from unittest.mock import Mock

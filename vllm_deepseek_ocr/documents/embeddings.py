@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -45,7 +46,8 @@ class Origin:
 
 
 def _short(model: str) -> str:
-    return Path(os.path.abspath(model)).name.lower()
+    cached = re.search(r"models--[^/]+?--([^/]+)/snapshots/", model)  # The hub's own folders.
+    return (cached[1] if cached else Path(os.path.abspath(model)).name).lower()
 
 
 def as_safetensors(embeddings: NDArray[np.float32], origin: Origin) -> bytes:

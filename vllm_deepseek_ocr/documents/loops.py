@@ -22,12 +22,16 @@ _LONGEST_COUNT, _MOST_COLUMNS = 500, 16
 _LONGEST_STUTTER, _LONGEST_UNIT = 2000, 400
 # A loop that has had nothing new for this many characters is an exact one.
 _EXACT_LOOP = 600
+# No page holds more, and some models could go on for 100,000 tokens.
+_MOST_CHARACTERS = 150_000
 
 _TOKEN = re.compile(
-    r"(?P<box>\[-?\d{1,6}(?:, ?-?\d{1,6}){3}\]|(?:<loc_\d{1,4}>){4})"
-    r"|(?P<cell><t[dh]\b|<[a-z]cel>|<[cr]hed>|\|(?!>))"
+    r"(?P<box>\[-?\d{1,6}(?:, ?-?\d{1,6}){3}\]|(?:<loc_\d{1,4}>){4}"
+    r"|<div [^<>\d]{0,60}(?:\d{1,4}[ \"]){4}[^<>\d]{0,60}>)"
+    r"|(?<=>)\s{1,40}(?=</?t[dhr]\b)"
+    r"|(?P<cell><t[dh]\b(?: [^<>]{0,200}>)?|<[a-z]cel>|<[cr]hed>|\|(?!>))"
     r"|(?P<line>\n\s{0,40}|</tr>|<nl>)"
-    r"|</?[\w|/]{1,40}>"
+    r"|</?[\w|/]{1,40}(?: [\w-]{1,20}=[^<>]{0,200})?>"
     r"|(?P<number>\d{1,3}(?:,\d{3}\b){1,2}(?!,\d)|\d{1,18}(?:[.:]\d{1,6}){0,3})"
     r"|(?P<word>[^\W\d_]{1,24})"
 )
@@ -80,7 +84,7 @@ class LoopWatch:
         self.text += text
         if not self.loop and len(self.text) - self._read >= _STRIDE:
             self.loop = self._look()
-        return self.loop is not None
+        return self.loop is not None or len(self.text) > _MOST_CHARACTERS
 
     @property
     def good_part(self) -> str:
@@ -144,7 +148,9 @@ class LoopWatch:
 
     def _weigh_box(self, text: str) -> int:
         box = [int(number) for number in re.findall(r"\d+", text)]
-        is_wrong = max(box) > 999 or not _area(*box) or any(_are_alike(box, b) for b in self._boxes)
+        is_wrong = (
+            max(box) > 1000 or not _area(*box) or any(_are_alike(box, b) for b in self._boxes)
+        )
         self._boxes.append(box)
         return _BOX_ON_A_BOX if is_wrong else _NEW_BOX
 

@@ -63,8 +63,19 @@ class Settings:
             raise UsageError("vLLM's flags are for an engine of our own. Give them to the server.")
         if any(flag.partition("=")[0] == "--model" for flag in self.vllm_flags):
             raise UsageError("Give --model before the --, and not among vLLM's flags.")
-        if self.server is not None:  # Which model it has is not known yet, but none has more.
-            self.method(self.model or next(iter(READERS)))
+        if self.server is not None:
+            self._check_some_model_fits()
+
+    def _check_some_model_fits(self) -> None:
+        """Which one a server has is not known yet."""
+        errors = []
+        for name in READERS:
+            try:
+                self.method(f"{name} {self.model or ''}")
+                return
+            except UsageError as error:
+                errors.append(error)
+        raise errors[0]
 
     @property
     def uses_ray(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -83,7 +83,9 @@ def split(sheet: Sheet) -> list[tuple[Box, Sheet]]:
 def strips(sheet: Sheet, rule: Strips) -> list[tuple[Box, Sheet]]:
     page = _decoded(sheet)
     page = _at_most(page, math.sqrt(rule.pixels / math.prod(page.shape[:2])))
-    return _parts(sheet, page, strip_boxes(find_ink(page), rule.height), rule.aspect)
+    parts = _parts(sheet, page, strip_boxes(find_ink(page), rule.height), rule.aspect)
+    # One may hold only rules or a photograph.
+    return [(box, replace(part, is_sparse=part.letters < 3)) for box, part in parts]
 
 
 def _parts(

@@ -9,6 +9,7 @@ from vllm_deepseek_ocr.documents.ink import Mask, gutter
 from vllm_deepseek_ocr.readers.blocks import Box
 
 _LEAST_COLUMN_HEIGHT = 0.3  # Of the page's.
+_LEAST_FILL = 0.55  # Of a column's width, margins included.
 
 
 def strip_boxes(ink: Mask, most_height: Callable[[int], int]) -> list[Box]:
@@ -33,10 +34,17 @@ def _regions(ink: Mask) -> list[Box]:
     empty = top + np.flatnonzero(~ink[top:bottom].any(1))
     if len(empty) and empty[-1] - empty[0] > _LEAST_COLUMN_HEIGHT * height:
         top, bottom = int(empty[0]), int(empty[-1]) + 1
-        if x := gutter(ink[top:bottom]) or 0:
+        x = gutter(ink[top:bottom]) or 0
+        if x and _is_prose(ink[top:bottom, :x]) and _is_prose(ink[top:bottom, x:]):
             columns = [(0, top, x, bottom), (x, top, width, bottom)]
             return [(0, 0, width, top), *columns, (0, bottom, width, height)]
     return [(0, 0, width, height)]
+
+
+def _is_prose(column: Mask) -> bool:
+    """Whether most lines fill it. Those of a form's labels or values do not."""
+    shade = cv2.resize(column.sum(0, dtype=np.float32)[None], (32, 1), interpolation=cv2.INTER_AREA)
+    return bool((shade > 0.4 * shade.max()).mean() > _LEAST_FILL)
 
 
 def _cuts(ink: Mask, top: int, bottom: int, most: int) -> Iterator[tuple[int, int]]:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -15,7 +15,13 @@ from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.documents import sheets
 from vllm_deepseek_ocr.documents.atomic import write
-from vllm_deepseek_ocr.documents.embeddings import FORMAT_VERSION, SUFFIX, Origin, as_safetensors
+from vllm_deepseek_ocr.documents.embeddings import (
+    FORMAT,
+    FORMAT_VERSION,
+    SUFFIX,
+    Origin,
+    as_safetensors,
+)
 from vllm_deepseek_ocr.documents.inputs import Input, find_inputs, make_folder
 from vllm_deepseek_ocr.documents.results import encoded
 from vllm_deepseek_ocr.documents.settings import Settings
@@ -59,6 +65,9 @@ def encode(
             if isinstance(page, WorkError):
                 failed += 1
                 say(f"{name}: {page}")
+            elif taken := writer.foreign_file(page):
+                failed += 1
+                say(f"{name}: {taken} is in the way, and encode did not write it.")
             else:
                 written += 1
                 say(f"{name}: {writer.write(page)} tokens")
@@ -125,6 +134,15 @@ class _Writer:
     def _encoder(self) -> Encoder:
         return self.checkpoint.encoder()
 
+    def foreign_file(self, page: _Page) -> Path | None:
+        """A file of someone else's that this page's would replace."""
+        suffixes = (".json", ".bin") if self.as_bin else (SUFFIX,)
+        paths = [self.output / f"{page.stem}{suffix}" for suffix in suffixes]
+        with suppress(OSError), paths[0].open("rb") as file:
+            if FORMAT.encode() in file.read(2**14):
+                return None
+        return next(filter(Path.exists, paths), None)
+
     def write(self, page: _Page) -> int:
         height, width, _ = page.pixels.shape
         layout = self.options.layout(width, height)
@@ -146,9 +164,9 @@ class _Writer:
         (self.output / page.stem).parent.mkdir(parents=True, exist_ok=True)
         if self.as_bin:
             shape = {"rows": len(values), "channels": values.shape[1], "dtype": "float32"}
-            facts = {"format_version": FORMAT_VERSION, **shape, **vars(origin)}
-            write(self.output / f"{page.stem}.bin", values.astype("<f4").tobytes())
+            facts = {"format": FORMAT, "format_version": FORMAT_VERSION, **shape, **vars(origin)}
             write(self.output / f"{page.stem}.json", encoded(facts, indent=1) + b"\n")
+            write(self.output / f"{page.stem}.bin", values.astype("<f4").tobytes())
         else:
             write(self.output / f"{page.stem}{SUFFIX}", as_safetensors(values, origin))
         return len(values)

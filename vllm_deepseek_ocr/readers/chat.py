@@ -1,7 +1,8 @@
 """Any vision chat model, asked in plain words for Markdown."""
 
+from vllm_deepseek_ocr.readers.answers import tidied
 from vllm_deepseek_ocr.readers.blocks import Block, Size
-from vllm_deepseek_ocr.readers.loose import read_loose, unfenced
+from vllm_deepseek_ocr.readers.loose import read_loose
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
 
 _ONLY = "Leave nothing out, and add no remarks. If it is blank, write nothing."
@@ -18,7 +19,7 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
     _, has_thought, answer = raw.partition("</think>")
     if not has_thought:
         answer = "" if raw.lstrip().startswith("<think>") else raw
-    return read_loose(unfenced(answer))
+    return read_loose(tidied(answer))
 
 
 READER = Reader(

@@ -2,8 +2,9 @@
 
 import re
 
+from vllm_deepseek_ocr.readers.answers import tidied
 from vllm_deepseek_ocr.readers.blocks import Block, Size
-from vllm_deepseek_ocr.readers.loose import read_loose, unfenced
+from vllm_deepseek_ocr.readers.loose import read_loose
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
 
 TASKS = {
@@ -16,7 +17,7 @@ _NOISE = re.compile(r"<\|(?:user|endoftext)\|>|</?think>")
 
 
 def _parse(raw: str, size: Size, task: str) -> list[Block]:
-    text = unfenced(_NOISE.sub("", raw))
+    text = tidied(_NOISE.sub("", raw))
     if task == "formula" and (latex := re.fullmatch(r"\$?((?:\\.|[^$\\])++)\$?", text, re.DOTALL)):
         is_bare = not re.search(r"(?<!\\)\\[\[(]", latex[1])
         if is_bare:

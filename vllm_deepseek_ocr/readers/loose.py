@@ -20,15 +20,6 @@ _PARAGRAPH_BREAK = re.compile(r"\n[ \t]*+\n|(?=^#{1,6}[ \xa0])", re.MULTILINE)
 _HEADING = re.compile(r"(#{1,6})[ \xa0]+(\S.*)")
 
 
-def unfenced(answer: str) -> str:
-    """Chat models like to put their whole answer in a code fence."""
-    answer = answer.removeprefix("\ufeff").replace("\r\n", "\n").strip()
-    if not (opening := re.match(r"(`{3,}+)(?:markdown|md|html|latex|text) *\n", answer)):
-        return answer
-    body, _, rest = f"\n{answer[opening.end() :]}".rpartition(f"\n{opening[1]}")
-    return f"{body}\n{rest}".strip()
-
-
 def read_loose(text: str) -> list[Block]:
     blocks: list[Block] = []
     start = 0

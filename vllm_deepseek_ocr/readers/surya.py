@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from vllm_deepseek_ocr.readers.answers import tidied
 from vllm_deepseek_ocr.readers.blocks import Block, BlockType, Size, pixel_boxes
-from vllm_deepseek_ocr.readers.loose import read_loose, unfenced
+from vllm_deepseek_ocr.readers.loose import read_loose
 from vllm_deepseek_ocr.readers.markup import TAG, attribute, to_loose
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
 
@@ -34,8 +35,10 @@ _CUT_TAG = re.compile(r"</?[a-z][-\w =\".]{0,200}+\Z", re.ASCII)
 
 def _parse(raw: str, size: Size, task: str) -> list[Block]:
     blocks = []
-    for attributes, html in _sections(_CUT_TAG.sub("", unfenced(raw))):
-        label, parts = attribute(attributes, "data-label"), read_loose(to_loose(html))
+    for attributes, html in _sections(_CUT_TAG.sub("", tidied(raw))):
+        label = attribute(attributes, "data-label")
+        is_bare_code = label == "Code-Block" and html.strip() and "<pre" not in html
+        parts = read_loose(to_loose(f"<pre>{html}</pre>" if is_bare_code else html))
         numbers = re.findall(r"-?\d{1,9}(?:\.\d+)?", attribute(attributes, "data-bbox") or "")
         boxes, kind = pixel_boxes(list(map(float, numbers)), _SCALE, size), _TYPES.get(label or "")
         if kind == "figure" or (boxes and not parts and label != "Blank-Page"):
@@ -66,7 +69,7 @@ def _as_kind(part: Block, kind: BlockType | None) -> Block:
 
 READER = Reader(
     name="surya-ocr",
-    models="surya",
+    models="surya-?(?:ocr|2)",
     task=named_tasks("surya-ocr", {"markdown": PROMPT}),
     parse=_parse,
     end_tokens=(2,),
