@@ -84,9 +84,10 @@ def test_a_checkpoint_needs_only_its_encoder_and_a_bad_file_stops_nothing(comman
     decoder = ("model.layers", "model.embed", "model.norm", "lm_head")
     weights = {n: w for n, w in seeded_weights(config).items() if not n.startswith(decoder)}
     model = write_checkpoint(tmp_path / "model", config, weights)
-    write_pdf(tmp_path / "in/sub/b.pdf", [1, 2])
+    write_pdf(tmp_path / "in/sub/b.pdf", [1, 2], encrypt="key")
     (tmp_path / "in/a.png").write_text("Nothing")
     words = ["encode", tmp_path / "in", "-o", tmp_path / "e", "--model", model, "--mode=tiny"]
+    words += ["--password=key"]
     code, errors = command(*words)
     assert (code, "a.png: This is neither" in errors) == (1, True)
     names = sorted(path.name for path in (tmp_path / "e/sub").iterdir())

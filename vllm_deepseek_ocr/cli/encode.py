@@ -14,6 +14,7 @@ def add_to(commands: Any) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=path, metavar="IMAGE", help="an image, a PDF or a folder")
     add_output(add)
+    add("--password", metavar="TEXT", help="for PDFs that need one")
     add_model(add)
     add_modes(add)
     add("--format", choices=["safetensors", "bin"], help="default: safetensors; bin is raw float32")
@@ -25,7 +26,13 @@ def _run(arguments: argparse.Namespace) -> int:
     options = {"mode": arguments.mode, "max_tiles": arguments.max_tiles}
     as_bin, say = arguments.format == "bin", Progress(is_shown=True).say
     written, failed = encode(
-        arguments.inputs, arguments.output, arguments.model, options, as_bin, say
+        arguments.inputs,
+        arguments.output,
+        arguments.model,
+        options,
+        arguments.password,
+        as_bin,
+        say,
     )
     print(printable(f"Encoded {written} page(s) into {arguments.output}. Not read: {failed}."))
     return int(failed > 0)

@@ -47,6 +47,7 @@ def encode(
     output: Path,
     model: str,
     options: Mapping[str, Any],
+    password: str | None,
     as_bin: bool,
     say: Callable[[str], None],
 ) -> tuple[int, int]:
@@ -60,7 +61,7 @@ def encode(
         raise UsageError(str(error)) from None
     make_folder(output)
     writer, written, failed = _Writer(checkpoint, chosen, output, as_bin), 0, 0
-    with closing(_pages(inputs)) as pages:
+    with closing(_pages(inputs, password)) as pages:
         for name, page in pages:
             if isinstance(page, WorkError):
                 failed += 1
@@ -101,13 +102,15 @@ def _check_stems(inputs: Sequence[Input]) -> None:
                 raise UsageError(f"{one.path} and {other.path} would share a name. Rename one.")
 
 
-def _pages(inputs: Sequence[Input]) -> Generator[tuple[str, _Page | WorkError]]:
+def _pages(
+    inputs: Sequence[Input], password: str | None
+) -> Generator[tuple[str, _Page | WorkError]]:
     with asyncio.Runner() as runner:
         workers = Workers(Settings.render_timeout, 1)
         try:
             for one in inputs:
                 try:
-                    source = runner.run(workers.run(inspect, one.path, None))
+                    source = runner.run(workers.run(inspect, one.path, password))
                 except WorkError as error:
                     yield one.name, error
                     continue

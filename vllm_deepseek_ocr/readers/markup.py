@@ -15,7 +15,7 @@ TAG = re.compile(
     r"\s*+/?>"
 )
 _FORMATTING = ("b", "i", "u", "sub", "sup")
-_IN_TABLES = ("thead", "tbody", "tfoot", "caption", "tr", "td", "th")
+_TABLE_TAGS = ("table", "thead", "tbody", "tfoot", "caption", "tr", "td", "th")
 _OWN_NUMBER = re.compile(r"\s*+(?:<p>)?(?:\d{1,9}[.)]|-) ")
 
 
@@ -46,9 +46,8 @@ class _Writer:
         html = re.sub(r"\s+", " ", html)
         if self.tables:
             return html  # Cells are unescaped as they are read.
-        return re.sub(
-            r"^ ?(?=#+ )", r"\\", unescaped(html.removeprefix("• ") if self.lists else html)
-        )
+        text = unescaped(html.removeprefix("• ") if self.lists else html)
+        return re.sub(r"^ ?(?=#+ )", r"\\", text)  # "# of days" is no heading.
 
     def tag(self, tag: re.Match[str]) -> str:
         name, attributes, is_end = tag["name"], tag["attributes"], bool(tag["slash"])
@@ -65,21 +64,24 @@ class _Writer:
             if attribute(attributes, "type") in ("checkbox", "radio"):
                 return "☑" if "checked" in attributes else "☐"
             return attribute(attributes, "value") or ""
-        if name == "table":
-            self.tables = max(0, self.tables + (-1 if is_end else 1))
-            return {(0, True): "</table>\n\n", (1, False): "\n\n<table>"}.get(
-                (self.tables, is_end), ""
-            )
-        if name in _IN_TABLES and self.tables > 1:
-            return ("<br>" if name == "tr" else " ") * is_end
-        if name in _IN_TABLES:
-            spans = re.findall(r"\s(?:row|col)span=[\"']?\d{1,3}[\"']?", attributes)
-            return f"<{tag['slash']}{name}{''.join(spans)}>"
+        if name in _TABLE_TAGS:
+            return self._table_tag(name, attributes, is_end)
         if name in ("a", "span", "small", "big", "chem", "img", "code", "del"):
             return {"code": "`", "del": "~~"}.get(name, "")
         if self.tables:
             return "<br>" * (name == "br" or (is_end and name not in ("ul", "ol")))
         return self._break(tag)
+
+    def _table_tag(self, name: str, attributes: str, is_end: bool) -> str:
+        if name == "table":
+            self.tables = max(0, self.tables + (-1 if is_end else 1))
+            if is_end:
+                return "" if self.tables else "</table>\n\n"
+            return "\n\n<table>" if self.tables == 1 else ""
+        if self.tables > 1:
+            return ("<br>" if name == "tr" else " ") * is_end
+        spans = re.findall(r"\s(?:row|col)span=[\"']?\d{1,3}[\"']?", attributes)
+        return f"<{'/' * is_end}{name}{''.join(spans)}>"
 
     def _formula(self, is_end: bool, is_displayed: bool) -> str:
         end, self.formula_end = self.formula_end, ""
