@@ -6,7 +6,7 @@ import signal
 import httpx
 import pytest
 
-from tests.support.command import vllm_ocr, wait_until
+from tests.support.command import vllm_ocr
 from tests.support.pdfs import write_pdf
 from tests.support.service import events, ocr_service
 from vllm_deepseek_ocr.cli.serve import plugin_names
@@ -85,4 +85,5 @@ def test_without_allow_lists_or_drafts_and_when_stopped(checkpoints, tmp_path, f
             assert service.metric("vllm_ocr_pages_total", status="ok") >= 1
             service.server.process.send_signal(signal.SIGTERM)
             service.server.process.wait(120)
-        wait_until(lambda: not service.temporary_files(), 30)
+        if front_ends == 1:  # vLLM kills several without waiting.
+            assert service.temporary_files() == []
