@@ -28,13 +28,16 @@ class Cluster:
     def __init__(self, process, address, folder):
         self.process, self.address, self.folder = process, address, folder
 
-    def workers(self):
+    def processes(self, title):
         found = []
         for process in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.Error):
-                if "".join(process.cmdline()).startswith("ray::MapWorker"):
+                if "".join(process.cmdline()).startswith(title):
                     found.append(process)
         return found
+
+    def workers(self):
+        return self.processes("ray::MapWorker")
 
 
 @pytest.fixture(scope="module")
@@ -147,13 +150,12 @@ def test_an_input_that_the_workers_cannot_see_stops_the_run(cluster, stand_in, t
 @pytest.mark.full
 def test_a_worker_whose_engine_dies_gets_a_new_one(cluster, checkpoints, tmp_path, out):
     (cluster.folder / "replay.json").write_text(json.dumps({"plain": REPORT}))
-    command = ["convert", write_pdf(tmp_path / "a.pdf", range(8), lines=2), "-o", out]
+    command = ["convert", write_pdf(tmp_path / "a.pdf", range(5), lines=2), "-o", out]
     command += ["--ray", cluster.address, "--model", checkpoints[1], "--mode=tiny"]
     with start(*command, "--concurrency=2", "--", *replay.FLAGS) as process:
         try:
             wait_until(lambda: list(out.glob("a.pdf/.pages/[0-9]*")) or process.poll(), 600)
-            [worker] = cluster.workers()
-            [engine] = [child for child in worker.children() if "EngineCor" in child.name()]
+            [engine] = cluster.processes("VLLM::EngineCore")
             engine.kill()
             _, errors = process.communicate(timeout=600)
         finally:
@@ -161,7 +163,7 @@ def test_a_worker_whose_engine_dies_gets_a_new_one(cluster, checkpoints, tmp_pat
     assert process.returncode == 0, errors
     assert [(page["status"], page["raw"]) for page in pages_in(out / "a.pdf")] == [
         ("ok", REPORT)
-    ] * 8
+    ] * 5
     assert report_in(out)["tokens_per_step"] > 1
 
 

@@ -4,9 +4,11 @@ With one writer, a worker that dies or is retried can leave nothing half done.
 """
 
 import asyncio
+import logging
 import math
 import os
 import pickle
+import warnings
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -143,19 +145,21 @@ def _dataset(orders: list[Order], pool: Pool, settings: Settings, drafts: bool) 
     dataset = ray.data.from_items(
         list(map(pickle.dumps, orders)), override_num_blocks=math.ceil(len(orders) / pages_a_task)
     )
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-    return dataset.map_batches(
-        Worker,
-        fn_constructor_args=(settings, drafts, pool.cpus),
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(
-            size=pool.workers,
-            max_tasks_in_flight_per_actor=tasks_at_once,
-            max_concurrent_calls_per_actor=tasks_at_once,
-            enable_true_multi_threading=True,
-        ),
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-        max_task_retries=_MOST_RETRIES,
-    )
+    with warnings.catch_warnings(action="ignore"):  # Of max_task_retries: see pyproject.toml.
+        return dataset.map_batches(
+            Worker,
+            fn_constructor_args=(settings, drafts, pool.cpus),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(
+                size=pool.workers,
+                max_tasks_in_flight_per_actor=tasks_at_once,
+                max_concurrent_calls_per_actor=tasks_at_once,
+                enable_true_multi_threading=True,
+            ),
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+            max_task_retries=_MOST_RETRIES,
+        )

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +47,8 @@ class Worker:
 
     def __init__(self, settings: Settings, drafts: bool, cpus: int) -> None:
         self._settings, self._stack = settings, AsyncExitStack()
-        self._is_restarted = ray.get_runtime_context().was_current_actor_reconstructed
+        with warnings.catch_warnings(action="ignore"):  # Ray warns of a call of its own.
+            self._is_restarted = ray.get_runtime_context().was_current_actor_reconstructed
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._ready = asyncio.run_coroutine_threadsafe(self._start(drafts, cpus), self._loop)
