@@ -17,13 +17,13 @@ import httpx
 import numpy as np
 
 from benchmarks.report import argument_parser, report
-from benchmarks.soak import megabytes
+from benchmarks.soak import by_quarter, has_grown, megabytes
 from tests.support.checkpoints import make_config, write_checkpoint
 from tests.support.pdfs import sentences, write_pdf
 from tests.support.service import events, ocr_service
 
 CLIENTS, SAMPLES, MAX_SECONDS = 16, 40, 3600
-MAX_GROWTH, MAX_HEALTH_MS = 0.05, 200
+MAX_HEALTH_MS = 200
 MOST_MB = 20
 
 
@@ -97,15 +97,12 @@ def load(service, documents):
         is_done.set()
         pool.shutdown(cancel_futures=True)
     watching.result()
-    # The first quarter is left out, as the caches fill.
-    _, early, _, late = (round(np.median(part)) for part in np.array_split(memory, 4))
     return {
         "documents": len(plan),
         "pages": sum(len(texts or ()) for *_, texts in plan),
         **{name: outcomes[name] for name in ("right", "refused", "wrong", "failed")},
         "files_left": len(service.temporary_files()),
-        "second_quarter_mb": early,
-        "last_quarter_mb": late,
+        **by_quarter(memory),
         **{f"health_p{p}_ms": round(np.percentile(health, p)) for p in (50, 99, 100)},
         "seconds": round(time.monotonic() - start),
     }
@@ -122,7 +119,7 @@ def main():
         with ocr_service(model, folder, f"--max-document-mb={MOST_MB}") as service:
             figures = load(service, documents)
     report(figures, weights="random, with replayed outputs", as_json=args.json)
-    grew = figures["last_quarter_mb"] > (1 + MAX_GROWTH) * figures["second_quarter_mb"]
+    grew = has_grown(figures)
     is_slow = figures["health_p99_ms"] > MAX_HEALTH_MS
     sys.exit(int(grew or is_slow or any(figures[n] for n in ("wrong", "failed", "files_left"))))
 

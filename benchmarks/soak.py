@@ -87,6 +87,16 @@ def megabytes(server):
     return sum(p.memory_info().rss for p in (parent, *parent.children(recursive=True))) / 2**20
 
 
+def by_quarter(memory):
+    # The first quarter is left out, as the caches fill.
+    _, early, _, late = (round(np.median(part)) for part in np.array_split(memory, 4))
+    return {"second_quarter_mb": early, "last_quarter_mb": late}
+
+
+def has_grown(figures):
+    return figures["last_quarter_mb"] > (1 + MAX_GROWTH) * figures["second_quarter_mb"]
+
+
 def soak(server, count):
     rng = random.Random(0)
     good, bad = make_requests(rng)
@@ -107,14 +117,11 @@ def soak(server, count):
                 healthy &= server.is_healthy()
     finally:
         pool.shutdown(cancel_futures=True)
-    # The first quarter is left out, as the caches fill.
-    _, early, _, late = (round(np.median(part)) for part in np.array_split(memory, 4))
     return {
         "requests": count,
         **{name: outcomes[name] for name in ("right", "refused", "abandoned", "wrong", "failed")},
         "healthy": healthy,
-        "second_quarter_mb": early,
-        "last_quarter_mb": late,
+        **by_quarter(memory),
         "seconds": round(time.monotonic() - start),
     }
 
@@ -128,7 +135,7 @@ def main():
         with serve(model, folder, *FLAGS) as server:
             figures = soak(server, args.requests)
     report(figures, weights="random", as_json=args.json)
-    grew = figures["last_quarter_mb"] > (1 + MAX_GROWTH) * figures["second_quarter_mb"]
+    grew = has_grown(figures)
     sys.exit(int(bool(grew or figures["wrong"] or figures["failed"] or not figures["healthy"])))
 
 

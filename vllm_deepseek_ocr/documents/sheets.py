@@ -44,7 +44,7 @@ def draw(source: Source, number: int, may_turn: bool) -> Sheet:
         return Sheet(b"", (origin.width, origin.height), embeddings=embeddings)
     page, layer, dpi = _open_source.draw(source, number)
     size = page.shape[1], page.shape[0]
-    page = _at_most(page, math.sqrt(MOST_PIXELS / math.prod(size)))
+    page = _within(page, MOST_PIXELS)
     if is_blank(page):
         return Sheet(b"", size, dpi=dpi)
     letters, turn, sparse = count_letters(layer.text), layer.turn, False
@@ -65,7 +65,7 @@ def draw(source: Source, number: int, may_turn: bool) -> Sheet:
 def pixels(source: Source, number: int) -> tuple[Page, bool]:
     """A page as it is, and whether it is blank."""
     page, *_ = _open_source.draw(source, number)
-    return page, is_blank(_at_most(page, math.sqrt(MOST_PIXELS / math.prod(page.shape[:2]))))
+    return page, is_blank(_within(page, MOST_PIXELS))
 
 
 def count_letters(text: str) -> int:
@@ -81,8 +81,7 @@ def split(sheet: Sheet) -> list[tuple[Box, Sheet]]:
 
 
 def strips(sheet: Sheet, rule: Strips) -> list[tuple[Box, Sheet]]:
-    page = _decoded(sheet)
-    page = _at_most(page, math.sqrt(rule.pixels / math.prod(page.shape[:2])))
+    page = _within(_decoded(sheet), rule.pixels)
     parts = _parts(sheet, page, strip_boxes(find_ink(page), rule.height), rule.aspect)
     # One may hold only rules or a photograph.
     return [(box, replace(part, is_sparse=part.letters < 3)) for box, part in parts]
@@ -130,6 +129,10 @@ def preview(source: Source, number: int, rotation: int) -> bytes:
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
 
 
+def _within(page: Page, most_pixels: int) -> Page:
+    return _at_most(page, math.sqrt(most_pixels / math.prod(page.shape[:2])))
+
+
 def _at_most(page: Page, scale: float) -> Page:
     height, width, _ = page.shape
     if scale < 1:
@@ -140,8 +143,9 @@ def _at_most(page: Page, scale: float) -> Page:
 def _padded(page: Page, aspect: float) -> Page:
     """With paper below it, until it is no flatter than that."""
     height, width, _ = page.shape
+    if (rows := math.ceil(width / aspect) - height) <= 0:
+        return page
     paper = np.median(page[::8, ::8], axis=(0, 1)).astype(np.uint8)
-    rows = max(0, math.ceil(width / aspect) - height)
     return np.concatenate([page, np.broadcast_to(paper, (rows, width, 3))])
 
 

@@ -50,9 +50,8 @@ class Confidence:
     def _words_of_blocks(self) -> list[list[range]]:
         """Each word's tokens. A block is the first unclaimed run of its words in the answer."""
         found = [word for word in _WORD.finditer(self._answer.text) if word[1]]
-        letters: dict[
-            str, str
-        ] = {}  # One for each distinct word, so that str.find does the search.
+        # One for each distinct word, so that str.find does the search.
+        letters: dict[str, str] = {}
 
         def spelled(words: Sequence[str]) -> str:
             return "".join(letters.setdefault(word, chr(len(letters) + 1)) for word in words)

@@ -17,7 +17,7 @@ from vllm.connections import (
 from vllm.exceptions import VLLMClientError, VLLMValidationError
 from vllm.multimodal.media import MEDIA_CONNECTOR_REGISTRY, MediaIO
 
-from vllm_deepseek_ocr.server.refusal import RefusalError, too_large
+from vllm_deepseek_ocr.server.refusal import RefusalError, bad_document, too_large
 
 _SECONDS = 120
 _DOWNLOADS_AT_ONCE = 4  # The connector holds each in memory until it is whole.
@@ -75,12 +75,12 @@ class Fetcher:
         try:
             address = parse_url(url)
         except ValueError:
-            raise _refusal("This is not a valid URL.") from None
+            raise bad_document("This is not a valid URL.") from None
         if address.scheme not in ("http", "https", "file"):
-            raise _refusal("Give a base64 data URL, an http(s) URL or a file URL.")
+            raise bad_document("Give a base64 data URL, an http(s) URL or a file URL.")
         allowed = self._config.allowed_media_domains or ()
         if address.scheme != "file" and address.host not in allowed:
-            raise _refusal(
+            raise bad_document(
                 f"This server does not fetch from {address.host}. Send the file as a data URL, or "
                 "have the operator list that domain in --allowed-media-domains."
             )
@@ -99,7 +99,7 @@ class Fetcher:
                 reader = _AsItIs(self._max_bytes)
                 return await connector.load_from_url_async(url, reader, fetch_timeout=_SECONDS)
         except TimeoutError:
-            raise _refusal(f"It was not fetched in {_SECONDS} s.") from None
+            raise bad_document(f"It was not fetched in {_SECONDS} s.") from None
         except HTTPResponseSizeExceededError:
             raise too_large(self._max_bytes) from None
         except Exception as error:
@@ -107,8 +107,4 @@ class Fetcher:
                 raise RefusalError(f"{error.__cause__}.", 413) from None
             # vLLM's own errors would add the name of the chat route's field.
             cause = str(error.args[0] if isinstance(error, VLLMClientError) else error)
-            raise _refusal(f"It could not be loaded. {cause[:400]}") from None
-
-
-def _refusal(cause: str) -> RefusalError:
-    return RefusalError(f"document: {cause}", field="document")
+            raise bad_document(f"It could not be loaded. {cause[:400]}") from None

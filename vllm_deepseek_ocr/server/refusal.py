@@ -16,6 +16,10 @@ class RefusalError(Exception):
         return {"error": error}
 
 
+def bad_document(cause: str) -> RefusalError:
+    return RefusalError(f"document: {cause}", field="document")
+
+
 def too_large(max_bytes: int) -> RefusalError:
     return RefusalError(
         f"The document is over this server's limit of {max_bytes / 2**20:g} MB "

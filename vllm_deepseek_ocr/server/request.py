@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from vllm_deepseek_ocr.documents.settings import page_ranges
 from vllm_deepseek_ocr.imaging.sources import decode_base64
-from vllm_deepseek_ocr.server.refusal import RefusalError
+from vllm_deepseek_ocr.server.refusal import RefusalError, bad_document
 
 Name = Annotated[str, Field(max_length=1024)]
 Count = Annotated[int, Field(ge=0)]
@@ -128,16 +128,14 @@ def read_json_body(body: Path, document: Path) -> OcrRequest | RefusalError:
     try:
         request = checked(_parsed(body))
         if request.document is None:
-            raise RefusalError("document: Give a document_url or an image_url.", field="document")
+            raise bad_document("Give a document_url or an image_url.")
         url = request.document.url
         if head := _DATA_URL.match(url):
             document.write_bytes(_decoded(url[head.end() :]))
             request.document.document_url = request.document.image_url = None
         elif len(url) > _LONGEST_URL or url.lower().startswith("data:"):
-            raise RefusalError(
-                "document: A file's content must be base64, after data:application/pdf;base64, "
-                "or the like.",
-                field="document",
+            raise bad_document(
+                "A file's content must be base64, after data:application/pdf;base64, or the like."
             )
     except RefusalError as refusal:
         return refusal
@@ -158,5 +156,4 @@ def _decoded(text: str) -> bytes:
     try:
         return decode_base64(text)
     except ValueError:
-        message = "document: The data URL is not valid base64. Encode the file again."
-        raise RefusalError(message, field="document") from None
+        raise bad_document("The data URL is not valid base64. Encode the file again.") from None

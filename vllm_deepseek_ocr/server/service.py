@@ -22,7 +22,7 @@ from vllm_deepseek_ocr.readers.choice import choose_reader
 from vllm_deepseek_ocr.server import metrics
 from vllm_deepseek_ocr.server.fetch import Fetcher
 from vllm_deepseek_ocr.server.layout import Layout
-from vllm_deepseek_ocr.server.refusal import RefusalError, too_large
+from vllm_deepseek_ocr.server.refusal import RefusalError, bad_document, too_large
 from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.response import OcrPage, Summary, Usage
 from vllm_deepseek_ocr.server.settings import ServerSettings
@@ -84,8 +84,7 @@ class Service:
             name = (request.document and request.document.document_name) or "document"
             raise RefusalError(f"{name}: {error}", field="document") from None
         if source.origin:
-            message = "document: These are embeddings. Send them in a chat, or to convert."
-            raise RefusalError(message, field="document")
+            raise bad_document("These are embeddings. Send them in a chat, or to convert.")
         if not (numbers := chosen_pages(request.ranges, source.page_count)):
             message = f"pages: The document has only pages 0 to {source.page_count - 1}."
             raise RefusalError(message, field="pages")
