@@ -12,6 +12,7 @@ from tests.support.command import pages_in, report_in, start, vllm_ocr, wait_unt
 from tests.support.outputs import REPORT, block
 from tests.support.pdfs import page_text, write_pdf
 from tests.support.stand_in import Answer, honest
+from vllm_deepseek_ocr.documents.atomic import replacing
 from vllm_deepseek_ocr.documents.settings import Settings
 
 MARKS = range(1, 7)
@@ -126,7 +127,21 @@ def test_only_vllm_flags_that_change_the_text_count_as_settings():
         return Settings(vllm_flags=flags).key("model")
 
     assert key() == key("--gpu_memory_utilization", "0.7", "-tp=2", "--enforce-eager")
+    assert key() == key("--max-num-scheduled-tokens=640", "--no-enable-prefix-caching", "-ep")
+    assert key() == key("--decode-context-parallel-size=2", "--distributed-executor-backend", "mp")
+    assert key() == key("--speculative-config.method", "ngram", "--data-parallel-size-local=1")
     assert key("--dtype", "float32") != key("-tp", "2", "--dtype", "bfloat16")
+    for flag in ("--max-model-len", "--kv-cache-dtype", "--quantization", "--revision", "--seed"):
+        assert key() != key(flag, "-1") != key(flag, "2")
+
+
+def test_settings_that_are_only_spelled_differently_are_the_same():
+    def key(flags, model="checkpoint"):
+        return Settings(vllm_flags=flags.split()).key(model)
+
+    same = key("--dtype float32 --max-model-len 4096")
+    assert same == key("--max_model_len=4096 --dtype=float32", "./checkpoint/")
+    assert key("--seed=1 --seed=2") != key("--seed=2 --seed=1")
 
 
 def test_a_changed_input_is_redone_and_leaves_nothing_behind(run, stand_in, pdf, out):
@@ -158,3 +173,12 @@ def test_a_newer_releases_results_are_not_touched(run, pdf, out):
     note.write_text(json.dumps({"format_version": 2}))
     assert "newer release" in run(pdf)[0].error
     assert len(pages_in(out / "a.pdf")) == 1
+
+
+def test_runs_that_share_a_folder_may_write_the_report_at_once(run, pdf, out):
+    out.mkdir()
+    with replacing(out / "report.json", is_shared=True) as other:
+        run(pdf, pages=1)
+        other.write(b'{"finished": false}')
+    assert report_in(out) == {"finished": False}
+    assert sorted(path.name for path in out.iterdir()) == ["a.pdf", "report.json"]

@@ -82,6 +82,12 @@ def test_a_hopeless_scan_keeps_its_good_part(read, stand_in, png, out):
     assert "> **Page 1: partial.** The model repeated" in (out / "a.png/document.md").read_text()
 
 
+def test_the_worst_page_is_read_eleven_times(read, stand_in, png):
+    cut_off = (1, 2, 7)  # The page and its halves. Each quarter loops, twice.
+    page = read(png, lambda seen: Answer(GOOD, "length") if len(stand_in.seen) in cut_off else LOOP)
+    assert (page.status, len(page.attempts)) == ("partial", 11)
+
+
 def test_a_hopeless_pdf_page_keeps_its_own_text(read, pdf):
     page = read(pdf, Answer("", "loop", "e" * 50))
     assert (page.status, page.markdown) == ("partial", "\n".join(sentences(1, 40)))

@@ -1,6 +1,7 @@
 """Writing a file so that it is either whole or as it was."""
 
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    # Always the same name, so that what a killed run left is reused by the next.
-    draft = path.with_name(f".{path.name}.tmp")
+def replacing(path: Path, *, is_shared: bool = False) -> Iterator[BinaryIO]:
+    """`is_shared` is for a file that another run may be writing at the same time."""
+    # Otherwise always the same name, so that what a killed run left is reused by the next.
+    own = f".{uuid.uuid4().hex}" if is_shared else ""
+    draft = path.with_name(f".{path.name}{own}.tmp")
     try:
         with draft.open("wb") as file:
             yield file

@@ -17,7 +17,7 @@ from vllm_deepseek_ocr.readers.blocks import Block, Box
 from vllm_deepseek_ocr.readers.markdown import page_markdown
 from vllm_deepseek_ocr.readers.reader import Reader, Task
 
-# Halves, and then quarters: with the two whole readings, at most eight requests for a page.
+# Halves, and then quarters: with the retries for loops, at most eleven readings of a page.
 _MOST_SPLITS = 2
 # A reading is implausibly empty with less than this share of at least that many letters.
 _LEAST_SHARE, _MANY_LETTERS = 0.1, 200

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from vllm_deepseek_ocr.documents.atomic import write
+from vllm_deepseek_ocr.documents.atomic import replacing
 from vllm_deepseek_ocr.documents.embeddings import SUFFIX
 from vllm_deepseek_ocr.documents.inputs import find_inputs, make_folder
 from vllm_deepseek_ocr.documents.ledger import Ledger
@@ -70,7 +70,8 @@ async def _run(
 
     def save_report() -> None:
         report.seconds = time.monotonic() - started
-        write(output / report_name(shard), encoded(report.as_json(), indent=1) + b"\n")
+        with replacing(output / report_name(shard), is_shared=True) as file:
+            file.write(encoded(report.as_json(), indent=1) + b"\n")
 
     async with open_method(settings, progress.say) as (method, key):
         make_folder(output)

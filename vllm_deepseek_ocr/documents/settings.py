@@ -9,18 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from vllm_deepseek_ocr.documents.flags import text_flags
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.readers.choice import READERS, choose_reader
 from vllm_deepseek_ocr.readers.reader import Reader, Task
-
-# Flags that one changes to get past a crash, and that do not change what a page says.
-_CAPACITY_FLAG = re.compile(
-    r"--?(gpu-memory-utilization|kv-cache-memory-bytes|max-num-(seqs|batched-tokens)|[tpd]p"
-    r"|\w+-parallel-size|(no-)?enforce-eager|mm-processor-cache-gb|cpu-offload-gb|download-dir"
-    r"|hf-token|spec-(tokens|method)|renderer-num-workers|enable-mm-embeds)(=.*)?"
-)
 
 
 @dataclass(frozen=True)
@@ -97,14 +91,11 @@ class Settings:
             raise UsageError(str(error)) from None
 
     def key(self, model: str, checkpoint: str = "") -> str:
-        """Of everything but the input that a page's result depends on."""
+        """Of everything but the input that a page's result depends on. Stored with each page."""
         reader, task = self.method(f"{model} {checkpoint}")
-        names = model, PurePath(checkpoint or model).name  # Replicas may keep it in other folders.
-        flags, is_capacity = [], False
-        for word in self.vllm_flags:
-            if word.startswith("-"):
-                is_capacity = bool(_CAPACITY_FLAG.fullmatch(word.replace("_", "-")))
-            flags += [] if is_capacity else [word]
+        # Replicas may keep the checkpoint in other folders.
+        names = str(PurePath(model)), PurePath(checkpoint or model).name
+        flags = text_flags(self.vllm_flags)
         return digest(names, reader.name, task.prompt, self.options, self.keep_orientation, flags)
 
 
