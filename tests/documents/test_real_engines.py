@@ -5,14 +5,15 @@ import os
 import re
 import signal
 from collections import Counter
-from contextlib import suppress
 
 import openai
 import psutil
 import pytest
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from tests.support import replay
-from tests.support.command import pages_in, report_in, start, vllm_ocr, wait_until
+from tests.support.command import engines_of, pages_in, report_in, start, vllm_ocr, wait_until
 from tests.support.data import real_data
 from tests.support.outputs import REPORT, REPORT_MARKDOWN, block
 from tests.support.pdfs import page_text, write_lines, write_pdf
@@ -84,15 +85,6 @@ def test_an_engine_that_cannot_start(tmp_path, out, flags, code, words):
     assert (done.returncode, words in done.stderr) == (code, True)
 
 
-def engines_of(process):
-    found = []
-    for child in psutil.Process(process.pid).children():
-        with suppress(psutil.NoSuchProcess):  # Importing torch runs short-lived programs.
-            if "spawn_main" in str(child.cmdline()) or "EngineCor" in child.name():
-                found.append(child)
-    return found
-
-
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("when", "whom", "how", "code"),
@@ -136,7 +128,16 @@ def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when
     )
 
 
-def test_granite_docling_reads_a_small_page_that_is_upside_down(tmp_path, out):
+@pytest.fixture
+def granite():
+    try:
+        hf_hub_download(GRANITE, "config.json")
+    except (OSError, HfHubHTTPError, LocalEntryNotFoundError) as error:
+        pytest.skip(f"{GRANITE} cannot be downloaded: {error}")
+    return GRANITE
+
+
+def test_granite_docling_reads_a_small_page_that_is_upside_down(granite, tmp_path, out):
     line = "The north ridge had 112 mm of rain in April."
 
     def draw(canvas):
@@ -145,7 +146,7 @@ def test_granite_docling_reads_a_small_page_that_is_upside_down(tmp_path, out):
         write_lines(canvas, [line], 40, 60, size=18)
 
     pdf = write_pdf(tmp_path / "a.pdf", size=(520, 120), draw=draw)
-    done = vllm_ocr("convert", pdf, "-o", out, "--model", GRANITE)
+    done = vllm_ocr("convert", pdf, "-o", out, "--model", granite)
     assert done.returncode == 0, done.stderr
     [page] = pages_in(out / "a.pdf")
     assert report_in(out)["tokens_per_step"] is None  # One line is too little for drafts.
@@ -161,9 +162,9 @@ def words_in(text):
 
 @pytest.mark.full
 @pytest.mark.timeout(5400)
-def test_granite_docling_reads_the_public_files(out):
+def test_granite_docling_reads_the_public_files(granite, out):
     folder = real_data("files/public")
-    done = vllm_ocr("convert", folder, "-o", out, "--model", GRANITE)
+    done = vllm_ocr("convert", folder, "-o", out, "--model", granite)
     assert done.returncode == 1, done.stderr
     documents = report_in(out)["documents"]
     assert [entry["source"] for entry in documents if entry["error"]] == ["invalid.pdf"]

@@ -4,9 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import socket
-from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import pytest
 import uvloop
@@ -14,18 +11,8 @@ import uvloop
 from tests.support.command import wait_until
 from tests.support.outputs import block
 from tests.support.pdfs import page_text, sentences, write_endless_pdf, write_pdf
-from tests.support.service import KEY, body, events
+from tests.support.service import begun, body, events
 from vllm_deepseek_ocr.documents.workers import Workers
-
-
-@contextmanager
-def begun(service, content, length=None, kind="application/json"):
-    """A request on a bare socket, which can be left unfinished."""
-    head = f"POST /v1/ocr HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
-    head += f"Content-Type: {kind}\r\nContent-Length: {length or len(content)}\r\n\r\n"
-    with socket.create_connection(("127.0.0.1", urlsplit(service.server.url).port), 120) as client:
-        client.sendall(head.encode() + content)
-        yield client
 
 
 def test_a_huge_body_is_refused_before_it_is_sent(service):

@@ -4,7 +4,10 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 PROGRAM = Path(sys.executable).with_name("vllm-ocr")
 
@@ -18,6 +21,15 @@ def start(*arguments, **settings):
     command = [PROGRAM, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, text=True, start_new_session=True, **pipes, **settings)
+
+
+def engines_of(process):
+    found = []
+    for child in psutil.Process(process.pid).children():
+        with suppress(psutil.NoSuchProcess):  # Importing torch runs short-lived programs.
+            if "spawn_main" in str(child.cmdline()) or "EngineCor" in child.name():
+                found.append(child)
+    return found
 
 
 def wait_until(condition, seconds=120):

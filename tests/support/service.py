@@ -2,8 +2,10 @@
 
 import json
 import os
+import socket
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -55,6 +57,16 @@ def body(document, **fields):
     content = document.read_bytes() if isinstance(document, Path) else document
     url = content if isinstance(content, str) else data_url(content, "application/pdf")
     return {"model": "mistral-ocr-latest", "document": {"document_url": url}, **fields}
+
+
+@contextmanager
+def begun(service, content, length=None, kind="application/json"):
+    """A request on a bare socket, which can be left unfinished."""
+    head = f"POST /v1/ocr HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
+    head += f"Content-Type: {kind}\r\nContent-Length: {length or len(content)}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", urlsplit(service.server.url).port), 120) as client:
+        client.sendall(head.encode() + content)
+        yield client
 
 
 def events(answer):

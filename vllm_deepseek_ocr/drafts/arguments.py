@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from vllm.platforms import current_platform
+from vllm.v1.worker.gpu.spec_decode.speculator_config import registered_speculative_methods
 
 from vllm_deepseek_ocr.drafts.options import METHOD
 
@@ -12,7 +13,8 @@ def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
     if arguments.speculative_config or arguments.spec_method or arguments.spec_model:
         return True
     cannot = (
-        arguments.return_sampling_mask
+        METHOD not in registered_speculative_methods()  # VLLM_PLUGINS leaves us out.
+        or arguments.return_sampling_mask
         or arguments.pipeline_parallel_size > 1
         or current_platform.uses_standalone_cpu_model_runner()
     )
