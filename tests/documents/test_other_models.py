@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import os
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from vllm.models.deepseek_v4.common.mm_preprocess import load_image
 from vllm.platforms import current_platform
 
 from tests.readers.test_surya import MARKDOWN, PAGE, div
-from tests.support.command import PROGRAM
+from tests.support.command import PROGRAM, pages_in, report_in, vllm_ocr
+from tests.support.engines import BUILT_IN
 from tests.support.other_models import write_glm, write_surya
 from tests.support.pdfs import scan, sentences, write_lines, write_pdf
 from tests.support.servers import serve
@@ -68,6 +70,18 @@ def test_glm_ocr_gives_transformers_tokens_streamed_and_not(tmp_path, out):
                 assert next(events(answer)) == ("page", whole)
             assert whole["status"] == page.status
             assert whole["markdown"].endswith(page.markdown)
+
+
+@pytest.mark.full
+def test_drafts_are_off_when_vllm_plugins_leaves_them_out(tmp_path, out):
+    command = ["convert", write_pdf(tmp_path / "a.pdf"), "-o", out]
+    command += ["--model", write_glm(tmp_path / "GLM-OCR"), "--", "--dtype=float32"]
+    command += ["--override-generation-config", json.dumps({"max_new_tokens": 6})]
+    done = vllm_ocr(*command, env=os.environ | BUILT_IN)
+    assert done.returncode in (0, 1), done.stderr  # Random weights may give a partial page.
+    [page] = pages_in(out / "a.pdf")
+    assert page["attempts"][0]["raw"]
+    assert report_in(out)["tokens_per_step"] is None
 
 
 @pytest.mark.skipif(not current_platform.is_cpu(), reason="a GPU has linear attention")
