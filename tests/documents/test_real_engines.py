@@ -10,11 +10,11 @@ import openai
 import psutil
 import pytest
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from tests.support import replay
 from tests.support.command import engines_of, pages_in, report_in, start, vllm_ocr, wait_until
 from tests.support.data import real_data
+from tests.support.hub import skipped_without
 from tests.support.outputs import REPORT, REPORT_MARKDOWN, block
 from tests.support.pdfs import page_text, write_lines, write_pdf
 from tests.support.servers import serve
@@ -130,10 +130,8 @@ def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when
 
 @pytest.fixture
 def granite():
-    try:
+    with skipped_without(GRANITE):
         hf_hub_download(GRANITE, "config.json")
-    except (OSError, HfHubHTTPError, LocalEntryNotFoundError) as error:
-        pytest.skip(f"{GRANITE} cannot be downloaded: {error}")
     return GRANITE
 
 

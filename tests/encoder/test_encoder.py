@@ -4,12 +4,12 @@ import sys
 
 import pytest
 import torch
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from PIL import Image
 
 from tests.support.checkpoints import make_config, seeded_weights
 from tests.support.data import A4, ROOT, blotches, real_data
 from tests.support.engines import relative_error
+from tests.support.hub import skipped_without
 from vllm_deepseek_ocr.encoder.layers import Layers
 from vllm_deepseek_ocr.encoder.pages import Encoder
 from vllm_deepseek_ocr.encoder.positions import TableCache
@@ -109,10 +109,9 @@ def test_layers_import_only_what_is_below_them(module, absent):
 def test_sam_with_trained_weights_equals_transformers():
     from transformers import SamVisionModel
 
-    try:
-        theirs = SamVisionModel.from_pretrained("facebook/sam-vit-base").vision_encoder
-    except (OSError, HfHubHTTPError, LocalEntryNotFoundError) as error:
-        pytest.skip(f"facebook/sam-vit-base cannot be downloaded: {error}")
+    model = "facebook/sam-vit-base"
+    with skipped_without(model):
+        theirs = SamVisionModel.from_pretrained(model).vision_encoder
     renames = {
         "neck.conv1": "neck.0",
         "neck.layer_norm1": "neck.1",
