@@ -1,4 +1,10 @@
-"""Compiling our Triton kernel for GPUs that are not here. vLLM must not be imported first."""
+"""Compiling Triton kernels for GPUs that are not here.
+
+Call these through `in_fresh_process(..., env={"TRITON_INTERPRET": "0"})`. vLLM must not be
+imported first, nor by the kernel's module: our CPU platform turns the interpreter on.
+"""
+
+from pkgutil import resolve_name
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -6,16 +12,31 @@ from triton.backends.compiler import GPUTarget
 from vllm_deepseek_ocr.encoder import fused
 
 
+def compile_kernel(qualified_name, signature, constants, capability, options=None, aligned=()):
+    """The PTX, the binary and the bytes of shared memory of "package.module.kernel".
+
+    `signature` has a type, such as "*fp32" or "i32", for each argument not in `constants`.
+    `aligned` names the arguments that are known to be multiples of 16.
+    """
+    kernel = resolve_name(qualified_name)
+    types = {n: "constexpr" if n in constants else signature[n] for n in kernel.arg_names}
+    hints = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
+    source = triton.compiler.ASTSource(kernel, types, constants, hints)
+    binary = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    return binary.asm["ptx"], binary.asm["cubin"], binary.metadata.shared
+
+
 def compiled(cases):
-    results = []
-    for capability, dtype, side, window in cases:
-        constants = fused.constants(side, window, heads=12, head_width=64)
-        signature = {
-            n: "constexpr" if n in constants else f"*{dtype}" for n in fused.kernel.arg_names
-        }
-        aligned = {(index,): [["tt.divisibility", 16]] for index in range(5)}
-        source = triton.compiler.ASTSource(fused.kernel, signature, constants, aligned)
-        options = fused.options(4 if dtype == "fp32" else 2)
-        kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)
-        results.append((kernel.asm["ptx"], kernel.asm["cubin"], kernel.metadata.shared))
-    return results
+    """SAM's fused attention, for each (capability, dtype, side, window)."""
+    name, tensors = f"{fused.__name__}.kernel", fused.kernel.arg_names[:5]
+    return [
+        compile_kernel(
+            name,
+            dict.fromkeys(tensors, f"*{dtype}"),
+            fused.constants(side, window, heads=12, head_width=64),
+            capability,
+            fused.options(4 if dtype == "fp32" else 2),
+            aligned=tensors,
+        )
+        for capability, dtype, side, window in cases
+    ]
