@@ -5,7 +5,7 @@ from argparse import Namespace
 from vllm.platforms import current_platform
 from vllm.v1.worker.gpu.spec_decode.speculator_config import registered_speculative_methods
 
-from vllm_deepseek_ocr.drafts.options import METHOD
+from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
 
 
 def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
@@ -22,4 +22,6 @@ def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
         arguments.spec_tokens = None  # A width for drafts that are off.
         return False
     arguments.spec_method = METHOD
+    if arguments.data_parallel_size == 1:  # For any model. `fit_widths` is called only for ours.
+        arguments.scheduler_cls = arguments.scheduler_cls or SCHEDULER
     return True

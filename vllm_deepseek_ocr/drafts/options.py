@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 METHOD = "text_layer"
-DEFAULT_WIDTH = 4  # docs/performance.md has the figures behind this.
+SCHEDULER = "vllm_deepseek_ocr.drafts.scheduler.make_scheduler"
+DEFAULT_WIDTH = 4  # The widest. docs/performance.md has the figures behind this.
 MAX_DRAFT_CHARACTERS = 65_536
 
 

@@ -1,19 +1,24 @@
 """The drafter inside vLLM's model runner."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 from vllm.config import VllmConfig
+from vllm.distributed import get_tp_group
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.core.sched.output import NewRequestData
 from vllm.v1.worker.gpu.input_batch import InputBatch
 from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 from vllm.v1.worker.gpu.states import RequestState
 
-from vllm_deepseek_ocr.drafts.drafter import MAX_HISTORY, Drafter
+from vllm_deepseek_ocr.drafts.drafter import Drafter, Outputs
+from vllm_deepseek_ocr.drafts.index import Index
 from vllm_deepseek_ocr.drafts.options import read_draft_text
+
+_INDEXING_THREADS = 4  # Most of their work is the tokenizer's, which does not hold the GIL.
 
 
 class TextLayerSpeculator(BaseSpeculator):
@@ -24,7 +29,10 @@ class TextLayerSpeculator(BaseSpeculator):
         self._width, self._requests = vllm_config.num_speculative_tokens, req_states
         tokenizer = cached_tokenizer_from_config(model)
         self._drafter = Drafter(tokenizer, model.get_vocab_size(), req_states.max_num_reqs, device)
-        self._arrivals: dict[int, NewRequestData] = {}
+        self.is_fused = device.type == "cuda"
+        self._is_shared = vllm_config.parallel_config.tensor_parallel_size > 1
+        self._pool = ThreadPoolExecutor(_INDEXING_THREADS, "draft-index")
+        self._indexing: dict[int, Future[Index]] = {}
 
     def init_cudagraph_manager(self, cudagraph_mode: Any) -> None:
         """Drafting runs eagerly."""
@@ -32,9 +40,20 @@ class TextLayerSpeculator(BaseSpeculator):
     def capture(self) -> None:
         """Drafting runs eagerly."""
 
+    @torch.inference_mode()
     def add_request(self, req_index: int, new_req_data: NewRequestData) -> None:
-        # Its text is indexed in `propose`, while a GPU is still busy with the prompt.
-        self._arrivals[req_index] = new_req_data
+        """The engine's thread never waits for a text. Until it is indexed, history serves."""
+        if unwanted := self._indexing.pop(req_index, None):
+            unwanted.cancel()
+        self._drafter.clear(req_index)
+        text, prompt = "", new_req_data.prompt_token_ids or ()
+        with suppress(ValueError):  # A front end that skips our check must not kill the engine.
+            text = read_draft_text(getattr(new_req_data.sampling_params, "extra_args", None))
+        if text and (not self._is_shared or get_tp_group().is_first_rank):
+            self._indexing[req_index] = self._pool.submit(self._drafter.indexer.index, text, prompt)
+
+    def shutdown(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
 
     @torch.inference_mode()
     def propose(
@@ -49,22 +68,25 @@ class TextLayerSpeculator(BaseSpeculator):
         dummy_run: bool = False,
         **__: Any,
     ) -> Tensor:
-        slots, requests = input_batch.idx_mapping.long(), self._requests
+        slots = input_batch.idx_mapping
         if dummy_run:
-            return slots.new_zeros(input_batch.num_reqs, self._width)
-        while self._arrivals:
-            slot, request = self._arrivals.popitem()
-            text = ""
-            with suppress(ValueError):  # A front end that skips our check must not kill the engine.
-                text = read_draft_text(getattr(request.sampling_params, "extra_args", None))
-            self._drafter.begin(slot, text, request.prompt_token_ids or ())
+            return slots.new_zeros(input_batch.num_reqs, self._width, dtype=torch.int64)
+        for slot in [slot for slot, job in self._indexing.items() if job.done()]:
+            self._drafter.install(slot, self._indexing.pop(slot).result())
+        drafts = self._draft(input_batch, num_sampled)
+        # Only the first worker has the texts. Each would find them ready at a different step.
+        return get_tp_group().broadcast(drafts) if self._is_shared else drafts
 
-        here = input_batch.idx_mapping_np
-        lengths = input_batch.seq_lens_cpu_upper_bound.numpy()[: len(here)]
+    def _draft(self, batch: InputBatch, new: Tensor) -> Tensor:
+        requests, slots, here = self._requests, batch.idx_mapping, batch.idx_mapping_np
+        outputs = Outputs(
+            requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu
+        )
+        if self.is_fused:
+            from vllm_deepseek_ocr.drafts import kernels
+
+            return kernels.propose(self._drafter, outputs, slots, new, self._width)
+        lengths = batch.seq_lens_cpu_upper_bound.numpy()[: len(here)]
         longest = int((lengths + 1 - requests.prompt_len.np[here]).max())
-        ages = torch.arange(min(max(longest, 1), MAX_HISTORY), device=slots.device)
-        positions = requests.total_len.gpu[slots, None] - 1 - ages
-        history = requests.all_token_ids.gpu
-        recent = history[slots[:, None], positions.clamp(0, history.shape[1] - 1)]
-        recent.masked_fill_(positions < requests.prompt_len.gpu[slots][:, None], -1)
-        return self._drafter.propose(slots, here, recent, num_sampled, self._width)
+        recent = outputs.recent(slots.long(), longest)
+        return self._drafter.propose(slots.long(), here, recent, new, self._width)

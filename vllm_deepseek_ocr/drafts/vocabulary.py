@@ -4,19 +4,24 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 # A place in a text is known by its last letters, packed into one integer, newest lowest.
 LETTERS, LETTER_BITS = 10, 6
 LETTERS_MASK = (1 << LETTERS * LETTER_BITS) - 1
+
+Column = NDArray[np.int64]  # A value for each token.
 
 _TAG = re.compile(r"<[^\s<>]+>")
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    keys: list[int]  # The same for tokens that differ in case or spacing, and for all numbers.
-    codes: list[int]  # Its letters and digits, packed.
-    lengths: list[int]  # How many those are.
-    gates: list[int]  # 1 if a label or a box follows, which is not the page's text; -1 at its end.
+    keys: Column  # The same for tokens that differ in case or spacing, and for all numbers.
+    codes: Column  # Its letters and digits, packed.
+    lengths: Column  # How many those are.
+    gates: Column  # 1 if a label or a box follows, which is not the page's text; -1 at its end.
     ids: dict[str, int]
 
     @classmethod
@@ -30,9 +35,9 @@ class Vocabulary:
         names: dict[str, int] = {}
         keys = [names.setdefault(_name(text), len(names)) for text in texts]
         letters = [[] if _TAG.fullmatch(t) else list(filter(str.isalnum, t.lower())) for t in texts]
-        return cls(
-            keys, list(map(_packed, letters)), list(map(len, letters)), list(map(_gate, texts)), ids
-        )
+        columns = keys, map(_packed, letters), map(len, letters), map(_gate, texts)
+        key, code, length, gate = (np.fromiter(column, np.int64) for column in columns)
+        return cls(key, code, length, gate, ids)
 
 
 def _name(text: str) -> str:

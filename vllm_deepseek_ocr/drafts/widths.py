@@ -1,0 +1,90 @@
+"""Choosing each step's draft width: the one that is expected to give the most tokens a second.
+
+What a width gives follows from how often each request's drafts have lately been right. What it
+costs depends on the device, the model and the batch, so it is timed as the engine runs.
+"""
+
+import math
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+# Until a request shows its own. They count for as much as this many tokens.
+_CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _FIRST_WEIGHT = 0.7, 0.2, 3
+_MEMORY = 0.95  # For each drafted step: long enough to outlast a box's numbers, which miss.
+_UNTIMED_COST = 0.15  # Of one draft token, as a share of a plain step.
+_TIMINGS_KEPT = 5
+# The share of time that may be lost on trying a neighbouring width, to see if it has got better.
+_TRIAL_SHARE, _STEPS_BETWEEN_TRIALS = 0.015, 4
+
+
+def ladder(widest: int) -> list[int]:
+    """The widths that are used. They are few, since each has its own CUDA graphs."""
+    return sorted({0, 1, widest // 2, widest})
+
+
+@dataclass
+class Acceptance:
+    """One request's chance that a draft token is right, if those before it were."""
+
+    right: float
+    tried: float = _FIRST_WEIGHT
+
+    @classmethod
+    def at_first(cls, has_text: bool) -> "Acceptance":
+        return cls(_FIRST_WEIGHT * (_CHANCE_WITH_TEXT if has_text else _CHANCE_WITHOUT))
+
+    @property
+    def chance(self) -> float:
+        return self.right / self.tried
+
+    def observe(self, drafted: int, accepted: int) -> None:
+        self.right = _MEMORY * self.right + accepted
+        self.tried = _MEMORY * self.tried + min(accepted + 1, drafted)
+
+
+class WidthChooser:
+    def __init__(self, widest: int) -> None:
+        self._widths = ladder(widest)
+        self._seconds: defaultdict[int, dict[int, deque[float]]] = defaultdict(dict)
+        self._unused_for = dict.fromkeys(self._widths, 0)
+
+    def choose(self, chances: Sequence[float]) -> int:
+        """For a step of requests with these chances."""
+        widths = self._widths
+        reaching = np.power.outer(chances, np.arange(widths[-1] + 1))
+        rates = reaching.sum(0).cumsum()[widths] / self._costs(len(chances))
+        best = int(rates.argmax())
+        chosen = widths[best]
+        for other in (best - 1, best + 1):
+            if 0 <= other < len(widths):
+                # Bounded, so that one stalled step does not rule a width out for long.
+                loss = min(rates[best] / rates[other] - 1, 1)
+                wait = max(loss / _TRIAL_SHARE, _STEPS_BETWEEN_TRIALS)
+                if self._unused_for[widths[other]] >= wait:
+                    chosen = widths[other]
+        self._unused_for = {w: 0 if w == chosen else n + 1 for w, n in self._unused_for.items()}
+        return chosen
+
+    def observe(self, requests: int, width: int, seconds: float) -> None:
+        """A step that only decoded."""
+        timings = self._seconds[_size_class(requests)]
+        timings.setdefault(width, deque(maxlen=_TIMINGS_KEPT)).append(seconds)
+
+    def _costs(self, requests: int) -> list[float]:
+        timings = self._seconds[_size_class(requests)]
+        timed = {w: statistics.median_low(seconds) for w, seconds in timings.items()} or {0: 1.0}
+
+        def cost(width: int) -> float:
+            nearest = min(timed, key=lambda other: abs(other - width))
+            return timed[nearest] * (1 + _UNTIMED_COST * width) / (1 + _UNTIMED_COST * nearest)
+
+        return [cost(width) for width in self._widths]
+
+
+def _size_class(requests: int) -> int:
+    """Batches within a fifth of each other share their timings."""
+    return round(4 * math.log2(requests))
