@@ -28,12 +28,15 @@ def banned(output, ngram_size=30, window_size=90, whitelist_token_ids=()):
     return {ngram[-1] for ngram in seen if ngram[:-1] == end} - set(whitelist_token_ids)
 
 
-def make_guard(device="cpu"):
+def make_guard(device="cpu", slots=SLOTS, length=LENGTH):
     def state(*shape):
         return SimpleNamespace(gpu=torch.ones(shape, dtype=torch.int32, device=device))
 
     requests = SimpleNamespace(
-        max_num_reqs=SLOTS, all_token_ids=state(SLOTS, LENGTH), prompt_len=state(SLOTS)
+        device=torch.device(device),
+        max_num_reqs=slots,
+        all_token_ids=state(slots, length),
+        prompt_len=state(slots),
     )
     tokenizer = SimpleNamespace(get_vocab=lambda: {"<td>": CELL})
     with (
@@ -47,10 +50,10 @@ def context(slots, rows, device="cpu"):
     slot, local, token, position = torch.tensor(rows, device=device).unbind(1)
     return SimpleNamespace(
         idx_mapping_np=np.array(slots),
-        expanded_idx_mapping=slot,
-        expanded_local_pos=local,
+        expanded_idx_mapping=slot.contiguous(),
+        expanded_local_pos=local.int(),
         input_ids=token.int(),
-        pos=position,
+        pos=position.contiguous(),
     )
 
 

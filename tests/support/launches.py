@@ -6,6 +6,7 @@ from unittest.mock import patch
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)  # CUDA's.
 _aten = torch.ops.aten
 # These change or read only a tensor's description, though their schemas do not call them views.
 _NO_WORK = {
@@ -60,3 +61,26 @@ def counting_launches(*kernels):
             stack.enter_context(patch.object(kernel, "run", counter.counted(kernel)))
         with counter:
             yield counter.names
+
+
+@contextmanager
+def recording_variants(kernel):
+    """Yields a set, which gets an entry for each binary that a GPU would compile of `kernel`.
+
+    Triton's own code works out the keys. Nothing is launched, so tensors may be on any device.
+    """
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import make_backend
+    from triton.runtime.jit import JITFunction, create_function_from_signature
+
+    real = kernel if isinstance(kernel, JITFunction) else JITFunction(kernel.fn, **kernel.kwargs)
+    backend = make_backend(GPUTarget("cuda", 90, 32))
+    bind, variants = create_function_from_signature(real.signature, real.params, backend), set()
+
+    def launch(*args, grid, warmup, **kwargs):
+        assert all(0 < size <= most for size, most in zip(grid, _GRID_LIMITS, strict=False))
+        _, specialisation, options = bind(*args, **kwargs)
+        variants.add(str((specialisation, options)))
+
+    with patch.object(kernel, "run", launch):
+        yield variants

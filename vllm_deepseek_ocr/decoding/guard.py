@@ -2,7 +2,8 @@
 
 A token is banned if it would complete an n-gram that already lies wholly within the last
 `window_size` generated tokens, unless it is on the whitelist. The guard keeps no history of its
-own, so preemption and rejected drafts cannot put it out of step.
+own, so preemption and rejected drafts cannot put it out of step. On a GPU it is one kernel,
+for which the plain torch here is the reference.
 """
 
 import torch
@@ -33,6 +34,7 @@ class RepeatGuard(LogitsProcessor):
         vocab = cached_tokenizer_from_config(vllm_config.model_config).get_vocab()
         self.default_whitelist = tuple(vocab[tag] for tag in _TABLE_CELL_TAGS if tag in vocab)
         self.requests = req_states
+        self.uses_kernel = req_states.device.type == "cuda"
         shape = (req_states.max_num_reqs, _WHITELIST + MAX_WHITELIST)
         self.settings = UvaBackedTensor(shape, torch.int32)
 
@@ -55,6 +57,11 @@ class RepeatGuard(LogitsProcessor):
     def apply(self, logits: Tensor, ctx: LogitsContext) -> Tensor:
         ngram, window, listed = self.settings.np[ctx.idx_mapping_np, :_WHITELIST].max(0).tolist()
         if ngram <= 0:
+            return logits
+        if self.uses_kernel:
+            from vllm_deepseek_ocr.decoding.guard_kernel import ban_repeats  # Needs Triton.
+
+            ban_repeats(logits, ctx, self.requests, self.settings.gpu, window)
             return logits
         settings = self.settings.gpu[ctx.expanded_idx_mapping, : _WHITELIST + listed]
         recent = self._recent_tokens(ctx, settings[:, _WINDOW], window + ngram)
