@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ def load_page(source: Any) -> Page:
 
 def decode_base64(text: str) -> bytes:
     """Also with line breaks, without padding and in the URL-safe alphabet."""
+    with suppress(ValueError):  # Tidying takes longer than decoding, and is seldom needed.
+        return base64.b64decode(text, validate=True)
     text = "".join(text.split()).translate(_URL_SAFE).rstrip("=")
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)

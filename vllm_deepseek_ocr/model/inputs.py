@@ -1,10 +1,14 @@
 """A request's `multi_modal_data` as pages or embeddings, checked before any worker sees it."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import Lock
 from typing import Any, TypeGuard, cast
 
 import numpy as np
 import torch
+from PIL import Image, ImageFile
 from torch import Tensor
 from vllm.config import ModelConfig
 from vllm.multimodal.media import MediaWithBytes
@@ -15,15 +19,31 @@ from vllm.multimodal.parse import (
     MultiModalDataParser,
 )
 
+from vllm_deepseek_ocr.imaging.files import open_image, pixel_aspect
 from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.imaging.tones import WHITE
+from vllm_deepseek_ocr.imaging.views import Views
 
 _FLOAT_PICTURE = (
     "A floating-point torch tensor is always taken as embeddings: "
     "pass a float picture as a NumPy array, with tensor.numpy()."
 )
+# However small a picture is, its views are about this large.
+_LEAST_PIXELS = 2**22
+# Two requests may hold the same opened file, which Pillow cannot read from two threads.
+_reading_open_file = Lock()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A picture whose slow work is done. Its decoded page is not kept."""
+
+    picture: object  # As it was sent.
+    content: str  # The page's hash.
+    shape: tuple[int, ...]
+    views: Views | None  # None if they were in the cache.
 
 
 class DataParser(MultiModalDataParser):
@@ -36,7 +56,8 @@ class DataParser(MultiModalDataParser):
             return None
         items = _as_list(data)
         if not any(map(_is_embeddings, items)):
-            return ImageProcessorItems([None if item is None else _page(item) for item in items])
+            pages = [i if i is None or isinstance(i, Prepared) else page_of(i) for i in items]
+            return ImageProcessorItems(cast(list[Any], pages))
         if not all(map(_is_embeddings, items)):
             raise ValueError(f"One prompt takes pictures or embeddings, not both. {_FLOAT_PICTURE}")
         return ImageEmbeddingItems([self._checked(item) for item in items])
@@ -76,6 +97,26 @@ def require_embeddings(data: Any) -> None:
         raise ValueError("image_embeds must be a floating-point tensor of shape [tokens, width].")
 
 
+def pictures_in(data: Any) -> Sequence[Any]:
+    """A request's images, with None for those left out. Empty if any is embeddings."""
+    items = () if data is None else _as_list(data)
+    return () if any(map(_is_embeddings, items)) else items
+
+
+def count_pixels(picture: object) -> int:
+    """About how many it takes to work on a picture. No more than its header is read."""
+    if isinstance(picture, MediaWithBytes):
+        picture = picture.original_bytes
+    if isinstance(picture, bytes | bytearray | memoryview):
+        picture = open_image(bytes(picture))
+    if isinstance(picture, Image.Image):
+        aspect = pixel_aspect(picture)
+        pixels = round(picture.width * picture.height * max(aspect, 1 / aspect))
+    else:
+        pixels = math.prod(sorted(getattr(picture, "shape", ()))[-2:])
+    return max(pixels, _LEAST_PIXELS)
+
+
 def _is_embeddings(item: object) -> TypeGuard[Tensor]:
     return isinstance(item, Tensor) and item.is_floating_point()
 
@@ -90,7 +131,10 @@ def _as_list(data: Any) -> Sequence[Any]:
     return list(data) if is_stack else [data]
 
 
-def _page(item: object) -> Page:
+def page_of(item: object) -> Page:
+    if isinstance(item, ImageFile.ImageFile):
+        with _reading_open_file:
+            return to_page(item)
     if not isinstance(item, MediaWithBytes):
         return to_page(item)
     # From the file itself, since vLLM's decoding loses depth, transparency and pages.

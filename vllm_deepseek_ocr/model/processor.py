@@ -1,6 +1,6 @@
 """The multimodal processor: a request's images to uint8 views and placeholder tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from threading import Lock
@@ -26,9 +26,9 @@ from vllm.utils.cache import LRUCache
 
 from vllm_deepseek_ocr.imaging.geometry import MAX_TILES, Layout
 from vllm_deepseek_ocr.imaging.options import Options
-from vllm_deepseek_ocr.imaging.views import cut_views
+from vllm_deepseek_ocr.imaging.views import Views, cut_views
 from vllm_deepseek_ocr.model.defaults import server_options
-from vllm_deepseek_ocr.model.inputs import DataParser
+from vllm_deepseek_ocr.model.inputs import DataParser, Prepared, page_of
 from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN, placeholder_error
 
 _REMEMBERED_UUIDS = 65536
@@ -77,16 +77,28 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         self.by_uuid_lock = Lock()
 
     def apply(self, inputs: ProcessorInputs, timing_ctx: TimingContext) -> MultiModalInput:
-        placeholders = list(inputs.prompt).count(self.info.image_token_id)
-        images = inputs.mm_data_items.get_count("image", strict=False)
-        if placeholders != images:
-            raise placeholder_error(placeholders, images)
+        self.check_placeholders(
+            inputs.prompt, inputs.mm_data_items.get_count("image", strict=False)
+        )
         try:
             return super().apply(inputs, timing_ctx)
         except ValueError as error:
             if str(error).startswith("Cache miss"):  # vLLM's words, which give no remedy.
                 raise ValueError(_LEFT_OUT) from error
             raise
+
+    def check_placeholders(self, prompt: Sequence[int], images: int) -> None:
+        if (placeholders := list(prompt).count(self.info.image_token_id)) != images:
+            raise placeholder_error(placeholders, images)
+
+    def prepare(
+        self, picture: object, options: Options, is_cached: Callable[[str], bool]
+    ) -> Prepared:
+        """The slow part of `apply`, which any thread may do beforehand."""
+        page = page_of(picture)
+        content = self._hash(item=page)
+        is_known = is_cached(self._key(content, page.shape, options))
+        return Prepared(picture, content, page.shape, None if is_known else _views(page, options))
 
     def get_dummy_inputs(
         self, seq_len: int, mm_counts: Mapping[str, int], mm_options: MultiModalDummyOptions
@@ -101,17 +113,17 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         return replace(inputs, hf_processor_mm_kwargs=most)
 
     def _get_mm_hashes(self, inputs: ProcessorInputs) -> MultiModalHashes:
-        """Key each image by its content and its layout, however the options spelled that."""
         options = self.info.options.updated(inputs.hf_processor_mm_kwargs)
         if (items := inputs.mm_data_items.get("image")) is None:
             return {}
         uuids = (inputs.mm_uuid_items or {}).get("image") or [None] * len(items)
-        hashes = []
-        for item, uuid in zip(items.get_all(), uuids, strict=True):
-            content, shape = self._identify(item, uuid)
-            views = asdict(_layout(options, shape)) if len(shape) == 3 else None
-            hashes.append(self._hash(model=self.info.model_id, content=content, views=views))
-        return {"image": hashes}
+        pairs = zip(items.get_all(), uuids, strict=True)
+        return {"image": [self._key(*self._identify(item, uuid), options) for item, uuid in pairs]}
+
+    def _key(self, content: str, shape: tuple[int, ...], options: Options) -> str:
+        """An image is known by its content and its layout, however the options spelled that."""
+        views = asdict(_layout(options, shape)) if len(shape) == 3 else None
+        return self._hash(model=self.info.model_id, content=content, views=views)
 
     def _identify(self, item: Any, uuid: str | None) -> tuple[str, tuple[int, ...]]:
         """An item's hash and shape. A UUID only stands for an item that is left out.
@@ -119,7 +131,10 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         As a key itself, a UUID used twice would serve the wrong page, or kill the engine with
         embeddings of the wrong length.
         """
-        known = None if item is None else (self._hash(item=item), tuple(item.shape))
+        known = None
+        if item is not None:
+            content = item.content if isinstance(item, Prepared) else self._hash(item=item)
+            known = content, tuple(item.shape)
         if uuid is not None:
             with self.by_uuid_lock:
                 if known := known or self.by_uuid.get(uuid):
@@ -142,7 +157,7 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         if any(page is None for page in items.get_all()):
             raise ValueError(_LEFT_OUT)
         options = self.info.options.updated(hf_kwargs)
-        views = [cut_views(page, _layout(options, page.shape)) for page in items.get_all()]
+        views = [_views(page, options) for page in items.get_all()]
         return BatchFeature(
             {
                 "overviews": [torch.from_numpy(view.overview) for view in views],
@@ -173,6 +188,12 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
             return token * options.family.count_tokens(_layout(options, item.shape))
 
         return [PromptReplacement(modality="image", target=token, replacement=placeholders)]
+
+
+def _views(item: Any, options: Options) -> Views:
+    if isinstance(item, Prepared):  # Without views, it has left the cache since it was prepared.
+        return item.views or _views(page_of(item.picture), options)
+    return cut_views(item, _layout(options, item.shape))
 
 
 def _layout(options: Options, page_shape: tuple[int, ...]) -> Layout:

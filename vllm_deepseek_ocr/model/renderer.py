@@ -11,12 +11,19 @@ from vllm.renderers.hf import HfRenderer
 from vllm.renderers.params import ChatParams
 
 from vllm_deepseek_ocr.model.chat import Turn, parts_of, read_turn
-from vllm_deepseek_ocr.model.inputs import require_embeddings
+from vllm_deepseek_ocr.model.inputs import count_pixels, pictures_in, require_embeddings
 from vllm_deepseek_ocr.model.media import Fetcher, refusing_bad_parts
+from vllm_deepseek_ocr.model.pool import PicturePool
+from vllm_deepseek_ocr.model.processor import Processor
 from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN, placeholder_error
 
 
 class Renderer(HfRenderer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._pool = PicturePool()
+        self._resources.callback(self._pool.close)
+
     def render_messages(self, messages: list[Any], params: ChatParams) -> tuple[Any, Any]:
         messages = _in_long_form(messages)
         if not (turn := self._read_turn(messages, params)):
@@ -48,9 +55,31 @@ class Renderer(HfRenderer):
 
     async def process_for_engine_async(self, prompt: Any, *args: Any, **kwargs: Any) -> Any:
         self._check_text_only(prompt, kwargs)
-        return await super().process_for_engine_async(
-            prompt, *args, **kwargs | self._cache_settings
+        kwargs |= self._cache_settings
+        prompt = await self._prepared(prompt, kwargs.get("skip_mm_cache", False))
+        return await super().process_for_engine_async(prompt, *args, **kwargs)
+
+    async def _prepared(self, prompt: Any, has_own_cache: bool) -> Any:
+        """With its pictures decoded, hashed and cut, which vLLM would do on a single thread."""
+        data = prompt.get("multi_modal_data") or {}
+        pictures, processor = pictures_in(data.get("image")), self.mm_processor
+        if not (pictures and isinstance(processor, Processor)) or "prompt_embeds" in prompt:
+            return prompt
+        processor.info.validate_num_items("image", len(pictures))
+        processor.check_placeholders(prompt["prompt_token_ids"], len(pictures))
+        options = processor.info.options.updated(prompt.get("mm_processor_kwargs"))
+        cache = self._mm_processor_only_cache if has_own_cache else self.mm_processor_cache
+
+        def is_cached(key: str) -> bool:
+            return cache is not None and cache.is_cached_item(key)
+
+        def prepare(picture: object) -> object:
+            return None if picture is None else processor.prepare(picture, options, is_cached)
+
+        images = await self._pool.run(
+            lambda: sum(map(count_pixels, pictures)), lambda: list(map(prepare, pictures))
         )
+        return {**prompt, "multi_modal_data": {**data, "image": images}}
 
     @property
     def _cache_settings(self) -> dict[str, Any]:
