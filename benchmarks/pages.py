@@ -1,6 +1,5 @@
 """Whole pages through an engine, ours or the built-in one."""
 
-import io
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -25,8 +24,8 @@ def drawn(path):
     """The pages of a PDF or picture that are not blank, as `convert` would send them."""
     source = inspect(path, None)
     for number in range(1, source.page_count + 1):
-        if png := sheets.draw(source, number, may_turn=True).png:
-            yield Image.open(io.BytesIO(png)).convert("RGB")
+        if (pixels := sheets.draw(source, number, may_turn=True).pixels) is not None:
+            yield Image.fromarray(pixels).convert("RGB")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """GLM-OCR through the real engine, and Surya and V4 Vision through a stand-in server."""
 
-import io
 import itertools
 import json
 import os
@@ -151,7 +150,7 @@ def test_vllms_preprocessor_keeps_a_strips_detail_and_no_line_is_cut(tmp_path, s
     strips = strips_of(tmp_path / "a.png")
     assert sum(part.size[0] * part.size[1] for _, part in strips) == size[0] * size[1]
     for (_, top, _, _), part in strips:
-        sent = Image.open(io.BytesIO(part.png))
+        sent = Image.fromarray(part.pixels)
         assert sent.width == pytest.approx(shrunk * part.size[0], abs=2)
         assert scale(*sent.size) >= 1
         assert top == 0 or page[top].min() > 200
@@ -167,7 +166,9 @@ def test_two_columns_are_cut_one_after_the_other(tmp_path):
         for left in (30, 310):
             write_lines(canvas, sentences(left, 66), left, 750, size=7.5)
 
-    boxes = [box for box, part in strips_of(write_pdf(tmp_path / "a.pdf", draw=draw)) if part.png]
+    boxes = [
+        box for box, part in strips_of(write_pdf(tmp_path / "a.pdf", draw=draw)) if part.byte_count
+    ]
     sides = ["whole" if b[2] - b[0] == 1191 else "right" if b[0] else "left" for b in boxes]
     assert sides == ["whole", "left", "left", "right", "right"]
 

@@ -80,7 +80,7 @@ def test_a_scan_is_turned_upright(page, tmp_path, angle, kind):
     page.rotate(angle, expand=True).save(tmp_path / "scan.png")
     sheet = drawn(tmp_path / "scan.png")
     assert (sheet.rotation, sheet.size) == (angle, page.size)
-    assert Image.open(io.BytesIO(sheet.png)).convert("RGB").tobytes() == page.tobytes()
+    assert Image.fromarray(sheet.pixels).convert("RGB").tobytes() == page.tobytes()
 
 
 @pytest.mark.parametrize("angle", [0, 90, 180, 270])
@@ -144,7 +144,9 @@ def test_real_files_are_turned_only_where_they_need_it():
     for file in others:
         if file.name not in ("cardinal.pdf", "invalid.pdf", "linn.txt"):
             sheet = drawn(file)
-            assert (sheet.rotation, not sheet.png) == (0, file.name == "no_contents.pdf"), file.name
+            assert (sheet.rotation, sheet.pixels is None) == (0, file.name == "no_contents.pdf"), (
+                file.name
+            )
 
 
 def test_a_page_is_cut_between_lines_and_near_the_middle_of_its_ink(page):

@@ -26,7 +26,7 @@ async def read_page(method: Method, source: Source, number: int, place: Place) -
         sheet = await method.workers.run(sheets.draw, source, number, method.may_turn)
     except WorkError as error:
         return ReadPage(PageResult(number, 0, 0, "failed", reason=str(error)))
-    place.drawn(len(sheet.png or sheet.embeddings))
+    place.drawn(sheet.byte_count)
     reading = PageReading(method)
     page, figures = await reading.read(number, sheet)
     retries = len(reading.attempts[reading.planned :])

@@ -65,7 +65,7 @@ class PageReading:
         page, figures = await self._judged(number, sheet), {}
         blocks, boxes = _with_figures_named(page)
         try:
-            if boxes and sheet.png:
+            if boxes and sheet.pixels is not None:
                 crops = await self.method.workers.run(sheets.crop, sheet, list(boxes.values()))
                 page, figures = replace(page, blocks=blocks), dict(zip(boxes, crops, strict=True))
         except WorkError as error:
@@ -75,7 +75,7 @@ class PageReading:
 
     async def _judged(self, number: int, sheet: Sheet) -> PageResult:
         page = PageResult(number, *sheet.size, "blank", rotation=sheet.rotation)
-        if not (sheet.png or sheet.embeddings):
+        if not sheet.byte_count:
             return page
         reading = await self._whole(sheet)
         page = replace(page, raw=reading.raw, blocks=reading.blocks)
@@ -109,10 +109,11 @@ class PageReading:
     async def _whole(self, sheet: Sheet) -> _Reading:
         strips = self.method.reader.strips
         if not (strips and sheet.letters > strips.letters and self.method.task.transcribes):
-            return await self._best(sheet, (0, 0), _MOST_SPLITS if sheet.png else 0, guarded=False)
+            splits = 0 if sheet.pixels is None else _MOST_SPLITS
+            return await self._best(sheet, (0, 0), splits, guarded=False)
         with self._noting_faults():
             parts = await self.method.workers.run(sheets.strips, sheet, strips)
-            self.planned = sum(bool(part.png) for _, part in parts)
+            self.planned = sum(part.pixels is not None for _, part in parts)
             return await self._in_parts(parts, (0, 0), _MOST_SPLITS - 1, guarded=False)
         return _Reading(problem="gave no answer")
 
@@ -147,7 +148,7 @@ class PageReading:
         readings = [
             await self._best(part, (at[0] + box[0], at[1] + box[1]), splits, guarded)
             for box, part in parts
-            if part.png
+            if part.pixels is not None
         ]
         blocks = tuple(block for reading in readings for block in reading.blocks)
         problems = [reading.problem for reading in readings if reading.problem]
@@ -158,7 +159,7 @@ class PageReading:
         method, watch = self.method, LoopWatch(count_letters(sheet.text))
         guard = method.reader.stronger_guard if guarded else {}
         request = Request(
-            sheet.png,
+            sheet.pixels,
             method.task.prompt,
             options=method.options,
             extra_args=guard,

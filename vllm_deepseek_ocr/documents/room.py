@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-_MOST_BYTES = 128 * 2**20  # Of pictures. Each is held a few times over while it is being sent.
+# Of pixels, on average: an A4 page takes 6 MB, or 2 MB if it is grey. Larger ones mean fewer pages.
+_BYTES_A_PAGE = 8 * 2**20
+_LEAST_BYTES, _MOST_BYTES = 128 * 2**20, 2 * 2**30
 
 
 @dataclass(eq=False)
@@ -32,6 +34,7 @@ class Room:
 
     def __init__(self, pages: int, drawn_at_once: int) -> None:
         self.most_pages, self._most_drawing = pages, drawn_at_once
+        self._most_bytes = min(max(pages * _BYTES_A_PAGE, _LEAST_BYTES), _MOST_BYTES)
         self._places: list[Place] = []
         self._door, self._changed = asyncio.Lock(), asyncio.Event()
 
@@ -48,5 +51,5 @@ class Room:
         return (
             len(places) >= self.most_pages
             or sum(not place.is_drawn.is_set() for place in places) >= self._most_drawing
-            or sum(place.size for place in places) >= _MOST_BYTES
+            or sum(place.size for place in places) >= self._most_bytes
         )

@@ -13,6 +13,7 @@ from vllm_deepseek_ocr.documents.orientation import find_lines, turn_needed
 from vllm_deepseek_ocr.documents.pdf import MOST_PIXELS
 from vllm_deepseek_ocr.documents.sources import OpenSource, Source
 from vllm_deepseek_ocr.documents.strips import strip_boxes
+from vllm_deepseek_ocr.imaging.packing import Packed, as_png, packed, unpacked
 from vllm_deepseek_ocr.imaging.pixels import Page, resized
 from vllm_deepseek_ocr.readers.blocks import Box, Size
 from vllm_deepseek_ocr.readers.reader import Strips
@@ -28,25 +29,30 @@ _open_source = OpenSource()
 class Sheet:
     """An upright page, or part of one, ready to be sent."""
 
-    png: bytes  # Empty if it is blank. Smaller than `size` if that is huge.
+    pixels: Packed | None  # None if it is blank. Smaller than `size` if that is huge.
     size: Size
     rotation: int = 0
     text: str = ""  # The PDF's own.
     letters: int = 0  # Roughly how many there are to read.
     is_sparse: bool = False  # A few marks, such as punched holes, and no words.
     dpi: int = 0
-    embeddings: bytes = b""  # For a page that came without its pixels, in place of `png`.
+    embeddings: bytes = b""  # For a page that came without its pixels, in place of them.
+
+    @property
+    def byte_count(self) -> int:
+        """0 if there is nothing to read."""
+        return len(self.embeddings) if self.pixels is None else self.pixels.nbytes
 
 
 def draw(source: Source, number: int, may_turn: bool) -> Sheet:
     if origin := source.origin:
         embeddings = b"" if origin.blank else Embeddings(source.path).as_npy()
-        return Sheet(b"", (origin.width, origin.height), embeddings=embeddings)
+        return Sheet(None, (origin.width, origin.height), embeddings=embeddings)
     page, layer, dpi = _open_source.draw(source, number)
     size = page.shape[1], page.shape[0]
     page = _within(page, MOST_PIXELS)
     if is_blank(page):
-        return Sheet(b"", size, dpi=dpi)
+        return Sheet(None, size, dpi=dpi)
     letters, turn, sparse = count_letters(layer.text), layer.turn, False
     if letters < _TRUSTED_LETTERS or turn is None:
         ink = find_ink(page)
@@ -59,7 +65,7 @@ def draw(source: Source, number: int, may_turn: bool) -> Sheet:
         sparse = letters < 3 and is_sparse(ink)
     turn = (turn or 0) if may_turn else 0
     size = size[::-1] if turn % 180 else size
-    return Sheet(_png(_turned(page, turn)), size, turn, layer.text, letters, sparse, dpi)
+    return Sheet(packed(_turned(page, turn)), size, turn, layer.text, letters, sparse, dpi)
 
 
 def pixels(source: Source, number: int) -> tuple[Page, bool]:
@@ -74,14 +80,14 @@ def count_letters(text: str) -> int:
 
 def split(sheet: Sheet) -> list[tuple[Box, Sheet]]:
     """Two parts, each with its place on the sheet. None if it is too small to cut."""
-    page = _decoded(sheet)
+    page = _page(sheet)
     if min(page.shape[:2]) < 64:
         return []
     return _parts(sheet, page, halves(find_ink(page)))
 
 
 def strips(sheet: Sheet, rule: Strips) -> list[tuple[Box, Sheet]]:
-    page = _within(_decoded(sheet), rule.pixels)
+    page = _within(_page(sheet), rule.pixels)
     parts = _parts(sheet, page, strip_boxes(find_ink(page), rule.height), rule.aspect)
     # One may hold only rules or a photograph.
     return [(box, replace(part, is_sparse=part.letters < 3)) for box, part in parts]
@@ -96,14 +102,14 @@ def _parts(
         left, top, right, bottom = place = _scaled(box, (page.shape[1], page.shape[0]), sheet.size)
         ink = find_ink(part)
         letters = find_lines(ink)[0].letters
-        png = b"" if is_blank(part) else _png(_padded(part, aspect))
+        kept = None if is_blank(part) else packed(_padded(part, aspect))
         size = right - left, bottom - top
-        parts.append((place, Sheet(png, size, letters=letters, is_sparse=is_sparse(ink))))
+        parts.append((place, Sheet(kept, size, letters=letters, is_sparse=is_sparse(ink))))
     return parts
 
 
 def letters_outside(sheet: Sheet, figures: Sequence[Box]) -> int:
-    ink = find_ink(_decoded(sheet))
+    ink = find_ink(_page(sheet))
     for box in figures:
         left, top, right, bottom = _scaled(box, sheet.size, (ink.shape[1], ink.shape[0]))
         ink[top:bottom, left:right] = 0
@@ -111,13 +117,14 @@ def letters_outside(sheet: Sheet, figures: Sequence[Box]) -> int:
 
 
 def crop(sheet: Sheet, boxes: Sequence[Box]) -> list[bytes]:
-    page = _decoded(sheet)
+    page = _page(sheet)
     height, width, _ = page.shape
     crops = []
     for box in boxes:
         left, top, right, bottom = _scaled(box, sheet.size, (width, height))
         left, top = min(left, width - 1), min(top, height - 1)
-        crops.append(_png(page[top : max(bottom, top + 1), left : max(right, left + 1)]))
+        part = page[top : max(bottom, top + 1), left : max(right, left + 1)]
+        crops.append(as_png(packed(part)))
     return crops
 
 
@@ -127,6 +134,11 @@ def preview(source: Source, number: int, rotation: int) -> bytes:
     page = _turned(_at_most(page, _PREVIEW_SIDE / max(page.shape)), rotation)
     bgr = cv2.cvtColor(page, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
+
+
+def _page(sheet: Sheet) -> Page:
+    assert sheet.pixels is not None
+    return unpacked(sheet.pixels)
 
 
 def _within(page: Page, most_pixels: int) -> Page:
@@ -156,14 +168,3 @@ def _turned(page: Page, clockwise: int) -> Page:
 def _scaled(box: Box, size: Size, new_size: Size) -> Box:
     a, b, c, d = (round(edge * new_size[i % 2] / size[i % 2]) for i, edge in enumerate(box))
     return a, b, c, d
-
-
-def _png(page: Page) -> bytes:
-    """Lossless, so that the model sees the very pixels. Grey takes a third as long."""
-    red, green, blue = cv2.split(page)
-    is_grey = np.array_equal(red, green) and np.array_equal(red, blue)
-    return cv2.imencode(".png", red if is_grey else cv2.merge([blue, green, red]))[1].tobytes()
-
-
-def _decoded(sheet: Sheet) -> Page:
-    return np.asarray(cv2.imdecode(np.frombuffer(sheet.png, np.uint8), cv2.IMREAD_COLOR_RGB))

@@ -8,17 +8,21 @@ import asyncio
 import os
 import pickle
 import signal
+import socket
 import sys
 import warnings
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import DEVNULL, Process
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_MOST_WORKERS = 8
+# A scanned page is up to 250 ms of work, and a GPU wants one every 25 ms.
+_MOST_WORKERS = 16
 _ONE_THREAD = (
     "OMP_NUM_THREADS",
     "OMP_THREAD_LIMIT",
@@ -41,23 +45,26 @@ class Workers:
         self.count = count or usual_count()
         self._seconds = seconds
         self._turns = asyncio.Semaphore(self.count)
-        self._idle: list[Process] = []
+        self._idle: deque[_Worker] = deque()
 
     async def run(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        job = pickle.dumps((function, args, kwargs, self._seconds))
+        job = function, args, kwargs, self._seconds
         async with self._turns:
             # Twice, since the first worker may have been killed for someone else's memory.
             for may_reuse in (True, False):
-                process = self._idle.pop() if may_reuse and self._idle else await _start()
+                worker = self._idle.popleft() if may_reuse and self._idle else await _start()
                 try:
-                    problem, result = await _exchange(process, job)
-                except (asyncio.IncompleteReadError, ConnectionError):
-                    code = await process.wait()
+                    problem, result = await worker.ask(job)
+                except (EOFError, ConnectionError):
+                    try:
+                        code = await worker.process.wait()
+                    finally:
+                        await worker.end()
                 except BaseException:
-                    await _end(process)
+                    await worker.end()
                     raise
                 else:
-                    self._idle.append(process)
+                    self._idle.append(worker)
                     if problem:
                         raise WorkError(problem)
                     return result
@@ -68,60 +75,97 @@ class Workers:
 
     async def close(self) -> None:
         while self._idle:
-            await _end(self._idle.pop())
+            await self._idle.pop().end()
 
 
-async def _start() -> Process:
+class _Worker:
+    """A process, and a thread that talks to it: a page's pixels would hold up the event loop."""
+
+    def __init__(self, process: Process, line: socket.socket) -> None:
+        self.process, self._line = process, line
+        self._thread = ThreadPoolExecutor(1, "worker")
+
+    async def ask(self, job: object) -> tuple[str | None, Any]:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._exchange, job)
+
+    def _exchange(self, job: object) -> tuple[str | None, Any]:
+        _send(self._line, pickle.dumps(job, pickle.HIGHEST_PROTOCOL))
+        return pickle.loads(_receive(self._line))
+
+    async def end(self) -> None:
+        with suppress(ProcessLookupError):
+            self.process.kill()
+        self._thread.submit(self._line.close)  # After the exchange, which ends with the process.
+        self._thread.shutdown(wait=False)
+        await self.process.wait()
+
+
+async def _start() -> _Worker:
     settings = dict.fromkeys(_ONE_THREAD, "1") | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", __name__),
-        stdin=PIPE,
-        stdout=PIPE,
-        limit=2**22,
-        env=os.environ | settings,
-        start_new_session=True,  # Ctrl-C is the main process's to handle.
-    )
+    ours, theirs = socket.socketpair()
+    for end in (ours, theirs):
+        end.setblocking(True)  # Whatever default timeout the user's program has set.
+    with theirs:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", __name__),
+                stdin=theirs.fileno(),
+                stdout=DEVNULL,
+                env=os.environ | settings,
+                start_new_session=True,  # Ctrl-C is the main process's to handle.
+            )
+        except BaseException:
+            ours.close()
+            raise
+    return _Worker(process, ours)
 
 
-async def _exchange(process: Process, job: bytes) -> tuple[str | None, Any]:
-    assert process.stdin is not None
-    assert process.stdout is not None
-    if process.stdin.is_closing():  # Under uvloop, writing would raise a RuntimeError.
-        raise ConnectionError
-    process.stdin.write(job)
-    await process.stdin.drain()
-    length = int.from_bytes(await process.stdout.readexactly(8))
-    return pickle.loads(await process.stdout.readexactly(length))
+def _send(line: socket.socket, message: bytes) -> None:
+    for part in (len(message).to_bytes(8), message):
+        line.sendall(part, socket.MSG_NOSIGNAL)
 
 
-async def _end(process: Process) -> None:
-    with suppress(ProcessLookupError):
-        process.kill()
-    await process.communicate()
+def _receive(line: socket.socket) -> bytes:
+    return _read(line, int.from_bytes(_read(line, 8)))
+
+
+def _read(line: socket.socket, length: int) -> bytes:
+    """In one call as a rule. Reading a pipe takes a hundred, and each has to wait for the GIL."""
+    parts = []
+    while length:
+        if not (part := line.recv(length, socket.MSG_WAITALL)):
+            raise EOFError
+        parts.append(part)
+        length -= len(part)
+    return b"".join(parts)
 
 
 def _serve() -> None:
-    """Do jobs until the main process closes the pipe, or dies."""
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What a library prints must not end up among the answers.
+    """Do jobs until the main process hangs up, or dies."""
+    line = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # No program that a job runs may hold the line.
+    os.dup2(2, 1)
     for number in (signal.SIGALRM, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
     warnings.simplefilter("ignore")
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # If a file exhausts the memory, lose this process and not the engine.
-    jobs = os.fdopen(0, "rb")
-    while jobs.peek(1):
-        function, args, kwargs, seconds = pickle.load(jobs)
-        # The kernel ends this process at the alarm, even inside C code and with no parent left.
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-        try:
-            answer = pickle.dumps((None, function(*args, **kwargs)))
-        except Exception as error:
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            answer = pickle.dumps((f"{cause.strip().rstrip('.')}.", None))
+    with line, suppress(EOFError, ConnectionError):
+        while True:
+            _send(line, _answer(_receive(line)))
+
+
+def _answer(job: bytes) -> bytes:
+    function, args, kwargs, seconds = pickle.loads(job)
+    # The kernel ends this process at the alarm, even inside C code and with no parent left.
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        return pickle.dumps((None, function(*args, **kwargs)), pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        return pickle.dumps((f"{cause.strip().rstrip('.')}.", None))
+    finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        answers.write(len(answer).to_bytes(8) + answer)
-        answers.flush()
 
 
 if __name__ == "__main__":

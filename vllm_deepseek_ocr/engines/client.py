@@ -16,8 +16,10 @@ from vllm_deepseek_ocr.engines.scores import ScoredText
 from vllm_deepseek_ocr.errors import EngineError
 
 # A waiting page holds its preprocessed views, and a CPU gains nothing from a longer queue.
-_PAGES_AT_ONCE, _PAGES_AT_ONCE_ON_CPU = 128, 8
+_MOST_PAGES_ON_CPU = 8
 _DENSE_PAGE_TOKENS = 2500
+# Each chunk of an answer costs the event loop as much, however few its tokens.
+_TOKENS_A_CHUNK = 32
 _QUEUE_PAUSE = 0.5
 
 
@@ -36,11 +38,11 @@ class ClientEngine:
 
     def start(self, drafts: bool) -> int:
         config = self.client.vllm_config
-        if config.device_config.device_type != "cpu":
-            return _PAGES_AT_ONCE
         # A page that is pushed out of the cache may have to be encoded again.
         fitting = (config.cache_config.kv_cache_size_tokens or 0) // _DENSE_PAGE_TOKENS
-        return max(2, min(fitting, _PAGES_AT_ONCE_ON_CPU))
+        if config.device_config.device_type == "cpu":
+            return max(2, min(fitting, _MOST_PAGES_ON_CPU))
+        return min(max(2, fitting), config.scheduler_config.max_num_seqs)
 
     async def close(self) -> None:
         """The engine is its starter's to stop."""
@@ -68,7 +70,7 @@ class ClientEngine:
         )
         renderer = self.client.renderer
         _, [prompt] = await renderer.render_chat_async(
-            [request.messages()],
+            [await asyncio.to_thread(request.messages)],
             chat,
             # A chat's text has its start token. For a multimodal model, vLLM would add another.
             replace(renderer.default_chat_tok_params, add_special_tokens=False),
@@ -85,7 +87,9 @@ class ClientEngine:
                 if part.logprobs:
                     answer.add(part.text, _pieces(part))
                 if part.spec_decode_metrics:
-                    self.tally.add_drafted(tokens, sum(part.spec_decode_metrics.histogram))
+                    steps = part.spec_decode_metrics.histogram  # By how many drafts were accepted.
+                    accepted = sum(drafts * count for drafts, count in enumerate(steps))
+                    self.tally.add_drafted(tokens, accepted, sum(steps))
                 if listener.add(part.text):
                     return False
         if reason in ("abort", "error"):
@@ -102,6 +106,7 @@ class ClientEngine:
             logprobs=None if self.answers is None else 0,
             extra_args=request.all_extra_args(config.speculative_config is not None),
             output_kind=RequestOutputKind.DELTA,
+            stream_interval=_TOKENS_A_CHUNK,
         )
 
 

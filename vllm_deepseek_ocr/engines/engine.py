@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from PIL import Image
+
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.imaging.packing import Packed, as_png
 
 
 class PageRefusedError(Exception):
@@ -14,7 +17,7 @@ class PageRefusedError(Exception):
 
 @dataclass(frozen=True)
 class Request:
-    png: bytes
+    pixels: Packed | None
     prompt: str
     options: Mapping[str, Any] = field(default_factory=dict)  # For the processor.
     extra_args: Mapping[str, Any] = field(default_factory=dict)  # For the repeat guard.
@@ -27,12 +30,19 @@ class Request:
         draft = {"draft_text": self.draft[:MAX_DRAFT_CHARACTERS]}
         return {**self.extra_args, **(draft if with_draft and self.draft else {})}
 
-    def messages(self) -> list[Any]:
-        url = f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
-        image: dict[str, Any] = {"type": "image_url", "image_url": {"url": url}}
-        if self.embeddings:
+    def messages(self, *, as_json: bool = False) -> list[Any]:
+        """For an engine in this process, or to be sent. Too slow for an event loop."""
+        image: dict[str, Any]
+        if self.pixels is None:
             content = base64.b64encode(self.embeddings).decode()
             image = {"type": "image_embeds", "image_embeds": content}
+        elif as_json:
+            url = f"data:image/png;base64,{base64.b64encode(as_png(self.pixels)).decode()}"
+            image = {"type": "image_url", "image_url": {"url": url}}
+        else:
+            picture = Image.fromarray(self.pixels)
+            picture = picture if picture.mode == "RGB" else picture.convert("RGB")
+            image = {"type": "image_pil", "image_pil": picture}
         return [{"role": "user", "content": [image, {"type": "text", "text": self.prompt}]}]
 
 
@@ -43,9 +53,11 @@ class Tally:
     drafted_tokens: int = 0
     drafted_steps: int = 0
 
-    def add_drafted(self, tokens: int, steps_after_the_first: int) -> None:
+    def add_drafted(self, tokens: int, accepted: int, steps_with_drafts: int) -> None:
+        """Each step gives one token besides its accepted drafts, and some steps have no drafts."""
         self.drafted_tokens += tokens
-        self.drafted_steps += 1 + steps_after_the_first
+        # Drafts that lie beyond the answer's end count as accepted, and are not among its tokens.
+        self.drafted_steps += max(tokens - accepted, 1 + steps_with_drafts)
 
     def add(self, other: "Tally") -> None:
         for name, count in vars(other).items():

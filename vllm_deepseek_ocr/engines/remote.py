@@ -1,7 +1,6 @@
 """Any OpenAI-compatible server, with patience for one that is busy, restarting or flaky."""
 
 import asyncio
-import io
 import math
 import random
 from collections.abc import Callable
@@ -10,8 +9,8 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+import numpy as np
 import openai
-from PIL import Image
 
 from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request, Tally
 from vllm_deepseek_ocr.errors import EngineError
@@ -58,10 +57,11 @@ class RemoteEngine:
         faults, failing_since = 0, math.inf
         # vLLM ignores a draft that it has no use for, but another server may refuse it.
         with_draft = had_draft = self._takes_drafts and bool(request.draft)
+        messages = await asyncio.to_thread(request.messages, as_json=True)
         for tries in count():
             listener.restart()
             try:
-                is_whole = await self._ask(self._body(request, with_draft), listener.add)
+                is_whole = await self._ask(self._body(request, messages, with_draft), listener.add)
                 if had_draft and self._takes_drafts and not with_draft:
                     self._takes_drafts = False
                     self._say("The server refused a page's own text as a draft. It gets no more.")
@@ -105,11 +105,10 @@ class RemoteEngine:
 
     async def _reads_a_blank(self, request: Request) -> bool:
         """Tells a page that the server cannot read from a server that reads nothing."""
-        picture = io.BytesIO()
-        Image.new("RGB", (256, 256), "white").save(picture, "PNG")
-        blank = replace(request, png=picture.getvalue(), embeddings=b"", extra_args={})
+        white = np.full((256, 256), 255, np.uint8)
+        blank = replace(request, pixels=white, embeddings=b"", extra_args={})
         try:
-            await self._ask(self._body(blank, with_draft=False), bool)
+            await self._ask(self._body(blank, blank.messages(as_json=True), with_draft=False), bool)
         except _RequestError:
             return False
         return True
@@ -161,9 +160,14 @@ class RemoteEngine:
                 match chunk:
                     case {
                         "usage": {"completion_tokens": int(tokens)},
-                        "metrics": {"speculative_decoding": {"num_spec_steps": int(steps)}},
+                        "metrics": {
+                            "speculative_decoding": {
+                                "num_accepted_draft_tokens": int(accepted),
+                                "num_spec_steps": int(steps),
+                            }
+                        },
                     }:
-                        self.tally.add_drafted(tokens, steps)
+                        self.tally.add_drafted(tokens, accepted, steps)
                 for choice in chunk.get("choices") or ():
                     reason = choice.get("finish_reason") or reason
                     text = (choice.get("delta") or {}).get("content") or ""
@@ -175,7 +179,7 @@ class RemoteEngine:
             raise _RequestError("its answer broke off")
         return reason not in _CUT_OFF
 
-    def _body(self, request: Request, with_draft: bool) -> dict[str, Any]:
+    def _body(self, request: Request, messages: list[Any], with_draft: bool) -> dict[str, Any]:
         extras = {
             "mm_processor_kwargs": request.options,
             "vllm_xargs": request.all_extra_args(with_draft),
@@ -184,7 +188,7 @@ class RemoteEngine:
         }
         return {
             "model": self.model,
-            "messages": request.messages(),
+            "messages": messages,
             "temperature": 0,
             "skip_special_tokens": False,
             "stream": True,

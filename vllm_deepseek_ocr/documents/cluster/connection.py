@@ -15,8 +15,9 @@ from vllm_deepseek_ocr.documents.settings import Settings
 from vllm_deepseek_ocr.errors import EngineError, UsageError
 
 _CONNECT_SECONDS = 5
-_MOST_CPUS_BESIDE_A_GPU = 4
-_PAGES_ON_A_SERVER, _PAGES_ON_A_GPU, _PAGES_ON_A_CPU = 256, 128, 8
+_MOST_CPUS_BESIDE_A_GPU = 16
+# Sent to a worker at once. It reads fewer at a time if its engine has no room for them.
+_PAGES_ON_A_SERVER, _PAGES_ON_A_GPU, _PAGES_ON_A_CPU = 256, 256, 8
 
 
 @dataclass(frozen=True)

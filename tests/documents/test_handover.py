@@ -1,0 +1,68 @@
+"""How a page gets to an engine, and what is counted on the way."""
+
+import asyncio
+import os
+
+import numpy as np
+import pytest
+
+from tests.support.data import pattern
+from vllm_deepseek_ocr.documents.room import Room
+from vllm_deepseek_ocr.documents.workers import Workers
+from vllm_deepseek_ocr.engines.engine import Request, Tally
+from vllm_deepseek_ocr.imaging.packing import packed
+from vllm_deepseek_ocr.imaging.sources import load_page
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_our_own_engine_gets_pixels_and_a_server_the_same_as_a_file(mode):
+    page = np.asarray(pattern(70, 50).convert(mode).convert("RGB"))
+    request = Request(packed(page), "Free OCR.")
+    [own], [sent] = request.messages(), request.messages(as_json=True)
+    assert np.array_equal(own["content"][0]["image_pil"], page)
+    assert np.array_equal(load_page(sent["content"][0]["image_url"]["url"]), page)
+
+
+def test_pixels_go_to_a_worker_and_back_whatever_it_prints():
+    page = np.asarray(pattern(2000, 1500))
+
+    async def run():
+        workers = Workers(60, count=1)
+        await workers.run(os.write, 1, b"A library's chatter.\n")
+        inverted = await workers.run(np.invert, page)
+        await workers.close()
+        return inverted
+
+    assert np.array_equal(asyncio.run(run()), 255 - page)
+
+
+@pytest.mark.parametrize(
+    ("pages", "megabytes", "fitting"), [(256, 6, 256), (64, 48, 11), (4, 48, 3), (1000, 8, 256)]
+)
+def test_a_full_batch_of_a4_fits_and_larger_pages_are_fewer(pages, megabytes, fitting):
+    async def fill():
+        room, count = Room(pages, drawn_at_once=1), 0
+        while True:
+            entering = asyncio.create_task(room.enter())
+            await asyncio.sleep(0)
+            if not entering.done():
+                return count
+            entering.result().drawn(megabytes * 2**20)
+            count += 1
+
+    assert asyncio.run(fill()) == fitting
+
+
+@pytest.mark.parametrize(
+    ("tokens", "accepted", "steps_with_drafts", "steps"),
+    [
+        pytest.param(11, 8, 2, 3, id="drafts in every step after the first"),
+        pytest.param(31, 8, 2, 23, id="twenty steps without drafts"),
+        pytest.param(31, 0, 0, 31, id="no drafts at all"),
+        pytest.param(8, 8, 2, 3, id="drafts accepted beyond the end"),
+    ],
+)
+def test_every_decoding_step_is_counted(tokens, accepted, steps_with_drafts, steps):
+    tally = Tally(drafted_tokens=100, drafted_steps=50)
+    tally.add_drafted(tokens, accepted, steps_with_drafts)
+    assert (tally.drafted_tokens, tally.drafted_steps) == (100 + tokens, 50 + steps)
