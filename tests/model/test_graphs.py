@@ -1,7 +1,9 @@
 """vLLM's encoder graph manager in a real engine, with graphs that a CPU can replay."""
 
 import pytest
+import torch
 from vllm.model_executor.models.interfaces import supports_encoder_cudagraph
+from vllm.model_executor.models.utils import StageMissingLayer
 from vllm.platforms import current_platform
 
 from tests.support import graphs
@@ -17,6 +19,9 @@ from tests.support.engines import (
     request,
     tokens,
 )
+from vllm_deepseek_ocr.encoder.pages import Encoder
+from vllm_deepseek_ocr.encoder.sizes import read_sizes
+from vllm_deepseek_ocr.model.graphs import EncoderGraphs
 
 pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="the graphs are a CPU's")
 
@@ -36,6 +41,15 @@ def test_any_one_page_has_a_graph_for_each_of_its_views(llm, version):
         str(side): [views * (side // 64) ** 2 for views in range(most + 1)]
         for side, most in most_views.items()
     }
+
+
+def test_nothing_is_captured_where_vllm_left_the_encoder_out():
+    model = EncoderGraphs()
+    with torch.device("meta"):
+        model.encoder = Encoder(read_sizes(make_config(1)))
+    assert model.get_encoder_cudagraph_config().modalities == ["image"]
+    model.encoder = StageMissingLayer("image_tower", model.encoder)
+    assert model.get_encoder_cudagraph_config().modalities == []
 
 
 def small_checkpoint(folder, version):

@@ -57,9 +57,13 @@ class _Block(nn.Module):
         self.self_attn = _Attention(sizes, layers, f"{name}.self_attn")
         self.layer_norm2 = nn.LayerNorm(sizes.width, _EPS)
         self.mlp = _Mlp(sizes, layers, f"{name}.mlp")
+        self.finish = layers.feed_forward(name)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x + self.self_attn(self.layer_norm1(x))
+        return self.finish(self, x, self.self_attn(self.layer_norm1(x)))
+
+    def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = attended.add_(x)
         return x + self.mlp(self.layer_norm2(x))
 
 

@@ -1,12 +1,21 @@
 """The parts of the encoder that a host may supply, here in plain torch."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
 from vllm_deepseek_ocr.encoder.attention import attend_in_windows, biased_attention
+
+
+class Block(Protocol):
+    def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
+        """The block's output, from its input and its attention's output, which may be changed."""
+
+
+FeedForward = Callable[[Block, Tensor, Tensor], Tensor]
 
 
 class Layers:
@@ -31,6 +40,10 @@ class Layers:
     def attention(self, name: str, heads: int, head_width: int) -> nn.Module:
         return _Attention(head_width)
 
+    def feed_forward(self, name: str) -> FeedForward:
+        """What runs a block's `feed_forward`, which a host may compile."""
+        return _feed_forward
+
     def window_attention(
         self, qkv: Tensor, padding: Tensor, rows: Tensor, columns: Tensor
     ) -> Tensor:
@@ -52,6 +65,10 @@ class Layers:
     def spread(self, encode: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
         """`encode(views)`, with the views shared out if each device has a whole encoder."""
         return encode(views)
+
+
+def _feed_forward(block: Block, x: Tensor, attended: Tensor) -> Tensor:
+    return block.feed_forward(x, attended)
 
 
 class _Attention(nn.Module):

@@ -15,17 +15,20 @@ from vllm_deepseek_ocr.encoder.sam import Sam
 from vllm_deepseek_ocr.encoder.sizes import ClipSizes, EncoderSizes
 from vllm_deepseek_ocr.imaging.geometry import MAX_TILES, OCR
 
-# Working memory grows with the pixels encoded at once. The bound is the tiles of one largest
-# page, so that vLLM's memory profile always reaches it.
-_BATCH_PIXELS = MAX_TILES * OCR.tile_side**2
+# Working memory grows with the pixels encoded at once. Unless a host allows more, the bound is
+# the tiles of one largest page.
+PAGE_PIXELS = MAX_TILES * OCR.tile_side**2
 
 
 class Encoder(nn.Module):
     """Attributes are named, and misspelled, as under `model.` in the checkpoints."""
 
-    def __init__(self, sizes: EncoderSizes, layers: Layers | None = None) -> None:
+    def __init__(
+        self, sizes: EncoderSizes, layers: Layers | None = None, batch_pixels: int = PAGE_PIXELS
+    ) -> None:
         super().__init__()
         self.sizes = sizes
+        self.batch_pixels = batch_pixels
         self.layers = layers or Layers()
         self.sam_model = Sam(sizes.sam, self.layers, "sam_model")
         if isinstance(sizes.tower, ClipSizes):
@@ -51,7 +54,7 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def encode_views(self, views: Tensor) -> Tensor:
         """(view, y, x, RGB) uint8 to (view, token, channel), in bounded working memory."""
-        batch = max(1, _BATCH_PIXELS // views.shape[1] ** 2)
+        batch = max(1, self.batch_pixels // views.shape[1] ** 2)
         return torch.cat([self._encode_batch(part) for part in views.split(batch)])
 
     def arrange(

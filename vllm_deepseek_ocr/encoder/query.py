@@ -77,9 +77,13 @@ class _Block(nn.Module):
         self.self_attn = _Attention(sizes, layers, f"{name}.self_attn")
         self.post_attention_layernorm = nn.RMSNorm(sizes.width, _EPS)
         self.mlp = _Mlp(sizes, layers, f"{name}.mlp")
+        self.finish = layers.feed_forward(name)
 
     def forward(self, x: Tensor, rotation: Tensor, mask: Tensor) -> Tensor:
-        x = x + self.self_attn(self.input_layernorm(x), rotation, mask)
+        return self.finish(self, x, self.self_attn(self.input_layernorm(x), rotation, mask))
+
+    def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = attended.add_(x)
         return x + self.mlp(self.post_attention_layernorm(x))
 
 

@@ -79,9 +79,13 @@ class _Block(nn.Module):
         self.attn = _Attention(sizes, is_global, layers, f"{name}.attn")
         self.norm2 = nn.LayerNorm(sizes.width, _EPS)
         self.mlp = _Mlp(sizes, layers, f"{name}.mlp")
+        self.finish = layers.feed_forward(name)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.attn(self.norm1(x)).add_(x)
+        return self.finish(self, x, self.attn(self.norm1(x)))
+
+    def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = attended.add_(x)
         return self.mlp(self.norm2(x)).add_(x)
 
 
@@ -112,9 +116,9 @@ class _Mlp(nn.Module):
         self.lin2 = layers.row(f"{name}.lin2", sizes.mlp_width, sizes.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu:
+        if not x.is_cpu or torch.compiler.is_compiling():
             return self._transform(x)
-        parts = x.flatten(0, 2).tensor_split(ceil(x.shape[:3].numel() / _CPU_MLP_TOKENS))
+        parts = x.flatten(0, -2).tensor_split(ceil(x.shape[:-1].numel() / _CPU_MLP_TOKENS))
         return torch.cat([self._transform(part) for part in parts]).view_as(x)
 
     def _transform(self, x: Tensor) -> Tensor:

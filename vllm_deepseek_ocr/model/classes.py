@@ -25,6 +25,7 @@ from vllm.sequence import IntermediateTensors
 from vllm_deepseek_ocr.encoder.pages import Encoder
 from vllm_deepseek_ocr.encoder.positions import forget_tables
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
+from vllm_deepseek_ocr.model.batches import plan_batches, warm_up
 from vllm_deepseek_ocr.model.graphs import EncoderGraphs
 from vllm_deepseek_ocr.model.layers import VllmLayers
 from vllm_deepseek_ocr.model.processor import (
@@ -67,9 +68,11 @@ class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, Encoder
         )
         self.manifest = Manifest(vllm_config, sizes)
         self.is_loaded = False
+        batches = plan_batches(vllm_config, sizes.family)
+        self.warm_up_tokens = batches.step_tokens
         with self._mark_tower_model(vllm_config, "image"):
             layers = VllmLayers(vllm_config, sizes, maybe_prefix(prefix, "encoder"))
-            self.encoder = Encoder(sizes, layers)
+            self.encoder = Encoder(sizes, layers, batches.pixels)
         with self._mark_language_model(vllm_config):
             self.language_model = init_vllm_registered_model(
                 vllm_config,
@@ -87,6 +90,9 @@ class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, Encoder
     def embed_multimodal(self, **kwargs: Any) -> MultiModalEmbeddings:
         if "overviews" not in kwargs:
             return list(kwargs.get("image_embeds", ()))
+        if self.warm_up_tokens:  # The first call is vLLM's memory profile.
+            warm_up(self.encoder, self.warm_up_tokens, kwargs["overviews"][0].device)
+            self.warm_up_tokens = 0
         return self.encoder(kwargs["overviews"], kwargs["tiles"])
 
     def forward(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from vllm.config import VllmConfig
 from vllm.model_executor.models.interfaces import SupportsEncoderCudaGraph
+from vllm.model_executor.models.utils import StageMissingLayer
 from vllm.v1.worker.encoder_cudagraph_defs import (
     EncoderCudaGraphCaptureInputs,
     EncoderCudaGraphConfig,
@@ -35,15 +36,17 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
             str(side): EncoderCudaGraphPathConfig(_tokens(side), allow_zero_tokens=True)
             for side in sizes.family.view_sides
         }
-        return EncoderCudaGraphConfig(["image"], ["views"], sizes.out_width, paths=paths)
+        # A server that takes embeddings and no images has no encoder to capture.
+        modalities = [] if isinstance(self.encoder, StageMissingLayer) else ["image"]
+        return EncoderCudaGraphConfig(modalities, ["views"], sizes.out_width, paths=paths)
 
     def get_max_frames_per_video(self) -> int:
         return 0
 
     def get_encoder_cudagraph_budget_range(self, vllm_config: VllmConfig) -> tuple[int, int]:
-        """Up to the largest page's tiles. More views than that hide the cost of launching."""
-        family = self.encoder.sizes.family
-        return _tokens(family.view_sides[0]), MAX_TILES * _tokens(family.tile_side)
+        """Up to one of the encoder's batches, and at least the largest page's tiles."""
+        family, batch = self.encoder.sizes.family, self.encoder.batch_pixels // PIXELS_PER_TOKEN**2
+        return _tokens(family.view_sides[0]), max(batch, MAX_TILES * _tokens(family.tile_side))
 
     def get_encoder_cudagraph_item_specs(self, mm_kwargs: Pages) -> list[EncoderItemSpec]:
         family, specs = self.encoder.sizes.family, []

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from vllm.compilation.decorators import should_torch_compile_mm_encoder
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.attention import MMEncoderAttention
 from vllm.model_executor.layers.linear import (
@@ -20,8 +21,9 @@ from vllm.model_executor.models.vision import (
 from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.encoder.attention import HEAD_WIDTHS
-from vllm_deepseek_ocr.encoder.layers import Layers
+from vllm_deepseek_ocr.encoder.layers import FeedForward, Layers
 from vllm_deepseek_ocr.encoder.sizes import EncoderSizes, QuerySizes
+from vllm_deepseek_ocr.model.compiled import SamFeedForward, TowerFeedForward, token_by_token
 
 # Quantised checkpoints are made for the built-in model, which quantises only these layers
 # of the encoder.
@@ -42,6 +44,8 @@ class VllmLayers(Layers):
         )
         self.data_parallel = devices > 1 and any(map(is_vit_use_data_parallel, head_counts))
         self.shards = 1 if self.data_parallel else devices
+        is_compiled = should_torch_compile_mm_encoder(vllm_config)
+        self.graphs = (SamFeedForward(), TowerFeedForward()) if is_compiled else None
 
     def qkv(self, name: str, width: int, heads: int) -> nn.Module:
         return QKVParallelLinear(width, width // heads, heads, **self._settings(name))
@@ -56,6 +60,13 @@ class VllmLayers(Layers):
         return MMEncoderAttention(
             heads // self.shards, head_width, head_width**-0.5, prefix=f"{self.prefix}.{name}"
         )
+
+    def feed_forward(self, name: str) -> FeedForward:
+        # Blocks that share a graph must be alike, and a checkpoint may quantise only some.
+        if self.graphs is None or self._settings(name)["quant_config"] is not None:
+            return super().feed_forward(name)
+        sam, tower = self.graphs
+        return token_by_token(sam if name.startswith("sam_model.") else tower)
 
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
@@ -95,13 +106,14 @@ def wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
 def fused_attention(
     q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
 ) -> Tensor:
-    """`biased_attention` by vLLM's Triton kernel, which needs as many queries as keys."""
+    """`biased_attention` by vLLM's Triton kernel, which needs as many queries as keys.
+
+    The kernel is compiled for its number of heads and for the kinds of stride that it is given.
+    So each head goes in as an item of the batch, laid out alike however many views there are.
+    """
+    q, k, v, row_bias, column_bias = (
+        tensor.contiguous()[:, None] for tensor in (q, k, v, row_bias, column_bias)
+    )
     return deepencoder_rel_pos_attention(
-        q[None],
-        k[None],
-        v[None],
-        row_bias[None],
-        column_bias[None],
-        width=column_bias.shape[-1],
-        scale=q.shape[-1] ** -0.5,
-    )[0]
+        q, k, v, row_bias, column_bias, width=column_bias.shape[-1], scale=q.shape[-1] ** -0.5
+    )[:, 0]

@@ -1,0 +1,43 @@
+"""How much the encoder takes on at once, and the run at start that makes that safe on a GPU."""
+
+from dataclasses import dataclass
+
+import torch
+from vllm.config import VllmConfig
+from vllm.platforms import current_platform
+
+from vllm_deepseek_ocr.encoder.pages import PAGE_PIXELS, Encoder
+from vllm_deepseek_ocr.imaging.geometry import PIXELS_PER_TOKEN, Family
+
+# The tiles of 13 A4 pages, in about 2 GB. A GPU is full long before, and the attention kernels'
+# 32-bit offsets and CUDA's grids have room to spare.
+_MOST_BATCH_TOKENS = 8192
+
+
+@dataclass(frozen=True)
+class Batches:
+    pixels: int = PAGE_PIXELS  # Of the views that are encoded at once.
+    step_tokens: int = 0  # The most that a step can bring, or 0 if there is to be no warm-up.
+
+
+def plan_batches(vllm_config: VllmConfig, family: Family) -> Batches:
+    """Batches outgrow a page only where vLLM's memory profile will see them."""
+    model, scheduler = vllm_config.model_config, vllm_config.scheduler_config
+    if current_platform.is_cpu() or model.get_multimodal_config().skip_mm_profiling:
+        return Batches()
+    budget = max(scheduler.max_num_encoder_input_tokens, family.max_tokens)
+    step_tokens = min(budget, scheduler.max_num_seqs * model.max_model_len)
+    # A full step then takes two batches, and half the memory is left to the KV cache.
+    batch_tokens = min(step_tokens // 2, _MOST_BATCH_TOKENS)
+    return Batches(max(PAGE_PIXELS, batch_tokens * PIXELS_PER_TOKEN**2), step_tokens)
+
+
+def warm_up(encoder: Encoder, step_tokens: int, device: torch.device) -> None:
+    """Encodes the fullest step of each side, which compiles every kernel that a request can need.
+
+    vLLM profiles memory with the pages of most tokens, but larger views take more for each pixel.
+    """
+    for side in encoder.sizes.family.view_sides:
+        if count := step_tokens // (side // PIXELS_PER_TOKEN) ** 2:
+            overviews = torch.zeros(count, side, side, 3, dtype=torch.uint8, device=device)
+            encoder(overviews.unbind(), [overviews.new_empty(0, 0, side, side, 3)] * count)
