@@ -1,7 +1,8 @@
 """Your pages through this plugin and through vLLM's built-in model: agreement and speed.
 
-The engines take turns, so each has the whole device. The repeat guard is off, since the built-in
-model has none.
+The engines take turns, so each has the whole device. Ours runs as `convert` and `serve` run it,
+with the repeat guard and with drafts from each page's text layer. The built-in model is given the
+same guard, so that both do the same job.
 """
 
 import json
@@ -10,12 +11,18 @@ import os
 from itertools import islice, takewhile
 from pathlib import Path
 
-from benchmarks.pages import drawn, reader
+from PIL import Image
+
+from benchmarks.pages import reader
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart, ratio, spread
 from tests.support.engines import BUILT_IN
+from vllm_deepseek_ocr.documents import sheets
 from vllm_deepseek_ocr.documents.inputs import find_inputs
+from vllm_deepseek_ocr.documents.sources import inspect
+from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS, METHOD
 from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.plugin import GUARD
 
 
 def agreement(ours, theirs):
@@ -34,9 +41,15 @@ def agreement(ours, theirs):
 
 
 def pages_in(paths):
+    """The picture and the text layer of each page that is not blank, as `convert` sends them."""
     for found in find_inputs(paths, Path(os.devnull))[0]:
         try:
-            yield from drawn(found.path)
+            source = inspect(found.path, None)
+            for number in range(1, source.page_count + 1):
+                sheet = sheets.draw(source, number, may_turn=True)
+                if sheet.pixels is not None:
+                    picture = Image.fromarray(sheet.pixels).convert("RGB")
+                    yield picture, sheet.text[:MAX_DRAFT_CHARACTERS]
         except (OSError, ValueError) as error:
             raise UsageError(f"{found.path}: {error}") from error
 
@@ -59,11 +72,13 @@ def main():
     if not pages:
         parser.error("the inputs have no page with anything on it")
 
-    runs, settings = {}, {"dtype": args.dtype}
-    for name, env, own in (("ours", {}, args.ours), ("peer", BUILT_IN, {})):
-        with apart(reader, args.model, settings | own, env=env) as read:
-            extras = [{"ngram_size": 0}] * len(pages)
-            runs[name] = [read(pages, extras, args.max_tokens) for _ in range(args.runs)]
+    pictures, extras = [page[0] for page in pages], [{"draft_text": page[1]} for page in pages]
+    drafts = {} if "speculative_config" in args.ours else {"spec_method": METHOD}
+    sides = {"ours": ({}, drafts | args.ours), "peer": (BUILT_IN, {"logits_processors": [GUARD]})}
+    runs = {}
+    for name, (env, settings) in sides.items():
+        with apart(reader, args.model, {"dtype": args.dtype} | settings, env=env) as read:
+            runs[name] = [read(pictures, extras, args.max_tokens) for _ in range(args.runs)]
     our_rates, rates = ([len(pages) / run.seconds for run in runs[name]] for name in runs)
     figures = {
         "pages": len(pages),

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from benchmarks.verify import agreement
-from tests.support.checkpoints import make_config, write_checkpoint
+from benchmarks.verify import agreement, pages_in
+from tests.support.checkpoints import make_config, seeded_weights, write_checkpoint
 from tests.support.data import ROOT, blotches
+from tests.support.pdfs import mark_of, sentences, write_pdf
 
 
 def last_line(command, **env):
@@ -26,6 +27,13 @@ def test_agreement_ends_at_each_pages_first_difference():
     }
 
 
+def test_verify_gives_each_page_its_own_text_layer(tmp_path):
+    pages = pages_in([write_pdf(tmp_path / "a.pdf", (1, None, 3), lines=1)])
+    assert [(mark_of(picture), text) for picture, text in pages] == [
+        (mark, *sentences(mark, 1)) for mark in (1, 3)
+    ]
+
+
 def test_verify_names_a_bad_file_before_it_loads_a_model(tmp_path):
     (tmp_path / "notes.pdf").write_text("Not a PDF.")
     command = [sys.executable, "-m", "benchmarks.verify", tmp_path]
@@ -35,10 +43,15 @@ def test_verify_names_a_bad_file_before_it_loads_a_model(tmp_path):
 
 
 @pytest.mark.full
-def test_make_verify(tmp_path):
-    model = write_checkpoint(tmp_path / "model", make_config(1, full_encoder=True))
+@pytest.mark.parametrize("loops", [False, True], ids=["random", "looping"])
+def test_make_verify(tmp_path, loops):
+    config = make_config(1, full_encoder=True)
+    weights = seeded_weights(config)
+    if loops:  # It repeats one token until a guard steps in, so the two sides must both have one.
+        weights["lm_head.weight"].zero_()
+    model = write_checkpoint(tmp_path / "model", config, weights)
     blotches(600, 400).save(tmp_path / "page.png")
-    flags = "FLAGS=--dtype float32 --max-tokens 16 --runs 1 --json"
+    flags = "FLAGS=--dtype float32 --max-tokens 40 --runs 1 --json"
     make = ["make", "-s", "-o", ".venv/.ready", f"BIN={os.path.dirname(sys.executable)}"]
     figures = last_line([*make, "verify", f"PAGES={tmp_path}/page.png", f"MODEL={model}", flags])
     assert (figures["pages"], figures["identical_pages"], figures["token_agreement"]) == (1, 1, 1)
