@@ -24,8 +24,8 @@ from tests.support.pdfs import sentences
 from vllm_deepseek_ocr.documents import sheets
 from vllm_deepseek_ocr.documents.sources import inspect
 from vllm_deepseek_ocr.drafts.drafter import Drafter
-from vllm_deepseek_ocr.drafts.options import METHOD
-from vllm_deepseek_ocr.engines.engine import Request
+from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
+from vllm_deepseek_ocr.engines.engine import Request, Tally
 from vllm_deepseek_ocr.readers.choice import choose_reader
 from vllm_deepseek_ocr.readers.deepseek import TASKS
 
@@ -45,7 +45,7 @@ def read_arguments():
     add("--full-size", action="store_true", help="time those outputs through DeepSeek-OCR")
     add("--model", help="time a real model on the first page of each --pdf")
     add("--pdf", type=Path, nargs="+", default=[])
-    add("--widths", type=int, nargs="+", default=[8], help="draft tokens a step")
+    add("--widths", type=int, nargs="+", default=[8], help="the most draft tokens a step")
     add("--tokens", type=int, default=256, help="timed of each page, for misses and --full-size")
     add("--only", default="", metavar="REGEX", help="time only the cases that it finds")
     args = parser.parse_args()
@@ -92,6 +92,13 @@ def decode(generate, extras, tokens):
     return seconds - to_first_token, outputs
 
 
+def count_engine_steps(output):
+    histogram, tally = output.spec_decode_metrics.histogram, Tally()
+    accepted = sum(length * steps for length, steps in enumerate(histogram))
+    tally.add_drafted(len(output.token_ids), accepted, sum(histogram))
+    return tally.drafted_steps
+
+
 def compare(model, args, cases, **settings):
     """Each case gives its pages' text, their other arguments, a length and a way to generate."""
     from tests.support.engines import offline_engine
@@ -99,16 +106,20 @@ def compare(model, args, cases, **settings):
     figures, plain = {}, {}
     cases = {name: case for name, case in cases.items() if re.search(args.only, name)}
     for width in (0, *args.widths):
-        drafts = {"spec_method": METHOD, "spec_tokens": width} if width else {}
-        metrics = {"per_request_spec_decode_metrics": "summary"} if width else {}
-        with offline_engine(model, **settings, **drafts, **metrics) as llm:
+        drafts = {
+            "spec_method": METHOD,
+            "spec_tokens": width,
+            "scheduler_cls": SCHEDULER,
+            "per_request_spec_decode_metrics": "summary",
+        }
+        with offline_engine(model, **settings, **(drafts if width else {})) as llm:
             for name, (texts, extras, tokens, generate) in cases.items():
                 extras = [e | {"draft_text": t} for e, t in zip(extras, texts, strict=True)]
                 seconds, outputs = decode(partial(generate, llm), extras, tokens)
                 ids = [list(output.token_ids) for output in outputs]
                 row = {"tokens_per_second": round(sum(map(len, ids)) / seconds, 1)}
                 if width:
-                    steps = sum(1 + sum(o.spec_decode_metrics.histogram) for o in outputs)
+                    steps = sum(map(count_engine_steps, outputs))
                     row["tokens_per_step"] = round(sum(map(len, ids)) / steps, 2)
                     row["speedup"] = round(plain[name][0] / seconds, 2)
                     if args.model:  # A replayed output is the same whatever happens.
@@ -125,7 +136,7 @@ def real_model(args):
     cases = {}
     for pdf in args.pdf:
         sheet = sheets.draw(inspect(pdf, None), 1, may_turn=True)
-        chat = Request(sheet.png, prompt).messages()
+        chat = Request(sheet.pixels, prompt).messages()
 
         def generate(llm, sampling, chat=chat):
             return llm.chat([chat], sampling, use_tqdm=False)

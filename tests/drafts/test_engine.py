@@ -15,11 +15,18 @@ PAGES = [request(blotches(300, 200, seed), mode="tiny") for seed in range(5)]
 STRICT_GUARD = {"ngram_size": 3, "window_size": 40}
 
 
+def pinned(width):
+    """A width that is chosen step by step depends on timing, and so would the counts of steps."""
+    widths = {
+        "num_speculative_tokens": width,
+        "num_speculative_tokens_per_batch_size": [(1, 1, width)],
+    }
+    return DRAFTS | {"speculative_config": widths}
+
+
 @pytest.fixture(scope="module")
 def drafting(checkpoints):
-    with offline_engine(
-        checkpoints[1], **DRAFTS, **CRAMPED, spec_tokens=8, disable_log_stats=False
-    ) as llm:
+    with offline_engine(checkpoints[1], **pinned(8), **CRAMPED, disable_log_stats=False) as llm:
         yield llm
 
 
@@ -39,7 +46,9 @@ def read(llm, texts, guard=None, **sampling):
 
 
 def steps(output):
-    return 1 + sum(output.outputs[0].spec_decode_metrics.histogram)
+    """Each gives one token besides its accepted drafts."""
+    histogram = output.outputs[0].spec_decode_metrics.histogram
+    return len(tokens(output)) - sum(accepted * count for accepted, count in enumerate(histogram))
 
 
 def assert_drafts_change_nothing(plain, drafting, guard):
@@ -106,7 +115,7 @@ def test_a_bad_draft_is_refused_before_the_engine(drafting, text, words):
 
 @pytest.mark.full
 def test_tensor_parallel(checkpoints, llm1):
-    with offline_engine(checkpoints[1], **DRAFTS, tensor_parallel_size=2, spec_tokens=6) as llm:
+    with offline_engine(checkpoints[1], **pinned(6), tensor_parallel_size=2) as llm:
         assert_drafts_change_nothing(llm1, llm, STRICT_GUARD)
 
 

@@ -81,11 +81,27 @@ class TorchCpuPlatform(CpuPlatform):
         if parallel.worker_cls == "auto":
             parallel.worker_cls = "vllm_deepseek_ocr.cpu.worker.Worker"
         executor = parallel.distributed_executor_backend
+        is_async = _asks_for_async_scheduling(vllm_config)
         super().check_and_update_config(vllm_config)
+        vllm_config.scheduler_config.async_scheduling = is_async
         # vLLM moves even a lone worker to its own process, but only to bind its threads.
         if os.environ.get("VLLM_CPU_OMP_THREADS_BIND") == "nobind":
             parallel.distributed_executor_backend = executor
         vllm_config.compilation_config.custom_ops = ["none"]
+
+
+def _asks_for_async_scheduling(vllm_config: "VllmConfig") -> bool:
+    """It gains nothing on a CPU, but it is what a GPU runs, so it can be tried here.
+
+    By this point vLLM has made "unset" into True, except where our models' defaults came first.
+    """
+    from vllm.model_executor.models.config import MODELS_CONFIG_MAP
+
+    from vllm_deepseek_ocr.model.defaults import Defaults
+
+    model = vllm_config.model_config
+    is_ours = model is not None and MODELS_CONFIG_MAP.get(model.architecture) is Defaults
+    return is_ours and bool(vllm_config.scheduler_config.async_scheduling)
 
 
 def _shrink_steps(vllm_config: "VllmConfig") -> None:

@@ -10,7 +10,10 @@ from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
 
 def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
     """A method that the user chose is kept. Says whether there will be any drafts."""
-    if arguments.speculative_config or arguments.spec_method or arguments.spec_model:
+    if arguments.speculative_config or arguments.spec_model:
+        return True
+    if arguments.spec_method:
+        _choose_scheduler(arguments)
         return True
     cannot = (
         METHOD not in registered_speculative_methods()  # VLLM_PLUGINS leaves us out.
@@ -22,6 +25,11 @@ def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
         arguments.spec_tokens = None  # A width for drafts that are off.
         return False
     arguments.spec_method = METHOD
-    if arguments.data_parallel_size == 1:  # For any model. `fit_widths` is called only for ours.
-        arguments.scheduler_cls = arguments.scheduler_cls or SCHEDULER
+    _choose_scheduler(arguments)
     return True
+
+
+def _choose_scheduler(arguments: Namespace) -> None:
+    """For any model. `fit_widths` does this too, but only our models can have it called."""
+    if arguments.spec_method == METHOD and arguments.data_parallel_size == 1:
+        arguments.scheduler_cls = arguments.scheduler_cls or SCHEDULER

@@ -3,15 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
-from vllm.sampling_params import SamplingParams
+from vllm.sampling_params import SamplingParams, SamplingType
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
-from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH, METHOD, SCHEDULER, read_draft_text
-from vllm_deepseek_ocr.drafts.widths import ladder
+from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH, METHOD, read_draft_text
 
 if TYPE_CHECKING:
-    from vllm.config import SpeculativeConfig, VllmConfig
+    from vllm.config import SpeculativeConfig
 
 _CHECK = f"{__name__}:DraftTextCheck"
 
@@ -39,25 +38,9 @@ class TextLayerConfig(SpeculatorConfig):
             model.logits_processors = [*processors, _CHECK]
 
 
-def fit_widths(vllm_config: "VllmConfig") -> None:
-    """Have the width chosen step by step. Call this once `max_num_seqs` is settled."""
-    spec, scheduler = vllm_config.speculative_config, vllm_config.scheduler_config
-    if (
-        spec is None
-        or spec.custom_method != METHOD
-        or spec.num_speculative_tokens_per_batch_size  # The user's own widths.
-        or scheduler.scheduler_cls not in (None, SCHEDULER)
-        or vllm_config.parallel_config.data_parallel_size > 1  # Its ranks must agree on a width.
-    ):
-        return
-    scheduler.scheduler_cls = SCHEDULER
-    # vLLM captures full graphs for a width up to the largest batch that this table gives it.
-    # So each narrower width has one of the largest sizes. Our scheduler does not follow the table.
-    *narrower, widest = ladder(spec.num_speculative_tokens)
-    sizes = range(scheduler.max_num_seqs, 1, -1)
-    rows = [(size, size, width) for size, width in zip(sizes, narrower, strict=False)]
-    rest = (1, scheduler.max_num_seqs - len(rows), widest)
-    spec.num_speculative_tokens_per_batch_size = [rest, *reversed(rows)]
+def is_seeded(sampling: SamplingParams | None) -> bool:
+    """Such a request's tokens depend on its drafts, so those must not depend on timing."""
+    return sampling is not None and sampling.sampling_type == SamplingType.RANDOM_SEED
 
 
 class DraftTextCheck(LogitsProcessor):

@@ -35,8 +35,8 @@ def propose(
     d, requests = drafter, len(slots)
     found = slots.new_empty((requests, GUESSES.value, FIELDS.value), dtype=torch.float32)
     drafts = slots.new_empty((requests, width), dtype=torch.int64)
-    shared = (slots, outputs.tokens, outputs.prompt_lengths, outputs.total_lengths, d.keys)
-    shared += (d.tokens, d.cursors, found)
+    history = (slots, outputs.tokens, outputs.prompt_lengths, outputs.total_lengths)
+    shared = (*history, d.keys, d.tokens, d.cursors, found)
     sizes = {"ROW": outputs.tokens.stride(0), "TABLE": len(d.keys)}
     find_places[requests, GUESSES.value](
         *shared, new, d.codes, d.lengths, d.gates, d.last_letters, d.places, d.used, **sizes

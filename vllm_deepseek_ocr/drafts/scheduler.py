@@ -5,13 +5,13 @@ from collections import deque
 from typing import Any
 
 from vllm.config import VllmConfig
-from vllm.sampling_params import SamplingType
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request
 
+from vllm_deepseek_ocr.drafts.config import is_seeded
 from vllm_deepseek_ocr.drafts.widths import Acceptance, WidthChooser
 
 
@@ -40,7 +40,8 @@ class WidthScheduler(Scheduler):
             width = self._chooser.choose([self._chance(request) for request in drafting])
         for request in drafting:
             # One width for all, since only such a step has a full CUDA graph.
-            request.spec_token_ids = request.spec_token_ids[: 0 if _is_seeded(request) else width]
+            kept = 0 if is_seeded(request.sampling_params) else width
+            request.spec_token_ids = request.spec_token_ids[:kept]
         step = super().schedule(*args, **kwargs)
         if drafting:
             self._steps.append((step, width, started))
@@ -50,9 +51,9 @@ class WidthScheduler(Scheduler):
         self, scheduler_output: SchedulerOutput, model_runner_output: ModelRunnerOutput
     ) -> Any:
         step, result, ended = scheduler_output, model_runner_output, time.perf_counter()
-        for request_id, drafts in step.scheduled_spec_decode_tokens.items():
-            acceptance, row = self._acceptance.get(request_id), result.req_id_to_index[request_id]
-            if acceptance and (sampled := result.sampled_token_ids[row]):
+        for request_id, sampled in zip(result.req_ids, result.sampled_token_ids, strict=False):
+            drafts = step.scheduled_spec_decode_tokens.get(request_id)
+            if drafts and sampled and (acceptance := self._acceptance.get(request_id)):
                 acceptance.observe(len(drafts), len(sampled) - 1)
         for scheduled, width, started in self._steps:
             if scheduled is step and _only_decodes(step, width):
@@ -64,7 +65,7 @@ class WidthScheduler(Scheduler):
         return super().update_from_output(step, result)
 
     def _chance(self, request: Request) -> float:
-        if _is_seeded(request):
+        if is_seeded(request.sampling_params):
             return 0
         if request.request_id not in self._acceptance:
             extra_args = getattr(request.sampling_params, "extra_args", None) or {}
@@ -75,12 +76,6 @@ class WidthScheduler(Scheduler):
 
 class AsyncWidthScheduler(WidthScheduler, AsyncScheduler):
     pass
-
-
-def _is_seeded(request: Request) -> bool:
-    """Such a request gets no drafts: its tokens would depend on them, and so on timing."""
-    sampling = request.sampling_params
-    return sampling is not None and sampling.sampling_type == SamplingType.RANDOM_SEED
 
 
 def _only_decodes(step: SchedulerOutput, width: int) -> bool:

@@ -14,6 +14,7 @@ from vllm.v1.worker.gpu.input_batch import InputBatch
 from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 from vllm.v1.worker.gpu.states import RequestState
 
+from vllm_deepseek_ocr.drafts.config import is_seeded
 from vllm_deepseek_ocr.drafts.drafter import Drafter, Outputs
 from vllm_deepseek_ocr.drafts.index import Index
 from vllm_deepseek_ocr.drafts.options import read_draft_text
@@ -46,6 +47,8 @@ class TextLayerSpeculator(BaseSpeculator):
         if unwanted := self._indexing.pop(req_index, None):
             unwanted.cancel()
         self._drafter.clear(req_index)
+        if is_seeded(new_req_data.sampling_params):
+            return
         text, prompt = "", new_req_data.prompt_token_ids or ()
         with suppress(ValueError):  # A front end that skips our check must not kill the engine.
             text = read_draft_text(getattr(new_req_data.sampling_params, "extra_args", None))

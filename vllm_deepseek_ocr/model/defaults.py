@@ -7,6 +7,7 @@ from vllm.logger import init_logger
 from vllm.model_executor.models.config import VerifyAndUpdateConfig
 from vllm.platforms import current_platform
 
+from vllm_deepseek_ocr.drafts.defaults import fit_widths
 from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.plugin import GUARD, TOKENIZER_MODE
@@ -44,6 +45,15 @@ class Defaults(VerifyAndUpdateConfig):
                 "pages a second, run independent replicas, one for each GPU, behind a load "
                 "balancer."
             )
+        if current_platform.is_cuda_alike():
+            # It imports vLLM's arguments, which may be what is loading this plugin.
+            from vllm_deepseek_ocr.model.batching import set_gpu_defaults
+
+            set_gpu_defaults(vllm_config)
+            return
+        fit_widths(vllm_config)
+        if current_platform.is_cpu() and vllm_config.scheduler_config.async_scheduling is None:
+            vllm_config.scheduler_config.async_scheduling = False  # There is no device to overlap.
 
 
 def server_options(model_config: ModelConfig) -> Options:
