@@ -20,7 +20,12 @@ from tests.support.pdfs import page_text, write_lines, write_pdf
 from tests.support.servers import serve
 
 GRANITE = "ibm-granite/granite-docling-258M"
-DRAFTS = ["--spec-method=text_layer", "--per-request-spec-decode-metrics=summary"]
+DRAFTS = [
+    "--spec-method=text_layer",
+    "--per-request-spec-decode-metrics=summary",
+    # A fixed width, so that the count of steps does not depend on timing.
+    '--speculative-config={"num_speculative_tokens_per_batch_size": [[1, 1, 4]]}',
+]
 LOOP = block("text", "Round and round.") * 100
 
 
@@ -41,7 +46,7 @@ def test_our_own_engine_aborts_a_loop_and_recovers(checkpoints, version, record,
     assert (first["status"], first["markdown"]) == ("recovered", REPORT_MARKDOWN)
     assert first["raw"] == second["raw"] == REPORT
     assert len(first["attempts"][0]["raw"]) < len(LOOP) / 3
-    assert report_in(out)["tokens_per_step"] > 1  # The input has text, so drafts were on.
+    assert report_in(out)["tokens_per_step"] > 1  # Drafts are on by default.
 
     # With nothing left to read, no engine starts.
     again = vllm_ocr(*command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
@@ -147,7 +152,7 @@ def test_granite_docling_reads_a_small_page_that_is_upside_down(granite, tmp_pat
     done = vllm_ocr("convert", pdf, "-o", out, "--model", granite)
     assert done.returncode == 0, done.stderr
     [page] = pages_in(out / "a.pdf")
-    assert report_in(out)["tokens_per_step"] is None  # One line is too little for drafts.
+    assert report_in(out)["tokens_per_step"] is not None  # Drafts are on, however little text.
     assert (page["status"], page["rotation"], page["markdown"].lstrip("# ")) == ("ok", 180, line)
     left, top, right, bottom = page["blocks"][0]["boxes"][0]
     assert left < 300 < right

@@ -1,6 +1,5 @@
 """The drafter by itself, on outputs that are known in advance."""
 
-import asyncio
 import json
 import subprocess
 import sys
@@ -15,11 +14,7 @@ from transformers import AutoTokenizer
 from benchmarks.replay import count_steps
 from tests.support.data import ROOT, real_data
 from tests.support.outputs import block, table
-from tests.support.pdfs import page_text, scan, sentences, write_pdf
-from vllm_deepseek_ocr.documents.inputs import Input
-from vllm_deepseek_ocr.documents.settings import page_ranges
-from vllm_deepseek_ocr.documents.text_share import drafts_would_pay
-from vllm_deepseek_ocr.documents.workers import Workers
+from tests.support.pdfs import page_text, sentences
 from vllm_deepseek_ocr.drafts.drafter import Drafter
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
 
@@ -111,29 +106,3 @@ def test_real_outputs_take_under_a_quarter_of_the_steps():
     command = [sys.executable, "-m", "benchmarks.drafts", "--json", "--replay", real_data("drafts")]
     figures = json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1])
     assert figures["tokens_per_step"] >= 4.3
-
-
-@pytest.mark.parametrize(
-    ("names", "pages", "expected"),
-    [
-        (["text.pdf", "scan.png", "bad.pdf"], None, True),
-        (["text.pdf", "scan.png", "scan.pdf"], None, False),
-        (["text.pdf", "scan.png"], "1", False),
-        (["scan.pdf"], None, False),
-        (["bad.pdf"], None, False),
-    ],
-)
-def test_convert_drafts_only_if_most_pages_have_text(tmp_path, names, pages, expected):
-    picture = scan(write_pdf(tmp_path / "text.pdf", range(9)))
-    for name in ("scan.png", "scan.pdf"):
-        picture.save(tmp_path / name)
-    (tmp_path / "bad.pdf").touch()
-
-    async def decide():
-        workers, inputs = Workers(60), [Input(tmp_path / name, name) for name in names]
-        try:
-            return await drafts_would_pay(inputs, None, page_ranges(pages), workers)
-        finally:
-            await workers.close()
-
-    assert asyncio.run(decide()) is expected

@@ -18,7 +18,6 @@ from vllm_deepseek_ocr.documents.results import PageResult
 from vllm_deepseek_ocr.documents.review import write_review
 from vllm_deepseek_ocr.documents.settings import Settings, chosen_pages, digest
 from vllm_deepseek_ocr.documents.sources import Source, inspect
-from vllm_deepseek_ocr.documents.text_share import drafts_would_pay
 from vllm_deepseek_ocr.documents.workers import WorkError
 
 _STOPS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
@@ -60,16 +59,6 @@ class Ledger:
             return None
         self.progress.expect(len(numbers))
         return Job(source, numbers, outcome, digest(self.settings_key, source.sha256))
-
-    async def wants_drafts(self) -> bool:
-        """For an engine of our own."""
-        method, settings = self.method, self.settings
-        may_draft = method.drafts and method.task.transcribes and method.reader.suits_drafts
-        return (
-            may_draft
-            and settings.server is None
-            and await drafts_would_pay(self.inputs, settings.password, self.ranges, method.workers)
-        )
 
     def open(self, job: Job) -> Folder:
         return Folder(self.output / job.outcome.source, job.source.path, job.key)

@@ -54,7 +54,7 @@ class Pipeline:
     async def _start_engine(self) -> Room:
         """A run with nothing left to read never gets here."""
         ledger, method = self._ledger, self._ledger.method
-        pages = method.engine.start(await ledger.wants_drafts())
+        pages = method.engine.start(method.wants_drafts)
         ledger.progress.start()
         return Room(ledger.settings.concurrency or pages, method.workers.count + 1)
 

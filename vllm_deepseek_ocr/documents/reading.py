@@ -41,6 +41,11 @@ class Method:
     drafts: bool
     may_turn: bool = True
 
+    @property
+    def wants_drafts(self) -> bool:
+        """For an engine of our own. Scans get them too, from the output's history."""
+        return self.drafts and self.task.transcribes and self.reader.suits_drafts
+
 
 @dataclass(frozen=True)
 class _Reading:

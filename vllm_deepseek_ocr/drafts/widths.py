@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 # Until a request shows its own. They count for as much as this many tokens.
-_CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _FIRST_WEIGHT = 0.7, 0.2, 3
+_CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _FIRST_WEIGHT = 0.7, 0.2, 1.5
 _MEMORY = 0.95  # For each drafted step: long enough to outlast a box's numbers, which miss.
 _UNTIMED_COST = 0.15  # Of one draft token, as a share of a plain step.
 _TIMINGS_KEPT = 5

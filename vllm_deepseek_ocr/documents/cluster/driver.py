@@ -51,7 +51,7 @@ async def convert_on_ray(ledger: Ledger) -> None:
     if not orders:
         return
     try:
-        with closing(_deliveries(ledger, orders, await ledger.wants_drafts())) as deliveries:
+        with closing(_deliveries(ledger, orders, ledger.method.wants_drafts)) as deliveries:
             while True:
                 with interruptible():  # Nothing else is waiting for the event loop.
                     delivery = next(deliveries, None)
