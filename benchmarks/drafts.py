@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import statistics
 import time
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,7 @@ def read_arguments():
     add("--pdf", type=Path, nargs="+", default=[])
     add("--widths", type=int, nargs="+", default=[8], help="the most draft tokens a step")
     add("--tokens", type=int, default=256, help="timed of each page, for misses and --full-size")
+    add("--runs", type=int, default=3, help="of each timed case, with and without drafts in turn")
     add("--only", default="", metavar="REGEX", help="time only the cases that it finds")
     args = parser.parse_args()
     needed = args.pdf if args.model else [args.replay, args.checkpoint]
@@ -99,35 +101,47 @@ def count_engine_steps(output):
     return tally.drafted_steps
 
 
+def in_turns(plain, drafting, case, runs):
+    """The machine's speed drifts by more than a draft that misses costs."""
+    texts, extras, tokens, generate = case
+    extras = [e | {"draft_text": t} for e, t in zip(extras, texts, strict=True)]
+    rates, speedups, is_identical = [], [], True
+    for _ in range(runs):
+        (before, expected), (seconds, outputs) = (
+            decode(partial(generate, llm), extras, tokens) for llm in (plain, drafting)
+        )
+        is_identical &= [o.token_ids for o in outputs] == [o.token_ids for o in expected]
+        written = sum(len(output.token_ids) for output in outputs)
+        rates.append(written / before)
+        speedups.append(before / seconds)
+    return is_identical, {
+        "plain_tokens_per_second": round(statistics.median(rates), 1),
+        "tokens_per_step": round(written / sum(map(count_engine_steps, outputs)), 2),
+        "speedup": round(statistics.median(speedups), 2),
+        "speedup_range": [round(min(speedups), 2), round(max(speedups), 2)],
+    }
+
+
 def compare(model, args, cases, **settings):
     """Each case gives its pages' text, their other arguments, a length and a way to generate."""
     from tests.support.engines import offline_engine
 
-    figures, plain = {}, {}
+    figures = {}
     cases = {name: case for name, case in cases.items() if re.search(args.only, name)}
-    for width in (0, *args.widths):
-        drafts = {
-            "spec_method": METHOD,
-            "spec_tokens": width,
-            "scheduler_cls": SCHEDULER,
-            "per_request_spec_decode_metrics": "summary",
-        }
-        with offline_engine(model, **settings, **(drafts if width else {})) as llm:
-            for name, (texts, extras, tokens, generate) in cases.items():
-                extras = [e | {"draft_text": t} for e, t in zip(extras, texts, strict=True)]
-                seconds, outputs = decode(partial(generate, llm), extras, tokens)
-                ids = [list(output.token_ids) for output in outputs]
-                row = {"tokens_per_second": round(sum(map(len, ids)) / seconds, 1)}
-                if width:
-                    steps = sum(map(count_engine_steps, outputs))
-                    row["tokens_per_step"] = round(sum(map(len, ids)) / steps, 2)
-                    row["speedup"] = round(plain[name][0] / seconds, 2)
+    drafts = {
+        "spec_method": METHOD,
+        "scheduler_cls": SCHEDULER,
+        "per_request_spec_decode_metrics": "summary",
+    }
+    with offline_engine(model, **settings) as plain:
+        for width in args.widths:
+            with offline_engine(model, **settings, **drafts, spec_tokens=width) as drafting:
+                for name, case in cases.items():
+                    is_identical, row = in_turns(plain, drafting, case, args.runs)
                     if args.model:  # A replayed output is the same whatever happens.
-                        row["is_identical"] = ids == plain[name][1]
-                else:
-                    plain[name] = seconds, ids
-                figures[f"{name}, width {width}"] = row
-                print(name, width, json.dumps(row), flush=True)
+                        row["is_identical"] = is_identical
+                    figures[f"{name}, width {width}"] = row
+                    print(name, width, json.dumps(row), flush=True)
     return figures
 
 
