@@ -11,6 +11,7 @@ from vllm_deepseek_ocr.documents.room import Room
 from vllm_deepseek_ocr.documents.workers import Workers
 from vllm_deepseek_ocr.engines.engine import Request, Tally
 from vllm_deepseek_ocr.imaging.packing import packed
+from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.sources import load_page
 
 
@@ -19,7 +20,9 @@ def test_our_own_engine_gets_pixels_and_a_server_the_same_as_a_file(mode):
     page = np.asarray(pattern(70, 50).convert(mode).convert("RGB"))
     request = Request(packed(page), "Free OCR.")
     [own], [sent] = request.messages(), request.messages(as_json=True)
-    assert np.array_equal(own["content"][0]["image_pil"], page)
+    handed = own["content"][0]["image_pil"]
+    assert handed.mode == mode
+    assert np.array_equal(to_page(handed), page)
     assert np.array_equal(load_page(sent["content"][0]["image_url"]["url"]), page)
 
 

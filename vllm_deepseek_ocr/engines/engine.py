@@ -40,9 +40,8 @@ class Request:
             url = f"data:image/png;base64,{base64.b64encode(as_png(self.pixels)).decode()}"
             image = {"type": "image_url", "image_url": {"url": url}}
         else:
-            picture = Image.fromarray(self.pixels)
-            picture = picture if picture.mode == "RGB" else picture.convert("RGB")
-            image = {"type": "image_pil", "image_pil": picture}
+            # A grey page stays grey while it waits. The processor makes it RGB.
+            image = {"type": "image_pil", "image_pil": Image.fromarray(self.pixels)}
         return [{"role": "user", "content": [image, {"type": "text", "text": self.prompt}]}]
 
 
