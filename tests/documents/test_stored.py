@@ -1,8 +1,14 @@
 """What a release has stored opens in every later one. These records are never to be regenerated."""
 
 import json
+import shutil
 
-from tests.support.command import pages_in
+import pytest
+
+from tests.support.command import pages_in, report_in
+from tests.support.data import ROOT
+from tests.support.outputs import REPORT_MARKDOWN
+from tests.support.pdfs import page_text
 from vllm_deepseek_ocr.documents.settings import Settings
 
 PICTURE = b"P5 64 64 255\n" + bytes(range(256)) * 16
@@ -40,3 +46,36 @@ def test_the_settings_of_format_1_keep_their_key():
     settings = Settings(task="text", mode="gundam", max_tiles=9, vllm_flags=flags)
     key = "db94ef8bedae1f5b25fba7e2c5458a977aea1aed8c59598ba92c87bc85e07b1c"
     assert settings.key("deepseek-ai/DeepSeek-OCR") == key
+
+
+RELEASED = ROOT / "tests/fixtures/release-6c07342"
+FINISHED_FILES = ("document.md", "document.json", "figures/page-1-1.png")
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The inputs, with the release's results in `out`."""
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    return tmp_path / "in"
+
+
+def test_a_run_that_the_first_release_left_half_done_is_resumed(run, stand_in, released, out):
+    finished, interrupted = run(released)
+    assert stand_in.marks == [12, 14]
+    assert [page.status for page in finished.pages] == ["ok", "blank", "recovered"]
+    assert finished.pages[0].markdown == REPORT_MARKDOWN
+    assert [attempt.stronger_guard for attempt in finished.pages[2].attempts] == [False, True]
+    texts = [page_text(11, 3), page_text(12), page_text(13, 3), page_text(14)]
+    assert [page.markdown for page in interrupted.pages] == texts
+    assert (report_in(out)["finished"], report_in(out)["resumed"]) == (True, 5)
+
+
+def test_the_first_releases_files_are_derived_again_byte_for_byte(run, stand_in, released, out):
+    (out / "finished.pdf/document.md").unlink()
+    (out / "finished.pdf/document.json").unlink()
+    run(released / "finished.pdf", review=True)
+    assert stand_in.seen == []
+    for name in FINISHED_FILES:
+        original = RELEASED / "out/finished.pdf" / name
+        assert (out / "finished.pdf" / name).read_bytes() == original.read_bytes()
+    assert "Rainfall in the Upper Valley" in (out / "finished.pdf/review.html").read_text()
