@@ -7,11 +7,14 @@ import random
 import re
 import statistics
 import time
-from functools import partial
+import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
-from transformers import PreTrainedTokenizerFast
+from PIL import Image
+from transformers import AutoProcessor, PreTrainedTokenizerFast
 
 from benchmarks.replay import (
     add_recording_arguments,
@@ -20,17 +23,20 @@ from benchmarks.replay import (
     recorded_pages,
 )
 from benchmarks.report import argument_parser, report
+from benchmarks.sides import apart, spread
 from tests.support.data import ROOT
+from tests.support.engines import IN_PROCESS, offline_engine
 from tests.support.pdfs import sentences
 from vllm_deepseek_ocr.documents import sheets
 from vllm_deepseek_ocr.documents.sources import inspect
 from vllm_deepseek_ocr.drafts.drafter import Drafter
 from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
-from vllm_deepseek_ocr.engines.engine import Request, Tally
 from vllm_deepseek_ocr.readers.choice import choose_reader
 from vllm_deepseek_ocr.readers.deepseek import TASKS
 
 A4_IMAGE_TOKENS = 903
+# A shared machine's speed drifts within seconds, by more than a draft that misses costs.
+TOKENS_A_TURN = 8
 WRONG_TEXT = "\n".join(sentences(1, 50))
 MISSES = {
     "no text": lambda text: "",
@@ -78,66 +84,89 @@ def replayed(args):
     }
 
 
-def decode(generate, extras, tokens):
-    """Seconds after the first token, and the outputs. The prompts come from the prefix cache."""
+@contextmanager
+def stepped_engine(model, settings):
+    """An engine that works only when called, so that two can take short turns."""
     from vllm import SamplingParams
 
-    def timed(count):
-        sampling = [SamplingParams(temperature=0, max_tokens=count, extra_args=e) for e in extras]
-        started = time.perf_counter()
-        outputs = generate(sampling)
-        return time.perf_counter() - started, [output.outputs[0] for output in outputs]
+    with offline_engine(model, **settings) as llm:
+        engine, outputs = llm.llm_engine, {}
 
-    timed(4)  # Compiles a decoding step's loops, too.
-    to_first_token, _ = timed(1)
-    seconds, outputs = timed(tokens)
-    return seconds - to_first_token, outputs
+        def step():
+            outputs.update({output.request_id: output.outputs[0] for output in engine.step()})
+
+        def begin(prompts, extras, tokens):
+            """Up to every page's first token. Gives how many tokens there are by then."""
+            engine.abort_request([name for name in outputs if not outputs[name].finished()])
+            outputs.clear()
+            for prompt, extra in zip(prompts, extras, strict=True):
+                sampling = SamplingParams(temperature=0, max_tokens=tokens, extra_args=extra)
+                engine.add_request(uuid.uuid4().hex, prompt, sampling)
+            while len(outputs) < len(prompts):
+                step()
+            return count_tokens(outputs.values())
+
+        def decode(tokens):
+            """Until the pages have so many between them. Gives seconds, steps and outputs."""
+            started, steps = time.perf_counter(), 0
+            while engine.has_unfinished_requests() and count_tokens(outputs.values()) < tokens:
+                step()
+                steps += 1
+            return time.perf_counter() - started, steps, list(outputs.values())
+
+        yield lambda name, *args: {"begin": begin, "decode": decode}[name](*args)
 
 
-def count_engine_steps(output):
-    histogram, tally = output.spec_decode_metrics.histogram, Tally()
-    accepted = sum(length * steps for length, steps in enumerate(histogram))
-    tally.add_drafted(len(output.token_ids), accepted, sum(histogram))
-    return tally.drafted_steps
+def count_tokens(outputs):
+    return sum(len(output.token_ids) for output in outputs)
 
 
-def in_turns(plain, drafting, case, runs):
-    """The machine's speed drifts by more than a draft that misses costs."""
-    texts, extras, tokens, generate = case
+def race(engines, prompts, extras, tokens):
+    """Each engine's tokens a second, tokens a page and step, and outputs.
+
+    `tokens` is the pages' mean length. None is stopped before the others, so the batch stays full,
+    as it does in a real run.
+    """
+    batch = len(prompts)
+    first = [engine("begin", prompts, extras, tokens * batch) for engine in engines]
+    (seconds, steps), outputs = np.zeros((2, len(engines))), [None] * len(engines)
+    for goal in range(TOKENS_A_TURN, tokens + TOKENS_A_TURN, TOKENS_A_TURN):
+        for index, engine in enumerate(engines):
+            spent, taken, outputs[index] = engine("decode", goal * batch)
+            seconds[index] += spent
+            steps[index] += taken
+    written = np.array(list(map(count_tokens, outputs))) - first
+    return written / seconds, written / steps / batch, outputs
+
+
+def time_case(engines, case, runs):
+    texts, extras, tokens, prompts = case
     extras = [e | {"draft_text": t} for e, t in zip(extras, texts, strict=True)]
+    race(engines, prompts, extras, TOKENS_A_TURN)  # Compiles loops, and caches the prompts.
     rates, speedups, is_identical = [], [], True
     for _ in range(runs):
-        (before, expected), (seconds, outputs) = (
-            decode(partial(generate, llm), extras, tokens) for llm in (plain, drafting)
-        )
+        (plain, drafting), (_, a_step), (expected, outputs) = race(engines, prompts, extras, tokens)
         is_identical &= [o.token_ids for o in outputs] == [o.token_ids for o in expected]
-        written = sum(len(output.token_ids) for output in outputs)
-        rates.append(written / before)
-        speedups.append(before / seconds)
+        rates.append(plain)
+        speedups.append(drafting / plain)
     return is_identical, {
         "plain_tokens_per_second": round(statistics.median(rates), 1),
-        "tokens_per_step": round(written / sum(map(count_engine_steps, outputs)), 2),
-        "speedup": round(statistics.median(speedups), 2),
-        "speedup_range": [round(min(speedups), 2), round(max(speedups), 2)],
+        "tokens_per_step": round(a_step, 2),
+        "speedup": spread(speedups),
     }
 
 
 def compare(model, args, cases, **settings):
-    """Each case gives its pages' text, their other arguments, a length and a way to generate."""
-    from tests.support.engines import offline_engine
-
+    """Each case gives its pages' text, their other arguments, a length and the prompts."""
     figures = {}
     cases = {name: case for name, case in cases.items() if re.search(args.only, name)}
-    drafts = {
-        "spec_method": METHOD,
-        "scheduler_cls": SCHEDULER,
-        "per_request_spec_decode_metrics": "summary",
-    }
-    with offline_engine(model, **settings) as plain:
+    drafts = settings | {"spec_method": METHOD, "scheduler_cls": SCHEDULER}
+    with apart(stepped_engine, model, settings, env=IN_PROCESS) as plain:
         for width in args.widths:
-            with offline_engine(model, **settings, **drafts, spec_tokens=width) as drafting:
+            own = drafts | {"spec_tokens": width}
+            with apart(stepped_engine, model, own, env=IN_PROCESS) as drafting:
                 for name, case in cases.items():
-                    is_identical, row = in_turns(plain, drafting, case, args.runs)
+                    is_identical, row = time_case([plain, drafting], case, args.runs)
                     if args.model:  # A replayed output is the same whatever happens.
                         row["is_identical"] = is_identical
                     figures[f"{name}, width {width}"] = row
@@ -146,18 +175,17 @@ def compare(model, args, cases, **settings):
 
 
 def real_model(args):
-    prompt = choose_reader(None, args.model).task(None, None, None).prompt
-    cases = {}
+    task = choose_reader(None, args.model).task(None, None, None)
+    processor, cases = AutoProcessor.from_pretrained(args.model), {}
+    chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": task.prompt}]}]
+    text = processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
     for pdf in args.pdf:
         sheet = sheets.draw(inspect(pdf, None), 1, may_turn=True)
-        chat = Request(sheet.pixels, prompt).messages()
-
-        def generate(llm, sampling, chat=chat):
-            return llm.chat([chat], sampling, use_tqdm=False)
-
-        cases[pdf.name] = [sheet.text], [{}], 4000, generate
+        picture = Image.fromarray(sheet.pixels).convert("RGB")
+        prompts = [{"prompt": text, "multi_modal_data": {"image": picture}}]
+        cases[pdf.name] = [sheet.text], [{}], 4000, prompts
     for name, spoil in MISSES.items():
-        cases[f"{pdf.name}, {name}"] = [spoil(sheet.text)], [{}], args.tokens, generate
+        cases[f"{pdf.name}, {name}"] = [spoil(sheet.text)], [{}], args.tokens, prompts
     return compare(args.model, args, cases)
 
 
@@ -171,16 +199,13 @@ def full_size(args):
     task = tokenizer.encode(TASKS["markdown"], add_special_tokens=False)
     images = [random.Random(i).choices(range(1000, 99_000), k=A4_IMAGE_TOKENS) for i in range(8)]
 
-    def generate(llm, sampling):
-        prompts = [{"prompt_token_ids": image + task} for image in images[: len(sampling)]]
-        return llm.generate(prompts, sampling, use_tqdm=False)
-
     for batch in (8, 1):
         texts, extras = zip(*[(text, {"replay": raw}) for text, raw in pages[:batch]], strict=True)
-        cases[f"batch {batch}"] = texts, extras, args.tokens, generate
+        prompts = [{"prompt_token_ids": image + task} for image in images[:batch]]
+        cases[f"batch {batch}"] = texts, extras, args.tokens, prompts
         for name, spoil in MISSES.items():
             spoilt = list(map(spoil, texts))
-            cases[f"batch {batch}, {name}"] = spoilt, extras, args.tokens // 2, generate
+            cases[f"batch {batch}, {name}"] = spoilt, extras, args.tokens // 2, prompts
     os.environ["PYTHONPATH"] = str(ROOT)
     with full_size_checkpoint(args.checkpoint) as folder:
         return compare(folder, args, cases, logits_processors=[replay.PROCESSOR])

@@ -106,7 +106,7 @@ def _choices(run):
 
 def _accepted(answer):
     drafts = answer.spec_decode_metrics
-    return sum(length * steps for length, steps in enumerate(drafts.histogram)) if drafts else 0
+    return drafts.to_dict()["num_accepted_draft_tokens"] if drafts else 0
 
 
 def _share(part, whole):

@@ -47,8 +47,8 @@ def read(llm, texts, guard=None, **sampling):
 
 def steps(output):
     """Each gives one token besides its accepted drafts."""
-    histogram = output.outputs[0].spec_decode_metrics.histogram
-    return len(tokens(output)) - sum(accepted * count for accepted, count in enumerate(histogram))
+    drafts = output.outputs[0].spec_decode_metrics.to_dict()
+    return len(tokens(output)) - drafts["num_accepted_draft_tokens"]
 
 
 def assert_drafts_change_nothing(plain, drafting, guard):

@@ -171,8 +171,7 @@ def run(request, runs, checkpoints, plain):
 
 
 def accepted(output):
-    histogram = output.outputs[0].spec_decode_metrics.histogram
-    return sum(length * steps for length, steps in enumerate(histogram))
+    return output.outputs[0].spec_decode_metrics.to_dict()["num_accepted_draft_tokens"]
 
 
 @pytest.mark.full

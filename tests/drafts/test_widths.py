@@ -10,7 +10,7 @@ from vllm_deepseek_ocr.drafts.widths import Acceptance, WidthChooser, ladder
 TOKEN_COSTS = [0.01, 0.15, 0.45, 1.0]
 
 
-def rate(widths, chances, token_cost, has_text, requests=8, stall_at=None):
+def rate(widths, chances, token_cost, has_text, requests=8, stall_at=None, drift=1):
     """Tokens a unit of time, where a plain step takes one. `chances` has one for each step."""
     rng, tokens, seconds = random.Random(0), 0, 0
     chooser = WidthChooser(4)
@@ -18,7 +18,8 @@ def rate(widths, chances, token_cost, has_text, requests=8, stall_at=None):
     for step, chance in enumerate(chances):
         width = chooser.choose([h.chance for h in histories]) if widths == "fitted" else widths
         cost = 1 + token_cost * width
-        chooser.observe(requests, width, cost * (50 if step == stall_at else rng.uniform(0.9, 1.1)))
+        noise = 50 if step == stall_at else rng.uniform(0.9, 1.1)
+        chooser.observe(requests, width, cost * noise * drift**step)
         seconds += cost
         for history in histories:
             accepted = next((i for i in range(width) if rng.random() > chance), width)
@@ -51,3 +52,11 @@ def test_drafts_come_back_when_they_start_to_hit():
 def test_one_stalled_step_does_not_rule_out_a_width():
     chances = [0.9] * 800
     assert rate("fitted", chances, 0.01, True, stall_at=0) >= 0.95 * rate(4, chances, 0.01, True)
+
+
+@pytest.mark.parametrize("drift", [0.98, 1.02])
+@pytest.mark.parametrize("token_cost", [0.15, 0.45])
+@pytest.mark.parametrize("chance", [0, 0.87])
+def test_a_machine_whose_speed_drifts_does_not_mislead(chance, token_cost, drift):
+    best = max(rate(width, [chance] * 800, token_cost, True) for width in ladder(4))
+    assert rate("fitted", [chance] * 800, token_cost, True, drift=drift) >= 0.95 * best

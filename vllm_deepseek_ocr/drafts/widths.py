@@ -1,7 +1,9 @@
 """Choosing each step's draft width: the one that is expected to give the most tokens a second.
 
 What a width gives follows from how often each request's drafts have lately been right. What it
-costs depends on the device, the model and the batch, so it is timed as the engine runs.
+costs depends on the device, the model and the batch, so it is timed as the engine runs. Only
+steps that follow each other are compared, since the speed of all widths drifts with the length of
+the outputs and with the machine's other work.
 """
 
 import math
@@ -9,14 +11,17 @@ import statistics
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 # Until a request shows its own. They count for as much as this many tokens.
 _CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _FIRST_WEIGHT = 0.7, 0.2, 1.5
 _MEMORY = 0.95  # For each drafted step: long enough to outlast a box's numbers, which miss.
 _UNTIMED_COST = 0.15  # Of one draft token, as a share of a plain step.
-_TIMINGS_KEPT = 5
+_RATIOS_KEPT = 9
 # The share of time that may be lost on trying a neighbouring width, to see if it has got better.
 _TRIAL_SHARE, _STEPS_BETWEEN_TRIALS = 0.015, 4
 
@@ -46,17 +51,42 @@ class Acceptance:
         self.tried = _MEMORY * self.tried + min(accepted + 1, drafted)
 
 
+class _Costs:
+    """What a step of each width costs, in plain steps, for one size of batch."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        # For each two neighbouring widths, how many times as long the wider has lately taken.
+        self._ratios = {
+            (low, high): deque(
+                [(1 + _UNTIMED_COST * high) / (1 + _UNTIMED_COST * low)], _RATIOS_KEPT
+            )
+            for low, high in pairwise(widths)
+        }
+        self.by_width = self._multiplied()
+
+    def compare(self, seconds_by_width: dict[int, float]) -> None:
+        low, high = min(seconds_by_width), max(seconds_by_width)
+        if (low, high) in self._ratios:
+            self._ratios[low, high].append(max(1, seconds_by_width[high] / seconds_by_width[low]))
+            self.by_width = self._multiplied()
+
+    def _multiplied(self) -> NDArray[np.float64]:
+        return np.cumprod([1.0, *map(statistics.median, self._ratios.values())])
+
+
 class WidthChooser:
     def __init__(self, widest: int) -> None:
         self._widths = ladder(widest)
-        self._seconds: defaultdict[int, dict[int, deque[float]]] = defaultdict(dict)
+        self._costs: defaultdict[int, _Costs] = defaultdict(partial(_Costs, self._widths))
+        self._last_step = -1, 0, 0.0  # Its size class, width and seconds.
         self._unused_for = dict.fromkeys(self._widths, 0)
 
     def choose(self, chances: Sequence[float]) -> int:
         """For a step of requests with these chances."""
         widths = self._widths
         reaching = np.power.outer(chances, np.arange(widths[-1] + 1))
-        rates = reaching.sum(0).cumsum()[widths] / self._costs(len(chances))
+        costs = self._costs[_size_class(len(chances))].by_width
+        rates = reaching.sum(0).cumsum()[widths] / costs
         best = int(rates.argmax())
         chosen = widths[best]
         for other in (best - 1, best + 1):
@@ -71,18 +101,10 @@ class WidthChooser:
 
     def observe(self, requests: int, width: int, seconds: float) -> None:
         """A step that only decoded."""
-        timings = self._seconds[_size_class(requests)]
-        timings.setdefault(width, deque(maxlen=_TIMINGS_KEPT)).append(seconds)
-
-    def _costs(self, requests: int) -> list[float]:
-        timings = self._seconds[_size_class(requests)]
-        timed = {w: statistics.median_low(seconds) for w, seconds in timings.items()} or {0: 1.0}
-
-        def cost(width: int) -> float:
-            nearest = min(timed, key=lambda other: abs(other - width))
-            return timed[nearest] * (1 + _UNTIMED_COST * width) / (1 + _UNTIMED_COST * nearest)
-
-        return [cost(width) for width in self._widths]
+        size, (last_size, last_width, last_seconds) = _size_class(requests), self._last_step
+        if size == last_size and width != last_width:
+            self._costs[size].compare({last_width: last_seconds, width: seconds})
+        self._last_step = size, width, seconds
 
 
 def _size_class(requests: int) -> int:
