@@ -22,6 +22,7 @@ verify: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # Without bytecode, every vLLM process spends half a minute importing.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.checks import KINDS, character_error_rate, passes
 from benchmarks.report import argument_parser, report
-from tests.support.data import REAL_DATA
+from testkit.data import REAL_DATA
 from vllm_deepseek_ocr import convert
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import argument_parser, report
-from tests.support.command import PROGRAM, report_in
-from tests.support.outputs import block
-from tests.support.pdfs import page_text, write_pdf
-from tests.support.stand_in import StandIn
+from testkit.command import PROGRAM, report_in
+from testkit.outputs import block
+from testkit.pdfs import page_text, write_pdf
+from testkit.stand_in import StandIn
 
 LINES = 48
 ANSWER = "".join(

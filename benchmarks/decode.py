@@ -22,9 +22,9 @@ from benchmarks import clocks, floor
 from benchmarks.memory import TreePeak
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, ratio, seeded_checkpoint, spread
-from tests.support import engines
-from tests.support.checkpoints import tensor_shapes
-from tests.support.data import A4, blotches
+from testkit import engines
+from testkit.checkpoints import tensor_shapes
+from testkit.data import A4, blotches
 
 CACHED = 1152  # A whole number of cache blocks.
 PROMPTS = torch.randint(1000, 99_000, (8, CACHED + 1), generator=torch.Generator().manual_seed(0))
@@ -42,7 +42,7 @@ class Run:
 def in_transformers(folder):
     from transformers import DynamicCache
 
-    from tests.support.reference import native_model
+    from testkit.reference import native_model
 
     model = native_model(folder, torch.bfloat16)
     del model.model.vision_tower

@@ -20,13 +20,13 @@ from benchmarks.replay import (
     recorded_pages,
 )
 from benchmarks.report import argument_parser, report
-from tests.support.data import ROOT
-from tests.support.pdfs import sentences
-from vllm_deepseek_ocr.documents import sheets
-from vllm_deepseek_ocr.documents.sources import inspect
+from testkit.data import ROOT
+from testkit.pdfs import sentences
 from vllm_deepseek_ocr.drafts.drafter import Drafter
 from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
-from vllm_deepseek_ocr.engines.engine import Request, Tally
+from vllm_deepseek_ocr.engines.engine import EngineStats, Request
+from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages.sources import inspect
 from vllm_deepseek_ocr.readers.choice import choose_reader
 from vllm_deepseek_ocr.readers.deepseek import TASKS
 
@@ -95,10 +95,10 @@ def decode(generate, extras, tokens):
 
 
 def count_engine_steps(output):
-    histogram, tally = output.spec_decode_metrics.histogram, Tally()
+    histogram, stats = output.spec_decode_metrics.histogram, EngineStats()
     accepted = sum(length * steps for length, steps in enumerate(histogram))
-    tally.add_drafted(len(output.token_ids), accepted, sum(histogram))
-    return tally.drafted_steps
+    stats.add_drafted(len(output.token_ids), accepted, sum(histogram))
+    return stats.drafted_steps
 
 
 def in_turns(plain, drafting, case, runs):
@@ -124,7 +124,7 @@ def in_turns(plain, drafting, case, runs):
 
 def compare(model, args, cases, **settings):
     """Each case gives its pages' text, their other arguments, a length and a way to generate."""
-    from tests.support.engines import offline_engine
+    from testkit.engines import offline_engine
 
     figures = {}
     cases = {name: case for name, case in cases.items() if re.search(args.only, name)}
@@ -149,7 +149,7 @@ def real_model(args):
     prompt = choose_reader(None, args.model).task(None, None, None).prompt
     cases = {}
     for pdf in args.pdf:
-        sheet = sheets.draw(inspect(pdf, None), 1, may_turn=True)
+        sheet = rendering.render(inspect(pdf, None), 1, may_turn=True)
         chat = Request(sheet.pixels, prompt).messages()
 
         def generate(llm, sampling, chat=chat):
@@ -163,7 +163,7 @@ def real_model(args):
 
 def full_size(args):
     """Random tokens stand for the image, since only the length of the prompt matters here."""
-    from tests.support import replay
+    from testkit import replay
 
     pages, cases = recorded_pages(args.replay), {}
     pages = pages[:: max(1, len(pages) // 8)][:8]

@@ -18,8 +18,8 @@ from benchmarks import floor
 from benchmarks.memory import working_memory
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, ratio, seeded_checkpoint, spread
-from tests.support import engines
-from tests.support.data import A4, blotches
+from testkit import engines
+from testkit.data import A4, blotches
 from vllm_deepseek_ocr.encoder.layers import Layers
 from vllm_deepseek_ocr.encoder.pages import Encoder
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
@@ -84,7 +84,7 @@ def in_torch(folder, dtype, is_fused):
 
 @contextmanager
 def in_transformers(folder, dtype):
-    from tests.support.reference import native_model, normalised
+    from testkit.reference import native_model, normalised
 
     views, dtype = sizes_and_views(read_config(folder))[1], getattr(torch, dtype)
     model = native_model(folder, dtype).to(DEVICE)

@@ -21,7 +21,7 @@ class FreeModel:
     def init_worker_extension(self):
         from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 
-        from tests.support.replay import Replay
+        from testkit.replay import Replay
 
         board, runner = open_board(os.environ["HOST_BOARD"]), self.model_runner
         load_model, execute_model = runner.load_model, self.execute_model

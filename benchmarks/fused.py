@@ -10,8 +10,8 @@ from benchmarks import floor
 from benchmarks.encoder import page_encoder
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import spread
-from tests.support.checkpoints import make_config, seeded_weights
-from tests.support.engines import relative_error
+from testkit.checkpoints import make_config, seeded_weights
+from testkit.engines import relative_error
 
 CASES = {
     "float32": (torch.float32, False),

@@ -30,28 +30,31 @@ from tokenizers import Tokenizer
 
 from benchmarks import threads
 from benchmarks.free_model import IS_HELD, PAGE_TOKENS, RUNNER_SECONDS, open_board
-from benchmarks.pages import drawn
+from benchmarks.pages import rendered
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart
-from tests.support import replay
-from tests.support.checkpoints import make_config, write_checkpoint
-from tests.support.command import PROGRAM
-from tests.support.data import A4, ROOT
-from tests.support.engines import BUILT_IN
-from tests.support.pdfs import sentences, write_lines, write_pdf
-from tests.support.servers import serve
-from tests.support.service import ECHO, body
-from vllm_deepseek_ocr.documents.inputs import find_inputs
-from vllm_deepseek_ocr.documents.ledger import Ledger
-from vllm_deepseek_ocr.documents.method import open_method
-from vllm_deepseek_ocr.documents.pipeline import Pipeline
-from vllm_deepseek_ocr.documents.progress import Progress
-from vllm_deepseek_ocr.documents.report import Outcome, Report
-from vllm_deepseek_ocr.documents.settings import Settings, page_ranges
+from testkit import replay
+from testkit.checkpoints import make_config, write_checkpoint
+from testkit.command import PROGRAM
+from testkit.data import A4, ROOT
+from testkit.engines import BUILT_IN
+from testkit.pdfs import sentences, write_lines, write_pdf
+from testkit.servers import serve
+from testkit.service import ECHO, body
+from vllm_deepseek_ocr.batch.inputs import find_inputs
+from vllm_deepseek_ocr.batch.local import convert_locally
+from vllm_deepseek_ocr.batch.planning import Batch
+from vllm_deepseek_ocr.batch.progress import Progress
+from vllm_deepseek_ocr.batch.report import DocumentReport, Report
+from vllm_deepseek_ocr.batch.settings import Settings
+from vllm_deepseek_ocr.batch.setup import open_pipeline
+from vllm_deepseek_ocr.batch.tracker import Tracker
 from vllm_deepseek_ocr.engines.engine import Request
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.pages.ranges import page_ranges
 from vllm_deepseek_ocr.readers.deepseek import TASKS
+from vllm_deepseek_ocr.storage.directory import Directory
 
 WARM_PAGES = 4
 
@@ -70,7 +73,7 @@ def make_work(folder, pages, lines):
     """For warming up and for the run: a PDF, and chats with other pages, which no cache holds."""
     for first, count in ((0, WARM_PAGES), (10_000, pages)):
         marks, others = range(first, first + count), range(first + 5000, first + 5000 + count)
-        pictures = drawn(write_pages(folder / "chats.pdf", others, lines))
+        pictures = rendered(write_pages(folder / "chats.pdf", others, lines))
         chats = [
             {
                 "messages": Request(np.asarray(picture), TASKS["markdown"]).messages(as_json=True),
@@ -78,7 +81,7 @@ def make_work(folder, pages, lines):
                 "temperature": 0,
                 "skip_special_tokens": False,
             }
-            for mark, picture in zip(others, pictures, strict=True)
+            for mark, (picture, _) in zip(others, pictures, strict=True)
         ]
         yield write_pages(folder / f"{first}.pdf", marks, lines), chats
 
@@ -103,16 +106,17 @@ def converter(model, flags, pages, env):
         if pdf is None:
             return os.getpid()
         with tempfile.TemporaryDirectory() as folder:
-            inputs, _ = find_inputs([pdf], Path(folder))
-            done = Report([Outcome(one.name) for one in inputs])
-            rest = page_ranges(None), Path(folder), done, Progress(False)
-            loop.run(Pipeline(Ledger(inputs, method, settings, key, *rest)).convert())
+            [one], _ = find_inputs([pdf], Path(folder))
+            done, output = DocumentReport(one.name), Directory(Path(folder))
+            tracker = Tracker(Report([done]), Progress(is_shown=False))
+            batch = Batch([(one, done)], page_ranges(None), output, settings, config, tracker)
+            loop.run(convert_locally(batch))
         return done.statuses["ok"]
 
     with asyncio.Runner() as loop:
-        method, key = loop.run(stack.enter_async_context(open_method(settings, print)))
-        method.engine.start(drafts=True)
-        method.engine.start = lambda drafts: pages
+        config = loop.run(stack.enter_async_context(open_pipeline(settings)))
+        config.engine.start(drafts=True)
+        config.engine.start = lambda drafts: pages
         try:
             yield run
         finally:

@@ -7,8 +7,8 @@ from PIL import Image
 
 from benchmarks.memory import working_memory
 from benchmarks.report import argument_parser, report
-from tests.support.data import saved
-from tests.support.pictures import clean, ink, with_orientation
+from testkit.data import saved
+from testkit.pictures import clean, ink, with_orientation
 from vllm_deepseek_ocr.imaging.geometry import GUNDAM, MAX_TILES, OCR2
 from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.views import cut_views

@@ -11,8 +11,8 @@ import time
 
 from benchmarks import clocks
 from benchmarks.report import argument_parser, report
-from tests.support.checkpoints import PUBLISHED_DECODER, make_config, write_checkpoint
-from tests.support.engines import generate, offline_engine
+from testkit.checkpoints import PUBLISHED_DECODER, make_config, write_checkpoint
+from testkit.engines import generate, offline_engine
 
 STEPS, RUNS = 200, 7
 CASES = {

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from PIL import Image
 
 from benchmarks import floor
-from tests.support import engines
-from tests.support.data import blotches
-from vllm_deepseek_ocr.documents import sheets
-from vllm_deepseek_ocr.documents.sources import inspect
+from testkit import engines
+from testkit.data import blotches
+from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages.sources import inspect
 from vllm_deepseek_ocr.readers.deepseek import TASKS
 
 
@@ -20,12 +20,13 @@ class Reading:
     logprobs: list[list[float]]
 
 
-def drawn(path):
-    """The pages of a PDF or picture that are not blank, as `convert` would send them."""
+def rendered(path):
+    """The picture and text of each page that is not blank, as `convert` would send them."""
     source = inspect(path, None)
     for number in range(1, source.page_count + 1):
-        if (pixels := sheets.draw(source, number, may_turn=True).pixels) is not None:
-            yield Image.fromarray(pixels).convert("RGB")
+        page = rendering.render(source, number, may_turn=True)
+        if page.pixels is not None:
+            yield Image.fromarray(page.pixels).convert("RGB"), page.reference.text
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from PIL import Image
 from benchmarks import floor
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, ratio, seeded_checkpoint, spread
-from tests.support.data import A4, ROOT
-from tests.support.engines import BUILT_IN, request
-from tests.support.reference import normalised
+from testkit.data import A4, ROOT
+from testkit.engines import BUILT_IN, request
+from testkit.reference import normalised
 
 
 @contextmanager

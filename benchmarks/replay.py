@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from benchmarks.sides import seeded_checkpoint
-from tests.support.data import REAL_DATA
-from vllm_deepseek_ocr.documents.pdf import Pdf
+from testkit.data import REAL_DATA
 from vllm_deepseek_ocr.drafts.drafter import MAX_HISTORY
+from vllm_deepseek_ocr.pages.pdf import Pdf
 
 
 def add_recording_arguments(parser):

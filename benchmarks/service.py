@@ -18,9 +18,9 @@ import numpy as np
 
 from benchmarks.report import argument_parser, report
 from benchmarks.soak import by_quarter, has_grown, megabytes
-from tests.support.checkpoints import make_config, write_checkpoint
-from tests.support.pdfs import sentences, write_pdf
-from tests.support.service import events, ocr_service
+from testkit.checkpoints import make_config, write_checkpoint
+from testkit.pdfs import sentences, write_pdf
+from testkit.service import events, ocr_service
 
 CLIENTS, SAMPLES, MAX_SECONDS = 16, 40, 3600
 MAX_HEALTH_MS = 200

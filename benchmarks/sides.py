@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from tests.support.checkpoints import make_config, write_checkpoint
+from testkit.checkpoints import make_config, write_checkpoint
 
 _open = ExitStack()
 _run = None

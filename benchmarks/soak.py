@@ -18,10 +18,10 @@ import openai
 import psutil
 
 from benchmarks.report import argument_parser, report
-from tests.support.checkpoints import make_config, write_checkpoint
-from tests.support.data import blotches, saved
-from tests.support.pictures import bad_files, lossless_files, lossy_files
-from tests.support.servers import serve, user
+from testkit.checkpoints import make_config, write_checkpoint
+from testkit.data import blotches, saved
+from testkit.pictures import bad_files, lossless_files, lossy_files
+from testkit.servers import serve, user
 
 CLIENTS, PAGES, SAMPLES = 16, 120, 20
 BAD_SHARE, ABANDONED_SHARE = 0.3, 0.05

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from vllm_deepseek_ocr.documents import workers
+from vllm_deepseek_ocr.pages import workers
 
 
 def snapshot(pid):

@@ -12,12 +12,12 @@ from itertools import chain, islice
 import torch
 
 from benchmarks import floor
-from benchmarks.pages import drawn, reader
+from benchmarks.pages import reader, rendered
 from benchmarks.replay import add_recording_arguments, full_size_checkpoint, recorded_pages
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, ratio, spread
-from tests.support.data import ROOT
-from tests.support.engines import BUILT_IN
+from testkit.data import ROOT
+from testkit.engines import BUILT_IN
 from vllm_deepseek_ocr.drafts.options import METHOD
 
 
@@ -48,12 +48,12 @@ def main():
     args = parser.parse_args()
     if not (args.replay.exists() and args.checkpoint.exists()):
         parser.error("give --replay and --checkpoint that exist")
-    pages = list(islice(drawn(args.replay / "source.pdf"), args.pages))
+    pages = [picture for picture, _ in islice(rendered(args.replay / "source.pdf"), args.pages)]
     recorded = recorded_pages(args.replay)[: len(pages)]
     work = pages, [{"replay": raw, "draft_text": text} for text, raw in recorded], None
 
     os.environ["PYTHONPATH"] = str(ROOT)
-    figures, settings = {}, {"logits_processors": ["tests.support.replay:Replay"]}
+    figures, settings = {}, {"logits_processors": ["testkit.replay:Replay"]}
     with (
         full_size_checkpoint(args.checkpoint) as folder,
         apart(reader, folder, settings, env=BUILT_IN) as theirs,

@@ -11,18 +11,14 @@ import os
 from itertools import islice, takewhile
 from pathlib import Path
 
-from PIL import Image
-
-from benchmarks.pages import reader
+from benchmarks.pages import reader, rendered
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart, ratio, spread
-from tests.support.engines import BUILT_IN
-from vllm_deepseek_ocr.documents import sheets
-from vllm_deepseek_ocr.documents.inputs import find_inputs
-from vllm_deepseek_ocr.documents.sources import inspect
+from testkit.engines import BUILT_IN
+from vllm_deepseek_ocr.batch.inputs import find_inputs
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS, METHOD
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.plugin import GUARD
+from vllm_deepseek_ocr.names import GUARD
 
 
 def agreement(ours, theirs):
@@ -44,12 +40,8 @@ def pages_in(paths):
     """The picture and the text layer of each page that is not blank, as `convert` sends them."""
     for found in find_inputs(paths, Path(os.devnull))[0]:
         try:
-            source = inspect(found.path, None)
-            for number in range(1, source.page_count + 1):
-                sheet = sheets.draw(source, number, may_turn=True)
-                if sheet.pixels is not None:
-                    picture = Image.fromarray(sheet.pixels).convert("RGB")
-                    yield picture, sheet.text[:MAX_DRAFT_CHARACTERS]
+            for picture, text in rendered(found.path):
+                yield picture, text[:MAX_DRAFT_CHARACTERS]
         except (OSError, ValueError) as error:
             raise UsageError(f"{found.path}: {error}") from error
 

@@ -19,9 +19,9 @@ from vllm.platforms import current_platform  # noqa: F401  # isort: skip
 
 from hypothesis import settings
 
-from tests.support.checkpoints import make_config, write_checkpoint
-from tests.support.engines import offline_engine
-from tests.support.servers import serve
+from testkit.checkpoints import make_config, write_checkpoint
+from testkit.engines import offline_engine
+from testkit.servers import serve
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

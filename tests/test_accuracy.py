@@ -7,13 +7,13 @@ import sys
 import pytest
 
 from benchmarks.checks import passes
-from tests.support.data import ROOT
-from tests.support.outputs import block
-from tests.support.pdfs import write_pdf
-from tests.support.stand_in import StandIn
+from testkit.data import ROOT
+from testkit.outputs import block
+from testkit.pdfs import write_pdf
+from testkit.stand_in import StandIn
 from vllm_deepseek_ocr import PageResult
+from vllm_deepseek_ocr.formats.markdown import page_markdown
 from vllm_deepseek_ocr.readers.choice import choose_reader
-from vllm_deepseek_ocr.readers.markdown import page_markdown
 
 RAW = block("text", "The **north**\nridge\u2019s gauge. Then the mill.") + block(
     "table",

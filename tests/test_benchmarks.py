@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from benchmarks.verify import agreement, pages_in
-from tests.support.checkpoints import make_config, seeded_weights, write_checkpoint
-from tests.support.data import ROOT, blotches
-from tests.support.pdfs import mark_of, sentences, write_pdf
+from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
+from testkit.data import ROOT, blotches
+from testkit.pdfs import mark_of, sentences, write_pdf
 
 
 def last_line(command, **env):

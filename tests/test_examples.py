@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.data import ROOT
+from testkit.data import ROOT
 
 EXAMPLES = ROOT / "examples"
 MARKDOWN = "<|grounding|>Convert the document to markdown."

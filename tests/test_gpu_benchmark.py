@@ -21,10 +21,11 @@ from benchmarks.gpu.runner import Job, run_part
 from benchmarks.gpu.summary import summarise
 from benchmarks.gpu.weights import config_for, write_weights
 from benchmarks.gpu.workload import FULL, SMALL
+from testkit.checkpoints import make_config, write_checkpoint
+from testkit.data import ROOT
+from testkit.engines import BUILT_IN, in_fresh_process
 from tests.support import cuda_stub
-from tests.support.checkpoints import make_config, write_checkpoint
-from tests.support.data import ROOT, real_data
-from tests.support.engines import BUILT_IN, in_fresh_process
+from tests.support.real_data import real_data
 
 _STAND_IN = """
 import os, subprocess, sys, time

@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vllm_deepseek_ocr.documents.api import convert
-    from vllm_deepseek_ocr.documents.results import Attempt, Document, PageResult
+    from vllm_deepseek_ocr.batch.api import convert
     from vllm_deepseek_ocr.errors import EngineError
     from vllm_deepseek_ocr.model.offline import prepare
-    from vllm_deepseek_ocr.readers.blocks import Block
+    from vllm_deepseek_ocr.schema.blocks import Block
+    from vllm_deepseek_ocr.schema.results import Attempt, Document, PageResult
 
 __all__ = ["Attempt", "Block", "Document", "EngineError", "PageResult", "convert", "prepare"]
 
 _HOMES = {
-    "Attempt": "documents.results",
-    "Block": "readers.blocks",
-    "Document": "documents.results",
+    "Attempt": "schema.results",
+    "Block": "schema.blocks",
+    "Document": "schema.results",
     "EngineError": "errors",
-    "PageResult": "documents.results",
-    "convert": "documents.api",
+    "PageResult": "schema.results",
+    "convert": "batch.api",
     "prepare": "model.offline",
 }
 

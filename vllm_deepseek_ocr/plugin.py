@@ -2,12 +2,7 @@
 
 from functools import cache
 
-MODELS = {
-    "DeepseekOCRForCausalLM": "vllm_deepseek_ocr.model.classes:DeepseekOCRForCausalLM",
-    "DeepseekOCR2ForCausalLM": "vllm_deepseek_ocr.model.classes:DeepseekOCR2ForCausalLM",
-}
-GUARD = "vllm_deepseek_ocr.decoding.guard:RepeatGuard"
-TOKENIZER_MODE = "deepseek_ocr"
+from vllm_deepseek_ocr.names import MODELS, TOKENIZER_MODE
 
 
 @cache

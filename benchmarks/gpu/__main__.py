@@ -22,8 +22,8 @@ from benchmarks.gpu.summary import summarise
 from benchmarks.gpu.weights import config_for, write_weights
 from benchmarks.gpu.workload import FULL, SMALL, write_small_recording
 from benchmarks.report import argument_parser, report
-from tests.support.data import REAL_DATA
-from tests.support.engines import BUILT_IN
+from testkit.data import REAL_DATA
+from testkit.engines import BUILT_IN
 
 # With less, an engine may be ended before it has measured anything, and must then start again.
 _LEAST_SECONDS = 240

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from vllm_deepseek_ocr.drafts.options import METHOD
-from vllm_deepseek_ocr.plugin import GUARD
+from vllm_deepseek_ocr.names import GUARD
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.checkpoints import _seeded, make_config, tensor_shapes, write_checkpoint
+from testkit.checkpoints import _seeded, make_config, tensor_shapes, write_checkpoint
 
 # Untrained attention hands every token much the same average of the page. At full strength that
 # drowns the token itself, all tokens pick the same few experts, and a step reads too few weights.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from vllm_deepseek_ocr.documents.pdf import Pdf
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.pages.pdf import Pdf
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def load_pages(folders, tokenizer):
             for file in sorted(folder.glob("page_*.txt")):
                 number = int(re.sub(r"\D", "", file.stem))
                 tokens = tokenizer.encode(file.read_text("utf-8"), add_special_tokens=False)
-                pixels, layer, _ = pdf.draw(number)
+                pixels, layer, _ = pdf.render(number)
                 text = layer.text[:MAX_DRAFT_CHARACTERS]
                 pages.append(Page(Image.fromarray(pixels), text, [*tokens, tokenizer.eos_token_id]))
     return pages
@@ -53,7 +53,7 @@ def stamped(picture, serial):
 
 
 def write_small_recording(folder):
-    from tests.support.pdfs import page_text, write_pdf  # Only this form needs reportlab.
+    from testkit.pdfs import page_text, write_pdf  # Only this form needs reportlab.
 
     write_pdf(folder / "source.pdf", (1, 2), lines=1, size=(512, 512))
     for number in (1, 2):

@@ -6,8 +6,8 @@ import pytest
 import torch
 from vllm.platforms import current_platform
 
-from tests.support.checkpoints import VOCAB_SIZE
-from tests.support.engines import generate, tokens
+from testkit.checkpoints import VOCAB_SIZE
+from testkit.engines import generate, tokens
 
 
 def test_logprobs_are_a_ranked_distribution(llm1):

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from vllm.platforms import current_platform
 
-from tests.support.checkpoints import make_config, seeded_weights
-from tests.support.data import blotches
-from tests.support.engines import assert_same_answers, in_fresh_process, one_at_a_time, request
+from testkit.checkpoints import make_config, seeded_weights
+from testkit.data import blotches
+from testkit.engines import assert_same_answers, in_fresh_process, one_at_a_time, request
 from vllm_deepseek_ocr.cpu import products
 from vllm_deepseek_ocr.cpu.linear import grouped_linear, linear
 

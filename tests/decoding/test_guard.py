@@ -10,8 +10,8 @@ from vllm import SamplingParams
 from vllm.v1.worker.cpu.buffer_utils import UvaBuffer
 from vllm.v1.worker.gpu import buffer_utils
 
-from tests.support.checkpoints import VOCAB_SIZE
-from tests.support.engines import generate, offline_engine, tokens
+from testkit.checkpoints import VOCAB_SIZE
+from testkit.engines import generate, offline_engine, tokens
 from vllm_deepseek_ocr.decoding import guard
 from vllm_deepseek_ocr.decoding.guard_options import read_guard_options
 

@@ -10,9 +10,9 @@ import torch
 from vllm import SamplingParams
 from vllm.platforms import current_platform
 
+from testkit.engines import IN_PROCESS, generate, in_fresh_process, offline_engine
 from tests.decoding.test_guard import context, make_guard
 from tests.support.compiling import compile_kernel
-from tests.support.engines import IN_PROCESS, generate, in_fresh_process, offline_engine
 from tests.support.launches import counting_launches, recording_variants
 from vllm_deepseek_ocr.decoding import guard_kernel
 from vllm_deepseek_ocr.decoding.guard import RepeatGuard

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.stand_in import StandIn
+from testkit.stand_in import StandIn
 from vllm_deepseek_ocr import convert
 
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.command import PROGRAM, vllm_ocr
-from tests.support.outputs import REPORT, block
-from tests.support.pdfs import write_pdf
-from tests.support.stand_in import StandIn
+from testkit.command import PROGRAM, vllm_ocr
+from testkit.outputs import REPORT, block
+from testkit.pdfs import write_pdf
+from testkit.stand_in import StandIn
 
 
 @pytest.fixture

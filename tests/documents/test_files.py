@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image, TiffImagePlugin
 
-from tests.support.command import pages_in, report_in
-from tests.support.data import A4, real_data, saved
-from tests.support.outputs import REPORT, REPORT_MARKDOWN, block
-from tests.support.pdfs import page_text, scan, write_endless_pdf, write_lines, write_pdf
-from vllm_deepseek_ocr.documents.workers import WorkError, Workers
+from testkit.command import pages_in, report_in
+from testkit.data import A4, saved
+from testkit.outputs import REPORT, REPORT_MARKDOWN, block
+from testkit.pdfs import page_text, scan, write_endless_pdf, write_lines, write_pdf
+from tests.support.real_data import real_data
 from vllm_deepseek_ocr.imaging.page import to_page
+from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
 
 
 def test_the_output_format(run, stand_in, out, tmp_path):
@@ -240,8 +241,8 @@ def test_a_page_that_hangs_pdfium_costs_only_itself(run, tmp_path):
 
 def test_a_worker_that_crashes_is_replaced():
     async def crash():
-        workers = Workers(60)
-        with pytest.raises(WorkError, match=r"crashed \(Killed\)"):
+        workers = WorkerPool(60)
+        with pytest.raises(WorkerError, match=r"crashed \(Killed\)"):
             await workers.run(signal.raise_signal, signal.SIGKILL)
         assert await workers.run(abs, -2) == 2
         await workers.close()

@@ -6,13 +6,13 @@ import os
 import numpy as np
 import pytest
 
-from tests.support.data import pattern
-from vllm_deepseek_ocr.documents.room import Room
-from vllm_deepseek_ocr.documents.workers import Workers
-from vllm_deepseek_ocr.engines.engine import Request, Tally
+from testkit.data import pattern
+from vllm_deepseek_ocr.engines.engine import EngineStats, Request
 from vllm_deepseek_ocr.imaging.packing import packed
 from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.sources import load_page
+from vllm_deepseek_ocr.pages.workers import WorkerPool
+from vllm_deepseek_ocr.pipeline.limiter import PageLimiter
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
@@ -30,7 +30,7 @@ def test_pixels_go_to_a_worker_and_back_whatever_it_prints():
     page = np.asarray(pattern(2000, 1500))
 
     async def run():
-        workers = Workers(60, count=1)
+        workers = WorkerPool(60, count=1)
         await workers.run(os.write, 1, b"A library's chatter.\n")
         inverted = await workers.run(np.invert, page)
         await workers.close()
@@ -44,13 +44,13 @@ def test_pixels_go_to_a_worker_and_back_whatever_it_prints():
 )
 def test_a_full_batch_of_a4_fits_and_larger_pages_are_fewer(pages, megabytes, fitting):
     async def fill():
-        room, count = Room(pages, drawn_at_once=1), 0
+        limiter, count = PageLimiter(pages, rendered_at_once=1), 0
         while True:
-            entering = asyncio.create_task(room.enter())
+            entering = asyncio.create_task(limiter.acquire())
             await asyncio.sleep(0)
             if not entering.done():
                 return count
-            entering.result().drawn(megabytes * 2**20)
+            entering.result().rendered(megabytes * 2**20)
             count += 1
 
     assert asyncio.run(fill()) == fitting
@@ -66,6 +66,7 @@ def test_a_full_batch_of_a4_fits_and_larger_pages_are_fewer(pages, megabytes, fi
     ],
 )
 def test_every_decoding_step_is_counted(tokens, accepted, steps_with_drafts, steps):
-    tally = Tally(drafted_tokens=100, drafted_steps=50)
-    tally.add_drafted(tokens, accepted, steps_with_drafts)
-    assert (tally.drafted_tokens, tally.drafted_steps) == (100 + tokens, 50 + steps)
+    stats = EngineStats(drafted_tokens=100, drafted_steps=50)
+    metrics = {"num_accepted_draft_tokens": accepted, "num_spec_steps": steps_with_drafts}
+    stats.add_drafted(tokens, metrics)
+    assert (stats.drafted_tokens, stats.drafted_steps) == (100 + tokens, 50 + steps)

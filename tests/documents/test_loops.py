@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from tests.support.data import real_data
-from tests.support.outputs import block, table
-from tests.support.pdfs import page_text, sentences
-from vllm_deepseek_ocr.documents.loops import LoopWatch
+from testkit.outputs import block, table
+from testkit.pdfs import page_text, sentences
+from tests.support.real_data import real_data
+from vllm_deepseek_ocr.pipeline.loops import LoopDetector
 
 GOOD = block("title", "# Rainfall", (60, 0, 500, 9)) + block(
     "text", page_text(1), (60, 10, 940, 35)
@@ -14,7 +14,7 @@ SENTENCE = "The gauge on the north ridge was read every morning."
 
 
 def watched(text, step=4, known_letters=0):
-    watch = LoopWatch(known_letters)
+    watch = LoopDetector(known_letters)
     for start in range(0, len(text), step):
         if watch.add(text[start : start + step]):
             break
@@ -68,7 +68,7 @@ HONEST = {
     "attendance": table(random.Random(i).choices(["Present", "Absent"], k=20) for i in range(40)),
     "labels in a figure": block("image", "", (0, 40, 999, 999))
     + "".join(
-        block("text", f"Room {name}", (9, 50 + 30 * i, 90, 70 + 30 * i))
+        block("text", f"PageLimiter {name}", (9, 50 + 30 * i, 90, 70 + 30 * i))
         for i, name in enumerate("ABCDEFGHIJKLMNOPQRST")
     ),
     "a chorus": "\n\n".join(f"{page_text(i, 3)}\n\n{page_text(99, 4)}" for i in range(8)),

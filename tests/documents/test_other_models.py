@@ -13,18 +13,18 @@ from vllm import EngineArgs
 from vllm.models.deepseek_v4.common.mm_preprocess import load_image
 from vllm.platforms import current_platform
 
+from testkit.command import PROGRAM, pages_in, report_in, vllm_ocr
+from testkit.engines import BUILT_IN
+from testkit.pdfs import scan, sentences, write_lines, write_pdf
+from testkit.servers import serve
+from testkit.service import Service, events
+from testkit.stand_in import Answer
 from tests.readers.test_surya import MARKDOWN, PAGE, div
-from tests.support.command import PROGRAM, pages_in, report_in, vllm_ocr
-from tests.support.engines import BUILT_IN
 from tests.support.other_models import write_glm, write_surya
-from tests.support.pdfs import scan, sentences, write_lines, write_pdf
-from tests.support.servers import serve
-from tests.support.service import Service, events
-from tests.support.stand_in import Answer
 from vllm_deepseek_ocr import convert
-from vllm_deepseek_ocr.documents import sheets
-from vllm_deepseek_ocr.documents.loops import LoopWatch
-from vllm_deepseek_ocr.documents.sources import inspect
+from vllm_deepseek_ocr.pages import regions, rendering
+from vllm_deepseek_ocr.pages.sources import inspect
+from vllm_deepseek_ocr.pipeline.loops import LoopDetector
 from vllm_deepseek_ocr.readers import glm, surya, v4_vision
 
 V4 = "deepseek-ai/DeepSeek-V4-Flash-Vision-Exp"
@@ -129,8 +129,8 @@ def test_a_strip_that_fails_is_read_again_in_halves(run, stand_in, tmp_path):
 
 
 def strips_of(path):
-    sheet = sheets.draw(inspect(path, None), 1, may_turn=False)
-    return sheets.strips(sheet, v4_vision.READER.strips)
+    page = rendering.render(inspect(path, None), 1, may_turn=False)
+    return regions.strips(page, v4_vision.READER.strips)
 
 
 @pytest.mark.parametrize(
@@ -195,12 +195,12 @@ def test_a_forms_rows_stay_together_and_its_empty_lines_are_no_loss(run, stand_i
     ],
 )
 def test_a_tables_markup_is_no_loop(cell):
-    words, watch = itertools.cycle(["Yes", "No", "1", "No", "2", "3", "Yes"]), LoopWatch()
+    words, watch = itertools.cycle(["Yes", "No", "1", "No", "2", "3", "Yes"]), LoopDetector()
     for label in sentences(0, 45):
         row = "".join(cell.format(text) for text in [label[:20], *itertools.islice(words, 7)])
         assert not watch.add(f"\n  <tr>{row}</tr>")
 
 
 def test_suryas_loop_is_seen_although_its_boxes_drift():
-    watch = LoopWatch()
+    watch = LoopDetector()
     assert any(watch.add(div("Text", "Again.", f"60 {80 + n} 940 {400 + n}")) for n in range(40))

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
-from tests.support.data import A4, blotches, real_data, saved
-from tests.support.pdfs import scan, sentences, write_lines, write_pdf
-from vllm_deepseek_ocr.documents import sheets
-from vllm_deepseek_ocr.documents.ink import find_ink, halves, is_blank
-from vllm_deepseek_ocr.documents.sources import inspect
+from testkit.data import A4, blotches, saved
+from testkit.pdfs import scan, sentences, write_lines, write_pdf
+from tests.support.real_data import real_data
+from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages.ink import find_ink, halves, is_blank
+from vllm_deepseek_ocr.pages.sources import inspect
 
 
 @pytest.fixture
@@ -24,8 +25,8 @@ def page(tmp_path):
     return scan(write_pdf(tmp_path / "page.pdf", lines=30))
 
 
-def drawn(path, number=1):
-    return sheets.draw(inspect(path, None), number, may_turn=True)
+def rendered(path, number=1):
+    return rendering.render(inspect(path, None), number, may_turn=True)
 
 
 def paper(shade=255, noise=0):
@@ -78,9 +79,9 @@ def test_a_scan_is_turned_upright(page, tmp_path, angle, kind):
         page = page.rotate(2, Image.Resampling.BICUBIC, fillcolor="white")
     page = ImageOps.invert(page) if kind == "negative" else page
     page.rotate(angle, expand=True).save(tmp_path / "scan.png")
-    sheet = drawn(tmp_path / "scan.png")
-    assert (sheet.rotation, sheet.size) == (angle, page.size)
-    assert Image.fromarray(sheet.pixels).convert("RGB").tobytes() == page.tobytes()
+    result = rendered(tmp_path / "scan.png")
+    assert (result.rotation, result.size) == (angle, page.size)
+    assert Image.fromarray(result.pixels).convert("RGB").tobytes() == page.tobytes()
 
 
 @pytest.mark.parametrize("angle", [0, 90, 180, 270])
@@ -95,8 +96,8 @@ def test_a_text_layer_tells_the_orientation(tmp_path, angle, page_rotation, word
         canvas.rotate(angle)
         write_lines(canvas, [words] * 8, -150, 50, size=8)
 
-    sheet = drawn(write_pdf(tmp_path / "a.pdf", size=(600, 600), draw=draw))
-    assert sheet.rotation == (angle - page_rotation) % 360
+    result = rendered(write_pdf(tmp_path / "a.pdf", size=(600, 600), draw=draw))
+    assert result.rotation == (angle - page_rotation) % 360
 
 
 @pytest.mark.usefixtures("without_tesseract")
@@ -105,7 +106,7 @@ def test_an_upright_stamp_does_not_hold_a_scan_sideways(page, tmp_path):
         canvas.drawInlineImage(page.rotate(90, expand=True), 0, 0, 842, 595)
         canvas.drawString(700, 20, "EXHIBIT 000123")
 
-    assert drawn(write_pdf(tmp_path / "a.pdf", size=(842, 595), draw=draw)).rotation == 90
+    assert rendered(write_pdf(tmp_path / "a.pdf", size=(842, 595), draw=draw)).rotation == 90
 
 
 @pytest.mark.usefixtures("without_tesseract")
@@ -114,7 +115,7 @@ def test_letters_that_hang_low_are_not_taken_for_an_upturned_page(tmp_path):
     lines = ["pure grape syrup, a gray puppy, any young spy, your happy query."] * 30
     pdf = write_pdf(tmp_path / "a.pdf", draw=lambda canvas: write_lines(canvas, lines, 40, 700))
     scan(pdf).save(tmp_path / "a.png")
-    assert drawn(tmp_path / "a.png").rotation == 0
+    assert rendered(tmp_path / "a.png").rotation == 0
 
 
 @pytest.mark.usefixtures("without_tesseract")
@@ -125,7 +126,7 @@ def test_a_chart_with_sideways_labels_stays_upright(tmp_path):
         write_lines(canvas, [line[:9] for line in sentences(1, 25)], 200, -80, 14)
 
     scan(write_pdf(tmp_path / "a.pdf", draw=draw)).save(tmp_path / "a.png")
-    assert drawn(tmp_path / "a.pdf").rotation == drawn(tmp_path / "a.png").rotation == 0
+    assert rendered(tmp_path / "a.pdf").rotation == rendered(tmp_path / "a.png").rotation == 0
 
 
 @pytest.mark.skipif(not shutil.which("tesseract"), reason="Tesseract is not installed")
@@ -133,20 +134,21 @@ def test_tesseract_decides_where_the_marks_do_not(tmp_path):
     lines = [line.replace(",", "").replace(".", "") for line in sentences(1, 40)]
     pdf = write_pdf(tmp_path / "a.pdf", draw=lambda canvas: write_lines(canvas, lines, 40, 800, 14))
     scan(pdf).rotate(180).save(tmp_path / "a.png")
-    assert drawn(tmp_path / "a.png").rotation == 180
+    assert rendered(tmp_path / "a.png").rotation == 180
 
 
 @pytest.mark.usefixtures("without_tesseract")
 def test_real_files_are_turned_only_where_they_need_it():
     cardinal = real_data("files/public/cardinal.pdf")
-    assert [drawn(cardinal, n).rotation for n in (1, 2, 3, 4)] == [0, 270, 180, 90]
+    assert [rendered(cardinal, n).rotation for n in (1, 2, 3, 4)] == [0, 270, 180, 90]
     others = [*real_data("files/public").iterdir(), *real_data("accuracy").glob("*.pdf")]
     for file in others:
         if file.name not in ("cardinal.pdf", "invalid.pdf", "linn.txt"):
-            sheet = drawn(file)
-            assert (sheet.rotation, sheet.pixels is None) == (0, file.name == "no_contents.pdf"), (
-                file.name
-            )
+            result = rendered(file)
+            assert (result.rotation, result.pixels is None) == (
+                0,
+                file.name == "no_contents.pdf",
+            ), file.name
 
 
 def test_a_page_is_cut_between_lines_and_near_the_middle_of_its_ink(page):

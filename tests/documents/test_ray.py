@@ -14,13 +14,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import replay
-from tests.support.command import pages_in, report_in, start, vllm_ocr, wait_until
-from tests.support.outputs import REPORT, block
-from tests.support.pdfs import write_pdf
-from tests.support.stand_in import Answer, honest
-from vllm_deepseek_ocr.documents.cluster.connection import Pool, pool_for
-from vllm_deepseek_ocr.documents.settings import Settings
+from testkit import replay
+from testkit.command import pages_in, report_in, start, vllm_ocr, wait_until
+from testkit.outputs import REPORT, block
+from testkit.pdfs import write_pdf
+from testkit.stand_in import Answer, honest
+from vllm_deepseek_ocr.batch.cluster.connection import Pool, pool_for
+from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.errors import EngineError
 
 

@@ -11,13 +11,13 @@ import psutil
 import pytest
 from huggingface_hub import hf_hub_download
 
-from tests.support import replay
-from tests.support.command import engines_of, pages_in, report_in, start, vllm_ocr, wait_until
-from tests.support.data import real_data
+from testkit import replay
+from testkit.command import engines_of, pages_in, report_in, start, vllm_ocr, wait_until
+from testkit.outputs import REPORT, REPORT_MARKDOWN, block
+from testkit.pdfs import page_text, write_lines, write_pdf
+from testkit.servers import serve
 from tests.support.hub import skipped_without
-from tests.support.outputs import REPORT, REPORT_MARKDOWN, block
-from tests.support.pdfs import page_text, write_lines, write_pdf
-from tests.support.servers import serve
+from tests.support.real_data import real_data
 
 GRANITE = "ibm-granite/granite-docling-258M"
 DRAFTS = [

@@ -8,12 +8,12 @@ import signal
 import psutil
 import pytest
 
-from tests.support.command import pages_in, report_in, start, vllm_ocr, wait_until
-from tests.support.outputs import REPORT, block
-from tests.support.pdfs import page_text, write_pdf
-from tests.support.stand_in import Answer, honest
-from vllm_deepseek_ocr.documents.atomic import replacing
-from vllm_deepseek_ocr.documents.settings import Settings
+from testkit.command import pages_in, report_in, start, vllm_ocr, wait_until
+from testkit.outputs import REPORT, block
+from testkit.pdfs import page_text, write_pdf
+from testkit.stand_in import Answer, honest
+from vllm_deepseek_ocr.batch.settings import Settings
+from vllm_deepseek_ocr.storage.directory import Directory
 
 MARKS = range(1, 7)
 
@@ -177,7 +177,7 @@ def test_a_newer_releases_results_are_not_touched(run, pdf, out):
 
 def test_runs_that_share_a_folder_may_write_the_report_at_once(run, pdf, out):
     out.mkdir()
-    with replacing(out / "report.json", is_shared=True) as other:
+    with Directory(out).replacing("report.json", is_shared=True) as other:
         run(pdf, pages=1)
         other.write(b'{"finished": false}')
     assert report_in(out) == {"finished": False}

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support.command import report_in, wait_until
-from tests.support.data import A4
-from tests.support.outputs import block
-from tests.support.pdfs import page_text, scan, sentences, write_lines, write_pdf
-from tests.support.stand_in import Answer
+from testkit.command import report_in, wait_until
+from testkit.data import A4
+from testkit.outputs import block
+from testkit.pdfs import page_text, scan, sentences, write_lines, write_pdf
+from testkit.stand_in import Answer
 
 GOOD = block("text", page_text(5, 8))
 LOOP = Answer(GOOD, "loop", block("text", "And again."))

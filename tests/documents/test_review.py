@@ -6,9 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.support.outputs import REPORT, block, table
-from tests.support.pdfs import write_pdf
-from tests.support.stand_in import Answer
+from testkit.outputs import REPORT, block, table
+from testkit.pdfs import write_pdf
+from testkit.stand_in import Answer
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -52,11 +52,11 @@ def test_hovering_marks_both_sides_and_boxes_lie_on_the_page(tab):
     assert marked(tab) == ["box b6 formula", "block b6 formula"]
 
     picture = tab.locator("#page-1 img")
-    sheet, box = picture.bounding_box(), tab.locator("#page-1 .box.figure").bounding_box()
+    whole, box = picture.bounding_box(), tab.locator("#page-1 .box.figure").bounding_box()
     assert picture.evaluate("image => image.naturalHeight") == 1400
-    assert (box["x"] - sheet["x"]) / sheet["width"] == pytest.approx(0.1, abs=0.005)
-    assert box["height"] / sheet["height"] == pytest.approx(0.3, abs=0.005)
-    assert tab.locator("#page-1 .reading").bounding_box()["x"] > sheet["x"] + sheet["width"]
+    assert (box["x"] - whole["x"]) / whole["width"] == pytest.approx(0.1, abs=0.005)
+    assert box["height"] / whole["height"] == pytest.approx(0.3, abs=0.005)
+    assert tab.locator("#page-1 .reading").bounding_box()["x"] > whole["x"] + whole["width"]
     assert tab.locator("#page-1 td").all_inner_texts()[-2:] == ["April", "112"]
     assert tab.locator("#page-1 math").count() == 2
 

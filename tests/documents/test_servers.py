@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.command import report_in, wait_until
-from tests.support.pdfs import page_text, write_pdf
-from tests.support.stand_in import MODEL, Answer, StandIn, honest
+from testkit.command import report_in, wait_until
+from testkit.pdfs import page_text, write_pdf
+from testkit.stand_in import MODEL, Answer, StandIn, honest
 from vllm_deepseek_ocr import EngineError, convert
 
 

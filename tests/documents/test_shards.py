@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from tests.support.command import vllm_ocr
-from tests.support.pdfs import write_pdf
-from vllm_deepseek_ocr.documents.shards import Shard
+from testkit.command import vllm_ocr
+from testkit.pdfs import write_pdf
+from vllm_deepseek_ocr.batch.shards import Shard
 
 
 def test_shards_share_out_a_corpus_wherever_it_lies(run, stand_in, tmp_path, out):

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from tests.support.command import pages_in, report_in
-from tests.support.data import ROOT
-from tests.support.outputs import REPORT_MARKDOWN
-from tests.support.pdfs import page_text
-from vllm_deepseek_ocr.documents.settings import Settings
+from testkit.command import pages_in, report_in
+from testkit.data import ROOT
+from testkit.outputs import REPORT_MARKDOWN
+from testkit.pdfs import page_text
+from vllm_deepseek_ocr.batch.settings import Settings
 
 PICTURE = b"P5 64 64 255\n" + bytes(range(256)) * 16
 PAGE = {

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from benchmarks.replay import count_steps
-from tests.support.data import ROOT, real_data
-from tests.support.outputs import block, table
-from tests.support.pdfs import page_text, sentences
+from testkit.data import ROOT
+from testkit.outputs import block, table
+from testkit.pdfs import page_text, sentences
+from tests.support.real_data import real_data
 from vllm_deepseek_ocr.drafts.drafter import Drafter
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
 

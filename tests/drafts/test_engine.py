@@ -4,8 +4,8 @@ import pytest
 from vllm import EngineArgs, SamplingParams
 from vllm.exceptions import VLLMValidationError
 
-from tests.support.data import blotches
-from tests.support.engines import assert_same_answers, generate, offline_engine, request, tokens
+from testkit.data import blotches
+from testkit.engines import assert_same_answers, generate, offline_engine, request, tokens
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
 
 DRAFTS = {"spec_method": "text_layer", "per_request_spec_decode_metrics": "summary"}

@@ -10,11 +10,11 @@ from transformers import AutoTokenizer
 from vllm import EngineArgs
 from vllm.platforms import current_platform
 
+from testkit.engines import in_fresh_process
+from testkit.outputs import block
+from testkit.pdfs import sentences
 from tests.drafts.compiling import compiled
-from tests.support.engines import in_fresh_process
 from tests.support.launches import counting_launches
-from tests.support.outputs import block
-from tests.support.pdfs import sentences
 from vllm_deepseek_ocr.drafts.drafter import MAX_HISTORY, Drafter, Outputs
 
 DEVICE = torch.device(current_platform.device_type)  # Which also turns on Triton's interpreter.

@@ -8,8 +8,8 @@ import pytest
 from vllm import EngineArgs, SamplingParams
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
-from tests.support.data import blotches
-from tests.support.engines import (
+from testkit.data import blotches
+from testkit.engines import (
     BUILT_IN,
     IN_PROCESS,
     assert_same_answers,

@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves
 from vllm.model_executor.models.deepencoder import _deepencoder_rel_pos_attention_kernel
 from vllm.platforms import current_platform
 
-from tests.support.checkpoints import make_config, write_checkpoint
-from tests.support.data import A4, blotches
-from tests.support.engines import IN_PROCESS, generate, in_fresh_process, offline_engine, request
+from testkit.checkpoints import make_config, write_checkpoint
+from testkit.data import A4, blotches
+from testkit.engines import IN_PROCESS, generate, in_fresh_process, offline_engine, request
 from tests.support.launches import recording_variants
 from vllm_deepseek_ocr.encoder import fused
 from vllm_deepseek_ocr.encoder.layers import Layers

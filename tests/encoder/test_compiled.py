@@ -11,9 +11,9 @@ from vllm.compilation.passes.utility.fix_functionalization import FixFunctionali
 from vllm.config import CompilationMode
 from vllm.platforms import current_platform
 
-from tests.support.checkpoints import make_config
-from tests.support.data import blotches
-from tests.support.engines import (
+from testkit.checkpoints import make_config
+from testkit.data import blotches
+from testkit.engines import (
     IN_PROCESS,
     generate_with_embeddings,
     in_fresh_process,

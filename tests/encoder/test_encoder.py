@@ -6,10 +6,11 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.support.checkpoints import make_config, seeded_weights
-from tests.support.data import A4, ROOT, blotches, real_data
-from tests.support.engines import relative_error
+from testkit.checkpoints import make_config, seeded_weights
+from testkit.data import A4, ROOT, blotches
+from testkit.engines import relative_error
 from tests.support.hub import skipped_without
+from tests.support.real_data import real_data
 from vllm_deepseek_ocr.encoder.layers import Layers
 from vllm_deepseek_ocr.encoder.pages import Encoder
 from vllm_deepseek_ocr.encoder.positions import TableCache

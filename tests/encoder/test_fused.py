@@ -7,9 +7,9 @@ import pytest
 import torch
 from vllm.platforms import current_platform
 
-from tests.support.checkpoints import make_config
+from testkit.checkpoints import make_config
+from testkit.engines import in_fresh_process
 from tests.support.compiling import compiled
-from tests.support.engines import in_fresh_process
 from vllm_deepseek_ocr.encoder import fused
 from vllm_deepseek_ocr.encoder.positions import offset_table
 from vllm_deepseek_ocr.encoder.sizes import read_sizes

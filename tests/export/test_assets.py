@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from tests.support.checkpoints import make_config, seeded_weights, write_checkpoint
-from tests.support.engines import generate_with_embeddings, request
+from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
+from testkit.engines import generate_with_embeddings, request
+from testkit.reference import Reference, normalised
 from tests.support.other_models import write_glm, write_surya
-from tests.support.reference import Reference, normalised
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.imaging.views import cut_views

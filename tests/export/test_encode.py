@@ -11,20 +11,20 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from tests.support.checkpoints import make_config, seeded_weights, write_checkpoint
-from tests.support.command import pages_in, vllm_ocr
-from tests.support.data import A4, ROOT, blotches
-from tests.support.engines import (
+from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
+from testkit.command import pages_in, vllm_ocr
+from testkit.data import A4, ROOT, blotches
+from testkit.engines import (
     generate,
     generate_with_embeddings,
     relative_error,
     request,
     tokens,
 )
-from tests.support.outputs import REPORT, REPORT_MARKDOWN
-from tests.support.pdfs import scan, write_pdf
-from tests.support.servers import serve
-from tests.support.stand_in import StandIn
+from testkit.outputs import REPORT, REPORT_MARKDOWN
+from testkit.pdfs import scan, write_pdf
+from testkit.servers import serve
+from testkit.stand_in import StandIn
 from vllm_deepseek_ocr import convert
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 

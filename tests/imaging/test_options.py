@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.data import A4
+from testkit.data import A4
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.data import pattern
+from testkit.data import pattern
 from vllm_deepseek_ocr.imaging.packing import as_png, packed, unpacked
 
 COLOUR = np.asarray(pattern(70, 50))

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps, TiffImagePlugin
 
-from tests.support.data import pattern, real_data, saved
-from tests.support.pictures import (
+from testkit.data import pattern, saved
+from testkit.pictures import (
     bad_files,
     claiming_size,
     clean,
@@ -20,6 +20,7 @@ from tests.support.pictures import (
     rgb,
     with_orientation,
 )
+from tests.support.real_data import real_data
 from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.pixels import resized
 

@@ -4,7 +4,7 @@ import io
 import numpy as np
 import pytest
 
-from tests.support.data import data_url, pattern, saved
+from testkit.data import data_url, pattern, saved
 from vllm_deepseek_ocr.imaging.sources import load_page
 
 IMAGE = pattern(50, 30)

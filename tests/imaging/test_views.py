@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from vllm.transformers_utils.processors.deepseek_ocr import count_tiles
 
-from tests.support.data import A4, pattern, real_data
+from testkit.data import A4, pattern
+from tests.support.real_data import real_data
 from vllm_deepseek_ocr.imaging.geometry import BASE, GUNDAM, OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.imaging.page import to_page

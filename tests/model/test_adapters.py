@@ -11,9 +11,9 @@ from vllm.engine.arg_utils import EngineArgs
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 
-from tests.support.checkpoints import make_config, seeded_weights, write_checkpoint
-from tests.support.data import blotches
-from tests.support.engines import (
+from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
+from testkit.data import blotches
+from testkit.engines import (
     BUILT_IN,
     IN_PROCESS,
     assert_same_answers,

@@ -4,8 +4,8 @@ from itertools import product
 
 import pytest
 
+from testkit.engines import in_fresh_process
 from tests.support.cuda_stub import Case, resolve_all
-from tests.support.engines import in_fresh_process
 from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
 
 A4_PROMPT = 910

@@ -5,8 +5,8 @@ import pytest
 import torch
 from vllm.multimodal import MULTIMODAL_REGISTRY
 
-from tests.support.data import A4, blotches
-from tests.support.engines import (
+from testkit.data import A4, blotches
+from testkit.engines import (
     assert_same_answers,
     forget,
     generate,

@@ -6,10 +6,9 @@ from vllm.model_executor.models.interfaces import supports_encoder_cudagraph
 from vllm.model_executor.models.utils import StageMissingLayer
 from vllm.platforms import current_platform
 
-from tests.support import graphs
-from tests.support.checkpoints import make_config, seeded_weights, write_checkpoint
-from tests.support.data import blotches
-from tests.support.engines import (
+from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
+from testkit.data import blotches
+from testkit.engines import (
     assert_same_answers,
     forget,
     generate,
@@ -19,6 +18,7 @@ from tests.support.engines import (
     request,
     tokens,
 )
+from tests.support import graphs
 from vllm_deepseek_ocr.encoder.pages import Encoder
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.model.graphs import EncoderGraphs

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from tests.support.checkpoints import make_config, write_checkpoint
-from tests.support.data import A4, blotches
-from tests.support.engines import (
+from testkit.checkpoints import make_config, write_checkpoint
+from testkit.data import A4, blotches
+from testkit.engines import (
     BUILT_IN,
     assert_same_answers,
     generate_with_embeddings,
@@ -16,7 +16,7 @@ from tests.support.engines import (
     request,
     tokens,
 )
-from tests.support.reference import Reference
+from testkit.reference import Reference
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.imaging.page import to_page

@@ -10,9 +10,10 @@ from vllm import ModelRegistry
 from vllm.model_executor.models.config import MODELS_CONFIG_MAP
 from vllm.tokenizers import get_tokenizer
 
-from tests.support.data import A4, ROOT, blotches, real_data
-from tests.support.engines import TASK, generate, in_fresh_process, request, tokens
-from tests.support.servers import serve
+from testkit.data import A4, ROOT, blotches
+from testkit.engines import TASK, generate, in_fresh_process, request, tokens
+from testkit.servers import serve
+from tests.support.real_data import real_data
 
 
 def changed_by_registering():

@@ -12,9 +12,10 @@ from PIL import Image
 from vllm import EngineArgs
 from vllm.renderers import renderer_from_config
 
+from testkit.data import A4, blotches, pattern, saved
+from testkit.engines import request
 from tests.imaging.test_views import digest
-from tests.support.data import A4, blotches, pattern, real_data, saved
-from tests.support.engines import request
+from tests.support.real_data import real_data
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.model import processor
 from vllm_deepseek_ocr.model.inputs import count_pixels

@@ -7,9 +7,9 @@ from PIL import Image
 from vllm.engine.arg_utils import EngineArgs
 from vllm.transformers_utils.configs.deepseek_vl2 import DeepseekVLV2Config
 
-from tests.support.checkpoints import make_config, seeded_weights, tensor_shapes, write_checkpoint
-from tests.support.data import REAL_DATA, ROOT, blotches, real_data
-from tests.support.engines import (
+from testkit.checkpoints import make_config, seeded_weights, tensor_shapes, write_checkpoint
+from testkit.data import REAL_DATA, ROOT, blotches
+from testkit.engines import (
     IN_PROCESS,
     generate,
     generate_with_embeddings,
@@ -20,6 +20,7 @@ from tests.support.engines import (
     request,
     tokens,
 )
+from tests.support.real_data import real_data
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.model.weights import Manifest, decoder_shapes, encoder_shapes
 

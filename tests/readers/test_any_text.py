@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
-from tests.support.outputs import block, table
+from testkit.outputs import block, table
+from vllm_deepseek_ocr.formats.block_html import block_html
+from vllm_deepseek_ocr.formats.block_markdown import escaped
+from vllm_deepseek_ocr.formats.markdown import page_markdown
 from vllm_deepseek_ocr.readers.choice import READERS
-from vllm_deepseek_ocr.readers.html import block_html
-from vllm_deepseek_ocr.readers.markdown import escaped, page_markdown
 
 SIZE = (800, 600)
 STRUCTURE = [

@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from tests.support.data import real_data
-from tests.support.outputs import REPORT, REPORT_MARKDOWN, block, table
-from vllm_deepseek_ocr.readers.blocks import Block
+from testkit.outputs import REPORT, REPORT_MARKDOWN, block, table
+from tests.support.real_data import real_data
+from vllm_deepseek_ocr.formats.markdown import page_markdown
 from vllm_deepseek_ocr.readers.choice import choose_reader
-from vllm_deepseek_ocr.readers.markdown import page_markdown
+from vllm_deepseek_ocr.schema.blocks import Block
 
 SIZE = (999, 999)
 CELLS = "<table><tr><td>a</td><td>b</td></tr></table>"

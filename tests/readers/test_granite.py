@@ -2,8 +2,8 @@ import pytest
 from docling_core.types.doc.document import DoclingDocument, DocTagsDocument
 from PIL import Image
 
+from vllm_deepseek_ocr.formats.markdown import page_markdown
 from vllm_deepseek_ocr.readers.choice import choose_reader
-from vllm_deepseek_ocr.readers.markdown import page_markdown
 
 AT = "<loc_10><loc_20><loc_400><loc_60>"
 PAGE = f"""<doctag><page_header>{AT}Chapter 3</page_header>

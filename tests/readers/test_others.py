@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.outputs import table
+from testkit.outputs import table
 from vllm_deepseek_ocr.readers.choice import READERS, choose_reader
 
 

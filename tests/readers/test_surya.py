@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from vllm_deepseek_ocr.readers.markdown import page_markdown
+from vllm_deepseek_ocr.formats.markdown import page_markdown
 from vllm_deepseek_ocr.readers.surya import PROMPT, READER
 
 SIZE = (1191, 1684)

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.command import wait_until
-from tests.support.pdfs import write_pdf
-from tests.support.service import ocr_service
+from testkit.command import wait_until
+from testkit.pdfs import write_pdf
+from testkit.service import ocr_service
 
 LIMITS = ["--max-document-mb=2", "--max-document-pages=100", "--max-documents=3"]
 LIMITS += ["--concurrency=2", "--client-timeout=15", "--render-timeout=60"]

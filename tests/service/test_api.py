@@ -10,10 +10,10 @@ import pytest
 from mistralai.client import Mistral, errors
 from PIL import Image
 
-from tests.support.data import data_url, saved
-from tests.support.outputs import REPORT, REPORT_MARKDOWN, block
-from tests.support.pdfs import scan, sentences, write_pdf
-from tests.support.service import KEY, body, events
+from testkit.data import data_url, saved
+from testkit.outputs import REPORT, REPORT_MARKDOWN, block
+from testkit.pdfs import scan, sentences, write_pdf
+from testkit.service import KEY, body, events
 from vllm_deepseek_ocr import convert
 
 

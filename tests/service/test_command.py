@@ -6,9 +6,9 @@ import signal
 import httpx
 import pytest
 
-from tests.support.command import vllm_ocr
-from tests.support.pdfs import write_pdf
-from tests.support.service import events, ocr_service
+from testkit.command import vllm_ocr
+from testkit.pdfs import write_pdf
+from testkit.service import events, ocr_service
 from vllm_deepseek_ocr.cli.serve import plugin_names
 from vllm_deepseek_ocr.server.launch import vllm_arguments
 from vllm_deepseek_ocr.server.settings import ServerSettings

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 from reportlab.lib.utils import ImageReader
 
-from tests.support.command import engines_of, wait_until
-from tests.support.outputs import block
-from tests.support.pdfs import page_text, write_pdf
-from tests.support.service import begun, body, events, ocr_service
+from testkit.command import engines_of, wait_until
+from testkit.outputs import block
+from testkit.pdfs import page_text, write_pdf
+from testkit.service import begun, body, events, ocr_service
 
 pytestmark = pytest.mark.full
 

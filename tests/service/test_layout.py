@@ -1,33 +1,34 @@
 """From a page's result to Mistral's fields, without a server."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.outputs import REPORT, block, table
-from vllm_deepseek_ocr.documents.pages import ReadPage
-from vllm_deepseek_ocr.documents.results import PageResult
+from testkit.outputs import REPORT, block, table
 from vllm_deepseek_ocr.engines.scores import ScoredText
-from vllm_deepseek_ocr.readers.blocks import Block
+from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.readers.grounding import parse
-from vllm_deepseek_ocr.server.layout import Layout
+from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.schema.results import PageResult
+from vllm_deepseek_ocr.server.page_builder import PageBuilder
 from vllm_deepseek_ocr.server.request import OcrRequest
 
 
 def read(*blocks, raw=""):
-    return ReadPage(PageResult(1, 999, 999, "ok", raw=raw, blocks=blocks), dpi=144)
+    return PageOutput(PageResult(1, 999, 999, "ok", raw=raw, blocks=blocks), dpi=144)
 
 
 def laid_out(*blocks, **fields):
-    return Layout(OcrRequest(**fields)).page(read(*blocks), [])
+    return PageBuilder(OcrRequest(**fields)).build(read(*blocks))
 
 
 def test_figures_are_limited_through_the_document():
     figure = Block("figure", ((0, 0, 9, 500), (0, 0, 10, 10), (0, 0, 50, 50)), images=tuple("abc"))
-    layout = Layout(OcrRequest(image_limit=3, image_min_size=10))
-    pages = [layout.page(read(figure), []) for _ in range(3)]
+    builder = PageBuilder(OcrRequest(image_limit=3, image_min_size=10))
+    pages = [builder.build(read(figure)) for _ in range(3)]
     found = [[(image.id, image.bottom_right_x) for image in page.images] for page in pages]
     assert found == [[("img-0.png", 10), ("img-1.png", 50)], [("img-2.png", 10)], []]
     assert [page.markdown for page in pages[1:]] == ["![img-2.png](img-2.png)", ""]
@@ -70,13 +71,14 @@ def scored(text, doubts=()):
     return answer
 
 
-def with_confidence(raw, answers):
-    page = read(*parse(raw, (999, 999), "markdown"), raw=raw)
-    return Layout(OcrRequest(confidence_scores_granularity="block")).page(page, answers)
+def with_confidence(answer):
+    page = read(*parse(answer.text, (999, 999), "markdown"), raw=answer.text)
+    builder = PageBuilder(OcrRequest(confidence_scores_granularity="block"))
+    return builder.build(replace(page, scores=answer))
 
 
 def test_each_block_is_scored_by_its_own_tokens():
-    page = with_confidence(REPORT, [scored(REPORT, {"112": 0.5, "kept": 0.25, "equation": 0.1})])
+    page = with_confidence(scored(REPORT, {"112": 0.5, "kept": 0.25, "equation": 0.1}))
     scores = [block.confidence_scores for block in page.blocks]
     least = [score.minimum_content_confidence_score for score in scores]
     assert least == pytest.approx([1, 0.25, 1, 0.5, 1, 1])
@@ -86,10 +88,9 @@ def test_each_block_is_scored_by_its_own_tokens():
     assert page.confidence_scores.minimum_page_confidence_score == pytest.approx(0.1)
 
 
-def test_a_page_read_in_parts_is_scored_by_those_and_not_by_what_was_thrown_away():
+def test_a_page_read_in_parts_is_scored_by_each_of_them():
     part = block("text", "The same words.")
-    answers = [scored(part * 9, {"same": 0.01}), scored(part), scored(part, {"same": 0.5})]
-    page = with_confidence(f"{part}\n\n{part}", answers)
+    page = with_confidence(ScoredText.joined([scored(part), scored(part, {"same": 0.5})]))
     least = [block.confidence_scores.minimum_content_confidence_score for block in page.blocks]
     assert least == pytest.approx([1, 0.5])
     assert page.confidence_scores.minimum_page_confidence_score == pytest.approx(0.5)
@@ -99,12 +100,12 @@ def test_a_character_of_several_tokens_counts_them_all():
     answer = ScoredText()
     for text, chance in (("a ", 1), ("", 0.25), ("雨", 1), ("", 0.01)):  # The last is the end.
         answer.add(text, [(text, math.log(chance))])
-    [only] = with_confidence("a 雨", [answer]).blocks
+    [only] = with_confidence(answer).blocks
     assert only.confidence_scores.minimum_content_confidence_score == pytest.approx(0.5)
 
 
 @given(st.lists(st.sampled_from([*REPORT.split("|"), "|", "\n\n"]) | st.text(max_size=5)))
 def test_any_answer_can_be_scored(parts):
     raw = "".join(parts)
-    for one in with_confidence(raw, [scored(raw)]).blocks:
+    for one in with_confidence(scored(raw)).blocks:
         assert {score for _, score in one.confidence_scores} <= {None, 1}

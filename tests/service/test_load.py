@@ -8,11 +8,11 @@ import signal
 import pytest
 import uvloop
 
-from tests.support.command import wait_until
-from tests.support.outputs import block
-from tests.support.pdfs import page_text, sentences, write_endless_pdf, write_pdf
-from tests.support.service import begun, body, events
-from vllm_deepseek_ocr.documents.workers import Workers
+from testkit.command import wait_until
+from testkit.outputs import block
+from testkit.pdfs import page_text, sentences, write_endless_pdf, write_pdf
+from testkit.service import begun, body, events
+from vllm_deepseek_ocr.pages.workers import WorkerPool
 
 
 def test_a_huge_body_is_refused_before_it_is_sent(service):
@@ -80,7 +80,7 @@ def test_a_client_that_leaves_has_its_pages_aborted(service, tmp_path, stream):
 
 def test_an_idle_worker_that_was_killed_is_replaced_on_the_servers_event_loop():
     async def pids():
-        workers = Workers(60)
+        workers = WorkerPool(60)
         os.kill(first := await workers.run(os.getpid), signal.SIGKILL)
         await asyncio.sleep(1)
         second = await workers.run(os.getpid)

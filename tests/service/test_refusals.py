@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.pdfs import write_pdf
-from tests.support.service import body
+from testkit.pdfs import write_pdf
+from testkit.service import body
 
 
 def assert_refused(answer, words, status=400):

@@ -9,12 +9,12 @@ from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm.exceptions import VLLMValidationError
 
-from tests.support.checkpoints import EOS, TAGS, make_config, write_checkpoint
-from tests.support.data import A4, blotches
-from tests.support.engines import TASK, generate, request, tokens
-from tests.support.pictures import clean
+from testkit.checkpoints import EOS, TAGS, make_config, write_checkpoint
+from testkit.data import A4, blotches
+from testkit.engines import TASK, generate, request, tokens
+from testkit.pictures import clean
 from vllm_deepseek_ocr import prepare
-from vllm_deepseek_ocr.plugin import GUARD, register
+from vllm_deepseek_ocr.names import GUARD, register
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 import torch
 from vllm import SamplingParams
 
-from tests.support.data import A4, blotches
-from tests.support.engines import (
+from testkit.data import A4, blotches
+from testkit.engines import (
     TASK,
     assert_same_answers,
     forget,
@@ -16,7 +16,7 @@ from tests.support.engines import (
     request,
     tokens,
 )
-from tests.support.servers import user
+from testkit.servers import user
 
 PAGES = [blotches(*A4, 41), blotches(300, 200, 42)]
 

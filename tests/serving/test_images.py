@@ -9,10 +9,11 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.support.data import blotches, real_data, saved
-from tests.support.engines import TASK, assert_same_answers, generate, request, tokens
-from tests.support.pictures import bad_files, clean, ink, lossless_files, lossy_files
-from tests.support.servers import user
+from testkit.data import blotches, saved
+from testkit.engines import TASK, assert_same_answers, generate, request, tokens
+from testkit.pictures import bad_files, clean, ink, lossless_files, lossy_files
+from testkit.servers import user
+from tests.support.real_data import real_data
 
 FILES = lossless_files() | lossy_files()
 

@@ -2,10 +2,10 @@ import openai
 import pytest
 from vllm import SamplingParams
 
-from tests.support.checkpoints import BOS
-from tests.support.data import blotches, data_url
-from tests.support.engines import TASK, generate, request, tokens
-from tests.support.servers import user
+from testkit.checkpoints import BOS
+from testkit.data import blotches, data_url
+from testkit.engines import TASK, generate, request, tokens
+from testkit.servers import user
 
 PAGE, OTHER = blotches(200, 100, 1), blotches(200, 100, 2)
 MARKDOWN = "<|grounding|>Convert the document to markdown."

@@ -1,12 +1,17 @@
-"""Arguments that several commands share. Each function takes a parser's `add_argument`."""
+"""Arguments that several commands share, and the flags of a set of options."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from dataclasses import Field, fields
 from pathlib import Path
+from typing import Any
 
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, READERS
+from vllm_deepseek_ocr.options import OptionSet, flag_of
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
 
-Add = Callable[..., object]
+Add = Callable[..., object]  # A parser's `add_argument`.
+
+_ALTERNATIVES = ("task",)  # Groups of which only one flag may be given.
 
 
 def path(text: str) -> Path:
@@ -24,11 +29,24 @@ def add_model(add: Add) -> None:
     add("--model", default=DEFAULT_MODEL, metavar="NAME", help=meaning)
 
 
-def add_modes(add: Add) -> None:
-    add("--mode", metavar="NAME", help="tiny, small, base, large or gundam (the default)")
-    add("--max-tiles", type=int, metavar="N", help="2 to 9 (default: 6)")
+def add_options(
+    parser: argparse.ArgumentParser, options: type[OptionSet], only: Container[str] | None = None
+) -> None:
+    groups: dict[str | None, Add] = {None: parser.add_argument}
+    for option in fields(options):
+        if option.metadata and (only is None or option.name in only):
+            if (title := option.metadata["group"]) not in groups:
+                group = parser.add_argument_group(title)
+                flags = group.add_mutually_exclusive_group() if title in _ALTERNATIVES else group
+                groups[title] = flags.add_argument
+            _add_flag(groups[title], option)
 
 
-def add_reader_and_drafts(add: Add) -> None:
-    add("--reader", choices=READERS, help="for a model whose name does not tell its family")
-    add("--no-drafts", dest="drafts", action="store_false", help="do not draft from a PDF's text")
+def _add_flag(add: Add, option: Field[Any]) -> None:
+    name, flag = option.name, option.metadata["flag"]
+    if option.default is True:
+        add(flag_of(f"no_{name}"), dest=name, action="store_false", **flag)
+    elif option.default is False:
+        add(flag_of(name), action="store_true", **flag)
+    else:
+        add(flag_of(name), default=option.default, **flag)

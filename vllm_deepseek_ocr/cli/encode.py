@@ -3,8 +3,9 @@
 import argparse
 from typing import Any
 
-from vllm_deepseek_ocr.cli.arguments import add_model, add_modes, add_output, path
-from vllm_deepseek_ocr.documents.progress import Progress, printable
+from vllm_deepseek_ocr.batch.settings import Settings
+from vllm_deepseek_ocr.cli.arguments import add_model, add_options, add_output, path
+from vllm_deepseek_ocr.logs import printable
 
 
 def add_to(commands: Any) -> None:
@@ -14,25 +15,20 @@ def add_to(commands: Any) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=path, metavar="IMAGE", help="an image, a PDF or a folder")
     add_output(add)
-    add("--password", metavar="TEXT", help="for PDFs that need one")
     add_model(add)
-    add_modes(add)
+    add_options(parser, Settings, only=("password", "mode", "max_tiles"))
     add("--format", choices=["safetensors", "bin"], help="default: safetensors; bin is raw float32")
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from vllm_deepseek_ocr.batch.inputs import find_inputs
     from vllm_deepseek_ocr.export.encode import encode
 
     options = {"mode": arguments.mode, "max_tiles": arguments.max_tiles}
-    as_bin, say = arguments.format == "bin", Progress(is_shown=True).say
+    inputs, _ = find_inputs(arguments.inputs, arguments.output)
+    as_bin = arguments.format == "bin"
     written, failed = encode(
-        arguments.inputs,
-        arguments.output,
-        arguments.model,
-        options,
-        arguments.password,
-        as_bin,
-        say,
+        inputs, arguments.output, arguments.model, options, arguments.password, as_bin
     )
     print(printable(f"Encoded {written} page(s) into {arguments.output}. Not read: {failed}."))
     return int(failed > 0)

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from vllm_deepseek_ocr.cli.arguments import add_model, add_output
-from vllm_deepseek_ocr.documents.progress import printable
+from vllm_deepseek_ocr.logs import printable
 
 
 def add_to(commands: Any) -> None:

@@ -1,14 +1,18 @@
 """The command line. A command's work is imported only when it runs, so that --help is quick."""
 
 import argparse
+import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from vllm_deepseek_ocr import logs
 from vllm_deepseek_ocr.cli import convert, encode, export_assets, parse, serve
 from vllm_deepseek_ocr.errors import EngineError, ExportError, UsageError
+
+logger = logging.getLogger(__name__)
 
 _EXIT_CODES = {UsageError: 2, EngineError: 3, ExportError: 1, OSError: 1}
 _INTERRUPTED = 130
@@ -21,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for command in (convert, serve, parse, encode, export_assets):
         command.add_to(commands)
     parsers = commands.choices
+    for one in parsers.values():
+        one.add_argument("-v", "--verbose", action="store_true", help="log each page and traceback")
 
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words[0] not in parsers:
@@ -29,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     read = parsers[name].get_default("read") or argparse.ArgumentParser.parse_intermixed_args
     arguments = read(parsers[name], words)
 
-    if name != "serve":
+    logs.configure(arguments.verbose)
+    if name != "serve" and not arguments.verbose:
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a shell's background job.
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -39,8 +46,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except (UsageError, EngineError, ExportError, OSError) as error:
-        from vllm_deepseek_ocr.documents.progress import printable
-
-        lines = "\n".join(map(printable, str(error).split("\n")))
-        print(f"vllm-ocr {name}: error: {lines}", file=sys.stderr)
+        logger.debug("The command failed.", exc_info=True)
+        print(f"vllm-ocr {name}: error: {logs.printable_lines(str(error))}", file=sys.stderr)
         return next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))

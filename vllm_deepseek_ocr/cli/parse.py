@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from vllm_deepseek_ocr.documents.loops import LoopWatch
-from vllm_deepseek_ocr.documents.results import FORMAT_VERSION, PageResult, encoded, page_to_json
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.readers.blocks import Size
+from vllm_deepseek_ocr.formats.markdown import page_markdown
+from vllm_deepseek_ocr.pipeline.loops import LoopDetector
 from vllm_deepseek_ocr.readers.choice import READERS, TASK_NAMES, choose_reader
-from vllm_deepseek_ocr.readers.markdown import page_markdown
+from vllm_deepseek_ocr.schema.blocks import Size
+from vllm_deepseek_ocr.schema.results import PageResult
+from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_to_json
 
 
 def add_to(commands: Any) -> None:
@@ -36,17 +37,17 @@ def _run(arguments: argparse.Namespace) -> int:
     raw = _read(arguments.file)
     blocks = tuple(choose_reader(arguments.reader).parse(raw, arguments.size, arguments.task))
     # Nothing can be read again here, so a loop is pointed out and left in.
-    watch = LoopWatch()
-    watch.add(raw)
+    detector = LoopDetector()
+    detector.add(raw)
     page = PageResult(
         number=1,
         width=arguments.size[0],
         height=arguments.size[1],
-        status="partial" if watch.loop else "ok" if blocks else "blank",
+        status="partial" if detector.loop else "ok" if blocks else "blank",
         markdown=page_markdown(blocks),
         raw=raw,
         blocks=blocks,
-        reason=f"The model {watch.loop.kind}." if watch.loop else None,
+        reason=f"The model {detector.loop.kind}." if detector.loop else None,
     )
     record = {"format_version": FORMAT_VERSION, **page_to_json(page)}
     sys.stdout.buffer.write(encoded(record) + b"\n")

@@ -2,11 +2,10 @@
 
 import argparse
 import os
-from dataclasses import fields
 from importlib.metadata import entry_points
 from typing import Any
 
-from vllm_deepseek_ocr.cli.arguments import add_reader_and_drafts
+from vllm_deepseek_ocr.cli.arguments import add_options
 from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
@@ -23,19 +22,8 @@ def add_to(commands: Any) -> None:
         epilog="Every other flag is vLLM's: see vllm serve --help.",
         allow_abbrev=False,
     )
-    parser.set_defaults(run=_run, read=_read, **vars(ServerSettings()))
-    add_reader_and_drafts(parser.add_argument)
-
-    add = parser.add_argument_group("limits of /v1/ocr").add_argument
-    for flag, kind, metavar, meaning in (
-        ("--max-document-mb", float, "MB", "the size of a document"),
-        ("--max-document-pages", int, "N", "pages read for one request"),
-        ("--max-documents", int, "N", "requests under way at once"),
-        ("--render-timeout", float, "SECONDS", "how long drawing one page may take"),
-        ("--client-timeout", float, "SECONDS", "how long a client may stall an upload or answer"),
-    ):
-        add(flag, type=kind, metavar=metavar, help=f"{meaning} (default: %(default)s)")
-    add("--concurrency", type=int, metavar="N", help="pages under way at once")
+    parser.set_defaults(run=_run, read=_read)
+    add_options(parser, ServerSettings)
 
 
 def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -56,9 +44,7 @@ def plugin_names(listed: str | None) -> str:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    settings = ServerSettings(
-        **{f.name: getattr(arguments, f.name) for f in fields(ServerSettings)}
-    )
+    settings = ServerSettings.taken_from(arguments)
     os.environ["VLLM_PLUGINS"] = plugin_names(os.environ.get("VLLM_PLUGINS"))
     from vllm_deepseek_ocr.server.launch import launch
 

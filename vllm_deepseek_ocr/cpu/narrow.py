@@ -13,7 +13,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
     VocabParallelEmbedding,
 )
 
-from vllm_deepseek_ocr.plugin import MODELS
+from vllm_deepseek_ocr.names import MODELS
 
 # Other models may cast their activations to a weight's type, as vLLM's routers do.
 _ARCHITECTURES = {*MODELS, "Idefics3ForConditionalGeneration"}

@@ -1,7 +1,6 @@
 """First contact with a server, so that a wrong URL, key or model name fails before any work."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,9 +14,7 @@ _CONNECT_SECONDS = 5
 _URL_HINT = "The URL should look like http://host:8000/v1."
 
 
-async def connect(
-    url: str, api_key: str | None, model: str | None, patience: float, say: Callable[[str], None]
-) -> RemoteEngine:
+async def connect(url: str, api_key: str | None, model: str | None, timeout: float) -> RemoteEngine:
     # Never OPENAI_API_KEY, which the client would otherwise send to anyone's server.
     key = (api_key or os.environ.get("VLLM_API_KEY") or "").strip() or "none"
     if not (key.isascii() and key.isprintable()):
@@ -25,8 +22,8 @@ async def connect(
     try:
         address = urlsplit(url)
         shown = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
-        timeout = openai.Timeout(None, connect=_CONNECT_SECONDS)
-        client = openai.AsyncOpenAI(base_url=url, api_key=key, timeout=timeout, max_retries=0)
+        limits = openai.Timeout(None, connect=_CONNECT_SECONDS)
+        client = openai.AsyncOpenAI(base_url=url, api_key=key, timeout=limits, max_retries=0)
     except Exception as error:  # The HTTP client has its own class for a malformed URL.
         raise EngineError(f"The server's URL is not valid ({error}). {_URL_HINT}") from None
     try:
@@ -35,7 +32,7 @@ async def connect(
     except BaseException:
         await client.close()
         raise
-    return RemoteEngine(client, model, served[model], patience, say)
+    return RemoteEngine(client, model, served[model], timeout)
 
 
 async def _served_models(client: openai.AsyncOpenAI, url: str) -> dict[str, str]:

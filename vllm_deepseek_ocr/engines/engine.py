@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from PIL import Image
 
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.engines.scores import ScoredText
 from vllm_deepseek_ocr.imaging.packing import Packed, as_png
 
 
@@ -25,6 +26,7 @@ class Request:
     embeddings: bytes = b""  # A NumPy file, in place of the picture.
     end_tokens: tuple[int, ...] = ()
     template_options: Mapping[str, Any] = field(default_factory=dict)
+    logprobs: bool = False
 
     def all_extra_args(self, with_draft: bool) -> dict[str, Any]:
         draft = {"draft_text": self.draft[:MAX_DRAFT_CHARACTERS]}
@@ -45,27 +47,35 @@ class Request:
         return [{"role": "user", "content": [image, {"type": "text", "text": self.prompt}]}]
 
 
+@dataclass(frozen=True)
+class Answer:
+    output: ScoredText
+    is_whole: bool  # The model ended it, and neither a limit nor the listener.
+
+
 @dataclass
-class Tally:
+class EngineStats:
     connection_failures: int = 0
     # Of the answers for which the engine told how many decoding steps its drafts needed.
     drafted_tokens: int = 0
     drafted_steps: int = 0
 
-    def add_drafted(self, tokens: int, accepted: int, steps_with_drafts: int) -> None:
-        """Each step gives one token besides its accepted drafts, and some steps have no drafts."""
+    def add_drafted(self, tokens: int, metrics: Mapping[str, Any]) -> None:
+        """`metrics` are vLLM's for one answer's speculative decoding."""
         self.drafted_tokens += tokens
+        # Each step gives one token besides its accepted drafts, and some steps have no drafts.
+        steps = tokens - metrics["num_accepted_draft_tokens"]
         # Drafts that lie beyond the answer's end count as accepted, and are not among its tokens.
-        self.drafted_steps += max(tokens - accepted, 1 + steps_with_drafts)
+        self.drafted_steps += max(steps, 1 + metrics["num_spec_steps"])
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "EngineStats") -> None:
         for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
 
-    def take(self) -> "Tally":
+    def take(self) -> "EngineStats":
         """The counts so far, which then start again from nothing."""
         taken = replace(self)
-        vars(self).update(vars(Tally()))
+        vars(self).update(vars(EngineStats()))
         return taken
 
 
@@ -80,7 +90,7 @@ class Listener(Protocol):
 class Engine(Protocol):
     model: str
     checkpoint: str  # Behind that name, if a server tells.
-    tally: Tally
+    stats: EngineStats
 
     def start(self, drafts: bool) -> int:
         """Get ready, with drafts if that is ours to choose.
@@ -88,8 +98,8 @@ class Engine(Protocol):
         Says how many pages at once keep the batch full.
         """
 
-    async def read(self, request: Request, listener: Listener) -> bool:
-        """Stream the greedy answer, special tokens included. True if the model finished it.
+    async def read(self, request: Request, listener: Listener) -> Answer:
+        """Stream the greedy answer, special tokens included.
 
         Raises PageRefusedError or EngineError.
         """

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from vllm_deepseek_ocr.engines.engine import Engine, Listener, Request, Tally
+from vllm_deepseek_ocr.engines.engine import Answer, Engine, EngineStats, Listener, Request
 from vllm_deepseek_ocr.engines.orphans import ask_children_to_end_with_us
 from vllm_deepseek_ocr.errors import EngineError, UsageError
 from vllm_deepseek_ocr.interrupts import interruptible
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class LocalEngine:
     def __init__(self, model: str, flags: Sequence[str]) -> None:
-        self.model, self.tally, self._flags = model, Tally(), flags
+        self.model, self.stats, self._flags = model, EngineStats(), flags
         self.checkpoint = ""
         self._llm: AsyncLLM | None = None
         self._running: Engine | None = None
@@ -22,12 +22,12 @@ class LocalEngine:
     def start(self, drafts: bool) -> int:
         with interruptible():
             self._llm = _start(self.model, self._flags, drafts)
-        from vllm_deepseek_ocr.engines.client import ClientEngine
+        from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 
-        self._running = ClientEngine(self._llm, self.model, self.tally)
+        self._running = VllmEngine(self._llm, self.model, self.stats)
         return self._running.start(drafts)
 
-    async def read(self, request: Request, listener: Listener) -> bool:
+    async def read(self, request: Request, listener: Listener) -> Answer:
         assert self._running is not None
         return await self._running.read(request, listener)
 

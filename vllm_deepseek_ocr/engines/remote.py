@@ -1,6 +1,7 @@
-"""Any OpenAI-compatible server, with patience for one that is busy, restarting or flaky."""
+"""Any OpenAI-compatible server, waiting for one that is busy, restarting or flaky."""
 
 import asyncio
+import logging
 import math
 import random
 from collections.abc import Callable
@@ -12,8 +13,17 @@ from typing import Any
 import numpy as np
 import openai
 
-from vllm_deepseek_ocr.engines.engine import Listener, PageRefusedError, Request, Tally
+from vllm_deepseek_ocr.engines.engine import (
+    Answer,
+    EngineStats,
+    Listener,
+    PageRefusedError,
+    Request,
+)
+from vllm_deepseek_ocr.engines.scores import ScoredText
 from vllm_deepseek_ocr.errors import EngineError
+
+logger = logging.getLogger(__name__)
 
 _PAGES_AT_ONCE = 64
 # For a page on which the server fails. Time that it is busy or away is not counted.
@@ -33,16 +43,11 @@ class _RequestError(Exception):
 
 class RemoteEngine:
     def __init__(
-        self,
-        client: openai.AsyncOpenAI,
-        model: str,
-        checkpoint: str,
-        patience: float,
-        say: Callable[[str], None],
+        self, client: openai.AsyncOpenAI, model: str, checkpoint: str, timeout: float
     ) -> None:
-        self.model, self.checkpoint, self.tally = model, checkpoint, Tally()
+        self.model, self.checkpoint, self.stats = model, checkpoint, EngineStats()
         self._takes_drafts = True
-        self._client, self._patience, self._say = client, patience, say
+        self._client, self._timeout = client, timeout
         self._clock = asyncio.get_running_loop().time
         self._last_heard = self._last_extended = self._last_notice = -math.inf
         self._deadlines: set[asyncio.Timeout] = set()
@@ -53,7 +58,7 @@ class RemoteEngine:
     async def close(self) -> None:
         await self._client.close()
 
-    async def read(self, request: Request, listener: Listener) -> bool:
+    async def read(self, request: Request, listener: Listener) -> Answer:
         faults, failing_since = 0, math.inf
         # vLLM ignores a draft that it has no use for, but another server may refuse it.
         with_draft = had_draft = self._takes_drafts and bool(request.draft)
@@ -61,11 +66,11 @@ class RemoteEngine:
         for tries in count():
             listener.restart()
             try:
-                is_whole = await self._ask(self._body(request, messages, with_draft), listener.add)
+                answer = await self._ask(self._body(request, messages, with_draft), listener.add)
                 if had_draft and self._takes_drafts and not with_draft:
                     self._takes_drafts = False
-                    self._say("The server refused a page's own text as a draft. It gets no more.")
-                return is_whole
+                    logger.warning("The server refused a page's text as a draft. It gets no more.")
+                return answer
             except _RequestError as error:
                 failure = error
             status, has_worked = failure.status or 0, self._last_heard > -math.inf
@@ -81,8 +86,8 @@ class RemoteEngine:
 
             self._note(failure)
             failing_since = min(failing_since, self._clock())
-            await asyncio.sleep(max(_pause(tries), min(failure.pause, self._patience)))
-            is_overdue = self._clock() - max(failing_since, self._last_heard) > self._patience
+            await asyncio.sleep(max(_pause(tries), min(failure.pause, self._timeout)))
+            is_overdue = self._clock() - max(failing_since, self._last_heard) > self._timeout
             if status not in _BUSY:
                 faults += 1
                 await self._wait_until_up(failure)
@@ -98,10 +103,10 @@ class RemoteEngine:
         raise PageRefusedError(str(failure))
 
     def _note(self, failure: _RequestError) -> None:
-        self.tally.connection_failures += 1
+        self.stats.connection_failures += 1
         if self._clock() - self._last_notice > _SECONDS_BETWEEN_NOTICES:
             self._last_notice = self._clock()
-            self._say(f"A request to the server failed ({failure}). Trying again.")
+            logger.warning("A request to the server failed (%s). Trying again.", failure)
 
     async def _reads_a_blank(self, request: Request) -> bool:
         """Tells a page that the server cannot read from a server that reads nothing."""
@@ -121,12 +126,12 @@ class RemoteEngine:
                     "/models", cast_to=object, options={"timeout": _CONNECT_SECONDS}
                 )
                 return
-            if self._clock() - max(began, self._last_heard) > self._patience:
-                raise EngineError(f"No answer from the server in {self._patience:g} s: {failure}")
+            if self._clock() - max(began, self._last_heard) > self._timeout:
+                raise EngineError(f"No answer from the server in {self._timeout:g} s: {failure}")
             await asyncio.sleep(_pause(tries))
 
-    async def _ask(self, body: dict[str, Any], add: Callable[[str], bool]) -> bool:
-        deadline = asyncio.timeout(self._patience)
+    async def _ask(self, body: dict[str, Any], add: Callable[[str], bool]) -> Answer:
+        deadline = asyncio.timeout(self._timeout)
         try:
             async with deadline:
                 self._deadlines.add(deadline)
@@ -135,7 +140,7 @@ class RemoteEngine:
                 finally:
                     self._deadlines.remove(deadline)
         except TimeoutError:
-            raise _RequestError(f"it was silent for {self._patience:g} s") from None
+            raise _RequestError(f"it was silent for {self._timeout:g} s") from None
         except openai.APIStatusError as error:
             retry_after = error.response.headers.get("retry-after", "")
             raise _RequestError(describe(error), error.status_code, retry_after) from None
@@ -145,7 +150,7 @@ class RemoteEngine:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise _RequestError(f"its answer was garbled: {describe(error)}") from None
 
-    async def _stream(self, body: dict[str, Any], add: Callable[[str], bool]) -> bool:
+    async def _stream(self, body: dict[str, Any], add: Callable[[str], bool]) -> Answer:
         # Plain dictionaries: the client's typed chunks cost more than all else that a page needs.
         stream = await self._client.post(
             "/chat/completions",
@@ -154,7 +159,7 @@ class RemoteEngine:
             stream=True,
             stream_cls=openai.AsyncStream[Any],
         )
-        reason = None
+        reason, answer = None, ScoredText()
         async with stream:
             async for chunk in stream:
                 match chunk:
@@ -162,22 +167,24 @@ class RemoteEngine:
                         "usage": {"completion_tokens": int(tokens)},
                         "metrics": {
                             "speculative_decoding": {
-                                "num_accepted_draft_tokens": int(accepted),
-                                "num_spec_steps": int(steps),
-                            }
+                                "num_accepted_draft_tokens": int(),
+                                "num_spec_steps": int(),
+                            } as metrics
                         },
                     }:
-                        self.tally.add_drafted(tokens, accepted, steps)
+                        self.stats.add_drafted(tokens, metrics)
                 for choice in chunk.get("choices") or ():
                     reason = choice.get("finish_reason") or reason
                     text = (choice.get("delta") or {}).get("content") or ""
                     if text or reason == "stop":
                         self._hear()
+                    scored = (choice.get("logprobs") or {}).get("content") or ()
+                    answer.add(text, ((one["token"], one["logprob"]) for one in scored))
                     if add(text):
-                        return False
+                        return Answer(answer, is_whole=False)
         if reason in (None, "abort", "error"):
             raise _RequestError("its answer broke off")
-        return reason not in _CUT_OFF
+        return Answer(answer, is_whole=reason not in _CUT_OFF)
 
     def _body(self, request: Request, messages: list[Any], with_draft: bool) -> dict[str, Any]:
         extras = {
@@ -192,6 +199,7 @@ class RemoteEngine:
             "temperature": 0,
             "skip_special_tokens": False,
             "stream": True,
+            **({"logprobs": True} if request.logprobs else {}),
             **({"stop_token_ids": list(request.end_tokens)} if request.end_tokens else {}),
             **{name: dict(values) for name, values in extras.items() if values},
         }
@@ -199,11 +207,11 @@ class RemoteEngine:
     def _hear(self) -> None:
         """A page may queue for long, so it is overdue only when no page is getting tokens."""
         now = self._last_heard = self._clock()
-        if now - self._last_extended > self._patience / 20:
+        if now - self._last_extended > self._timeout / 20:
             self._last_extended = now
             for deadline in self._deadlines:
                 if not deadline.expired():
-                    deadline.reschedule(now + self._patience)
+                    deadline.reschedule(now + self._timeout)
 
 
 def _pause(tries: int) -> float:

@@ -1,4 +1,4 @@
-"""An answer, and how sure the model was of each of its tokens."""
+"""An answer's text and, if they were asked for, its tokens' logprobs."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
@@ -10,6 +10,17 @@ class ScoredText:
     text: str = ""
     starts: list[int] = field(default_factory=list)  # Of each token, in the text.
     logprobs: list[float] = field(default_factory=list)
+
+    @classmethod
+    def joined(cls, parts: Iterable["ScoredText"]) -> "ScoredText":
+        """With a blank line between them, which no token wrote."""
+        whole = cls()
+        for index, part in enumerate(parts):
+            whole.text += "\n\n" * bool(index)
+            whole.starts += [len(whole.text) + start for start in part.starts]
+            whole.logprobs += part.logprobs
+            whole.text += part.text
+        return whole
 
     def add(self, text: str, tokens: Iterable[tuple[str, float]]) -> None:
         """A token that is part of a character has no text, and starts where that does."""

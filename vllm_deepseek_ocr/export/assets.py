@@ -11,9 +11,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vllm_deepseek_ocr.documents.atomic import write
-from vllm_deepseek_ocr.documents.inputs import make_folder
-from vllm_deepseek_ocr.documents.results import encoded
 from vllm_deepseek_ocr.errors import ExportError, UsageError
 from vllm_deepseek_ocr.export.checkpoint import Checkpoint
 from vllm_deepseek_ocr.export.prefill import (
@@ -24,6 +21,8 @@ from vllm_deepseek_ocr.export.prefill import (
 )
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.pixels import Page
+from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.storage.directory import Directory, output_directory
 
 FORMAT, FORMAT_VERSION = "vllm-deepseek-ocr assets", 1
 _CONSTANTS, _VOCABULARY, _CANARY = "constants.json", "id_to_token.json", "canary.png"
@@ -40,7 +39,7 @@ def export_assets(output: Path, model: str, cache_length: int) -> None:
     checkpoint = Checkpoint(model)
     if not (known := [name for name in checkpoint.architectures if name in _PREFILLS]):
         raise UsageError(f"{model} is neither of DeepSeek's OCR models, nor Surya OCR 2.")
-    make_folder(output.parent)
+    output_directory(output.parent)
     prefill = _PREFILLS[known[0]](checkpoint, page := _canary())
     if not len(prefill.input_ids) < cache_length <= prefill.most_positions:
         raise UsageError(
@@ -68,10 +67,10 @@ def export_assets(output: Path, model: str, cache_length: int) -> None:
     with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as aside:
         (draft := Path(aside, "new")).mkdir()
         for name, array in arrays.items():
-            write(draft / f"{name}.bin", _float16(name, array))
+            Directory(draft).write(f"{name}.bin", _float16(name, array))
         Image.fromarray(page).save(draft / _CANARY)
-        write(draft / _VOCABULARY, encoded(tokens))
-        write(draft / _CONSTANTS, encoded(constants) + b"\n")
+        Directory(draft).write(_VOCABULARY, encoded(tokens))
+        Directory(draft).write(_CONSTANTS, encoded(constants) + b"\n")
         _check_replaceable(output)
         _swap(draft, output, Path(aside, "old"))
 

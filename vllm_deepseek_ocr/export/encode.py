@@ -1,8 +1,9 @@
 """Pages through the encoder alone, and their embeddings into files."""
 
 import asyncio
+import logging
 import re
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,26 +14,27 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from vllm_deepseek_ocr.documents import sheets
-from vllm_deepseek_ocr.documents.atomic import write
-from vllm_deepseek_ocr.documents.embeddings import (
-    FORMAT,
-    FORMAT_VERSION,
-    SUFFIX,
-    Origin,
-    as_safetensors,
-)
-from vllm_deepseek_ocr.documents.inputs import Input, find_inputs, make_folder
-from vllm_deepseek_ocr.documents.results import encoded
-from vllm_deepseek_ocr.documents.settings import Settings
-from vllm_deepseek_ocr.documents.sources import Source, inspect
-from vllm_deepseek_ocr.documents.workers import WorkError, Workers
 from vllm_deepseek_ocr.encoder.pages import Encoder
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.export.checkpoint import Checkpoint
 from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.imaging.views import Views, cut_views
+from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages.embeddings import (
+    FORMAT,
+    FORMAT_VERSION,
+    SUFFIX,
+    Origin,
+    as_safetensors,
+)
+from vllm_deepseek_ocr.pages.sources import Input, Source, inspect
+from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
+from vllm_deepseek_ocr.pipeline.options import PipelineOptions
+from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.storage.directory import Directory, output_directory
+
+logger = logging.getLogger(__name__)
 
 
 def embed(encoder: Encoder, views: Views) -> NDArray[np.float32]:
@@ -43,35 +45,34 @@ def embed(encoder: Encoder, views: Views) -> NDArray[np.float32]:
 
 
 def encode(
-    paths: Sequence[Path],
+    found: Sequence[Input],
     output: Path,
     model: str,
     options: Mapping[str, Any],
     password: str | None,
     as_bin: bool,
-    say: Callable[[str], None],
 ) -> tuple[int, int]:
     """The numbers of pages written, and of pages and files that could not be read."""
-    inputs = [one for one in find_inputs(paths, output)[0] if one.path.suffix != SUFFIX]
+    inputs = [one for one in found if one.path.suffix != SUFFIX]
     _check_stems(inputs)
     checkpoint = Checkpoint(model)
     try:
         chosen = Options(family_of(checkpoint.architectures)).updated(options)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    make_folder(output)
-    writer, written, failed = _Writer(checkpoint, chosen, output, as_bin), 0, 0
+    writer, written, failed = _Writer(checkpoint, chosen, output_directory(output), as_bin), 0, 0
     with closing(_pages(inputs, password)) as pages:
         for name, page in pages:
-            if isinstance(page, WorkError):
+            if isinstance(page, WorkerError):
                 failed += 1
-                say(f"{name}: {page}")
+                logger.warning("%s: %s", name, page)
             elif taken := writer.foreign_file(page):
                 failed += 1
-                say(f"{name}: {taken} is in the way, and encode did not write it.")
+                logger.warning("%s: %s is in the way, and encode did not write it.", name, taken)
             else:
                 written += 1
-                say(f"{name}: {writer.write(page)} tokens")
+                tokens = writer.write(page)
+                logger.info("%s: %d tokens", name, tokens)
     return written, failed
 
 
@@ -104,24 +105,24 @@ def _check_stems(inputs: Sequence[Input]) -> None:
 
 def _pages(
     inputs: Sequence[Input], password: str | None
-) -> Generator[tuple[str, _Page | WorkError]]:
+) -> Generator[tuple[str, _Page | WorkerError]]:
     with asyncio.Runner() as runner:
-        workers = Workers(Settings.render_timeout, 1)
+        workers = WorkerPool(PipelineOptions.render_timeout, 1)
         try:
             for one in inputs:
                 try:
                     source = runner.run(workers.run(inspect, one.path, password))
-                except WorkError as error:
+                except WorkerError as error:
                     yield one.name, error
                     continue
                 for number in range(1, source.page_count + 1):
                     name = one.name + f", page {number}" * (source.page_count > 1)
                     try:
-                        drawn = runner.run(workers.run(sheets.pixels, source, number))
-                    except WorkError as error:
+                        rendered = runner.run(workers.run(rendering.pixels, source, number))
+                    except WorkerError as error:
                         yield name, error
                     else:
-                        yield name, _Page(one, source, number, *drawn)
+                        yield name, _Page(one, source, number, *rendered)
         finally:
             runner.run(workers.close())
 
@@ -130,7 +131,7 @@ def _pages(
 class _Writer:
     checkpoint: Checkpoint
     options: Options
-    output: Path
+    output: Directory
     as_bin: bool
 
     @cached_property
@@ -140,7 +141,7 @@ class _Writer:
     def foreign_file(self, page: _Page) -> Path | None:
         """A file of someone else's that this page's would replace."""
         suffixes = (".json", ".bin") if self.as_bin else (SUFFIX,)
-        paths = [self.output / f"{page.stem}{suffix}" for suffix in suffixes]
+        paths = [self.output.path / f"{page.stem}{suffix}" for suffix in suffixes]
         with suppress(OSError), paths[0].open("rb") as file:
             if FORMAT.encode() in file.read(2**14):
                 return None
@@ -164,12 +165,12 @@ class _Writer:
             height=height,
             blank=page.is_blank,
         )
-        (self.output / page.stem).parent.mkdir(parents=True, exist_ok=True)
+        (self.output.path / page.stem).parent.mkdir(parents=True, exist_ok=True)
         if self.as_bin:
             shape = {"rows": len(values), "channels": values.shape[1], "dtype": "float32"}
             facts = {"format": FORMAT, "format_version": FORMAT_VERSION, **shape, **vars(origin)}
-            write(self.output / f"{page.stem}.json", encoded(facts, indent=1) + b"\n")
-            write(self.output / f"{page.stem}.bin", values.astype("<f4").tobytes())
+            self.output.write(f"{page.stem}.json", encoded(facts, indent=1) + b"\n")
+            self.output.write(f"{page.stem}.bin", values.astype("<f4").tobytes())
         else:
-            write(self.output / f"{page.stem}{SUFFIX}", as_safetensors(values, origin))
+            self.output.write(f"{page.stem}{SUFFIX}", as_safetensors(values, origin))
         return len(values)

@@ -10,7 +10,7 @@ from vllm.platforms import current_platform
 from vllm_deepseek_ocr.drafts.defaults import fit_widths
 from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.imaging.options import Options
-from vllm_deepseek_ocr.plugin import GUARD, TOKENIZER_MODE
+from vllm_deepseek_ocr.names import GUARD, TOKENIZER_MODE
 
 logger = init_logger(f"vllm.{__name__}")
 

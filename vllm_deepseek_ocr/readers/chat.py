@@ -1,9 +1,9 @@
 """Any vision chat model, asked in plain words for Markdown."""
 
 from vllm_deepseek_ocr.readers.answers import tidied
-from vllm_deepseek_ocr.readers.blocks import Block, Size
 from vllm_deepseek_ocr.readers.loose import read_loose
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
+from vllm_deepseek_ocr.schema.blocks import Block, Size
 
 _ONLY = "Leave nothing out, and add no remarks. If it is blank, write nothing."
 TASKS = {

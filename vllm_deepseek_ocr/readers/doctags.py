@@ -13,7 +13,7 @@ from docling_core.types.doc.tokens import DocumentToken
 from docling_core.types.doc.utils import parse_otsl_table_content
 
 from vllm_deepseek_ocr.readers import tables
-from vllm_deepseek_ocr.readers.blocks import Block, BlockType, Size, pixel_boxes
+from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Size, pixel_boxes
 
 _SCALE = 500
 _TYPES: dict[str, BlockType] = {

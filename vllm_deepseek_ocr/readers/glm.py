@@ -3,9 +3,9 @@
 import re
 
 from vllm_deepseek_ocr.readers.answers import tidied
-from vllm_deepseek_ocr.readers.blocks import Block, Size
 from vllm_deepseek_ocr.readers.loose import read_loose
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
+from vllm_deepseek_ocr.schema.blocks import Block, Size
 
 TASKS = {
     "markdown": "Text Recognition:",

@@ -1,7 +1,7 @@
 """granite-docling's prompt. Its output is read by `doctags`, which is slow to import."""
 
-from vllm_deepseek_ocr.readers.blocks import Block, Size
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
+from vllm_deepseek_ocr.schema.blocks import Block, Size
 
 
 def _parse(raw: str, size: Size, task: str) -> list[Block]:

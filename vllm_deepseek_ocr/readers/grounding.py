@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from vllm_deepseek_ocr.readers.blocks import Block, BlockType, Box, Size, pixel_boxes
 from vllm_deepseek_ocr.readers.loose import read_loose
+from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box, Size, pixel_boxes
 
 _TYPES: dict[str, BlockType] = {
     "text": "text",

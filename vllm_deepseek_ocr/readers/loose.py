@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from vllm_deepseek_ocr.readers import tables
-from vllm_deepseek_ocr.readers.blocks import Block
+from vllm_deepseek_ocr.schema.blocks import Block
 
 # A fenced listing or a table runs to its end, or else to the end of the text. Cells without a
 # table around them run to the end of their paragraph. A tag that prose only mentions starts none.

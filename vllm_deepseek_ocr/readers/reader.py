@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from vllm_deepseek_ocr.readers.blocks import Block, Size
+from vllm_deepseek_ocr.schema.blocks import Block, Size
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from vllm_deepseek_ocr.readers.answers import tidied
-from vllm_deepseek_ocr.readers.blocks import Block, BlockType, Size, pixel_boxes
 from vllm_deepseek_ocr.readers.loose import read_loose
 from vllm_deepseek_ocr.readers.markup import TAG, attribute, to_loose
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
+from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Size, pixel_boxes
 
 # The model was trained on these very words.
 PROMPT = (

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from vllm_deepseek_ocr.documents.results import PageResult
 from vllm_deepseek_ocr.engines.scores import ScoredText
-from vllm_deepseek_ocr.readers.blocks import Block
+from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.schema.results import PageResult
 from vllm_deepseek_ocr.server.response import BlockConfidence, PageConfidence
 
 # A reader changes markup and punctuation, and leaves the words. Only the group matches a word.
@@ -18,11 +18,10 @@ _WORD = re.compile(
 
 
 class Confidence:
-    def __init__(self, page: PageResult, answers: Sequence[ScoredText]) -> None:
-        """`answers` are all that the page got, including those that were thrown away."""
+    def __init__(self, page: PageResult, answer: ScoredText) -> None:
         self._blocks = page.blocks
         is_own_text = any(block.label == "pdf_text" for block in page.blocks)
-        self._answer = ScoredText() if is_own_text else _kept(page.raw, answers)
+        self._answer = answer if answer.logprobs and not is_own_text else ScoredText()
 
     def of_page(self) -> PageConfidence | None:
         if not (scores := [_probability(logprob) for logprob in self._answer.logprobs]):
@@ -83,19 +82,6 @@ class Confidence:
             return None
 
         return list(map(tokens, self._blocks))
-
-
-def _kept(raw: str, answers: Sequence[ScoredText]) -> ScoredText:
-    """The answer that is the page's raw text or, for a page read in parts, those that make it."""
-    kept, unused = ScoredText(), [answer for answer in answers if answer.text]
-    while rest := raw[len(kept.text) :]:
-        fitting = (answer for answer in unused if rest.startswith(answer.text))
-        if answer := max(fitting, key=lambda answer: len(answer.text), default=None):
-            unused.remove(answer)
-            kept.starts += [len(kept.text) + start for start in answer.starts]
-            kept.logprobs += answer.logprobs
-        kept.text += answer.text if answer else rest[0]
-    return kept if kept.logprobs else ScoredText()
 
 
 def _probability(logprob: float) -> float:

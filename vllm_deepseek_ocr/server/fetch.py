@@ -17,7 +17,7 @@ from vllm.connections import (
 from vllm.exceptions import VLLMClientError, VLLMValidationError
 from vllm.multimodal.media import MEDIA_CONNECTOR_REGISTRY, MediaIO
 
-from vllm_deepseek_ocr.server.refusal import RefusalError, bad_document, too_large
+from vllm_deepseek_ocr.server.errors import HttpError, bad_document, too_large
 
 _SECONDS = 120
 _DOWNLOADS_AT_ONCE = 4  # The connector holds each in memory until it is whole.
@@ -104,7 +104,7 @@ class Fetcher:
             raise too_large(self._max_bytes) from None
         except Exception as error:
             if isinstance(error.__cause__, MediaDownloadSizeExceededError):
-                raise RefusalError(f"{error.__cause__}.", 413) from None
+                raise HttpError(f"{error.__cause__}.", 413) from None
             # vLLM's own errors would add the name of the chat route's field.
             cause = str(error.args[0] if isinstance(error, VLLMClientError) else error)
             raise bad_document(f"It could not be loaded. {cause[:400]}") from None

@@ -9,6 +9,7 @@ from vllm.entrypoints.common.startup import cli_env_setup
 from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
+from vllm_deepseek_ocr import logs
 from vllm_deepseek_ocr.drafts.arguments import choose_drafts
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, choose_reader
@@ -25,7 +26,7 @@ def launch(flags: Sequence[str], settings: ServerSettings) -> None:
 def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
     command, parser = ServeSubcommand(), FlexibleArgumentParser(prog="vllm-ocr")
     command.subparser_init(parser.add_subparsers(dest="subparser")).set_defaults(
-        model=DEFAULT_MODEL, ocr_settings=settings
+        model=DEFAULT_MODEL, ocr_settings=settings, ocr_verbose=logs.is_verbose()
     )
     try:
         try:

@@ -2,8 +2,8 @@
 
 from prometheus_client import Counter, Gauge
 
-from vllm_deepseek_ocr.documents.pages import ReadPage
-from vllm_deepseek_ocr.documents.results import STATUSES
+from vllm_deepseek_ocr.pipeline.page import PageOutput
+from vllm_deepseek_ocr.schema.results import STATUSES
 
 # Not "vllm:", since vLLM removes such metrics whenever it sets up its own.
 _PAGES = Counter("vllm_ocr_pages", "Pages that /v1/ocr has read, by status.", ["status"])
@@ -17,7 +17,7 @@ for _status in STATUSES:  # So that a rate is right from the first such page.
     _PAGES.labels(_status)
 
 
-def count(read: ReadPage) -> None:
-    _PAGES.labels(read.page.status).inc()
-    _RETRIES.inc(read.retries)
-    _LOOPS.inc(read.loops)
+def count(output: PageOutput) -> None:
+    _PAGES.labels(output.result.status).inc()
+    _RETRIES.inc(output.retries)
+    _LOOPS.inc(output.loops)

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from vllm_deepseek_ocr.documents.settings import page_ranges
 from vllm_deepseek_ocr.imaging.sources import decode_base64
-from vllm_deepseek_ocr.server.refusal import RefusalError, bad_document
+from vllm_deepseek_ocr.pages.ranges import page_ranges
+from vllm_deepseek_ocr.server.errors import HttpError, bad_document
 
 Name = Annotated[str, Field(max_length=1024)]
 Count = Annotated[int, Field(ge=0)]
@@ -120,10 +120,10 @@ def checked(fields: Any) -> OcrRequest:
         cause = "This must be a JSON object"
     elif error["type"] == "literal_error":
         cause += f", and {str(error.get('input'))[:50]!r} is not supported"
-    raise RefusalError(f"{field or 'The body'}: {cause}.", field=field or None)
+    raise HttpError(f"{field or 'The body'}: {cause}.", field=field or None)
 
 
-def read_json_body(body: Path, document: Path) -> OcrRequest | RefusalError:
+def read_json_body(body: Path, document: Path) -> OcrRequest | HttpError:
     """A data URL is decoded into `document`, and left out of the request that is returned."""
     try:
         request = checked(_parsed(body))
@@ -137,19 +137,19 @@ def read_json_body(body: Path, document: Path) -> OcrRequest | RefusalError:
             raise bad_document(
                 "A file's content must be base64, after data:application/pdf;base64, or the like."
             )
-    except RefusalError as refusal:
-        return refusal
+    except HttpError as error:
+        return error
     return request
 
 
 def _parsed(body: Path) -> Any:
     content = body.read_bytes()
     if sum(map(content.count, b",[{")) > _MOST_VALUES:  # Each takes many times its size.
-        raise RefusalError(f"The body is not JSON of at most {_MOST_VALUES:,} values. {_HOW}")
+        raise HttpError(f"The body is not JSON of at most {_MOST_VALUES:,} values. {_HOW}")
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise RefusalError(f"The body is not JSON ({str(error)[:200]}). {_HOW}") from None
+        raise HttpError(f"The body is not JSON ({str(error)[:200]}). {_HOW}") from None
 
 
 def _decoded(text: str) -> bytes:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from vllm_deepseek_ocr.documents.results import Status
+from vllm_deepseek_ocr.schema.results import Status
 
 
 class PageConfidence(BaseModel):

@@ -10,8 +10,9 @@ from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.entrypoints.serve.utils.api_utils import load_aware_call
 from vllm.renderers.chat_utils import load_chat_template
 
-from vllm_deepseek_ocr.engines.client import ClientEngine
-from vllm_deepseek_ocr.server.exchange import Exchange
+from vllm_deepseek_ocr import logs
+from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
+from vllm_deepseek_ocr.server.handler import OcrHandler
 from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.response import OcrResponse
 from vllm_deepseek_ocr.server.service import Service
@@ -44,8 +45,9 @@ class Routes:
     async def init_state(self, engine_client: EngineClient, state: State, args: Namespace) -> None:
         names = args.served_model_name or [args.model]
         template = load_chat_template(args.chat_template)
-        engine = ClientEngine(engine_client, names[0], chat_template=template)
+        engine = VllmEngine(engine_client, names[0], chat_template=template)
         # Plain `vllm serve` has no flags of ours.
+        logs.configure(getattr(args, "ocr_verbose", False))
         state.ocr = Service(engine, names, getattr(args, "ocr_settings", ServerSettings()))
 
 
@@ -53,7 +55,7 @@ class Routes:
 async def ocr(raw_request: Request) -> Response:
     """Speaks Mistral's OCR API. With `stream`, the answer is server-sent events: a `page` for each
     page in order, and then `done` or `error`."""
-    return Exchange(raw_request.app.state.ocr)
+    return OcrHandler(raw_request.app.state.ocr)
 
 
 def _request_body() -> dict[str, Any]:

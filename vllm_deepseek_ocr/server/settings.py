@@ -1,29 +1,19 @@
-"""What an operator can set for `/v1/ocr`."""
+"""The options of `vllm-ocr serve`. Its flags come from these fields."""
 
 from dataclasses import dataclass
 
-from vllm_deepseek_ocr.documents.settings import Settings
-from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.options import limit
+from vllm_deepseek_ocr.pipeline.options import PipelineOptions
 
 
-@dataclass(frozen=True)
-class ServerSettings:
-    """The flags of `vllm-ocr serve`, which describes them."""
-
-    drafts: bool = True
-    reader: str | None = None
-    max_document_mb: float = 200
-    max_document_pages: int = 2000
-    max_documents: int = 64
-    concurrency: int | None = None
-    render_timeout: float = Settings.render_timeout
-    client_timeout: float = 120
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if type(value) in (int, float) and not 0 < value <= 10**6:
-                flag = f"--{name.replace('_', '-')}"
-                raise UsageError(f"{flag} must be above 0 and at most a million, not {value}.")
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings(PipelineOptions):
+    max_document_mb: float = limit(200, "the size of a document", float, "MB")
+    max_document_pages: int = limit(2000, "pages read for one request", int, "N")
+    max_documents: int = limit(64, "requests under way at once", int, "N")
+    client_timeout: float = limit(
+        120, "how long a client may stall an upload or answer", float, "SECONDS"
+    )
 
     @property
     def max_bytes(self) -> int:

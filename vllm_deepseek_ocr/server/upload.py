@@ -9,8 +9,8 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from vllm_deepseek_ocr.documents.workers import WorkError, Workers
-from vllm_deepseek_ocr.server.refusal import RefusalError, too_large
+from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
+from vllm_deepseek_ocr.server.errors import HttpError, too_large
 from vllm_deepseek_ocr.server.request import OcrRequest, checked, read_json_body
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
@@ -19,11 +19,11 @@ _OTHER_FIELDS_BYTES, _MOST_FORM_FIELDS = 2**18, 32
 
 
 async def receive(
-    http: Request, document: Path, settings: ServerSettings, workers: Workers
+    http: Request, document: Path, settings: ServerSettings, workers: WorkerPool
 ) -> OcrRequest:
     """A file that came in the body is left at `document`."""
     if http.headers.get("content-encoding", "identity").lower() != "identity":
-        raise RefusalError("A compressed body is not supported. Drop Content-Encoding.", 415)
+        raise HttpError("A compressed body is not supported. Drop Content-Encoding.", 415)
     if http.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return await _form(http, _chunks(http, settings, growth=1), document)
     body = document.with_name("body")
@@ -33,9 +33,9 @@ async def receive(
     try:
         # In a thread, parsing 270 MB would hold the interpreter's lock, and so the whole server.
         request = await workers.run(read_json_body, body, document)
-    except WorkError as error:
-        raise RefusalError(f"The server could not unpack the body: {error}", 503) from None
-    if isinstance(request, RefusalError):
+    except WorkerError as error:
+        raise HttpError(f"The server could not unpack the body: {error}", 503) from None
+    if isinstance(request, HttpError):
         raise request
     await asyncio.to_thread(body.unlink)
     return request
@@ -53,7 +53,7 @@ async def _chunks(http: Request, settings: ServerSettings, growth: float) -> Asy
             yield chunk
     except TimeoutError:
         message = f"The upload stalled for {settings.client_timeout:g} s (--client-timeout)."
-        raise RefusalError(message, 408) from None
+        raise HttpError(message, 408) from None
 
 
 async def _form(http: Request, chunks: AsyncGenerator[bytes], document: Path) -> OcrRequest:
@@ -67,12 +67,12 @@ async def _form(http: Request, chunks: AsyncGenerator[bytes], document: Path) ->
     try:
         form = await parser.parse()
     except (MultiPartException, ValueError, LookupError) as error:
-        raise RefusalError(f"The form cannot be read: {str(error)[:200]}") from None
+        raise HttpError(f"The form cannot be read: {str(error)[:200]}") from None
     try:
         fields: dict[str, object] = dict(form)
         upload = fields.pop("file" if "file" in fields else "document", None)
         if not isinstance(upload, UploadFile):
-            raise RefusalError("file: Attach a document, as in curl -F file=@a.pdf.", field="file")
+            raise HttpError("file: Attach a document, as in curl -F file=@a.pdf.", field="file")
         if "pages" in fields:  # Form libraries send a list as the same field over and over.
             fields["pages"] = ",".join(map(str, form.getlist("pages")))
         request = checked(fields)

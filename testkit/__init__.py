@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: checkpoints, documents, engines and servers. No pytest."""

@@ -1,0 +1,92 @@
+"""Running `vllm-ocr serve` on recorded outputs, and talking to its `/v1/ocr`."""
+
+import json
+import os
+import socket
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from testkit import replay
+from testkit.command import PROGRAM
+from testkit.data import data_url
+from testkit.outputs import block
+from testkit.servers import serve
+
+KEY = "the-key"
+ECHO = block("text", "{draft}")
+
+
+class Service:
+    def __init__(self, server, folder):
+        self.server, self.folder = server, folder
+        headers = {"Authorization": f"Bearer {KEY}"}
+        self.http = httpx.Client(base_url=server.url, headers=headers, timeout=600)
+
+    def record(self, plain=ECHO, guarded=ECHO):
+        (draft := self.folder / "new").write_text(json.dumps({"plain": plain, "guarded": guarded}))
+        draft.replace(self.folder / "replay.json")
+
+    def post(self, document, **fields):
+        return self.http.post("/v1/ocr", json=body(document, **fields))
+
+    def pages(self, document, **fields):
+        answer = self.post(document, **fields)
+        assert answer.status_code == 200, answer.text
+        return answer.json()["pages"]
+
+    def stream(self, document, **fields):
+        return self.http.stream("POST", "/v1/ocr", json=body(document, stream=True, **fields))
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+    def temporary_files(self):
+        return list(self.folder.glob("tmp/vllm-ocr-*"))
+
+
+def body(document, **fields):
+    """`document` is a file, its bytes or a URL."""
+    content = document.read_bytes() if isinstance(document, Path) else document
+    url = content if isinstance(content, str) else data_url(content, "application/pdf")
+    return {"model": "mistral-ocr-latest", "document": {"document_url": url}, **fields}
+
+
+@contextmanager
+def begun(service, content, length=None, kind="application/json"):
+    """A request on a bare socket, which can be left unfinished."""
+    head = f"POST /v1/ocr HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
+    head += f"Content-Type: {kind}\r\nContent-Length: {length or len(content)}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", urlsplit(service.server.url).port), 120) as client:
+        client.sendall(head.encode() + content)
+        yield client
+
+
+def events(answer):
+    name = None
+    for line in answer.iter_lines():
+        if line.startswith("event: "):
+            name = line.removeprefix("event: ")
+        elif line.startswith("data: "):
+            yield name, json.loads(line.removeprefix("data: "))
+
+
+@contextmanager
+def ocr_service(model, folder, *flags):
+    (folder / "tmp").mkdir()
+    env = os.environ | {"REPLAY_FILE": str(folder / "replay.json"), "TMPDIR": str(folder / "tmp")}
+    env["VLLM_RPC_BASE_PATH"] = "/tmp"  # A socket's path must be short.
+    flags = [*replay.FLAGS, f"--api-key={KEY}", '--mm-processor-kwargs={"mode": "tiny"}', *flags]
+    with serve(model, folder, *flags, program=PROGRAM, env=env) as server:
+        server.client.api_key = KEY
+        service = Service(server, folder)
+        service.record()
+        with service.http:
+            yield service

@@ -1,0 +1,1 @@
+"""From pages to the text of a document."""

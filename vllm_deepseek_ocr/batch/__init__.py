@@ -1,0 +1,1 @@
+"""A run over many files: inputs, resuming, the report, shards and Ray."""

@@ -1,0 +1,80 @@
+"""`convert`, for Python programs."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from functools import wraps
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from vllm_deepseek_ocr import logs
+from vllm_deepseek_ocr.batch.progress import Progress
+from vllm_deepseek_ocr.batch.report import DocumentReport, Report
+from vllm_deepseek_ocr.batch.run import run
+from vllm_deepseek_ocr.batch.settings import Settings
+from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.formats.document import JSON
+from vllm_deepseek_ocr.schema.results import Document
+from vllm_deepseek_ocr.schema.serialize import page_from_json
+from vllm_deepseek_ocr.storage.directory import Directory
+
+PathName = str | os.PathLike[str]
+P, A, R = ParamSpec("P"), TypeVar("A"), TypeVar("R")
+
+
+@dataclass(frozen=True)
+class ConvertArguments(Settings):
+    inputs: PathName | Iterable[PathName]
+    output: PathName
+    _: KW_ONLY
+    progress: bool = True
+
+
+def _arguments_of(kind: Callable[P, A]) -> Callable[[Callable[[A], R]], Callable[P, R]]:
+    """Gives a function a dataclass's fields as its arguments, for `help` and type checkers too."""
+
+    def decorate(function: Callable[[A], R]) -> Callable[P, R]:
+        @wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            return function(kind(*args, **kwargs))
+
+        returned = inspect.signature(function).return_annotation
+        vars(call)["__signature__"] = inspect.signature(kind).replace(return_annotation=returned)
+        return call
+
+    return decorate
+
+
+@_arguments_of(ConvertArguments)
+def convert(arguments: ConvertArguments) -> list[Document]:
+    """Do what `vllm-ocr convert` does, and return one document for each input file, in order.
+
+    The keywords are the command's flags; `vllm_flags` is what follows its `--`. A file that cannot
+    be read gives a document with an `error`.
+
+    Raises:
+        ValueError: The arguments are wrong.
+        EngineError: There is no engine or server. Finished pages are saved for the next call.
+        OSError: The disk is full. Likewise.
+    """
+    inputs, output, report = arguments.inputs, _path(arguments.output), Report()
+    paths = list(map(_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
+    with logs.warnings_shown(arguments.progress):
+        run(paths, output, Settings.taken_from(arguments), report, Progress(arguments.progress))
+    return [_document(Directory(output), report.model, entry) for entry in report.documents]
+
+
+def _path(name: PathName) -> Path:
+    if name == "":
+        raise UsageError("A path is empty. For the current folder, use '.'.")
+    return Path(name).expanduser()
+
+
+def _document(output: Directory, model: str, entry: DocumentReport) -> Document:
+    files = output / entry.source
+    if entry.error:
+        return Document(entry.source, model, files.path, error=entry.error)
+    pages = json.loads(files.read(JSON))["pages"]
+    return Document(entry.source, model, files.path, tuple(map(page_from_json, pages)))

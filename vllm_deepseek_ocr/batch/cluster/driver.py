@@ -1,0 +1,167 @@
+"""Pages go out through Ray Data, and their results come back here to be saved.
+
+With one writer, a worker that dies or is retried can leave nothing half done.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import pickle
+import warnings
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import ray
+import ray.data
+
+from vllm_deepseek_ocr import logs
+from vllm_deepseek_ocr.batch.cluster.connection import Pool, connected, pool_for
+from vllm_deepseek_ocr.batch.cluster.worker import PageReply, PageTask, Worker
+from vllm_deepseek_ocr.batch.planning import Batch, DocumentPlan, plan_document
+from vllm_deepseek_ocr.batch.settings import Settings
+from vllm_deepseek_ocr.batch.writer import DocumentWriter, open_writer, reporting_faults
+from vllm_deepseek_ocr.errors import EngineError
+from vllm_deepseek_ocr.interrupts import interruptible
+
+logger = logging.getLogger(__name__)
+
+_MOST_PAGES_A_TASK, _LEAST_TASKS_A_WORKER = 8, 8
+_MOST_RETRIES = 5  # Of a task whose worker dies. A page that kills every engine must end the run.
+
+
+@dataclass
+class _Document:
+    plan: DocumentPlan
+    unread: set[int]
+    writer: DocumentWriter | None = None  # Open from its first result to its last.
+    stack: ExitStack = field(default_factory=ExitStack)
+
+    def close(self) -> None:
+        self.unread.clear()
+        self.stack.close()
+
+
+async def convert_on_ray(batch: Batch) -> None:
+    documents = await _unfinished(batch)
+    tasks = [
+        PageTask(index, replace(one.plan.source, path=one.plan.source.path.absolute()), number)
+        for index, one in enumerate(documents)
+        for number in sorted(one.unread)
+    ]
+    if not tasks:
+        return
+    try:
+        with closing(_replies(batch, tasks)) as replies:
+            while True:
+                with interruptible():  # Nothing else is waiting for the event loop.
+                    reply = next(replies, None)
+                if reply is None:
+                    break
+                await _save(batch, documents[reply.document], reply)
+    finally:
+        for document in documents:
+            document.close()
+
+
+async def _unfinished(batch: Batch) -> list[_Document]:
+    """Those that have all their pages are finished on the way."""
+    inputs, documents = iter(batch.inputs), []
+
+    async def plan_some() -> None:
+        for one, entry in inputs:
+            if plan := await plan_document(batch, one, entry):
+                with reporting_faults(batch, plan), open_writer(batch, plan) as writer:
+                    if unread := await writer.resume():
+                        documents.append(_Document(plan, set(unread)))
+                    else:
+                        await writer.finish()
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(batch.config.workers.count):
+            group.create_task(plan_some())
+    return documents
+
+
+async def _save(batch: Batch, document: _Document, reply: PageReply) -> None:
+    batch.tracker.report.stats.add(reply.stats)
+    plan, number = document.plan, reply.output.result.number
+    if number not in document.unread:
+        return
+    if reply.missing_on and plan.source.path.exists():
+        raise EngineError(
+            f"The Ray worker on {reply.missing_on} cannot see {plan.source.path.absolute()}. "
+            "Mount the inputs at the same path on every machine."
+        )
+    with reporting_faults(batch, plan):
+        document.writer = document.writer or document.stack.enter_context(open_writer(batch, plan))
+        await document.writer.save(reply.output)
+        document.unread.remove(number)
+        if not document.unread:
+            await document.writer.finish()
+    if plan.entry.is_finished:
+        document.close()
+
+
+def _replies(batch: Batch, tasks: list[PageTask]) -> Generator[PageReply]:
+    with connected(batch.settings.ray_address):
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        pool = pool_for(batch.settings, nodes)
+        pool = replace(pool, workers=min(pool.workers, len(tasks)))
+        logger.info("Reading with %d Ray worker(s).", pool.workers)
+        batch.tracker.progress.start()
+        dataset = _dataset(tasks, pool, _for_workers(batch, pool))
+        try:
+            tables = dataset.iter_batches(
+                batch_size=None, batch_format="pyarrow", prefetch_batches=0
+            )
+            for table in tables:
+                for answer in map(pickle.loads, table["item"].to_pylist()):
+                    if isinstance(answer, Exception):
+                        raise answer
+                    yield answer
+        except ray.exceptions.RayError as error:
+            raise EngineError(f"Ray gave up on a task: {error}") from error
+
+
+def _for_workers(batch: Batch, pool: Pool) -> Settings:
+    """They have their own environment and working folder."""
+    settings, model = batch.settings, batch.config.engine.model
+    is_folder = settings.server is None and os.path.exists(model)
+    return replace(
+        settings,
+        model=os.path.abspath(model) if is_folder else model,
+        reader=batch.config.reader.name,
+        api_key=settings.api_key or os.environ.get("VLLM_API_KEY"),
+        pages=None,
+        concurrency=settings.concurrency if settings.server is None else pool.pages,
+    )
+
+
+def _dataset(tasks: list[PageTask], pool: Pool, settings: Settings) -> Any:
+    share = len(tasks) // (pool.workers * _LEAST_TASKS_A_WORKER)
+    pages_a_task = max(1, min(share, pool.pages, _MOST_PAGES_A_TASK))
+    tasks_at_once = math.ceil(pool.pages / pages_a_task)
+    dataset = ray.data.from_items(
+        list(map(pickle.dumps, tasks)), override_num_blocks=math.ceil(len(tasks) / pages_a_task)
+    )
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+    with warnings.catch_warnings(action="ignore"):  # Of max_task_retries: see pyproject.toml.
+        return dataset.map_batches(
+            Worker,
+            fn_constructor_args=(settings, pool.cpus, logs.is_verbose()),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(
+                size=pool.workers,
+                max_tasks_in_flight_per_actor=tasks_at_once,
+                max_concurrent_calls_per_actor=tasks_at_once,
+                enable_true_multi_threading=True,
+            ),
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+            max_task_retries=_MOST_RETRIES,
+        )

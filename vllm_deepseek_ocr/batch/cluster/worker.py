@@ -1,0 +1,96 @@
+"""One Ray actor: an engine or a server's client, which reads the pages that it is sent."""
+
+import asyncio
+import logging
+import os
+import pickle
+import socket
+import threading
+import time
+import warnings
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow
+import ray
+
+from vllm_deepseek_ocr import logs
+from vllm_deepseek_ocr.batch.settings import Settings
+from vllm_deepseek_ocr.batch.setup import open_pipeline
+from vllm_deepseek_ocr.engines.engine import EngineStats
+from vllm_deepseek_ocr.errors import EngineError, UsageError, first_of
+from vllm_deepseek_ocr.pages.sources import Source
+from vllm_deepseek_ocr.pipeline.config import PipelineConfig
+from vllm_deepseek_ocr.pipeline.page import PageOutput
+from vllm_deepseek_ocr.pipeline.scheduler import Job, Scheduler
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_TO_FREE_A_GPU = 5
+
+
+@dataclass(frozen=True)
+class PageTask:
+    document: int
+    source: Source
+    number: int
+
+
+@dataclass(frozen=True)
+class PageReply:
+    document: int
+    output: PageOutput
+    stats: EngineStats  # Since this worker's last reply.
+    missing_on: str | None  # This machine's name, if the file is not there.
+
+
+class Worker:
+    """Ray calls it from several threads, so that the batch stays full from one call to the next."""
+
+    def __init__(self, settings: Settings, cpus: int, verbose: bool) -> None:
+        logs.configure(verbose)
+        self._settings, self._stack = settings, AsyncExitStack()
+        with warnings.catch_warnings(action="ignore"):  # Ray warns of a call of its own.
+            self._is_restarted = ray.get_runtime_context().was_current_actor_reconstructed
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._ready = asyncio.run_coroutine_threadsafe(self._start(cpus), self._loop)
+
+    def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
+        """Rows are pickled. A row that is an exception stops the run."""
+        answers: list[Any]
+        try:
+            work = self._read(*self._ready.result(), batch["item"].to_pylist())
+            answers = asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        except (EngineError, UsageError) as error:
+            has_worked = self._is_restarted or not self._ready.exception()
+            if self._settings.server is None and has_worked:
+                logger.error("%s", error)
+                time.sleep(_SECONDS_TO_FREE_A_GPU)
+                os._exit(1)  # Ray starts this worker again, with a new engine, and retries.
+            answers = [error]
+        return pyarrow.table({"item": list(map(pickle.dumps, answers))})
+
+    async def _start(self, cpus: int) -> tuple[PipelineConfig, Scheduler]:
+        config = await self._stack.enter_async_context(open_pipeline(self._settings, cpus))
+        return config, Scheduler.start(config, self._settings.concurrency)
+
+    async def _read(
+        self, config: PipelineConfig, scheduler: Scheduler, rows: list[bytes]
+    ) -> list[PageReply]:
+        replies = []
+
+        async def reply(task: PageTask, output: PageOutput) -> None:
+            host = None if os.path.exists(task.source.path) else socket.gethostname()
+            replies.append(PageReply(task.document, output, config.engine.stats.take(), host))
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for task in map(pickle.loads, rows):
+                    job = Job(config, task.source, [task.number])
+                    group.create_task(scheduler.read(job, partial(reply, task)))
+        except BaseExceptionGroup as errors:
+            raise first_of(errors) from None
+        return replies

@@ -1,0 +1,48 @@
+"""Progress on standard error: a bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+from vllm_deepseek_ocr.logs import print_line
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    def __init__(self, is_shown: bool) -> None:
+        self._is_shown = is_shown
+        self._bar: tqdm | None = None
+        self._done = self._total = 0
+        self._started = self._last_line = time.monotonic()
+
+    def start(self) -> None:
+        """The engine is ready. Its start is no part of the rate."""
+        self._started = time.monotonic()
+        if self._is_shown and sys.stderr.isatty():
+            shape = "{l_bar}{bar}| {n}/{total} pages, {rate_noinv_fmt}, {remaining} left"
+            self._bar = tqdm(
+                total=self._total, unit=" pages", bar_format=shape, smoothing=0, dynamic_ncols=True
+            )
+
+    def expect(self, pages: int) -> None:
+        self._total += pages
+        if self._bar is not None:
+            self._bar.total = self._total
+            self._bar.update(0)
+
+    def advance(self) -> None:
+        self._done += 1
+        now = time.monotonic()
+        if self._bar is not None:
+            self._bar.update()
+        elif now - self._last_line > _SECONDS_BETWEEN_LINES or self._done == self._total:
+            rate, self._last_line = self._done / (now - self._started), now
+            left = tqdm.format_interval((self._total - self._done) / rate)
+            if self._is_shown:
+                print_line(f"{self._done}/{self._total} pages, {rate:.2f} pages/s, {left} left")
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,94 @@
+"""What happened in a run, as `report.json` and as a closing summary."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm_deepseek_ocr.engines.engine import EngineStats
+from vllm_deepseek_ocr.schema.results import STATUSES, PageResult, Status
+from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION
+
+
+@dataclass(slots=True)
+class DocumentReport:
+    """Of one input."""
+
+    source: str
+    statuses: Counter[Status] = field(default_factory=Counter)
+    doubtful: list[tuple[int, Status, str]] = field(default_factory=list)
+    error: str | None = None
+    is_finished: bool = False
+
+    def add(self, page: PageResult) -> None:
+        self.statuses[page.status] += 1
+        if page.reason:
+            self.doubtful.append((page.number, page.status, page.reason))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "finished": self.is_finished,
+            "error": self.error,
+            "pages": {status: self.statuses[status] for status in STATUSES},
+            "doubtful": [
+                {"number": number, "status": status, "reason": reason}
+                for number, status, reason in sorted(self.doubtful)
+            ],
+        }
+
+
+@dataclass
+class Report:
+    documents: list[DocumentReport] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    model: str = ""
+    resumed: int = 0
+    retries: int = 0
+    stats: EngineStats = field(default_factory=EngineStats)
+    seconds: float = 0
+
+    @property
+    def statuses(self) -> Counter[Status]:
+        return sum((entry.statuses for entry in self.documents), Counter())
+
+    @property
+    def tokens_per_step(self) -> float | None:
+        steps = self.stats.drafted_steps
+        return round(self.stats.drafted_tokens / steps, 2) if steps else None
+
+    @property
+    def is_all_read(self) -> bool:
+        is_whole = all(entry.is_finished and not entry.error for entry in self.documents)
+        return is_whole and not self.statuses["partial"] + self.statuses["failed"]
+
+    def as_json(self) -> dict[str, Any]:
+        statuses = self.statuses
+        return {
+            "format_version": FORMAT_VERSION,
+            "model": self.model,
+            "finished": all(entry.is_finished for entry in self.documents),
+            "seconds": round(self.seconds, 1),
+            "pages": {status: statuses[status] for status in STATUSES},
+            "resumed": self.resumed,
+            "retries": self.retries,
+            "connection_failures": self.stats.connection_failures,
+            "tokens_per_step": self.tokens_per_step,
+            "documents": [entry.as_json() for entry in self.documents],
+            "skipped": self.skipped,
+        }
+
+    def summary(self) -> str:
+        statuses = self.statuses
+        written = sum(entry.is_finished and not entry.error for entry in self.documents)
+        pages = ", ".join(f"{statuses[status]} {status}" for status in STATUSES if statuses[status])
+        others = {
+            "Files that could not be read": sum(bool(d.error) for d in self.documents),
+            "Files skipped as neither PDF nor image": len(self.skipped),
+            "Pages kept from an earlier run": self.resumed,
+            "Retries of bad readings": self.retries,
+            "Connection failures": self.stats.connection_failures,
+            "Tokens a decoding step, with drafts": self.tokens_per_step,
+        }
+        head = f"Converted {written} of {len(self.documents)} files in {self.seconds:.1f} s."
+        lines = [f"{name}: {count}." for name, count in others.items() if count]
+        return "\n".join([f"{head} Pages: {pages or 'none'}.", *lines])

@@ -1,0 +1,102 @@
+"""One run of `convert`: checking its arguments, getting an engine, and leaving a report."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from vllm_deepseek_ocr.batch.inputs import find_inputs
+from vllm_deepseek_ocr.batch.local import convert_locally
+from vllm_deepseek_ocr.batch.planning import Batch
+from vllm_deepseek_ocr.batch.progress import Progress
+from vllm_deepseek_ocr.batch.report import DocumentReport, Report
+from vllm_deepseek_ocr.batch.settings import Settings
+from vllm_deepseek_ocr.batch.setup import open_pipeline
+from vllm_deepseek_ocr.batch.shards import read_shard, report_name
+from vllm_deepseek_ocr.batch.tracker import Tracker
+from vllm_deepseek_ocr.errors import UsageError, first_of
+from vllm_deepseek_ocr.pages.embeddings import SUFFIX
+from vllm_deepseek_ocr.pages.ranges import page_ranges
+from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.storage.directory import output_directory
+
+
+def run(
+    paths: Sequence[Path], output: Path, settings: Settings, report: Report, progress: Progress
+) -> None:
+    """Fills in `report`, which thus also tells of a run that ends with an exception."""
+    try:
+        _complete(_run(paths, output, settings, report, progress))
+    except BaseExceptionGroup as group:
+        error = first_of(group)
+        raise error from error.__cause__
+
+
+def _complete(work: Coroutine[Any, Any, None]) -> None:
+    """In a thread if this one already has an event loop, as a notebook does."""
+    if not _has_event_loop():
+        return asyncio.run(work)
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise
+
+
+def _has_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+async def _run(
+    paths: Sequence[Path], output: Path, settings: Settings, report: Report, progress: Progress
+) -> None:
+    started = time.monotonic()
+    ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
+    if settings.uses_ray and not (find_spec("ray") and find_spec("pyarrow")):
+        raise UsageError("--ray needs an extra: pip install 'vllm-deepseek-ocr[ray]'.")
+    inputs, skipped = find_inputs(paths, output)
+    inputs = [one for one in inputs if shard is None or shard.holds(one.name)]
+    if settings.server is None and any(one.path.suffix == SUFFIX for one in inputs):
+        settings = replace(settings, vllm_flags=[*settings.vllm_flags, "--enable-mm-embeds"])
+
+    def save_report() -> None:
+        report.seconds = time.monotonic() - started
+        with directory.replacing(report_name(shard), is_shared=True) as file:
+            file.write(encoded(report.as_json(), indent=1) + b"\n")
+
+    async with open_pipeline(settings) as config:
+        directory = output_directory(output)
+        report.model, report.stats = config.engine.model, config.engine.stats
+        report.skipped = list(map(str, skipped))
+        report.documents = [DocumentReport(one.name) for one in inputs]
+        save_report()  # So that a killed run leaves no earlier report that says it finished.
+        entries = list(zip(inputs, report.documents, strict=True))
+        try:
+            tracker = Tracker(report, progress)
+            await _convert(Batch(entries, ranges, directory, settings, config, tracker))
+        except BaseException:
+            with suppress(OSError):
+                save_report()
+            raise
+        finally:
+            progress.close()
+        save_report()
+
+
+async def _convert(batch: Batch) -> None:
+    if not batch.settings.uses_ray:
+        return await convert_locally(batch)
+    from vllm_deepseek_ocr.batch.cluster.driver import convert_on_ray
+
+    return await convert_on_ray(batch)

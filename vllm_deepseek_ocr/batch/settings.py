@@ -1,0 +1,124 @@
+"""The options of `convert`. Its flags and its Python arguments both come from these fields."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from vllm_deepseek_ocr.batch.vllm_flags import text_flags
+from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
+from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.options import limit, option
+from vllm_deepseek_ocr.pipeline.options import PipelineOptions
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, READERS, TASK_NAMES, choose_reader
+from vllm_deepseek_ocr.readers.reader import Reader, Task
+
+_MACHINES = "several machines"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(PipelineOptions):
+    pages: str | int | Iterable[int] | None = option(
+        None, "only these pages of each file, counting from 1", metavar="1-3,7"
+    )
+    password: str | None = option(None, "for PDFs that need one", is_secret=True, metavar="TEXT")
+    review: bool = option(False, "also write review.html for each document")
+    keep_orientation: bool = option(False, "never turn a page")
+
+    model: str | None = option(
+        None, f"default: {DEFAULT_MODEL}, or the server's only model", group="model", metavar="NAME"
+    )
+    server: str | None = option(
+        None, "an OpenAI-compatible server, as http://host:8000/v1", group="model", metavar="URL"
+    )
+    api_key: str | None = option(
+        None, "default: $VLLM_API_KEY", group="model", is_secret=True, metavar="KEY"
+    )
+    mode: str | None = option(
+        None, "tiny, small, base, large or gundam (the default)", group="model", metavar="NAME"
+    )
+    max_tiles: int | None = option(
+        None, "2 to 9 (default: 6)", group="model", type=int, metavar="N"
+    )
+
+    task: str | None = option(None, "default: markdown", group="task", choices=TASK_NAMES)
+    find: str | None = option(None, "locate this text on each page", group="task", metavar="TEXT")
+    prompt: str | None = option(None, "your own words for the model", group="task", metavar="TEXT")
+
+    shard: str | None = option(
+        None, "only this share of the files, from 1/N to N/N", group=_MACHINES, metavar="I/N"
+    )
+    ray: bool = option(
+        False, "read the pages on a Ray cluster; an address may follow", group=_MACHINES
+    )
+    ray_address: str | None = option(
+        None, "host:port, auto or local; implies --ray", group=_MACHINES, metavar="ADDRESS"
+    )
+
+    timeout: float = limit(300, "how long a server may be silent or away", float, "SECONDS")
+    vllm_flags: Sequence[str] = ()  # On the command line, what follows --.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if re.search("[\ud800-\udfff]", f"{self.prompt}{self.find}"):
+            raise UsageError("The prompt is not valid UTF-8. Check the terminal's encoding.")
+        if not isinstance(self.ray, bool):
+            raise UsageError("ray is True or False. A cluster's address goes in ray_address.")
+        if isinstance(self.vllm_flags, str):
+            raise UsageError("vllm_flags is a list, such as ['--dtype', 'float32'].")
+        if self.server is not None and self.vllm_flags:
+            raise UsageError("vLLM's flags are for an engine of our own. Give them to the server.")
+        if any(flag.partition("=")[0] == "--model" for flag in self.vllm_flags):
+            raise UsageError("Give --model before the --, and not among vLLM's flags.")
+        if self.server is not None:
+            self._check_some_model_fits()
+
+    def _check_some_model_fits(self) -> None:
+        """Which one a server has is not known yet."""
+        errors = []
+        for name in READERS:
+            try:
+                self.reader_and_task(f"{name} {self.model or ''}")
+                return
+            except UsageError as error:
+                errors.append(error)
+        raise errors[0]
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.ray or self.ray_address is not None
+
+    @property
+    def processor_options(self) -> dict[str, Any]:
+        given = {"mode": self.mode, "max_tiles": self.max_tiles}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def reader_and_task(self, model: str) -> tuple[Reader, Task]:
+        try:
+            reader = choose_reader(self.reader, model)
+            if self.processor_options and not reader.has_modes:
+                raise ValueError(f"{reader.name} has no modes or tiles to choose from.")
+            Options(OCR2 if re.search(r"ocr[-_]?2\b", model, re.I) else OCR).updated(
+                self.processor_options
+            )
+            return reader, reader.task(self.task, self.find, self.prompt)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+    def key(self, model: str, checkpoint: str = "") -> str:
+        """Of everything but the input that a page's result depends on. Stored with each page."""
+        reader, task = self.reader_and_task(f"{model} {checkpoint}")
+        # Replicas may keep the checkpoint in other folders.
+        names = str(PurePath(model)), PurePath(checkpoint or model).name
+        flags = text_flags(self.vllm_flags)
+        return digest(
+            names, reader.name, task.prompt, self.processor_options, self.keep_orientation, flags
+        )
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()

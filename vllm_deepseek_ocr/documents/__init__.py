@@ -1,1 +1,0 @@
-"""Files to pages, pages through an engine, and checked pages to files."""

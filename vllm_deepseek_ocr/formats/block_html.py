@@ -1,0 +1,46 @@
+"""A block as HTML: its Markdown rendered, formulas as MathML, and nothing that runs or loads."""
+
+from html import escape
+from typing import Any
+
+import nh3
+from latex2mathml.converter import convert as to_mathml
+from markdown_it import MarkdownIt
+from mdit_py_plugins.dollarmath import dollarmath_plugin
+
+from vllm_deepseek_ocr.formats.block_markdown import block_markdown, escaped
+from vllm_deepseek_ocr.readers import tables
+from vllm_deepseek_ocr.schema.blocks import Block
+
+_TAGS = (
+    "p h1 h2 h3 h4 h5 h6 ul ol li blockquote pre code em strong b i u sub sup br hr "
+    "table thead tbody tr th td math mrow mi mn mo mtext mspace mstyle mpadded mphantom menclose "
+    "msub msup msubsup mfrac msqrt mroot mover munder munderover mtable mtr mtd"
+)
+_ATTRIBUTES = "rowspan colspan start display mathvariant stretchy accent linethickness"
+_LONGEST_FORMULA = 4000
+
+
+def _formula(latex: str, options: dict[str, Any]) -> str:
+    try:
+        if len(latex) <= _LONGEST_FORMULA:
+            return to_mathml(latex, display="block" if options["display_mode"] else "inline")
+    except Exception:  # A model's LaTeX may be anything, and the converter raises all kinds.
+        pass
+    return f"<code>{escape(latex)}</code>"
+
+
+_MARKDOWN = MarkdownIt().enable("table")
+_MARKDOWN.use(dollarmath_plugin, renderer=_formula, double_inline=True, allow_labels=False)
+_CLEANER = nh3.Cleaner(tags=set(_TAGS.split()), attributes={"*": set(_ATTRIBUTES.split())})
+
+
+def block_html(block: Block) -> str:
+    if block.type == "figure":
+        return escape(", ".join(block.images) or "A figure")
+    if block.type != "table":
+        return _CLEANER.clean(_MARKDOWN.render(block_markdown(block)))
+    rendered = tables.to_html(
+        tables.from_html(block.text), lambda text: _MARKDOWN.renderInline(escaped(text))
+    )
+    return _CLEANER.clean(rendered)

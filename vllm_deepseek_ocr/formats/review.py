@@ -1,0 +1,109 @@
+"""`review.html`: each page and its boxes beside its text. It has no script, and loads nothing."""
+
+import asyncio
+import base64
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from html import escape
+from importlib import resources
+
+from vllm_deepseek_ocr.formats.block_html import block_html
+from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages.sources import Source
+from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
+from vllm_deepseek_ocr.schema.blocks import Block, Box
+from vllm_deepseek_ocr.schema.results import STATUSES, PageResult
+from vllm_deepseek_ocr.storage.directory import Directory
+
+REVIEW = "review.html"
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+async def write_review(
+    files: Directory,
+    name: str,
+    source: Source,
+    pages: Callable[[], Iterable[PageResult]],
+    workers: WorkerPool,
+) -> None:
+    """`pages` is called twice, so that they need not all be in memory."""
+    most_blocks = 0
+    with files.replacing(REVIEW) as file:
+        file.write((await asyncio.to_thread(_head, name, pages())).encode(errors="replace"))
+        for page in pages():
+            picture = b""
+            with suppress(WorkerError):
+                if page.width:
+                    picture = await workers.run(
+                        rendering.preview, source, page.number, page.rotation
+                    )
+            file.write(_section(page, picture).encode(errors="replace"))
+            most_blocks = max(most_blocks, len(page.blocks))
+        # Hovering over a block's box or its text marks both.
+        marked = ",".join(f".page:has(.b{i}:hover) .b{i}" for i in range(most_blocks or 1))
+        file.write(f"</main><style>{marked}{{--mark:var(--lit)}}</style></html>\n".encode())
+
+
+def _head(name: str, pages: Iterable[PageResult]) -> str:
+    name, style = escape(name), resources.files(__package__).joinpath("review.css").read_text()
+    rows = [(page.number, page.status, page.reason) for page in pages]
+    statuses = Counter(status for _, status, _ in rows)
+    counts = "".join(
+        f'<span class="status {status}">{statuses[status]} {status}</span>'
+        for status in STATUSES
+        if statuses[status]
+    )
+    links = "".join(
+        f'<a class="status {status}" href="#page-{number}" title="{escape(reason)}">{number}</a>'
+        for number, status, reason in rows
+        if reason
+    )
+    doubtful = (
+        '<label><input type="checkbox" id="only-doubtful"> Only doubtful pages</label>'
+        f"<nav>{links}</nav>"
+    )
+    return (
+        f'<!doctype html>\n<html><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'<meta name="viewport" content="width=device-width"><title>{name}</title>'
+        f"<style>{style}</style>"
+        f"<header><h1>{name}</h1>{counts}{doubtful if links else ''}</header><main>\n"
+    )
+
+
+def _section(page: PageResult, picture: bytes) -> str:
+    notes = [page.reason, f"Turned by {page.rotation}°." if page.rotation else None]
+    title = (
+        f'<h2>Page {page.number} <span class="status {page.status}">{page.status}</span>'
+        f"<small>{escape(' '.join(filter(None, notes)))}</small></h2>"
+    )
+    figure = '<p class="missing">This page could not be drawn.</p>'
+    if picture:
+        # Large boxes first, so that the small ones on top of them can be reached.
+        boxes = [(box, i, block) for i, block in enumerate(page.blocks) for box in block.boxes]
+        boxes.sort(key=lambda item: (item[0][0] - item[0][2]) * (item[0][3] - item[0][1]))
+        figure = (
+            f'<div class="picture" style="--shape:{page.width / page.height:.4f}">'
+            f'<img alt="Page {page.number}" '
+            f'src="data:image/jpeg;base64,{base64.b64encode(picture).decode()}">'
+            f"{''.join(_box(page, *item) for item in boxes)}</div>"
+        )
+    text = "".join(
+        f'<div class="block b{i} {block.type}" dir="auto">{block_html(block)}</div>'
+        for i, block in enumerate(page.blocks)
+    )
+    kind = "page doubtful" if page.reason else "page"
+    return (
+        f'<section class="{kind}" id="page-{page.number}">{title}{figure}'
+        f'<div class="reading">{text}</div></section>\n'
+    )
+
+
+def _box(page: PageResult, box: Box, index: int, block: Block) -> str:
+    left, top, right, bottom = box
+    place = (
+        f"left:{left / page.width:.2%};top:{top / page.height:.2%};"
+        f"width:{(right - left) / page.width:.2%};height:{(bottom - top) / page.height:.2%}"
+    )
+    return f'<div class="box b{index} {block.type}" style="{place}" title="{block.type}"></div>'

@@ -1,0 +1,92 @@
+"""Where a page has ink: whether it is blank, and where it can be cut in two."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from vllm_deepseek_ocr.imaging.pixels import Page
+from vllm_deepseek_ocr.schema.blocks import Box
+
+Mask = NDArray[np.uint8]  # 1 for ink, 0 for paper.
+
+# Steps of grey between paper and the palest ink, on a page without noise.
+_PALEST = 16
+# The largest speck of dust, as a share of the page's longer side and in pixels.
+_SPECK, _SPECK_PIXELS = 1 / 400, 6
+# A scanner's dark edges and shadows stay this near the page's edge.
+_RIM = 0.025
+# More specks than this are a pattern, or very small print.
+_MOST_SPECKS = 300
+_FEW_MARKS = 6
+
+
+def find_ink(page: Page) -> Mask:
+    """Pixels unlike the paper around them, which may be dark, coloured or unevenly lit."""
+    return _ink_in(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY))
+
+
+def _ink_in(grey: cv2.typing.MatLike, palest: float = _PALEST) -> Mask:
+    step = max(1, max(grey.shape) // 200)
+    paper = cv2.medianBlur(np.ascontiguousarray(grey[::step, ::step]), 11)
+    contrast = cv2.absdiff(grey, cv2.resize(paper, (grey.shape[1], grey.shape[0])))
+    least = palest + 6 * float(np.median(contrast[::9, ::9]))
+    # Otsu's threshold follows the letters' edges, but splits even a page of pure noise in two.
+    edge, _ = cv2.threshold(contrast[::3, ::3].copy(), 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+    return np.greater(contrast, int(max(edge, least))).view(np.uint8)
+
+
+def is_blank(page: Page) -> bool:
+    """Whether there is nothing but paper, dust and dark edges. A page number is something."""
+    height, width, _ = page.shape
+    down, across = int(_RIM * height), int(_RIM * width)
+    inside = np.ascontiguousarray(page[down : height - down, across : width - across])
+    # A picture with no sharp edges has no ink, but is not even either.
+    shades = cv2.resize(inside, (16, 16), interpolation=cv2.INTER_AREA)
+    if np.ptp(shades, axis=(0, 1)).max() > 3 * _PALEST:
+        return False
+    speck = min(_SPECK * max(height, width), _SPECK_PIXELS)
+    # Each colour by itself, since ink may be as bright as its paper. Blurring lifts faded print
+    # out of a scan's noise, and widens every mark by two pixels.
+    for colour in cv2.split(inside):
+        ink, most = _ink_in(cv2.blur(colour, (3, 3)), _PALEST / 2), speck + 2
+        if np.count_nonzero(ink) > _MOST_SPECKS * most**2 or (_marks(ink)[:, 2:] > most).any():
+            return False
+    left, top, wide, high = _marks(_ink_in(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY), 2 * _PALEST)).T
+    at_edge = (left == 0) | (top == 0) | (left + wide == width) | (top + high == height)
+    return bool((at_edge | (np.maximum(wide, high) <= speck)).all())
+
+
+def is_sparse(ink: Mask) -> bool:
+    """Whether there are only a few small marks, such as punched holes."""
+    marks = (_marks(ink)[:, 2:] > _SPECK_PIXELS).any(1).sum()
+    return bool(0 < marks <= _FEW_MARKS and ink.mean() < 0.02)
+
+
+def _marks(ink: Mask) -> NDArray[np.int32]:
+    """Each connected mark's left, top, width and height."""
+    return np.asarray(cv2.connectedComponentsWithStats(ink)[2][1:, :4], np.int32)
+
+
+def halves(ink: Mask) -> tuple[Box, Box]:
+    """Two parts in reading order: the two columns of a page that has them, or top and bottom."""
+    height, width = ink.shape
+    if middle := gutter(ink):
+        return (0, 0, middle, height), (middle, 0, width, height)
+    rows = ink.sum(1, dtype=np.float32)
+    # Each half gets 30% to 70% of the ink. Wider gaps, between paragraphs, are preferred.
+    first, last = np.searchsorted(rows.cumsum(), rows.sum() * np.array([0.3, 0.7]))
+    spread = cv2.GaussianBlur(rows[:, None], (1, 0), 0, sigmaY=max(1, height / 100)).ravel()
+    cut = first + np.argmin((4 * rows + spread)[first : last + 1])
+    cut = int(min(max(cut, 1), height - 1))
+    return (0, 0, width, cut), (0, cut, width, height)
+
+
+def gutter(ink: Mask) -> int | None:
+    """The middle of the one wide gap from top to bottom. A table has several, or uneven sides."""
+    inked = np.flatnonzero(ink.any(0))
+    gaps = np.flatnonzero(np.diff(inked) > ink.shape[1] / 100)
+    if len(gaps) != 1:
+        return None
+    middle = int(inked[gaps[0]] + inked[gaps[0] + 1]) // 2
+    share = ink[:, :middle].sum() / ink.sum()
+    return middle if 0.3 < share < 0.7 else None

@@ -1,0 +1,83 @@
+"""Parts of a rendered page: halves, strips and figures. These functions run in worker processes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from vllm_deepseek_ocr.imaging.packing import as_png, packed, unpacked
+from vllm_deepseek_ocr.imaging.pixels import Page
+from vllm_deepseek_ocr.pages.ink import find_ink, halves, is_blank, is_sparse
+from vllm_deepseek_ocr.pages.orientation import find_lines
+from vllm_deepseek_ocr.pages.rendering import RenderedPage
+from vllm_deepseek_ocr.pages.strips import strip_boxes
+from vllm_deepseek_ocr.pages.transforms import padded, within
+from vllm_deepseek_ocr.readers.reader import Strips
+from vllm_deepseek_ocr.schema.blocks import Box, Size
+
+Region = tuple[Box, RenderedPage]  # With its box on the page that it was cut from.
+
+
+def split(page: RenderedPage) -> list[Region]:
+    """Two halves, or none if the page is too small to cut."""
+    pixels = _pixels(page)
+    if min(pixels.shape[:2]) < 64:
+        return []
+    return _cut(page, pixels, halves(find_ink(pixels)))
+
+
+def strips(page: RenderedPage, rule: Strips) -> list[Region]:
+    pixels = within(_pixels(page), rule.pixels)
+    parts = _cut(page, pixels, strip_boxes(find_ink(pixels), rule.height), rule.aspect)
+    # One may hold only rules or a photograph.
+    return [(box, replace(part, is_sparse=part.letters < 3)) for box, part in parts]
+
+
+def letters_outside(page: RenderedPage, figures: Sequence[Box]) -> int:
+    ink = find_ink(_pixels(page))
+    for box in figures:
+        left, top, right, bottom = _scaled(box, page.size, (ink.shape[1], ink.shape[0]))
+        ink[top:bottom, left:right] = 0
+    return find_lines(ink)[0].letters
+
+
+def crop(page: RenderedPage, boxes: Sequence[Box]) -> list[bytes]:
+    """A PNG of each box."""
+    pixels = _pixels(page)
+    height, width, _ = pixels.shape
+    crops = []
+    for box in boxes:
+        left, top, right, bottom = _scaled(box, page.size, (width, height))
+        left, top = min(left, width - 1), min(top, height - 1)
+        part = pixels[top : max(bottom, top + 1), left : max(right, left + 1)]
+        crops.append(as_png(packed(part)))
+    return crops
+
+
+def _cut(
+    page: RenderedPage, pixels: Page, boxes: Sequence[Box], aspect: float = math.inf
+) -> list[Region]:
+    regions, shown = [], (pixels.shape[1], pixels.shape[0])
+    for box in boxes:
+        part = np.ascontiguousarray(pixels[box[1] : box[3], box[0] : box[2]])
+        left, top, right, bottom = on_page = _scaled(box, shown, page.size)
+        ink = find_ink(part)
+        rendered = RenderedPage(
+            None if is_blank(part) else packed(padded(part, aspect)),
+            (right - left, bottom - top),
+            letters=find_lines(ink)[0].letters,
+            is_sparse=is_sparse(ink),
+        )
+        regions.append((on_page, rendered))
+    return regions
+
+
+def _pixels(page: RenderedPage) -> Page:
+    assert page.pixels is not None
+    return unpacked(page.pixels)
+
+
+def _scaled(box: Box, size: Size, new_size: Size) -> Box:
+    a, b, c, d = (round(edge * new_size[i % 2] / size[i % 2]) for i, edge in enumerate(box))
+    return a, b, c, d

@@ -1,0 +1,99 @@
+"""Opening input files, in a worker process."""
+
+import hashlib
+import os
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vllm_deepseek_ocr.imaging.files import NoImageError, is_pdf
+from vllm_deepseek_ocr.pages.embeddings import Embeddings, Origin, is_safetensors
+from vllm_deepseek_ocr.pages.image_file import ImageFile
+from vllm_deepseek_ocr.pages.pdf import Pdf, Rendering
+
+# PDFium keeps what it has parsed until the file is closed.
+_PAGES_PER_OPENING = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    path: Path
+    name: str  # Of its results, which may be several folders deep.
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    path: Path
+    password: str | None = field(repr=False)
+    stamp: tuple[int, int]  # Its size and the time of its last change.
+    sha256: str
+    page_count: int
+    origin: Origin | None = None  # If it holds embeddings.
+
+
+def inspect(path: Path, password: str | None) -> Source:
+    stamp = _stamp(path)
+    opened = open_file(path, password)
+    opened.close()
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    origin = opened.origin if isinstance(opened, Embeddings) else None
+    return Source(path, password, stamp, digest, opened.page_count, origin)
+
+
+class OpenSource:
+    """Keeps the last file open, since opening a long one takes longer than rendering a page."""
+
+    def __init__(self) -> None:
+        self._source: Source | None = None
+        self._opened: Pdf | ImageFile | Embeddings | None = None
+        self._pages_left = 0
+
+    def render(self, source: Source, number: int) -> Rendering:
+        if _stamp(source.path) != source.stamp:
+            raise ValueError("The file changed while it was being read.")
+        if self._opened is None or source != self._source or not self._pages_left:
+            self._close()
+            self._opened = open_file(source.path, source.password)
+            self._source, self._pages_left = source, _PAGES_PER_OPENING
+        self._pages_left -= 1
+        try:
+            return self._opened.render(number)
+        finally:
+            if source.page_count == 1:  # A decoded image is large.
+                self._close()
+
+    def _close(self) -> None:
+        if self._opened is not None:
+            self._opened.close()
+        self._opened = None
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        os.listdir(path)  # Only a folder that cannot be listed gets here, and this says why.
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("This is not a regular file.")
+    return status.st_size, status.st_mtime_ns
+
+
+def open_file(path: Path, password: str | None) -> Pdf | ImageFile | Embeddings:
+    with path.open("rb") as file:
+        head = file.read(1024)
+    if not head:
+        raise ValueError("The file is empty.")
+    if head.startswith(b"PK\3\4") or head[257:262] == b"ustar":  # PDFium would read one member.
+        raise ValueError("This is an archive or an office file. Unpack it, or save it as a PDF.")
+    if head.startswith(b"%PDF-"):
+        return Pdf(path, password)
+    if is_safetensors(head):
+        return Embeddings(path)
+    try:
+        return ImageFile(path)
+    except NoImageError:
+        if is_pdf(head):  # After some junk, such as a mail header.
+            return Pdf(path, password)
+        raise ValueError(
+            f"This is neither a PDF nor an image that can be read: it starts with {head[:16]!r}."
+        ) from None

@@ -1,0 +1,1 @@
+"""One page's path: scheduled, read, checked, retried and repaired."""

@@ -1,0 +1,192 @@
+"""Noticing, while a model writes, that it is going round in circles.
+
+Pages repeat themselves too, so the question is always whether there is more repetition than a page
+could hold. Three things are watched:
+
+- Staleness rises with each word that ends a phrase seen before, with cells and lines, and with
+  boxes that lie on earlier ones. It falls with new phrases and boxes, and a lot with a new number.
+- Numbers that go up or down in equal steps, alone or as one column of rows.
+- A short unit repeated along one line, such as a letter or an empty cell.
+"""
+
+import re
+from collections import deque
+from dataclasses import dataclass
+
+# In letters: about a full page of a book, and of small print for rows with serial numbers.
+_MOST_STALENESS, _MOST_NUMBERED_STALENESS = 4000, 12_000
+_NEW_LETTER, _NEW_NUMBER, _NEW_BOX = -1, -250, -40
+_CELL, _FIRST_WORD_OF_CELL, _LINE, _BOX_ON_A_BOX = 1, 2, 12, 300
+_PHRASE_WORDS = 3
+_LONGEST_COUNT, _MOST_COLUMNS = 500, 16
+_LONGEST_STUTTER, _LONGEST_UNIT = 2000, 400
+# A loop that has had nothing new for this many characters is an exact one.
+_EXACT_LOOP = 600
+# No page holds more, and some models could go on for 100,000 tokens.
+_MOST_CHARACTERS = 150_000
+
+_TOKEN = re.compile(
+    r"(?P<box>\[-?\d{1,6}(?:, ?-?\d{1,6}){3}\]|(?:<loc_\d{1,4}>){4}"
+    r"|<div [^<>\d]{0,60}(?:\d{1,4}[ \"]){4}[^<>\d]{0,60}>)"
+    r"|(?<=>)\s{1,40}(?=</?t[dhr]\b)"
+    r"|(?P<cell><t[dh]\b(?: [^<>]{0,200}>)?|<[a-z]cel>|<[cr]hed>|\|(?!>))"
+    r"|(?P<line>\n\s{0,40}|</tr>|<nl>)"
+    r"|</?[\w|/]{1,40}(?: [\w-]{1,20}=[^<>]{0,200})?>"
+    r"|(?P<number>\d{1,3}(?:,\d{3}\b){1,2}(?!,\d)|\d{1,18}(?:[.:]\d{1,6}){0,3})"
+    r"|(?P<word>[^\W\d_]{1,24})"
+)
+_LONGEST_TOKEN, _STRIDE = 48, 192
+_ROW_END = re.compile(r"</tr>|<nl>|\S[ \t]*+\n")
+_REST_OF_ROW = re.compile(r"[^\n]{0,400}?(?:</tr>|<nl>)")
+
+
+@dataclass(frozen=True)
+class Loop:
+    kind: str  # In words, for the page's reason.
+    start: int  # The output is good up to here.
+
+
+@dataclass
+class _Stretch:
+    """A stale part of the output: where it began, and where a phrase in it first came again."""
+
+    began: int | None = None
+    repeated: int | None = None
+
+    def extend(self, position: int, repeated: int | None) -> None:
+        self.began = position if self.began is None else self.began
+        self.repeated = repeated if self.repeated is None else self.repeated
+
+    @property
+    def start(self) -> int | None:
+        return self.began if self.repeated is None else self.repeated
+
+
+class LoopDetector:
+    def __init__(self, known_letters: int = 0) -> None:
+        """`known_letters` are those of the PDF's own text: that many are never too many."""
+        self._allowance = known_letters * 1.5
+        self.restart()
+
+    def restart(self) -> None:
+        self.text = ""
+        self.loop: Loop | None = None
+        self._read = self._written = self._staleness = self._numbered_staleness = 0
+        self._since_fresh, self._since_anything_new = _Stretch(), _Stretch()
+        self._words: deque[tuple[str, int]] = deque(maxlen=_PHRASE_WORDS)
+        self._seen: set[int] = set()
+        self._boxes: deque[list[int]] = deque(maxlen=200)
+        self._counts = _Counts()
+        self._is_in_new_cell = False
+
+    def add(self, text: str) -> bool:
+        """Take more of the output, and say whether to stop."""
+        self.text += text
+        if not self.loop and len(self.text) - self._read >= _STRIDE:
+            self.loop = self._look()
+        return self.loop is not None or len(self.text) > _MOST_CHARACTERS
+
+    @property
+    def good_part(self) -> str:
+        """All of the output or, after a loop, what came before it, with its last row whole."""
+        if self.loop is None:
+            return self.text
+        row = _REST_OF_ROW.match(self.text, self.loop.start)
+        return self.text[: row.end() if row else self.loop.start]
+
+    def _look(self) -> Loop | None:
+        # A token that starts after `last` may not be whole yet.
+        start, last = self._read, len(self.text) - _LONGEST_TOKEN
+        self._read = last
+        for token in _TOKEN.finditer(self.text, start):
+            if token.start() >= last:
+                break
+            self._read = max(last, token.end())
+            if token.lastgroup and (kind := self._take(token)) and self._written >= self._allowance:
+                exact = self._since_anything_new.start
+                if exact is not None and token.start() - exact > _EXACT_LOOP:
+                    return Loop(kind, exact)
+                reworded = self._since_fresh.start
+                return Loop(kind, token.start() if reworded is None else reworded)
+        return self._stutter(start)
+
+    def _take(self, token: re.Match[str]) -> str | None:
+        kind, text = token.lastgroup, token[0]
+        count = self._counts.add(text) if kind == "number" else 0
+        repeated, is_new_number = None, kind == "number" and self._is_new(text)
+        if kind in ("word", "number"):
+            self._written += len(text)
+            # All serial numbers are one word, so that they make no phrase new.
+            self._words.append(("#" if count > 2 else text.lower(), token.start()))
+            is_new = self._is_new(tuple(word for word, _ in self._words))
+            repeated = None if is_new else self._words[0][1]
+            stale = min(len(text), _FIRST_WORD_OF_CELL) if self._is_in_new_cell else len(text)
+            weight = len(text) * _NEW_LETTER if is_new else stale
+        else:
+            is_new = False
+            weight = self._weigh_box(text) if kind == "box" else _CELL if kind == "cell" else _LINE
+            self._written += abs(weight)
+        self._is_in_new_cell = kind == "cell"
+
+        self._staleness = max(0, self._staleness + (_NEW_NUMBER if is_new_number else weight))
+        self._numbered_staleness = max(0, self._numbered_staleness + weight)
+        self._since_fresh.extend(token.start(), repeated)
+        self._since_anything_new.extend(token.start(), repeated)
+        if not self._staleness:
+            self._since_fresh = _Stretch()
+        if is_new:
+            self._since_anything_new = _Stretch()
+
+        if self._staleness > _MOST_STALENESS or self._numbered_staleness > _MOST_NUMBERED_STALENESS:
+            return "repeated itself"
+        return "kept counting" if count >= _LONGEST_COUNT else None
+
+    def _is_new(self, thing: object) -> bool:
+        before = len(self._seen)
+        self._seen.add(hash(thing))
+        return len(self._seen) > before
+
+    def _weigh_box(self, text: str) -> int:
+        box = [int(number) for number in re.findall(r"\d+", text)]
+        is_wrong = (
+            max(box) > 1000 or not _area(*box) or any(_are_alike(box, b) for b in self._boxes)
+        )
+        self._boxes.append(box)
+        return _BOX_ON_A_BOX if is_wrong else _NEW_BOX
+
+    def _stutter(self, start: int) -> Loop | None:
+        for end in reversed(range(len(self.text), max(start, _LONGEST_STUTTER), -_STRIDE)):
+            tail = self.text[end - _LONGEST_STUTTER : end]
+            unit = tail.find(tail[:-_LONGEST_UNIT], 1)
+            if unit > 0 and tail[unit:] == tail[:-unit] and not _ROW_END.search(tail):
+                first = end - _LONGEST_STUTTER
+                while first and self.text[first - 1] == self.text[first - 1 + unit]:
+                    first -= 1
+                return Loop("repeated one thing along a line", first)
+        return None
+
+
+class _Counts:
+    def __init__(self) -> None:
+        # Each recent number and, for each count of columns, the step and length of its run.
+        self._recent: deque[tuple[int, list[tuple[int, int]]]] = deque(maxlen=_MOST_COLUMNS)
+
+    def add(self, text: str) -> int:
+        """The length of the longest run in equal steps that this number continues."""
+        number, runs = int(re.sub(r"\D", "", text)), []
+        for column, (earlier, theirs) in enumerate(reversed(self._recent)):
+            step, length = theirs[column] if column < len(theirs) else (0, 0)
+            goes_on = step != 0 and number - earlier == step
+            runs.append((step, length + 1) if goes_on else (number - earlier, 2))
+        self._recent.append((number, runs))
+        return max((length for _, length in runs), default=0)
+
+
+def _area(left: int, top: int, right: int, bottom: int) -> int:
+    return max(0, right - left) * max(0, bottom - top)
+
+
+def _are_alike(one: list[int], other: list[int]) -> bool:
+    """Unlike a label inside a figure, or two lines that touch."""
+    shared = _area(*map(max, one[:2], other[:2]), *map(min, one[2:], other[2:]))
+    return shared > 0.4 * max(_area(*one), _area(*other))

@@ -1,0 +1,65 @@
+"""One page from its file to its result. Whatever goes wrong with it, it gets a result."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from vllm_deepseek_ocr.engines.scores import ScoredText
+from vllm_deepseek_ocr.pages.rendering import render
+from vllm_deepseek_ocr.pages.sources import Source
+from vllm_deepseek_ocr.pages.workers import WorkerError
+from vllm_deepseek_ocr.pipeline.config import PipelineConfig
+from vllm_deepseek_ocr.pipeline.figures import crop_figures
+from vllm_deepseek_ocr.pipeline.retries import read_with_retries
+from vllm_deepseek_ocr.pipeline.status import result_of
+from vllm_deepseek_ocr.schema.results import PageResult
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PageOutput:
+    result: PageResult  # Without its Markdown, which `formats` derives.
+    figures: Mapping[str, bytes] = field(default_factory=dict)  # Their files, by path.
+    is_final: bool = False  # Otherwise the fault was not the page's, and another run may do better.
+    dpi: int = 0
+    retries: int = 0
+    loops: int = 0
+    scores: ScoredText = field(default_factory=ScoredText)  # Of its raw text, if asked for.
+
+
+async def read_page(
+    config: PipelineConfig, source: Source, number: int, on_rendered: Callable[[int], None]
+) -> PageOutput:
+    """`on_rendered` is told how many bytes the page takes."""
+    try:
+        page = await config.workers.run(render, source, number, config.may_turn)
+    except WorkerError as error:
+        return PageOutput(PageResult(number, 0, 0, "failed", reason=str(error)))
+    on_rendered(page.byte_count)
+    if not page.byte_count:
+        return PageOutput(PageResult(number, *page.size, "blank"), is_final=True, dpi=page.dpi)
+
+    reading, history = await read_with_retries(config, page)
+    result = result_of(number, page, config.task, reading, history)
+    try:
+        result, figures = await crop_figures(config, page, result)
+    except WorkerError as error:
+        history.fault, figures = str(error), {}
+        result = replace(result, status="partial", reason=f"Its figures are missing. {error}")
+    logger.debug(
+        "%s, page %d: %s in %d request(s).",
+        source.path,
+        number,
+        result.status,
+        len(history.attempts),
+    )
+    return PageOutput(
+        result,
+        figures,
+        is_final=history.fault is None,
+        dpi=page.dpi,
+        retries=history.retries,
+        loops=history.loops,
+        scores=reading.answer if config.logprobs else ScoredText(),
+    )

@@ -1,0 +1,110 @@
+"""Reading a page again in ways that can help: with a stronger repeat guard, and in parts."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from vllm_deepseek_ocr.engines.engine import PageRefusedError
+from vllm_deepseek_ocr.engines.scores import ScoredText
+from vllm_deepseek_ocr.pages import regions
+from vllm_deepseek_ocr.pages.regions import Region
+from vllm_deepseek_ocr.pages.rendering import RenderedPage
+from vllm_deepseek_ocr.pages.workers import WorkerError
+from vllm_deepseek_ocr.pipeline.attempts import Reading, attempt
+from vllm_deepseek_ocr.pipeline.checks import letters_in
+from vllm_deepseek_ocr.pipeline.config import PipelineConfig
+from vllm_deepseek_ocr.schema.results import Attempt
+
+# Halves, and then quarters: with the retries for loops, at most eleven readings of a page.
+_MOST_SPLITS = 2
+# A retry that ends well but has less than this share of what was read before has not helped.
+_LEAST_RETRY_SHARE = 0.5
+
+_Offset = tuple[int, int]  # Of a region's top left corner on the page.
+
+
+@dataclass
+class History:
+    """All that was tried for one page."""
+
+    attempts: list[Attempt] = field(default_factory=list)
+    planned: int = 1  # The requests that are no retries.
+    loops: int = 0
+    fault: str | None = None  # Not the model's own, so another run may do better.
+
+    @property
+    def retries(self) -> int:
+        return max(0, len(self.attempts) - self.planned)
+
+
+async def read_with_retries(config: PipelineConfig, page: RenderedPage) -> tuple[Reading, History]:
+    draft = page.reference.text if config.drafts and config.task.transcribes else ""
+    retrier = _Retrier(config, draft)
+    return await retrier.read(page), retrier.history
+
+
+@dataclass
+class _Retrier:
+    config: PipelineConfig
+    draft: str
+    history: History = field(default_factory=History)
+
+    async def read(self, page: RenderedPage) -> Reading:
+        strips = self.config.reader.strips
+        if not (strips and page.letters > strips.letters and self.config.task.transcribes):
+            splits = 0 if page.pixels is None else _MOST_SPLITS
+            return await self._best(page, (0, 0), splits, guarded=False)
+        with self._noting_faults():
+            parts = await self.config.workers.run(regions.strips, page, strips)
+            self.history.planned = sum(part.pixels is not None for _, part in parts)
+            return await self._in_parts(parts, (0, 0), _MOST_SPLITS - 1, guarded=False)
+        return Reading(problem="gave no answer")
+
+    async def _best(self, page: RenderedPage, at: _Offset, splits: int, guarded: bool) -> Reading:
+        best = Reading(problem="gave no answer")
+        with self._noting_faults():
+            best = await self._attempt(page, at, guarded)
+            if best.has_looped and not guarded and self.config.reader.stronger_guard:
+                with suppress(PageRefusedError):  # The server may not take the guard's options.
+                    best = _better(best, await self._attempt(page, at, guarded=True), page)
+                    guarded = True
+            if best.problem and splits and self.config.task.transcribes:
+                parts = await self.config.workers.run(regions.split, page)
+                best = _better(best, await self._in_parts(parts, at, splits - 1, guarded), page)
+        return best
+
+    async def _in_parts(
+        self, parts: Sequence[Region], at: _Offset, splits: int, guarded: bool
+    ) -> Reading:
+        readings = [
+            await self._best(part, (at[0] + box[0], at[1] + box[1]), splits, guarded)
+            for box, part in parts
+            if part.pixels is not None
+        ]
+        blocks = tuple(block for reading in readings for block in reading.blocks)
+        problems = [reading.problem for reading in readings if reading.problem]
+        problem = problems[0] if problems else None if blocks else "wrote nothing"
+        return Reading(blocks, ScoredText.joined(reading.answer for reading in readings), problem)
+
+    async def _attempt(self, page: RenderedPage, at: _Offset, guarded: bool) -> Reading:
+        reading = await attempt(self.config, page, self.draft, guarded)
+        box = (*at, at[0] + page.size[0], at[1] + page.size[1])
+        self.history.attempts.append(Attempt(box, reading.answer.text, reading.problem, guarded))
+        self.history.loops += reading.has_looped
+        return replace(reading, blocks=tuple(block.moved(*at) for block in reading.blocks))
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except PageRefusedError as error:
+            self.history.fault = f"The engine gave no answer: {str(error).rstrip('.')}."
+        except WorkerError as error:
+            self.history.fault = str(error)
+
+
+def _better(first: Reading, retry: Reading, page: RenderedPage) -> Reading:
+    before, after = letters_in(first.blocks), letters_in(retry.blocks)
+    if retry.problem is None:
+        return retry if after >= _LEAST_RETRY_SHARE * min(before, page.letters) else first
+    return retry if (after, len(retry.blocks)) > (before, len(first.blocks)) else first

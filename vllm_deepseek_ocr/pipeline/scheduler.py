@@ -1,0 +1,90 @@
+"""The pages of many documents through one engine: for `convert`, its Ray workers and `/v1/ocr`."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from vllm_deepseek_ocr.pages.sources import Source
+from vllm_deepseek_ocr.pipeline.config import PipelineConfig
+from vllm_deepseek_ocr.pipeline.limiter import PageLimiter, Slot
+from vllm_deepseek_ocr.pipeline.page import PageOutput, read_page
+from vllm_deepseek_ocr.pipeline.reorder import ReorderBuffer
+
+# How far a document is read ahead of a slow page or client: so many times the concurrency.
+_READ_AHEAD = 2
+
+Deliver = Callable[[PageOutput], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """Some pages of one file."""
+
+    config: PipelineConfig
+    source: Source
+    numbers: Sequence[int]
+
+
+class Scheduler:
+    """Jobs may run at the same time. Cancelling one aborts its pages that are under way."""
+
+    def __init__(
+        self, concurrency: int, workers: int, on_read: Callable[[PageOutput], None] | None = None
+    ) -> None:
+        """`on_read` sees every page, even one that is never delivered."""
+        self._limiter = PageLimiter(concurrency, workers + 1)
+        self._workers, self._on_read = workers, on_read
+
+    @classmethod
+    def start(cls, config: PipelineConfig, concurrency: int | None) -> "Scheduler":
+        """Starts the engine, which says how many pages fill its batch."""
+        pages = config.engine.start(config.wants_drafts)
+        return cls(concurrency or pages, config.workers.count)
+
+    async def read(
+        self, job: Job, deliver: Deliver, all_started: asyncio.Event | None = None
+    ) -> None:
+        """Delivers each page as soon as it is read."""
+        async with asyncio.TaskGroup() as tasks:
+            for number in job.numbers:
+                await self._start_page(tasks, job, number, deliver)
+            if all_started:
+                all_started.set()
+
+    async def read_in_order(self, job: Job, deliver: Deliver) -> None:
+        """For a client, who may be slow, and whose document must not shut out those of others."""
+        most_pages = self._limiter.most_pages
+        buffer = ReorderBuffer(_READ_AHEAD * most_pages)
+        # Short of all workers and all slots, in case these pages take for ever to render.
+        latest: deque[Slot] = deque(maxlen=max(1, min(self._workers, most_pages) - 1))
+
+        async def deliver_all() -> None:
+            for number in job.numbers:
+                await deliver(await buffer.get(number))
+                await buffer.remove(number)
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(deliver_all())
+            for number in job.numbers:
+                if len(latest) == latest.maxlen:
+                    await latest[0].is_rendered.wait()
+                await buffer.reserve()
+                latest.append(await self._start_page(tasks, job, number, buffer.put))
+
+    async def _start_page(
+        self, tasks: asyncio.TaskGroup, job: Job, number: int, deliver: Deliver
+    ) -> Slot:
+        async def read() -> None:
+            output = await read_page(job.config, job.source, number, slot.rendered)
+            if self._on_read:
+                self._on_read(output)
+            await deliver(output)
+
+        slot = await self._limiter.acquire()
+        try:
+            tasks.create_task(read()).add_done_callback(slot.release)
+        except RuntimeError:  # The group has just begun to shut down.
+            slot.release()
+            raise
+        return slot

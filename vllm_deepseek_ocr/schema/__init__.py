@@ -1,0 +1,1 @@
+"""Blocks, pages and documents: frozen data, and its JSON."""

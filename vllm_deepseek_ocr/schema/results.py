@@ -1,0 +1,68 @@
+"""What a conversion gives: pages and documents."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from vllm_deepseek_ocr.schema.blocks import Block, Box
+
+FIGURES = "figures"
+Status = Literal["ok", "blank", "recovered", "partial", "failed"]
+STATUSES: tuple[Status, ...] = ("ok", "blank", "recovered", "partial", "failed")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One request for a page that needed several, or whose text is not the model's whole answer."""
+
+    box: Box  # The part of the page that was sent.
+    raw: str
+    problem: str | None = None
+    stronger_guard: bool = False
+
+
+@dataclass(frozen=True)
+class PageResult:
+    number: int
+    width: int
+    height: int
+    status: Status
+    markdown: str = ""
+    raw: str = ""
+    blocks: tuple[Block, ...] = ()
+    reason: str | None = None
+    rotation: int = 0  # Degrees clockwise by which it was turned to be upright.
+    attempts: tuple[Attempt, ...] = ()
+
+    @property
+    def is_whole(self) -> bool:
+        return self.status not in ("partial", "failed")
+
+
+@dataclass(frozen=True)
+class DocumentInfo:
+    """What `document.json` says before its pages."""
+
+    source: str
+    model: str
+    reader: str
+    task: str
+    sha256: str
+    page_count: int
+
+
+@dataclass(frozen=True)
+class Document:
+    source: str
+    model: str
+    folder: Path
+    pages: tuple[PageResult, ...] = ()
+    error: str | None = None  # Why the file was not read at all.
+
+    @property
+    def markdown(self) -> str:
+        return "\n\n".join(page.markdown for page in self.pages if page.markdown)
+
+
+def figure_path(page: int, figure: int) -> str:
+    return f"{FIGURES}/page-{page}-{figure}.png"

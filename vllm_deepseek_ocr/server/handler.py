@@ -1,0 +1,148 @@
+"""One request from its first byte to its last, so that whatever ends it also cleans up."""
+
+import asyncio
+import json
+import tempfile
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from vllm_deepseek_ocr.errors import EngineError, first_of
+from vllm_deepseek_ocr.server import upload
+from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.request import OcrRequest
+from vllm_deepseek_ocr.server.response import OcrPage
+from vllm_deepseek_ocr.server.service import CheckedRequest, Service
+
+_KEEP_ALIVE_SECONDS, _RETRY_SECONDS = 10, 5
+_CHUNK_BYTES = 2**20
+_CLIENT_LEFT = 499  # Nobody receives it, but without a status the metrics would count a 500.
+_JSON = {"content-type": "application/json"}
+_EVENTS = {
+    "content-type": "text/event-stream",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
+
+
+class OcrHandler(Response):
+    def __init__(self, service: Service) -> None:
+        super().__init__()
+        self._service = service
+        self._sent: dict[str, str] | None = None  # The headers, once the answer has begun.
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._send = send
+        try:
+            with suppress(ClientDisconnect):
+                await self._answer_or_fail(Request(scope, receive))
+            if self._sent is None:
+                await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
+        finally:
+            if self.background:  # vLLM's count for /load.
+                await self.background()
+
+    async def _answer_or_fail(self, http: Request) -> None:
+        service = self._service
+        try:
+            async with service.admission() as path:
+                request = await upload.receive(http, path, service.settings, service.workers)
+                await _while_connected(http, self._answer(request, path))
+            ending = b""
+        except Exception as error:
+            failure = _as_http_error(first_of(error))
+            ending = _json(failure.as_json())
+            if self._sent is None:
+                later = {"retry-after": str(_RETRY_SECONDS)} if failure.status == 429 else {}
+                await self._begin(_JSON | later, failure.status)
+            elif self._sent is _EVENTS:
+                ending = _event("error", ending)
+            else:
+                raise
+        # Only now, so that a client that has its answer is admitted again at once.
+        await self._write(ending, more=False)
+
+    async def _answer(self, request: OcrRequest, path: Path) -> None:
+        checked = await self._service.check(request, path)
+        await (self._as_events(checked) if request.stream else self._as_json(checked, path.parent))
+
+    async def _as_events(self, checked: CheckedRequest) -> None:
+        async def keep_alive() -> None:
+            while True:
+                await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+                await self._write(b": reading\n\n")
+
+        await self._begin(_EVENTS)
+        async with asyncio.TaskGroup() as tasks:
+            comments = tasks.create_task(keep_alive())
+            await self._service.read(checked, lambda page: self._write(_event("page", _json(page))))
+            comments.cancel()
+        await self._write(_event("done", _json(checked.summary)))
+
+    async def _as_json(self, checked: CheckedRequest, folder: Path) -> None:
+        """Collected on disk, since a long document's figures can take gigabytes."""
+        with tempfile.TemporaryFile(dir=folder) as file:
+
+            async def add(page: OcrPage) -> None:
+                comma = b"," * (page.index + 1 != checked.job.numbers[0])
+                await asyncio.to_thread(file.write, comma + _json(page))
+
+            file.write(_json(checked.summary)[:-1] + b',"pages":[')
+            await self._service.read(checked, add)
+            file.write(b"]}")
+            file.seek(0)
+            await self._begin(_JSON)
+            while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+                await self._write(chunk)
+
+    async def _begin(self, headers: dict[str, str], status: int = 200) -> None:
+        self._sent = headers
+        pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await self._put({"type": "http.response.start", "status": status, "headers": pairs})
+
+    async def _write(self, body: bytes, more: bool = True) -> None:
+        await self._put({"type": "http.response.body", "body": body, "more_body": more})
+
+    async def _put(self, message: Message) -> None:
+        try:
+            async with asyncio.timeout(self._service.settings.client_timeout):
+                await self._send(message)
+        except OSError:  # Which includes the timeout, for a client that has stopped reading.
+            raise ClientDisconnect from None
+
+
+async def _while_connected(http: Request, work: Coroutine[Any, Any, None]) -> None:
+    async def watch() -> None:
+        while (await http.receive())["type"] != "http.disconnect":
+            pass
+        raise ClientDisconnect
+
+    async with asyncio.TaskGroup() as tasks:
+        watching = tasks.create_task(watch())
+        tasks.create_task(work).add_done_callback(lambda _: watching.cancel())
+
+
+def _as_http_error(error: BaseException) -> HttpError:
+    if isinstance(error, EngineError):
+        return HttpError(str(error), 503)
+    if isinstance(error, OSError):
+        return HttpError(f"The server cannot store the document: {error.strerror}.", 503)
+    if isinstance(error, HttpError):
+        return error
+    raise error
+
+
+def _json(value: BaseModel | dict[str, Any]) -> bytes:
+    # ASCII, since some clients also split events at Unicode's line separators.
+    fields = value.model_dump() if isinstance(value, BaseModel) else value
+    return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def _event(name: str, data: bytes) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (name.encode(), data)

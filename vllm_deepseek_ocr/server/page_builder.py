@@ -1,0 +1,119 @@
+"""A page's result as Mistral's fields, in the form that the request asks for."""
+
+import base64
+from collections.abc import Mapping
+
+from vllm_deepseek_ocr.formats.block_markdown import block_markdown
+from vllm_deepseek_ocr.formats.markdown import assemble, paragraphs, with_warning
+from vllm_deepseek_ocr.pipeline.page import PageOutput
+from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box
+from vllm_deepseek_ocr.server.confidence import Confidence
+from vllm_deepseek_ocr.server.request import OcrRequest
+from vllm_deepseek_ocr.server.response import (
+    Corners,
+    Dimensions,
+    OcrBlock,
+    OcrImage,
+    OcrPage,
+    OcrTable,
+)
+
+_TYPES: dict[BlockType, str] = {
+    "heading": "title",
+    "list_item": "list",
+    "table": "table",
+    "caption": "caption",
+    "formula": "equation",
+    "code": "code",
+    "page_header": "header",
+    "page_footer": "footer",
+}
+
+
+class PageBuilder:
+    """Takes the pages in order, since figures and tables are numbered through the document."""
+
+    def __init__(self, request: OcrRequest) -> None:
+        self._request = request
+        self._images = self._tables = 0
+
+    def build(self, output: PageOutput) -> OcrPage:
+        result, request = output.result, self._request
+        page = OcrPage(
+            index=result.number - 1,
+            status=result.status,
+            reason=result.reason,
+            rotation=result.rotation,
+        )
+        if result.width:
+            page.dimensions = Dimensions(dpi=output.dpi, height=result.height, width=result.width)
+        whole = (0, 0, result.width, result.height)
+        groups = [
+            self._figures(block, output.figures, page)
+            if block.type == "figure"
+            else self._written(block, whole, page)
+            for block in result.blocks
+        ]
+        if request.confidence_scores_granularity:
+            confidence = Confidence(result, output.scores)
+            page.confidence_scores = confidence.of_page()
+            if request.confidence_scores_granularity == "block":
+                for group, scores in zip(groups, confidence.of_blocks(), strict=True):
+                    for member in group:
+                        member.confidence_scores = scores
+        if request.include_blocks is not False:
+            page.blocks = [block for group in groups for block in group]
+        markdown = assemble(
+            result.blocks,
+            header=bool(request.extract_header),
+            footer=bool(request.extract_footer),
+            replacements=dict(enumerate(paragraphs(map(_in_text, group)) for group in groups)),
+        )
+        page.header, page.footer = markdown.header or None, markdown.footer or None
+        # Mistral's clients drop our `status`, so the text itself tells of a loss.
+        page.markdown = with_warning(result, markdown.body)
+        return page
+
+    def _figures(self, block: Block, files: Mapping[str, bytes], page: OcrPage) -> list[OcrBlock]:
+        request, blocks = self._request, []
+        for box, path in zip(block.boxes, block.images, strict=False):
+            is_small = min(box[2] - box[0], box[3] - box[1]) < (request.image_min_size or 0)
+            if is_small or self._images == request.image_limit:
+                continue
+            image = OcrImage(id=f"img-{self._images}.png", **_corners(box))
+            if request.include_image_base64:
+                content = base64.b64encode(files[path]).decode()
+                image.image_base64 = f"data:image/png;base64,{content}"
+            self._images += 1
+            page.images.append(image)
+            link = f"![{image.id}]({image.id})"
+            blocks.append(OcrBlock(type="image", content=link, image_id=image.id, **_corners(box)))
+        return blocks
+
+    def _written(self, block: Block, whole: Box, page: OcrPage) -> list[OcrBlock]:
+        if not (content := block_markdown(block)):
+            return []
+        left, top, right, bottom = zip(*block.boxes or [whole], strict=True)
+        around = _corners((min(left), min(top), max(right), max(bottom)))
+        written = OcrBlock(type=_TYPES.get(block.type, "text"), content=content, **around)
+        if block.type == "table" and (wanted := self._request.table_format):
+            written.content = block.text if wanted == "html" else content
+            is_html = written.content.startswith("<table>")  # Pipes cannot hold every table.
+            written.table_id = f"tbl-{self._tables}.{'html' if is_html else 'md'}"
+            self._tables += 1
+            page.tables.append(
+                OcrTable(
+                    id=written.table_id,
+                    content=written.content,
+                    format="html" if is_html else "markdown",
+                )
+            )
+        return [written]
+
+
+def _corners(box: Box) -> dict:
+    return dict(zip(Corners.model_fields, box, strict=True))
+
+
+def _in_text(block: OcrBlock) -> str:
+    return f"[{block.table_id}]({block.table_id})" if block.table_id else block.content

@@ -1,0 +1,91 @@
+"""The operations on paths that results need. Nothing else in a run writes to the disk."""
+
+import errno
+import fcntl
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from vllm_deepseek_ocr.errors import UsageError
+
+
+class FolderInUseError(Exception):
+    """Writing here would spoil something else's results."""
+
+
+@dataclass(frozen=True)
+class Directory:
+    """Names are relative to it, with slashes."""
+
+    path: Path
+
+    def __truediv__(self, name: str) -> "Directory":
+        return Directory(self.path / name)
+
+    def create(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(self.path / name)
+
+    def names(self) -> list[str]:
+        return os.listdir(self.path)
+
+    def read(self, name: str) -> bytes:
+        return (self.path / name).read_bytes()
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.replacing(name) as file:
+            file.write(content)
+
+    def delete(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+
+    @contextmanager
+    def replacing(self, name: str, *, is_shared: bool = False) -> Iterator[BinaryIO]:
+        """The file ends up either whole or as it was.
+
+        `is_shared` is for a file that another run may be writing at the same time.
+        """
+        path = self.path / name
+        # Otherwise always the same name, so that what a killed run left is reused by the next.
+        own = f".{uuid.uuid4().hex}" if is_shared else ""
+        temporary = path.with_name(f".{path.name}{own}.tmp")
+        try:
+            with temporary.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        except BaseException as error:
+            temporary.unlink(missing_ok=True)
+            if isinstance(error, OSError) and error.filename is None:
+                error.filename = str(path)
+            raise
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        """The lock ends with this process, however that ends."""
+        with (self.path / name).open("w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:  # Some network file systems have no locks.
+                if error.errno in (errno.EAGAIN, errno.EACCES):
+                    raise FolderInUseError(f"Another run is writing {self.path}.") from None
+            yield
+
+
+def output_directory(path: Path) -> Directory:
+    """The one that the user named, ready to be written in."""
+    directory = Directory(path)
+    try:
+        directory.create()
+    except (FileExistsError, NotADirectoryError, FileNotFoundError, PermissionError) as error:
+        raise UsageError(f"Cannot make the output folder {path}: {error.strerror}.") from None
+    if not os.access(path, os.W_OK):
+        raise UsageError(f"Cannot write in the output folder {path}.")
+    return directory
