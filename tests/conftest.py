@@ -23,6 +23,8 @@ from testkit.checkpoints import make_config, write_checkpoint
 from testkit.engines import offline_engine
 from testkit.servers import serve
 
+pytest_plugins = ["tests.support.converting"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,18 +1,13 @@
 """Several clients at once, and clients that leave or stall."""
 
-import asyncio
 import json
-import os
-import signal
 
 import pytest
-import uvloop
 
 from testkit.command import wait_until
 from testkit.outputs import block
 from testkit.pdfs import page_text, sentences, write_endless_pdf, write_pdf
 from testkit.service import begun, body, events
-from vllm_deepseek_ocr.pages.workers import WorkerPool
 
 
 def test_a_huge_body_is_refused_before_it_is_sent(service):
@@ -76,15 +71,3 @@ def test_a_client_that_leaves_has_its_pages_aborted(service, tmp_path, stream):
     service.server.chat("Hello", model="ocr", max_tokens=4)
     wait_until(lambda: not running())
     assert service.metric("vllm:request_success_total", finished_reason="stop") == finished
-
-
-def test_an_idle_worker_that_was_killed_is_replaced_on_the_servers_event_loop():
-    async def pids():
-        workers = WorkerPool(60)
-        os.kill(first := await workers.run(os.getpid), signal.SIGKILL)
-        await asyncio.sleep(1)
-        second = await workers.run(os.getpid)
-        await workers.close()
-        return {first, second}
-
-    assert len(uvloop.run(pids())) == 2

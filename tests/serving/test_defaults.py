@@ -14,7 +14,8 @@ from testkit.data import A4, blotches
 from testkit.engines import TASK, generate, request, tokens
 from testkit.pictures import clean
 from vllm_deepseek_ocr import prepare
-from vllm_deepseek_ocr.names import GUARD, register
+from vllm_deepseek_ocr.names import GUARD
+from vllm_deepseek_ocr.plugin import register
 
 
 @pytest.fixture

@@ -128,6 +128,7 @@ class RemoteEngine:
                 return
             if self._clock() - max(began, self._last_heard) > self._timeout:
                 raise EngineError(f"No answer from the server in {self._timeout:g} s: {failure}")
+            logger.debug("The server is still away.")
             await asyncio.sleep(_pause(tries))
 
     async def _ask(self, body: dict[str, Any], add: Callable[[str], bool]) -> Answer:

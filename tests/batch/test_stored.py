@@ -29,6 +29,8 @@ PAGE = {
     ],
 }
 
+pytestmark = pytest.mark.usefixtures("inline_workers")
+
 
 def test_a_page_of_format_1_is_not_read_again(run, stand_in, tmp_path, out):
     (picture := tmp_path / "a.pgm").write_bytes(PICTURE)

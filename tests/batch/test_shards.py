@@ -6,6 +6,8 @@ from testkit.command import vllm_ocr
 from testkit.pdfs import write_pdf
 from vllm_deepseek_ocr.batch.shards import Shard
 
+pytestmark = pytest.mark.usefixtures("inline_workers")
+
 
 def test_shards_share_out_a_corpus_wherever_it_lies(run, stand_in, tmp_path, out):
     names = [f"{number % 2}/{number}.pdf" for number in range(9)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from testkit.command import report_in, wait_until
+from testkit.command import report_in
 from testkit.data import A4
 from testkit.outputs import block
 from testkit.pdfs import page_text, scan, sentences, write_lines, write_pdf
@@ -24,23 +24,29 @@ def png(pdf):
 
 
 @pytest.fixture
-def read(run, stand_in):
+def run(in_virtual_time, memory_engine):
+    return in_virtual_time
+
+
+@pytest.fixture
+def read(run, memory_engine):
     def read(file, answer, **settings):
-        stand_in.answer = answer if callable(answer) else lambda seen: answer
+        memory_engine.answer = answer if callable(answer) else lambda seen: answer
         [page] = run(file, **settings)[0].pages
         return page
 
     return read
 
 
-def test_a_loop_is_aborted_and_read_again_with_a_stronger_guard(read, stand_in, pdf, out):
+def test_a_loop_is_aborted_and_read_again_with_a_stronger_guard(read, memory_engine, pdf, out):
     page = read(pdf, lambda seen: GOOD if seen.extra_args else LOOP, drafts=False)
     assert (page.status, page.raw, page.markdown) == ("recovered", GOOD, page_text(5, 8))
     assert "repeated itself" in page.reason
     assert [attempt.stronger_guard for attempt in page.attempts] == [False, True]
-    first, second = stand_in.seen
-    assert second.body == first.body | {"vllm_xargs": {"ngram_size": 20, "window_size": 2048}}
-    wait_until(lambda: first.was_aborted)
+    first, second = memory_engine.seen
+    assert (first.extra_args, second.extra_args) == ({}, {"ngram_size": 20, "window_size": 2048})
+    assert (second.picture, second.request.prompt) == (first.picture, first.request.prompt)
+    assert (first.was_aborted, second.was_aborted) == (True, False)
     assert (report_in(out)["retries"], report_in(out)["connection_failures"]) == (1, 0)
 
 
@@ -56,35 +62,37 @@ def test_a_loop_is_aborted_and_read_again_with_a_stronger_guard(read, stand_in, 
     ],
 )
 def test_a_bad_page_is_read_in_halves_and_its_boxes_are_mapped_back(
-    read, stand_in, pdf, bad, words
+    read, memory_engine, pdf, bad, words
 ):
     def answer(seen):
         text = page_text(1 if seen.mark else 2, 8)
         return bad if seen.picture.size == A4 else block("text", text, (0, 0, 999, 999))
 
     page = read(pdf, answer)
-    cut = stand_in.seen[-2].picture.height
+    cut = memory_engine.seen[-2].picture.height
     assert (page.status, words in page.reason) == ("recovered", True)
     assert [(b.text, b.boxes) for b in page.blocks] == [
         (page_text(1, 8), ((0, 0, A4[0], cut),)),
         (page_text(2, 8), ((0, cut, *A4),)),
     ]
-    assert not any("mm_processor_kwargs" in seen.body for seen in stand_in.seen)
+    assert {len(seen.request.options) for seen in memory_engine.seen} == {0}
 
 
-def test_a_hopeless_scan_keeps_its_good_part(read, stand_in, png, out):
+def test_a_hopeless_scan_keeps_its_good_part(read, memory_engine, png, out):
     empty_loop = Answer("", "loop", "e" * 50)
     page = read(png, lambda seen: LOOP if seen.picture.size == A4 else empty_loop)
     assert page.status == "partial"
     assert page.markdown.startswith(page_text(5, 8))
     assert page.markdown.count("And again.") <= 1
-    assert len(stand_in.seen) == len(page.attempts) == 8
+    assert len(memory_engine.seen) == len(page.attempts) == 8
     assert "> **Page 1: partial.** The model repeated" in (out / "a.png/document.md").read_text()
 
 
-def test_the_worst_page_is_read_eleven_times(read, stand_in, png):
+def test_the_worst_page_is_read_eleven_times(read, memory_engine, png):
     cut_off = (1, 2, 7)  # The page and its halves. Each quarter loops, twice.
-    page = read(png, lambda seen: Answer(GOOD, "length") if len(stand_in.seen) in cut_off else LOOP)
+    page = read(
+        png, lambda seen: Answer(GOOD, "length") if len(memory_engine.seen) in cut_off else LOOP
+    )
     assert (page.status, len(page.attempts)) == ("partial", 11)
 
 
@@ -100,9 +108,9 @@ def test_a_page_with_nothing_to_keep_fails_in_its_place(read, png, out):
     assert (out / "a.png/document.md").read_text().startswith("<!-- page 1: failed -->")
 
 
-def test_other_models_get_no_guard_options(read, stand_in, pdf):
+def test_other_models_get_no_guard_options(read, memory_engine, pdf):
     read(pdf, Answer("", "loop", "e" * 50), reader="granite-docling")
-    assert not any("ngram_size" in seen.extra_args for seen in stand_in.seen)
+    assert {"ngram_size" in seen.extra_args for seen in memory_engine.seen} == {False}
 
 
 @pytest.mark.parametrize(
@@ -114,15 +122,15 @@ def test_other_models_get_no_guard_options(read, stand_in, pdf):
         ("Yes.", {"prompt": "Is this English?"}),
     ],
 )
-def test_a_short_answer_can_be_right(read, stand_in, pdf, answer, settings):
+def test_a_short_answer_can_be_right(read, memory_engine, pdf, answer, settings):
     assert read(pdf, answer, **settings).status == "ok"
-    assert len(stand_in.seen) == 1
+    assert len(memory_engine.seen) == 1
 
 
-def test_blank_pages_skip_the_model_and_keep_their_place(run, stand_in, tmp_path):
+def test_blank_pages_skip_the_model_and_keep_their_place(run, memory_engine, tmp_path):
     [document] = run(write_pdf(tmp_path / "a.pdf", [None, 2, None]))
     assert [(p.number, p.status) for p in document.pages] == [(1, "blank"), (2, "ok"), (3, "blank")]
-    assert stand_in.marks == [2]
+    assert memory_engine.marks == [2]
 
 
 def test_a_page_with_only_a_punched_hole_is_blank_if_the_model_agrees(read, tmp_path):
@@ -143,12 +151,3 @@ def test_a_retry_that_loses_most_of_the_text_does_not_replace_it(read, png):
     figure = block("image", box=(0, 0, 800, 800))
     page = read(png, lambda seen: nearly_all if seen.picture.size == A4 else figure + GOOD[:200])
     assert (page.status, page.markdown) == ("partial", page_text(1, 38))
-
-
-def test_a_server_that_refuses_the_guards_options_still_gets_the_halves(read, pdf):
-    def answer(seen):
-        if "vllm_xargs" in seen.body:
-            return Answer("Unknown field", status=400)
-        return LOOP if seen.picture.size == A4 else GOOD
-
-    assert read(pdf, answer).status == "recovered"

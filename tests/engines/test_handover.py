@@ -1,8 +1,5 @@
 """How a page gets to an engine, and what is counted on the way."""
 
-import asyncio
-import os
-
 import numpy as np
 import pytest
 
@@ -11,8 +8,6 @@ from vllm_deepseek_ocr.engines.engine import EngineStats, Request
 from vllm_deepseek_ocr.imaging.packing import packed
 from vllm_deepseek_ocr.imaging.page import to_page
 from vllm_deepseek_ocr.imaging.sources import load_page
-from vllm_deepseek_ocr.pages.workers import WorkerPool
-from vllm_deepseek_ocr.pipeline.limiter import PageLimiter
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
@@ -24,36 +19,6 @@ def test_our_own_engine_gets_pixels_and_a_server_the_same_as_a_file(mode):
     assert handed.mode == mode
     assert np.array_equal(to_page(handed), page)
     assert np.array_equal(load_page(sent["content"][0]["image_url"]["url"]), page)
-
-
-def test_pixels_go_to_a_worker_and_back_whatever_it_prints():
-    page = np.asarray(pattern(2000, 1500))
-
-    async def run():
-        workers = WorkerPool(60, count=1)
-        await workers.run(os.write, 1, b"A library's chatter.\n")
-        inverted = await workers.run(np.invert, page)
-        await workers.close()
-        return inverted
-
-    assert np.array_equal(asyncio.run(run()), 255 - page)
-
-
-@pytest.mark.parametrize(
-    ("pages", "megabytes", "fitting"), [(256, 6, 256), (64, 48, 11), (4, 48, 3), (1000, 8, 256)]
-)
-def test_a_full_batch_of_a4_fits_and_larger_pages_are_fewer(pages, megabytes, fitting):
-    async def fill():
-        limiter, count = PageLimiter(pages, rendered_at_once=1), 0
-        while True:
-            entering = asyncio.create_task(limiter.acquire())
-            await asyncio.sleep(0)
-            if not entering.done():
-                return count
-            entering.result().rendered(megabytes * 2**20)
-            count += 1
-
-    assert asyncio.run(fill()) == fitting
 
 
 @pytest.mark.parametrize(

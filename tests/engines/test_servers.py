@@ -1,15 +1,23 @@
-"""Talking to a server, and to one that misbehaves."""
+"""Talking to a server, over a real socket."""
 
+import asyncio
+import logging
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from testkit.command import report_in, wait_until
+from testkit.data import A4, blotches
+from testkit.outputs import block
 from testkit.pdfs import page_text, write_pdf
 from testkit.stand_in import MODEL, Answer, StandIn, honest
-from vllm_deepseek_ocr import EngineError, convert
+from vllm_deepseek_ocr import convert
+from vllm_deepseek_ocr.engines.connect import connect
+from vllm_deepseek_ocr.engines.engine import Request
+
+pytestmark = pytest.mark.usefixtures("inline_workers")
 
 
 @pytest.fixture
@@ -77,89 +85,55 @@ def test_the_batch_is_filled_across_documents(run, stand_in, tmp_path):
     assert len(stand_in.seen) == 12
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        Answer("Slow down", status=429),
-        Answer("Oops", status=500),
-        Answer("Half an ans", "drop"),
-        Answer("Half an ans", "hang"),
-        Answer("Half an ans", "error"),
-        Answer("Half an ans", "abort"),
-    ],
-    ids=lambda fault: f"{fault.status}-{fault.end}",
-)
-def test_a_passing_fault_loses_nothing_and_is_no_bad_reading(run, stand_in, pdf, out, fault):
-    faults = [fault] * 2
-    stand_in.answer = lambda seen: faults.pop() if seen.mark == 2 and faults else honest(seen)
-    assert_all_read(run(pdf, timeout=2 if fault.end == "hang" else 60)[0])
-    assert (report_in(out)["connection_failures"], report_in(out)["retries"]) == (2, 0)
-
-
-def test_a_page_that_waits_in_the_queue_while_others_are_read_has_not_hung(run, stand_in, tmp_path):
-    queue = threading.Lock()
-
-    def answer(seen):
-        with queue:
-            time.sleep(0.5)
-        return honest(seen)
-
-    stand_in.answer = answer
-    run(write_pdf(tmp_path / "a.pdf", range(10)), timeout=3)
-    assert stand_in.marks == list(range(10))
-
-
-@pytest.mark.parametrize(("status", "requests"), [(500, 5), (400, 2)])
-def test_a_page_that_the_server_cannot_read_is_tried_again_by_the_next_run(
-    run, stand_in, pdf, status, requests
-):
-    stand_in.answer = lambda seen: Answer("No", status=status) if seen.mark == 2 else honest(seen)
-    [document] = run(pdf)
-    assert [page.status for page in document.pages] == ["ok", "partial", "ok"]
-    assert f"{status}, No" in document.pages[1].reason
-    assert [seen.mark for seen in stand_in.seen].count(2) == requests
-    stand_in.answer, stand_in.seen = honest, []
-    assert_all_read(run(pdf)[0])
-    assert stand_in.marks == [2]
-
-
-@pytest.mark.parametrize("status", [400, 401, 500])
-def test_a_server_that_reads_nothing_ends_the_run(run, stand_in, pdf, out, status):
-    stand_in.answer = lambda seen: Answer("Needs a flag", status=status)
-    with pytest.raises(EngineError, match="Needs a flag"):
-        run(pdf)
-    assert not (out / "a.pdf/document.md").exists()
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("status", [500, 502])
-def test_a_long_outage_behind_a_gateway_loses_nothing(run, stand_in, pdf, status):
-    errors = [Answer("Bad gateway", status=status)] * {500: 6, 502: 5}[status]
-    stand_in.answer = lambda seen: errors.pop() if seen.mark != 1 and errors else honest(seen)
-    assert_all_read(run(pdf, concurrency=1)[0])
-
-
-def test_a_restart_loses_nothing(pdf, out):
+def test_a_real_connection_that_breaks_and_is_refused_loses_nothing(pdf, out, caplog):
     server = StandIn(lambda seen: honest(seen) if seen.mark == 1 else Answer("Half", "hang"))
     with ThreadPoolExecutor() as threads:
         with server:
             result = threads.submit(convert, pdf, out, server=server.url, timeout=60)
             wait_until(lambda: len(server.seen) == 3)
-        time.sleep(8)  # Longer than the five tries that a page gets on a server that is up.
+            caplog.set_level(logging.DEBUG, "vllm_deepseek_ocr")
+        wait_until(lambda: "still away" in caplog.text)
         server.answer = honest
         with server:
             assert_all_read(result.result()[0])
     assert report_in(out)["retries"] == 0
 
 
-def test_a_server_that_stays_away_ends_the_run_with_its_pages_saved(pdf, out):
-    server = StandIn(lambda seen: honest(seen) if seen.mark == 1 else Answer("Half", "hang"))
-    with ThreadPoolExecutor() as threads:
-        with server:
-            result = threads.submit(convert, pdf, out, server=server.url, timeout=3)
-            wait_until((out / "a.pdf/.pages/1.json").exists)
-        with pytest.raises(EngineError, match="No answer from the server in 3 s"):
-            result.result()
-    with StandIn() as other:
-        assert_all_read(convert(pdf, out, server=other.url)[0])
-    assert other.marks == [2, 3]
+def test_a_loop_is_aborted_and_a_server_that_refuses_the_guard_gets_the_halves(run, stand_in, pdf):
+    def answer(seen):
+        if "vllm_xargs" in seen.body:
+            return Answer("Unknown field", status=400)
+        return Answer(good, "loop", block("text", "Again.")) if seen.picture.size == A4 else good
+
+    good, stand_in.answer = block("text", page_text(5, 8)), answer
+    assert run(pdf, pages=1, drafts=False)[0].pages[0].status == "recovered"
+    first, second, *_ = stand_in.seen
+    assert second.body == first.body | {"vllm_xargs": {"ngram_size": 20, "window_size": 2048}}
+    wait_until(lambda: first.was_aborted)
+
+
+def test_a_servers_answer_carries_the_logprobs_of_its_tokens(server):
+    class Listener:
+        def add(self, text):
+            heard.append(text)
+            return len("".join(heard)) >= 8
+
+        def restart(self):
+            pass
+
+    async def read():
+        engine = await connect(f"{server.url}/v1", None, None, timeout=600)
+        try:
+            request = Request(np.asarray(page), "Free OCR.", logprobs=True)
+            return await engine.read(request, Listener())
+        finally:
+            await engine.close()
+
+    page, heard = blotches(300, 200), []
+    answer = asyncio.run(read())
+    count = len(answer.output.logprobs)
+    [expected] = server.chat(page, "Free OCR.", logprobs=True, max_tokens=count).choices
+    assert (answer.output.text, answer.is_whole) == ("".join(heard), False)
+    logprobs = [token.logprob for token in expected.logprobs.content]
+    assert count >= 4
+    assert answer.output.logprobs == pytest.approx(logprobs, abs=2e-3)

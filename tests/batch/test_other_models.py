@@ -32,6 +32,8 @@ V4 = "deepseek-ai/DeepSeek-V4-Flash-Vision-Exp"
 V4_VISION = {"patch_size": 14, "downsample_ratio": 3, "max_n_token": 384}
 V4_VISION |= {"min_pixels": 147_456, "max_wh_ratio": 8}
 
+pytestmark = pytest.mark.usefixtures("inline_workers")
+
 
 def greedy(folder, picture, prompt, count):
     processor = AutoProcessor.from_pretrained(folder)

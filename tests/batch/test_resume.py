@@ -17,6 +17,8 @@ from vllm_deepseek_ocr.storage.directory import Directory
 
 MARKS = range(1, 7)
 
+pytestmark = pytest.mark.usefixtures("inline_workers")
+
 
 @pytest.fixture
 def pdf(tmp_path):
@@ -24,15 +26,15 @@ def pdf(tmp_path):
 
 
 @pytest.fixture
-def command(stand_in, pdf, out):
+def words(stand_in, pdf, out):
     return ["convert", pdf, "-o", out, "--server", stand_in.url]
 
 
 @pytest.fixture
-def half_done(command, stand_in, out):
+def half_done(words, stand_in, out):
     """A run that has saved the odd pages and waits for the others."""
     stand_in.answer = lambda seen: honest(seen) if seen.mark % 2 else Answer("Half", "hang")
-    with start(*command) as process:
+    with start(*words) as process:
         try:
             saved = [out / f"a.pdf/.pages/{number}.json" for number in (1, 3, 5)]
             wait_until(lambda: len(stand_in.seen) == 6 and all(path.exists() for path in saved))
@@ -43,7 +45,7 @@ def half_done(command, stand_in, out):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
-def test_the_same_command_carries_on(half_done, command, stand_in, out, how):
+def test_the_same_command_carries_on(half_done, words, stand_in, out, how):
     workers = psutil.Process(half_done.pid).children()
     os.killpg(half_done.pid, how)
     _, errors = half_done.communicate(timeout=60)  # Its workers hold this pipe until they end.
@@ -53,7 +55,7 @@ def test_the_same_command_carries_on(half_done, command, stand_in, out, how):
     assert not report_in(out)["finished"]
     assert not (out / "a.pdf/document.md").exists()
 
-    assert vllm_ocr(*command).returncode == 0
+    assert vllm_ocr(*words).returncode == 0
     assert stand_in.marks == [2, 4, 6]
     assert [page["markdown"] for page in pages_in(out / "a.pdf")] == list(map(page_text, MARKS))
     assert report_in(out)["resumed"] == 3
@@ -64,12 +66,12 @@ def test_two_runs_never_write_one_folder(run, pdf):
     assert "Another run" in run(pdf)[0].error
 
 
-def test_a_full_disk_spoils_nothing(command, run, stand_in, pdf, out):
+def test_a_full_disk_spoils_nothing(words, run, stand_in, pdf, out):
     """The limit on a file's size lets pages be saved, but not the whole document."""
     run(pdf, pages="1")
     before = (out / "a.pdf/document.json").read_bytes()
     limit = (8000, 8000)
-    full = vllm_ocr(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
+    full = vllm_ocr(*words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
     assert (full.returncode, "File too large" in full.stderr) == (1, True)
     assert "Traceback" not in full.stderr
     assert (out / "a.pdf/document.json").read_bytes() == before

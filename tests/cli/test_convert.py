@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import termios
 from contextlib import suppress
@@ -13,6 +14,15 @@ from testkit.command import PROGRAM, vllm_ocr
 from testkit.outputs import REPORT, block
 from testkit.pdfs import write_pdf
 from testkit.stand_in import StandIn
+
+RELEASED_FLAGS = {
+    "convert": "output pages password review keep-orientation model server api-key reader "
+    "no-drafts mode max-tiles task find prompt shard ray ray-address concurrency timeout "
+    "render-timeout",
+    "serve": "reader no-drafts max-document-mb max-document-pages max-documents render-timeout "
+    "client-timeout concurrency",
+    "encode": "output password model mode max-tiles format",
+}
 
 
 @pytest.fixture
@@ -72,17 +82,17 @@ def test_a_bad_file_gives_1_and_its_name_stays_text(stand_in, pdf, out):
         (["-o", "/dev/null/out"], "Cannot make the output folder"),
     ],
 )
-def test_wrong_usage_gives_2_before_any_work(pdf, out, flags, words):
-    done = vllm_ocr("convert", pdf, "-o", out, *flags)
-    assert (done.returncode, words in done.stderr) == (2, True)
+def test_wrong_usage_gives_2_before_any_work(command, pdf, out, flags, words):
+    code, errors = command("convert", pdf, "-o", out, *flags)
+    assert (code, words in errors) == (2, True)
     assert not out.exists()
 
 
-def test_a_wrong_url_key_or_model_gives_3_before_any_work(pdf, out):
+def test_a_wrong_url_key_or_model_gives_3_before_any_work(command, pdf, out):
     def assert_refused(words, *flags):
-        done = vllm_ocr("convert", pdf, "-o", out, "--server", *flags)
-        assert (done.returncode, words in done.stderr) == (3, True), done.stderr
-        assert "s3cret" not in done.stderr
+        code, errors = command("convert", pdf, "-o", out, "--server", *flags)
+        assert (code, words in errors) == (3, True), errors
+        assert "s3cret" not in errors
         assert not out.exists()
 
     with StandIn(key="right") as server:
@@ -93,6 +103,7 @@ def test_a_wrong_url_key_or_model_gives_3_before_any_work(pdf, out):
     assert_refused("Cannot list the models", server.url.replace("//", "//me:s3cret@"))
 
 
+@pytest.mark.usefixtures("inline_workers")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_parse_gives_the_page_that_convert_gave(run, stand_in, pdf, out, tmp_path, encoding):
     raw = REPORT.replace(block("image", box=(100, 400, 600, 700)), "")
@@ -114,6 +125,20 @@ def test_parse_points_out_a_loop_and_leaves_it_in():
     ("name", "size", "words"),
     [("none", "9x9", "No such file"), ("a.pdf", "9x9", "not text"), ("a.pdf", "0x9", "1191x1684")],
 )
-def test_parse_refuses_clearly(pdf, name, size, words):
-    done = vllm_ocr("parse", pdf.with_name(name), "--size", size)
-    assert (done.returncode, words in done.stderr) == (2, True)
+def test_parse_refuses_clearly(command, pdf, name, size, words):
+    code, errors = command("parse", pdf.with_name(name), "--size", size)
+    assert (code, words in errors) == (2, True)
+
+
+@pytest.mark.parametrize("flags", [[], ["-v"]])
+def test_v_shows_each_page_and_a_workers_traceback(command, stand_in, pdf, out, flags):
+    (bad := pdf.with_name("bad.pdf")).write_text("Nothing")
+    _, errors = command("convert", pdf, bad, "-o", out, "--server", stand_in.url, *flags)
+    assert errors.count("bad.pdf: This is neither") == 1
+    assert ("a.pdf, page 1: ok" in errors, "in open_file" in errors) == (bool(flags), bool(flags))
+
+
+@pytest.mark.parametrize(("name", "flags"), RELEASED_FLAGS.items())
+def test_the_released_flags_are_all_there(name, flags):
+    shown = set(re.findall(r"--([\w-]+)", vllm_ocr(name, "--help").stdout))
+    assert shown >= set(flags.split())

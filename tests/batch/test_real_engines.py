@@ -128,8 +128,9 @@ def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when
             raise
     assert process.returncode == code, errors
     assert not engine.is_running() or engine.status() == psutil.STATUS_ZOMBIE
-    assert not any(
-        '"failed"' in p.read_text() or '"partial"' in p.read_text() for p in out.glob("*/.pages/*")
+    saved = [json.loads(path.read_text()) for path in out.glob("a.pdf/.pages/[0-9]*.json")]
+    assert {record["page"]["status"] for record in saved} == (
+        {"ok"} if when == "reading" else set()
     )
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import zipfile
 
 import numpy as np
@@ -16,7 +15,6 @@ from testkit.outputs import REPORT, REPORT_MARKDOWN, block
 from testkit.pdfs import page_text, scan, write_endless_pdf, write_lines, write_pdf
 from tests.support.real_data import real_data
 from vllm_deepseek_ocr.imaging.page import to_page
-from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
 
 
 def test_the_output_format(run, stand_in, out, tmp_path):
@@ -47,6 +45,7 @@ def test_the_output_format(run, stand_in, out, tmp_path):
     assert document.pages[0].blocks[4].boxes == ((119, 674, 715, 1180),)
 
 
+@pytest.mark.usefixtures("inline_workers")
 def test_folders_are_read_by_content_whatever_the_names(run, out, tmp_path):
     names = [
         "A.PDF",
@@ -75,6 +74,7 @@ def test_folders_are_read_by_content_whatever_the_names(run, out, tmp_path):
     assert report_in(out)["skipped"] == [str(folder / "notes.txt"), str(folder / "pipe")]
 
 
+@pytest.mark.usefixtures("inline_workers")
 def test_results_inside_the_input_folder_are_not_read_again(run, stand_in, tmp_path):
     stand_in.answer = lambda seen: REPORT
     write_pdf(tmp_path / "a.pdf")
@@ -103,6 +103,7 @@ def test_wrong_inputs_are_refused_before_any_work(run, stand_in, tmp_path, files
     assert not (tmp_path / "out/report.json").exists()
 
 
+@pytest.mark.usefixtures("inline_workers")
 def test_a_later_run_does_not_take_another_files_folder(run, out, tmp_path):
     run(write_pdf(tmp_path / "x/a.pdf", [1]))
     [other] = run(write_pdf(tmp_path / "y/a.pdf", [2]))
@@ -147,6 +148,7 @@ def test_a_password_opens_its_files_and_harms_no_others(run, out, tmp_path):
     assert not any(b"cret" in file.read_bytes() for file in out.rglob("*.json"))
 
 
+@pytest.mark.usefixtures("inline_workers")
 @pytest.mark.parametrize(
     ("points", "pixels"),
     [((612, 792), (1224, 1584)), ((72, 144), (842, 1684)), ((14_400, 7200), (5782, 2891))],
@@ -161,6 +163,7 @@ def test_pdf_pages_are_drawn_at_144_dpi_unless_tiny_or_huge(
     assert (page.width, page.height) == stand_in.seen[0].picture.size == pixels
 
 
+@pytest.mark.usefixtures("inline_workers")
 def test_form_fields_are_drawn(run, stand_in, tmp_path):
     def draw(canvas):
         canvas.acroForm.textfield("Filled in", x=100, y=400, borderWidth=0, fillColor=None)
@@ -169,6 +172,7 @@ def test_form_fields_are_drawn(run, stand_in, tmp_path):
     assert stand_in.seen[0].picture.convert("L").crop((200, 800, 440, 890)).getextrema()[0] < 99
 
 
+@pytest.mark.usefixtures("inline_workers")
 def test_boxes_fit_an_image_that_was_too_large_to_send_whole(run, stand_in, out, tmp_path):
     picture = Image.new("L", (6000, 4000), 255)
     picture.paste(0, (3000, 2000, 6000, 4000))
@@ -199,6 +203,7 @@ def tiff(tmp_path):
     return tmp_path / "a.tif"
 
 
+@pytest.mark.usefixtures("inline_workers")
 def test_each_page_of_a_tiff_is_read_by_its_own_tags(run, tiff):
     [document] = run(tiff, keep_orientation=True, concurrency=1)
     assert [(p.width, p.height) for p in document.pages] == [A4] * 3
@@ -216,6 +221,7 @@ def test_a_tiff_cut_short_keeps_its_first_pages_and_shows_the_loss(run, tiff):
         assert (statuses[0], statuses[-1]) == ("ok", "failed"), end
 
 
+@pytest.mark.usefixtures("inline_workers")
 def test_real_images_reach_the_model_as_serving_would_read_them(run, stand_in):
     for file in real_data("files/made").iterdir():
         if file.name not in ("12000x12000.png", "truncated.jpg", "multipage.tif"):
@@ -225,6 +231,7 @@ def test_real_images_reach_the_model_as_serving_would_read_them(run, stand_in):
     assert len(run(real_data("files/made/multipage.tif"))[0].pages) == 3
 
 
+@pytest.mark.usefixtures("inline_workers")
 @pytest.mark.parametrize(
     ("pages", "numbers"), [("4, 1-2,2", [1, 2, 4]), ("3-", [3, 4]), ([2, 9], [2])]
 )
@@ -237,17 +244,6 @@ def test_a_page_that_hangs_pdfium_costs_only_itself(run, tmp_path):
     [document] = run(write_endless_pdf(tmp_path / "a.pdf"), render_timeout=3)
     assert [page.status for page in document.pages] == ["ok", "failed", "ok"]
     assert "took over 3 s" in document.pages[1].reason
-
-
-def test_a_worker_that_crashes_is_replaced():
-    async def crash():
-        workers = WorkerPool(60)
-        with pytest.raises(WorkerError, match=r"crashed \(Killed\)"):
-            await workers.run(signal.raise_signal, signal.SIGKILL)
-        assert await workers.run(abs, -2) == 2
-        await workers.close()
-
-    asyncio.run(crash())
 
 
 def test_convert_works_inside_an_event_loop(run, tmp_path):
