@@ -21,7 +21,9 @@ from vllm_deepseek_ocr.schema.serialize import page_from_json
 from vllm_deepseek_ocr.storage.directory import Directory
 
 PathName = str | os.PathLike[str]
-P, A, R = ParamSpec("P"), TypeVar("A"), TypeVar("R")
+P = ParamSpec("P")
+A = TypeVar("A")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
