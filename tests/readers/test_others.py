@@ -41,6 +41,7 @@ def test_a_models_name_tells_its_reader(model, name):
             "# A\n```html\n<table><col><tr><td><em>1</em></td></tr></table>\n```",
             [("heading", "A"), ("table", table([["<i>1</i>"]]))],
         ),
+        ("chat", "markdown", "A\n```html\n<p>\n```", [("text", "A"), ("code", "<p>")]),
         ("chat", "markdown", "<think>Hmm, so", []),
     ],
 )
@@ -50,5 +51,5 @@ def test_an_answer(reader, task, raw, blocks):
 
 def test_a_task_that_the_model_lacks_is_refused():
     for reader, task in (("glm-ocr", "lines"), ("deepseek-ocr", "table"), ("surya-ocr", "text")):
-        with pytest.raises(ValueError, match="markdown"):
+        with pytest.raises(ValueError, match=rf"^(No task '{task}'|{reader} has only).*markdown"):
             READERS[reader].task(task, None, None)

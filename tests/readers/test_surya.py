@@ -109,6 +109,21 @@ def test_markup(label, html, markdown):
     assert page_markdown(parse(div(label, html))) == markdown
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["a <b and c> d", "List<U> x", "<!-- a --> <?b?> <![c] <script> d", "R&not &#" + "9" * 5000],
+    ids=["words", "capitals", "unknown", "ampersands"],
+)
+def test_what_only_looks_like_html_stays(text):
+    assert [block.text for block in parse(f"<p>{text}</p><p>Next</p>")] == [text, "Next"]
+
+
+def test_attributes_are_read():
+    cell = "<td style='a>b' rowspan=2 colspan='3'><input value=\"R&not &lt;\"></td>"
+    [only] = parse(f"<table><tr>{cell}</tr></table>")
+    assert only.text == '<table><tr><td rowspan="2" colspan="3">R&amp;not &lt;</td></tr></table>'
+
+
 THEIRS = """
 import json, runpy, sys
 from unittest.mock import Mock

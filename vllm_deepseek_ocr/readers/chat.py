@@ -1,7 +1,7 @@
 """Any vision chat model, asked in plain words for Markdown."""
 
 from vllm_deepseek_ocr.readers.answers import tidied
-from vllm_deepseek_ocr.readers.loose import read_loose
+from vllm_deepseek_ocr.readers.markdown import read_markdown
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
 from vllm_deepseek_ocr.schema.blocks import Block, Size
 
@@ -19,7 +19,7 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
     _, has_thought, answer = raw.partition("</think>")
     if not has_thought:
         answer = "" if raw.lstrip().startswith("<think>") else raw
-    return read_loose(tidied(answer))
+    return read_markdown(tidied(answer))
 
 
 READER = Reader(

@@ -3,7 +3,7 @@
 import re
 
 from vllm_deepseek_ocr.readers.answers import tidied
-from vllm_deepseek_ocr.readers.loose import read_loose
+from vllm_deepseek_ocr.readers.markdown import read_markdown
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
 from vllm_deepseek_ocr.schema.blocks import Block, Size
 
@@ -22,7 +22,7 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
         is_bare = not re.search(r"(?<!\\)\\[\[(]", latex[1])
         if is_bare:
             return [Block("formula", text=latex[1].strip())]
-    return read_loose(text)
+    return read_markdown(text)
 
 
 READER = Reader(

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from vllm_deepseek_ocr.readers.loose import read_loose
+from vllm_deepseek_ocr.readers.markdown import read_markdown
 from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box, Size, pixel_boxes
 
 _TYPES: dict[str, BlockType] = {
@@ -49,7 +49,7 @@ def parse(raw: str, size: Size, task: str) -> list[Block]:
         head = _STRIPPED_LINE if names_text else _STRIPPED_LABEL
         raw = head.sub(rf"{_REF}\1{_REF_END}{_DET}\2{_DET_END}", raw)
     before, *sections = raw.split(_REF)
-    blocks = read_loose(_cleaned(before))
+    blocks = read_markdown(_cleaned(before))
     for section in sections:
         name, boxes, text = _read_head(section, size)
         is_cut_label = _REF_END not in section and any(t.startswith(name) for t in _TYPES)
@@ -58,7 +58,7 @@ def parse(raw: str, size: Size, task: str) -> list[Block]:
             blocks += _labelled(name, boxes, text)
         else:
             blocks += [Block("line", boxes, name)] if name or boxes else []
-            blocks += read_loose(text)
+            blocks += read_markdown(text)
     return [_hyphenated(block) for block in _with_tables_in_place(blocks)]
 
 
@@ -90,7 +90,7 @@ def _labelled(label: str, boxes: tuple[Box, ...], text: str) -> list[Block]:
     kind = _TYPES.get(label, "text")
     if kind == "formula" and text.count("\\[") == 1 and text.rstrip().endswith("\\]"):
         text = "\n".join(filter(str.strip, text.split("\n")))
-    parts = read_loose(text)
+    parts = read_markdown(text)
     if kind == "code" and parts and parts[0].type != "code":
         parts = [Block("code", text=text.strip("\n").rstrip())]
     if kind == "table" and parts and not any(part.type == "table" for part in parts):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from vllm_deepseek_ocr.readers.answers import tidied
-from vllm_deepseek_ocr.readers.loose import read_loose
-from vllm_deepseek_ocr.readers.markup import TAG, attribute, to_loose
+from vllm_deepseek_ocr.readers.html import tags, to_markdown
+from vllm_deepseek_ocr.readers.markdown import read_markdown
 from vllm_deepseek_ocr.readers.reader import Reader, named_tasks
 from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Size, pixel_boxes
 
@@ -36,10 +36,10 @@ _CUT_TAG = re.compile(r"</?[a-z][-\w =\".]{0,200}+\Z", re.ASCII)
 def _parse(raw: str, size: Size, task: str) -> list[Block]:
     blocks = []
     for attributes, html in _sections(_CUT_TAG.sub("", tidied(raw))):
-        label = attribute(attributes, "data-label")
+        label = attributes.get("data-label")
         is_bare_code = label == "Code-Block" and html.strip() and "<pre" not in html
-        parts = read_loose(to_loose(f"<pre>{html}</pre>" if is_bare_code else html))
-        numbers = re.findall(r"-?\d{1,9}(?:\.\d+)?", attribute(attributes, "data-bbox") or "")
+        parts = read_markdown(to_markdown(f"<pre>{html}</pre>" if is_bare_code else html))
+        numbers = re.findall(r"-?\d{1,9}(?:\.\d+)?", attributes.get("data-bbox", ""))
         boxes, kind = pixel_boxes(list(map(float, numbers)), _SCALE, size), _TYPES.get(label or "")
         if kind == "figure" or (boxes and not parts and label != "Blank-Page"):
             blocks.append(Block(kind or "text", boxes, label=label))
@@ -47,16 +47,17 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
     return blocks
 
 
-def _sections(html: str) -> Iterator[tuple[str, str]]:
+def _sections(html: str) -> Iterator[tuple[dict[str, str], str]]:
     """The attributes and content of each outermost div, and what lies between those."""
-    depth, start, attributes = 0, 0, ""
-    for tag in TAG.finditer(html):
-        if tag["name"] != "div" or (tag["slash"] and not depth):
+    depth, start = 0, 0
+    attributes: dict[str, str] = {}
+    for tag in tags(html):
+        if tag.name != "div" or (tag.is_end and not depth):
             continue
-        depth += -1 if tag["slash"] else 1
-        if depth == (0 if tag["slash"] else 1):
-            yield attributes, html[start : tag.start()]
-            start, attributes = tag.end(), tag["attributes"]
+        depth += -1 if tag.is_end else 1
+        if depth == (0 if tag.is_end else 1):
+            yield attributes, html[start : tag.start]
+            start, attributes = tag.end, tag.attributes
     yield attributes, html[start:]
 
 

@@ -1,4 +1,4 @@
-"""Tables as rows of cells: read from a model's loose HTML or pipes, and written as clean HTML."""
+"""Tables as rows of cells: read from a model's faulty HTML, and written as clean HTML."""
 
 import html
 import re
@@ -10,8 +10,6 @@ _TAG = re.compile(
     r"((?:\s+\w+=(?:\"[^\"<>]*+\"|'[^'<>]*+'|[\w%]++))*+)\s*/?>",
     re.IGNORECASE,
 )
-_PIPE = re.compile(r"(?<!\\)\|")
-_RULE_CELL = re.compile(r":?-+:?")
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,31});")
 # Formatting that a cell may keep. Having no attributes, these can do nothing else.
 _ESCAPED_FORMATTING = re.compile(r"&lt;(/?(?:sub|sup|b|i|u))&gt;")
@@ -61,27 +59,6 @@ def _cell(name: str, attributes: str, pieces: list[str]) -> Cell:
 def unescaped(text: str) -> str:
     """Only entities with their semicolon: html.unescape would also rewrite "R&not" or "a&para"."""
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
-
-
-def from_pipes(lines: list[str]) -> Table | None:
-    """None unless the lines are a Markdown table."""
-    if len(lines) < 2 or not all("|" in line for line in lines):
-        return None
-    head, rule, *body = (_PIPE.split(line.strip().removeprefix("|")) for line in lines)
-    if not all(_RULE_CELL.fullmatch(cell.strip()) for cell in _closed(rule)):
-        return None
-    return [
-        [Cell(_pipe_text(text), is_header=row is head) for text in _closed(row)]
-        for row in (head, *body)
-    ]
-
-
-def _closed(cells: list[str]) -> list[str]:
-    return cells[:-1] if len(cells) > 1 and not cells[-1] else cells
-
-
-def _pipe_text(text: str) -> str:
-    return re.sub(r"<br ?/?>", "\n", text).replace("\\|", "|").strip()
 
 
 def _escaped(text: str) -> str:

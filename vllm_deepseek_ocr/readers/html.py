@@ -1,39 +1,57 @@
-"""A model's HTML as the loose Markdown that `read_loose` takes. An unknown tag stays, as text."""
+"""A model's HTML as the Markdown that `read_markdown` takes. An unknown tag stays, as text."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from html.parser import HTMLParser
 from itertools import count, cycle, repeat
 from string import ascii_lowercase
 
+from markdown_it.common.html_re import close_tag, open_tag
+
 from vllm_deepseek_ocr.readers.tables import unescaped
 
-TAG = re.compile(
-    r"<(?P<slash>/?)(?P<name>div|p|br|hr|h[1-6]|[uo]l|li|pre|code|math|chem|img|input|a|span|small"
-    r"|big|del|su[bp]|[biu]|table|thead|tbody|tfoot|caption|t[rdh])"
-    r"(?P<attributes>(?:\s++(?:[\w-]++=(?:\"[^\"]{0,2000}+\"|'[^']{0,2000}+'|\w++)|checked))*+)"
-    r"\s*+/?>"
-)
 _FORMATTING = ("b", "i", "u", "sub", "sup")
 _TABLE_TAGS = ("table", "thead", "tbody", "tfoot", "caption", "tr", "td", "th")
+_INLINE = ("a", "span", "small", "big", "chem", "img", "code", "del")
+_BREAKS = ("div", "p", "br", "hr", "h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "li", "pre")
+_KNOWN = "|".join((*_FORMATTING, *_TABLE_TAGS, *_INLINE, *_BREAKS, "math", "input"))
+_TAG = re.compile(rf"(?=</?(?:{_KNOWN})[\s/>])(?:{open_tag}|{close_tag})")
 _OWN_NUMBER = re.compile(r"\s*+(?:<p>)?(?:\d{1,9}[.)]|-) ")
 
 
-def attribute(attributes: str, name: str) -> str | None:
-    found = re.search(rf"\s{name}=(?:\"([^\"]*)\"|'([^']*)'|(\w+))", attributes)
-    return unescaped(found[1] or found[2] or found[3] or "") if found else None
+class Tag(HTMLParser):
+    """html.parser gets one tag at a time. On a whole page it can raise, or take quadratic time."""
+
+    def __init__(self, found: re.Match[str]) -> None:
+        super().__init__()
+        self.source, (self.start, self.end) = found[0], found.span()
+        self.name, self.is_end = "", self.source.startswith("</")
+        self.attributes: dict[str, str] = {}
+        self.feed(self.source.replace("/", "", self.is_end).replace("&", "&amp;"))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        # Bare words are no attributes: "a <b and c> d" is text.
+        if all(value is not None or name == "checked" for name, value in attrs):
+            self.name = tag
+            self.attributes = {name: unescaped(value or "") for name, value in reversed(attrs)}
 
 
-def to_loose(html: str) -> str:
-    writer, start, pieces = _Writer(), 0, []
-    for tag in TAG.finditer(html):
-        pieces += [writer.text(html[start : tag.start()]), writer.tag(tag)]
-        start = tag.end()
+def tags(html: str) -> Iterator[Tag]:
+    return (tag for tag in map(Tag, _TAG.finditer(html)) if tag.name)
+
+
+def to_markdown(html: str) -> str:
+    writer, start, pieces = _Writer(html), 0, []
+    for tag in tags(html):
+        pieces += [writer.text(html[start : tag.start]), writer.tag(tag)]
+        start = tag.end
     return "".join([*pieces, writer.text(html[start:]), writer.formula_end])
 
 
 @dataclass
 class _Writer:
+    html: str
     formula_end: str = ""
     tables: int = 0  # How many are open. An inner one becomes lines in its cell.
     in_heading: bool = False
@@ -49,30 +67,30 @@ class _Writer:
         text = unescaped(html.removeprefix("• ") if self.lists else html)
         return re.sub(r"^ ?(?=#+ )", r"\\", text)  # "# of days" is no heading.
 
-    def tag(self, tag: re.Match[str]) -> str:
-        name, attributes, is_end = tag["name"], tag["attributes"], bool(tag["slash"])
+    def tag(self, tag: Tag) -> str:
+        name, attributes, is_end = tag.name, tag.attributes, tag.is_end
         if name == "pre" and not self.tables and is_end == self.in_listing:
             self.in_listing = not is_end
             return "\n````\n"
         if self.in_listing:
             return "\n" * (name == "br")
         if name == "math":
-            return self._formula(is_end, attribute(attributes, "display") == "block")
+            return self._formula(is_end, attributes.get("display") == "block")
         if name in _FORMATTING:
-            return f"<{tag['slash']}{name}>"
+            return f"<{'/' * is_end}{name}>"
         if name == "input":
-            if attribute(attributes, "type") in ("checkbox", "radio"):
-                return "☑" if "checked" in attributes else "☐"
-            return attribute(attributes, "value") or ""
+            if attributes.get("type") in ("checkbox", "radio"):
+                return "☑" if "checked" in tag.source else "☐"
+            return attributes.get("value", "")
         if name in _TABLE_TAGS:
-            return self._table_tag(name, attributes, is_end)
-        if name in ("a", "span", "small", "big", "chem", "img", "code", "del"):
+            return self._table_tag(name, tag.source, is_end)
+        if name in _INLINE:
             return {"code": "`", "del": "~~"}.get(name, "")
         if self.tables:
             return "<br>" * (name == "br" or (is_end and name not in ("ul", "ol")))
         return self._break(tag)
 
-    def _table_tag(self, name: str, attributes: str, is_end: bool) -> str:
+    def _table_tag(self, name: str, source: str, is_end: bool) -> str:
         if name == "table":
             self.tables = max(0, self.tables + (-1 if is_end else 1))
             if is_end:
@@ -80,7 +98,7 @@ class _Writer:
             return "\n\n<table>" if self.tables == 1 else ""
         if self.tables > 1:
             return ("<br>" if name == "tr" else " ") * is_end
-        spans = re.findall(r"\s(?:row|col)span=[\"']?\d{1,3}[\"']?", attributes)
+        spans = re.findall(r"\s(?:row|col)span=[\"']?\d{1,3}[\"']?", source)
         return f"<{'/' * is_end}{name}{''.join(spans)}>"
 
     def _formula(self, is_end: bool, is_displayed: bool) -> str:
@@ -91,16 +109,16 @@ class _Writer:
         start, self.formula_end = ("\n\n\\[", "\\]\n\n") if is_displayed else ("\\(", "\\)")
         return end + start
 
-    def _break(self, tag: re.Match[str]) -> str:
-        name, is_end = tag["name"], bool(tag["slash"])
+    def _break(self, tag: Tag) -> str:
+        name, is_end = tag.name, tag.is_end
         if name in ("ul", "ol"):
             if is_end:
                 del self.lists[-1:]
             else:
-                self.lists.append(_markers(name, tag["attributes"]))
+                self.lists.append(_markers(tag))
             return "" if len(self.lists) > (not is_end) else "\n\n"
         if name == "li":
-            return "" if is_end else self._item(bool(_OWN_NUMBER.match(tag.string, tag.end())))
+            return "" if is_end else self._item(bool(_OWN_NUMBER.match(self.html, tag.end)))
         if name == "br":
             return " " if self.in_heading else "\n"
         self.in_heading = name[-1].isdigit() and not is_end
@@ -113,10 +131,10 @@ class _Writer:
         return f"\n{'    ' * len(self.lists[1:8])}{'' if has_number else marker}"
 
 
-def _markers(name: str, attributes: str) -> Iterator[str]:
+def _markers(tag: Tag) -> Iterator[str]:
     """No number is made up for a list that shows none."""
-    kind, start = attribute(attributes, "type") or "1", attribute(attributes, "start") or ""
-    if name == "ul" or "none" in attributes or kind not in ("1", "a", "A"):
+    kind, start = tag.attributes.get("type") or "1", tag.attributes.get("start", "")
+    if tag.name == "ul" or "none" in tag.source or kind not in ("1", "a", "A"):
         return repeat("- ")
     if kind == "1":
         return (f"{number}. " for number in count(int(start[:9]) if start.isdecimal() else 1))

@@ -1,0 +1,45 @@
+"""Where the models' Markdown is not CommonMark."""
+
+import pytest
+
+from testkit.outputs import table
+from vllm_deepseek_ocr.readers.markdown import read_markdown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[1]: Smith",
+        "Sum\n---",
+        "> 5 mg\n- a\n    b",
+        "~~~\na\n~~~",
+        "1. Run\n   ```\n   a\n   ```",
+        "``` and so on\na",
+        "a\n  # of days\n#\n#\tb",
+        "a\rb\0c",
+        "| a |\n|---|\nno row",
+    ],
+)
+def test_text_stays_as_it_is(text):
+    assert [(block.type, block.text) for block in read_markdown(text)] == [("text", text)]
+
+
+@pytest.mark.parametrize(
+    ("text", "blocks"),
+    [
+        ("a\n## Key #\n  - b", [("text", "a"), ("heading", "Key #"), ("text", "  - b")]),
+        ("a\rb\n\n # c", [("text", "a\rb"), ("heading", "c")]),
+        ("```\na\n  ```\n````\n```\nb", [("code", "a\n  ```\n````"), ("text", "b")]),
+        ("```\n<table><tr>\n```\nb", [("code", "<table><tr>"), ("text", "b")]),
+        (
+            "a\nb <table><tr><td>\n\n```\n</table> c\nd",
+            [("text", "a\nb"), ("table", table([["```"]])), ("text", "c\nd")],
+        ),
+        (
+            "| a |\n|-|-|\n| b | c | d |",
+            [("table", table([["b", "c", "d"]]).replace("<tr>", "<tr><th>a</th></tr><tr>"))],
+        ),
+    ],
+)
+def test_blocks(text, blocks):
+    assert [(block.type, block.text) for block in read_markdown(text)] == blocks
