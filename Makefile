@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PARALLEL ?= --numprocesses=2 --dist=loadgroup
 
 .PHONY: demo test test-full lint verify
 
@@ -8,10 +9,10 @@ demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -m "not full"
+	$(BIN)/pytest $(PARALLEL) -m "not full"
 
 test-full: lint
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 # PAGES: PDFs, pictures or folders. FLAGS: see `python -m benchmarks.verify --help`.
 PAGES ?= examples/sample.pdf

@@ -12,6 +12,8 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["VLLM_HOST_IP"] = "127.0.0.1"
 # Lets tests look inside their own engines with LLM.apply_model.
 os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # A core for each, as threads that wait for one spin.
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 
 # Choosing the platform first lets it turn Triton's interpreter on before Triton is imported.
@@ -27,6 +29,20 @@ pytest_plugins = ["tests.support.converting"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share an engine go to the same process, so that it starts only once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+
+
+def _group_of(item):
+    if {"llm", "llm1", "llm2", "server"} & set(item.fixturenames):
+        return "engines"
+    return "service" if "running" in item.fixturenames else item.module.__name__
 
 
 @pytest.fixture(scope="session")

@@ -205,6 +205,7 @@ def test_missing_data_and_another_workload_are_refused_before_any_work(results, 
     assert (done.returncode, "Use another folder" in done.stderr) == (2, True)
 
 
+@pytest.mark.full
 def test_the_small_form(tmp_path, checkpoints):
     figures = small_form(tmp_path, "--model", checkpoints[1], "--cases", "ours")
     assert figures["left"] == list(CASES)[1:]

@@ -225,6 +225,7 @@ def test_a_tiff_cut_short_keeps_its_first_pages_and_shows_the_loss(run, tiff):
 def test_real_images_reach_the_model_as_serving_would_read_them(run, stand_in):
     for file in real_data("files/made").iterdir():
         if file.name not in ("12000x12000.png", "truncated.jpg", "multipage.tif"):
+            stand_in.seen.clear()
             run(file)
             sent = np.asarray(stand_in.seen[-1].picture.convert("RGB"))
             assert np.array_equal(sent, to_page(file.read_bytes())), file.name

@@ -46,6 +46,7 @@ def greedy(folder, picture, prompt, count):
     return ids, processor.tokenizer.decode
 
 
+@pytest.mark.full
 def test_glm_ocr_gives_transformers_tokens_streamed_and_not(tmp_path, out):
     folder, pdf = write_glm(tmp_path / "GLM-OCR"), write_pdf(tmp_path / "a.pdf", lines=1)
     # Its fourth token for each task is made the second end token, which the config does not name.

@@ -74,6 +74,7 @@ def files_in(output):
     return {path.relative_to(output): path.read_bytes() for path in paths}
 
 
+@pytest.mark.full
 def test_a_killed_worker_changes_nothing(cluster, stand_in, tmp_path, out):
     corpus = tmp_path / "in"
     write_pdf(corpus / "huge.pdf", range(60), lines=2)
@@ -106,7 +107,7 @@ def test_a_killed_worker_changes_nothing(cluster, stand_in, tmp_path, out):
             may_answer.set()
             process.kill()
     assert process.returncode == 1, errors
-    assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert set() < set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1"}
     assert 61 < len(stand_in.seen) <= 61 + 8  # Only the victim's pages were asked for again.
 
     assert vllm_ocr(*command, "-o", alone := tmp_path / "alone").returncode == 1
@@ -114,6 +115,7 @@ def test_a_killed_worker_changes_nothing(cluster, stand_in, tmp_path, out):
     assert report_in(out) | {"seconds": 0} == report_in(alone) | {"seconds": 0}
 
 
+@pytest.mark.full
 def test_a_stopped_run_is_carried_on_with_or_without_ray(cluster, stand_in, tmp_path, out):
     write_pdf(tmp_path / "a.pdf", range(12), lines=2)
     command = ["convert", "a.pdf", "-o", "out", "--server", stand_in.url, "--concurrency=2"]
@@ -139,6 +141,7 @@ def test_a_stopped_run_is_carried_on_with_or_without_ray(cluster, stand_in, tmp_
     assert (stand_in.marks, len(pages_in(out / "a.pdf"))) == ([8, 9, 10, 11], 12)
 
 
+@pytest.mark.full
 def test_an_input_that_the_workers_cannot_see_stops_the_run(cluster, stand_in, tmp_path, out):
     write_pdf(tmp_path / "a.pdf")
     own = "/proc/self/cwd/a.pdf"  # Each process has its own working folder.

@@ -4,12 +4,12 @@ import json
 import os
 import re
 import signal
-from collections import Counter
 
 import openai
 import psutil
 import pytest
 from huggingface_hub import hf_hub_download
+from rapidfuzz import fuzz
 
 from testkit import replay
 from testkit.command import engines_of, pages_in, report_in, start, vllm_ocr, wait_until
@@ -35,7 +35,7 @@ def record(tmp_path, monkeypatch):
     return lambda **texts: (tmp_path / "replay.json").write_text(json.dumps(texts))
 
 
-@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.full)])
+@pytest.mark.full
 def test_our_own_engine_aborts_a_loop_and_recovers(checkpoints, version, record, tmp_path, out):
     record(plain=LOOP, guarded=REPORT)
     command = ["convert", write_pdf(tmp_path / "a.pdf", [1, 2]), "-o", out, "--mode=base"]
@@ -141,6 +141,7 @@ def granite():
     return GRANITE
 
 
+@pytest.mark.full
 def test_granite_docling_reads_a_small_page_that_is_upside_down(granite, tmp_path, out):
     line = "The north ridge had 112 mm of rain in April."
 
@@ -161,7 +162,14 @@ def test_granite_docling_reads_a_small_page_that_is_upside_down(granite, tmp_pat
 
 
 def words_in(text):
-    return Counter(re.findall(r"\w+", text.lower()))
+    return re.findall(r"[a-z]+|\d+", text.lower())
+
+
+def passages_missing_from(markdown, truth):
+    """One at a time, since the model puts one of this page's sections elsewhere."""
+    read, passages = " ".join(words_in(markdown)), truth.split("\n\n")
+    passages = (" ".join(words) for words in map(words_in, passages) if len(words) > 4)
+    return {passage for passage in passages if fuzz.partial_ratio(passage, read) < 90}
 
 
 @pytest.mark.full
@@ -173,13 +181,15 @@ def test_granite_docling_reads_the_public_files(granite, out):
     documents = report_in(out)["documents"]
     assert [entry["source"] for entry in documents if entry["error"]] == ["invalid.pdf"]
     assert [page["status"] for page in pages_in(out / "no_contents.pdf")] == ["blank"]
-    # By words, since the model puts one of this page's sections elsewhere than the text does.
-    # It leaves out the second column, a quarter of the words, for some drawings of the page.
-    truth = words_in(folder.joinpath("linn.txt").read_text())
-    shares = {"linn.png": 0.9, "cardinal.pdf": 0.65, "ccitt.pdf": 0.65, "skew.pdf": 0.65}
-    for name, share in shares.items():
+    truth = folder.joinpath("linn.txt").read_text()
+    column = truth[truth.index("simply use LOCATE") : truth.index("0 Simple, easy")]
+    [whole] = pages_in(out / "linn.png")
+    assert passages_missing_from(whole["markdown"], truth) == set()
+    for name in ("cardinal.pdf", "ccitt.pdf", "skew.pdf"):
         for page in pages_in(out / name):
-            found = words_in(page["markdown"]) & truth
-            assert found.total() > share * truth.total(), (name, page["number"])
+            # The model itself leaves out the second column of some renderings. Nothing else may go.
+            missing = passages_missing_from(page["markdown"], truth)
+            assert missing <= passages_missing_from("", column), (name, page["number"])
+            assert missing == passages_missing_from(re.sub("<[^<>]*>", " ", page["raw"]), truth)
     for name, words in (("acroform.pdf", "is a perfectly"), ("francais.pdf", "vieux whisky")):
         assert words in (out / name / "document.md").read_text()

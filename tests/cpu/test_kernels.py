@@ -1,7 +1,6 @@
 """Each replacement against vLLM's own kernel in Triton's interpreter, through vLLM's launchers."""
 
 import importlib
-from unittest import mock
 
 import pytest
 import torch
@@ -222,13 +221,17 @@ def test_replacement_equals_the_original(name, seed, monkeypatch):
         torch.manual_seed(seed)
         return CASES[REPLACEMENTS[name].__name__](Step())
 
+    def replacement(*args, **kwargs):
+        REPLACEMENTS[name](*args, **kwargs)
+        finished.append(True)  # Not reached if the launch is left to the original.
+
     monkeypatch.setattr(buffer_utils, "UvaBuffer", UvaBuffer)  # As vLLM's CPU worker does.
     expected = run()
     module_name, attribute = name.rsplit(".", 1)
-    module, function = importlib.import_module(module_name), mock.Mock(wraps=REPLACEMENTS[name])
-    monkeypatch.setattr(module, attribute, Replacement(getattr(module, attribute), function))
+    module, finished = importlib.import_module(module_name), []
+    monkeypatch.setattr(module, attribute, Replacement(getattr(module, attribute), replacement))
     torch.testing.assert_close(run(), expected)
-    assert function.called
+    assert finished
 
 
 @pytest.mark.parametrize(

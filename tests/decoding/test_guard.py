@@ -149,6 +149,7 @@ def test_guard_gives_way_when_nothing_else_is_allowed(llm1, temperature):
     assert looping(llm1, 50, allowed_token_ids=[50], temperature=temperature) == 40
 
 
+@pytest.mark.full
 def test_guard_with_drafts_preemption_and_reused_slots(checkpoints, llm1):
     rules = [
         {"ngram_size": n, "window_size": 8 * n, "whitelist_token_ids": []}

@@ -17,7 +17,7 @@ from testkit.outputs import block, table
 from testkit.pdfs import page_text, sentences
 from tests.support.real_data import real_data
 from vllm_deepseek_ocr.drafts.drafter import Drafter
-from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH, MAX_DRAFT_CHARACTERS
 
 CPU = torch.device("cpu")
 LINES = sentences(1, 10)
@@ -27,7 +27,7 @@ ROWS = [[name, 11 * i, 7 * i + 100] for i, name in enumerate(["Ridge", "Mill", "
 
 @pytest.fixture(scope="module")
 def tokenizer(checkpoints):
-    """A token is a byte here, so a step of width 8 gives at most 9 bytes."""
+    """A token is a byte here."""
     return AutoTokenizer.from_pretrained(checkpoints[1])
 
 
@@ -41,7 +41,7 @@ def steps(drafter, tokenizer):
     def steps(*pages):
         outputs = [tokenizer.encode(output, add_special_tokens=False) for _, output in pages]
         prompt = tokenizer.encode("<|grounding|>")
-        return count_steps(drafter, [text for text, _ in pages], outputs, prompt, 8)
+        return count_steps(drafter, [text for text, _ in pages], outputs, prompt, DEFAULT_WIDTH)
 
     return steps
 
@@ -49,22 +49,22 @@ def steps(drafter, tokenizer):
 @pytest.mark.parametrize(
     ("text", "output", "misses"),
     [
-        (TEXT, PROSE, 2),
-        (TEXT, " ".join([*LINES[6:], *LINES[:6]]), 8),
-        (TEXT, PROSE[:300] + r" \(x^2\) " + PROSE[330:], 18),
-        (TEXT, block("text", " ".join(LINES[:4])) + block("text", " ".join(LINES[4:])), 40),
+        (TEXT, PROSE, 1),
+        (TEXT, " ".join([*LINES[6:], *LINES[:6]]), 6),
+        (TEXT, PROSE[:300] + r" \(x^2\) " + PROSE[330:], 10),
+        (TEXT, block("text", " ".join(LINES[:4])) + block("text", " ".join(LINES[4:])), 16),
         (
             "a well-kept, two-part, low-lying gauge " * 9,
             "a well- kept, two- part, low- lying gauge " * 9,
-            8,
+            1,
         ),
-        ("\n".join(" ".join(map(str, row)) for row in ROWS), table(ROWS)[7:-8], 2),
-        ("", "Round and round. " * 30, 18),
+        ("\n".join(" ".join(map(str, row)) for row in ROWS), table(ROWS)[7:-8], 1),
+        ("", "Round and round. " * 30, 9),
     ],
     ids=["prose", "reordered", "a formula", "blocks", "hyphens", "a table", "history alone"],
 )
 def test_few_steps_are_lost(steps, tokenizer, text, output, misses):
-    fewest = len(tokenizer.encode(output, add_special_tokens=False)) / 9 + 1
+    fewest = len(tokenizer.encode(output, add_special_tokens=False)) / (DEFAULT_WIDTH + 1) + 1
     assert steps((text, output))[0] <= fewest + misses
 
 
@@ -103,7 +103,8 @@ def test_nothing_is_read_back_from_the_device(tokenizer):
 
 
 @pytest.mark.full
-def test_real_outputs_take_under_a_quarter_of_the_steps():
+def test_real_outputs_take_about_a_quarter_of_the_steps():
     command = [sys.executable, "-m", "benchmarks.drafts", "--json", "--replay", real_data("drafts")]
     figures = json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1])
-    assert figures["tokens_per_step"] >= 4.3
+    assert figures["by_width"][str(DEFAULT_WIDTH)] >= 3.75
+    assert figures["by_width"]["8"] >= 4.3

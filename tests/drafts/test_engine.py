@@ -6,7 +6,7 @@ from vllm.exceptions import VLLMValidationError
 
 from testkit.data import blotches
 from testkit.engines import assert_same_answers, generate, offline_engine, request, tokens
-from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH, MAX_DRAFT_CHARACTERS
 
 DRAFTS = {"spec_method": "text_layer", "per_request_spec_decode_metrics": "summary"}
 # Two requests of this length do not fit in the cache together.
@@ -26,7 +26,9 @@ def pinned(width):
 
 @pytest.fixture(scope="module")
 def drafting(checkpoints):
-    with offline_engine(checkpoints[1], **pinned(8), **CRAMPED, disable_log_stats=False) as llm:
+    with offline_engine(
+        checkpoints[1], **pinned(DEFAULT_WIDTH), **CRAMPED, disable_log_stats=False
+    ) as llm:
         yield llm
 
 
@@ -57,7 +59,7 @@ def assert_drafts_change_nothing(plain, drafting, guard):
     garbled = "".join("?" if i % 17 == 0 else letter for i, letter in enumerate(right[3]))
     outputs = read(drafting, [right[0], None, right[0], garbled, "<image>" * 50], guard)
     assert_same_answers(outputs, expected)
-    assert steps(outputs[0]) < 30
+    assert steps(outputs[0]) < 120 / (DEFAULT_WIDTH + 1) + 16
 
 
 @pytest.mark.parametrize("guard", [None, STRICT_GUARD], ids=["default guard", "strict guard"])
@@ -115,7 +117,7 @@ def test_a_bad_draft_is_refused_before_the_engine(drafting, text, words):
 
 @pytest.mark.full
 def test_tensor_parallel(checkpoints, llm1):
-    with offline_engine(checkpoints[1], **pinned(6), tensor_parallel_size=2) as llm:
+    with offline_engine(checkpoints[1], **pinned(DEFAULT_WIDTH), tensor_parallel_size=2) as llm:
         assert_drafts_change_nothing(llm1, llm, STRICT_GUARD)
 
 

@@ -16,6 +16,7 @@ from testkit.pdfs import sentences
 from tests.drafts.compiling import compiled
 from tests.support.launches import counting_launches
 from vllm_deepseek_ocr.drafts.drafter import MAX_HISTORY, Drafter, Outputs
+from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH
 
 DEVICE = torch.device(current_platform.device_type)  # Which also turns on Triton's interpreter.
 LINES = sentences(1, 12)
@@ -38,7 +39,7 @@ def on_device(values):
     return torch.tensor(values, dtype=torch.int32, device=DEVICE)
 
 
-@pytest.mark.parametrize("width", [3, 8])
+@pytest.mark.parametrize("width", [3, DEFAULT_WIDTH, 8])
 def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
     from vllm_deepseek_ocr.drafts import kernels
 

@@ -107,6 +107,7 @@ def test_layers_import_only_what_is_below_them(module, absent):
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+@pytest.mark.full
 def test_sam_with_trained_weights_equals_transformers():
     from transformers import SamVisionModel
 

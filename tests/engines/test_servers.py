@@ -48,6 +48,7 @@ def test_what_is_sent(run, stand_in, pdf, settings, prompt, extra):
 @pytest.mark.parametrize(("task", "is_sent"), [("markdown", True), ("describe", False)])
 def test_each_page_brings_its_own_text_as_a_draft(run, stand_in, pdf, task, is_sent):
     run(pdf, task=task)
+    assert stand_in.marks == [1, 2, 3]
     drafts = [seen.extra_args.get("draft_text", "").split() for seen in stand_in.seen]
     assert drafts == [page_text(seen.mark).split() * is_sent for seen in stand_in.seen]
 

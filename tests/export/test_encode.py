@@ -151,6 +151,7 @@ def test_neither_models_engine_takes_a_row_count_of_the_other():
     assert not set(OCR.token_counts) & set(OCR2.token_counts)
 
 
+@pytest.mark.full
 def test_a_server_without_its_encoder_answers_from_embeddings(encode, server, page, tmp_path):
     file = encode(page) / "page.v1.safetensors"
     expected = server.chat(page.read_bytes()).choices[0].message.content
@@ -163,6 +164,7 @@ def test_a_server_without_its_encoder_answers_from_embeddings(encode, server, pa
     assert printed == expected + "\n"
 
 
+@pytest.mark.full
 def test_converts_own_engine_gives_the_tokens_of_the_pixels(encode, checkpoints, llm2, tmp_path):
     picture = scan(write_pdf(tmp_path / "a.pdf"))
     picture.save(page := tmp_path / "a.png")

@@ -25,6 +25,7 @@ from testkit.engines import (
 )
 
 
+@pytest.mark.full
 def test_lora_equals_merged_weights(checkpoints, llm2, tmp_path):
     torch.manual_seed(0)
     config, adapter = make_config(2), {}

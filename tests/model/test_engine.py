@@ -76,6 +76,7 @@ def test_fused_attention_gives_the_same_answer(checkpoints, llm1):
     assert_same_answers([fused_output], [output])
 
 
+@pytest.mark.full
 def test_chunked_prefill_and_server_options(checkpoints, version, alone):
     """The server's options here are all overridden, except in the last two requests."""
     settings = {"max_num_batched_tokens": 100, "max_num_seqs": 4, "enable_prefix_caching": False}
@@ -119,6 +120,7 @@ def test_parallel(checkpoints, version, alone, settings):
         assert set(listening) == {"127.0.0.1"}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("dtype", "bound"), [("bfloat16", 0.08), ("float16", 0.01)])
 def test_half_precision(checkpoints, llm1, dtype, bound):
     prompt = request(blotches(1920, 1080))

@@ -67,6 +67,7 @@ def errors_on_starting(folders):
     return errors
 
 
+@pytest.mark.full
 def test_a_missing_extra_or_misshapen_tensor_is_named(tmp_path):
     config, folders = make_config(1), []
     for name, shape in FAULTS.items():

@@ -166,4 +166,4 @@ def test_two_columns_are_cut_apart_but_a_tables_are_not(tmp_path, columns, is_cu
             write_lines(canvas, [line[:30] for line in sentences(left, 40)], left, 780)
 
     first, _ = halves(find_ink(np.asarray(scan(write_pdf(tmp_path / "a.pdf", draw=draw)))))
-    assert (400 < first[2] < 640) is is_cut_down
+    assert (400 < first[2] < 640) if is_cut_down else (first[2] == A4[0])

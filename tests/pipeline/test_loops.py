@@ -68,7 +68,7 @@ HONEST = {
     "attendance": table(random.Random(i).choices(["Present", "Absent"], k=20) for i in range(40)),
     "labels in a figure": block("image", "", (0, 40, 999, 999))
     + "".join(
-        block("text", f"PageLimiter {name}", (9, 50 + 30 * i, 90, 70 + 30 * i))
+        block("text", f"Room {name}", (9, 50 + 30 * i, 90, 70 + 30 * i))
         for i, name in enumerate("ABCDEFGHIJKLMNOPQRST")
     ),
     "a chorus": "\n\n".join(f"{page_text(i, 3)}\n\n{page_text(99, 4)}" for i in range(8)),

@@ -110,6 +110,7 @@ def test_a_page_with_nothing_to_keep_fails_in_its_place(read, png, out):
 
 def test_other_models_get_no_guard_options(read, memory_engine, pdf):
     read(pdf, Answer("", "loop", "e" * 50), reader="granite-docling")
+    assert len(memory_engine.seen) > 1
     assert {"ngram_size" in seen.extra_args for seen in memory_engine.seen} == {False}
 
 

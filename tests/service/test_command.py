@@ -57,8 +57,9 @@ def test_help_and_wrong_limits_need_no_vllm():
     env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     done = vllm_ocr("serve", "--help", env=env)
     assert (done.returncode, " vllm\n" in done.stderr) == (0, False)
-    done = vllm_ocr("serve", "--max-documents=0")
+    done = vllm_ocr("serve", "--max-documents=0", env=env)
     assert (done.returncode, "--max-documents must be above 0" in done.stderr) == (2, True)
+    assert " vllm\n" not in done.stderr
 
 
 def test_plain_vllm_serve_has_no_such_route(server):

@@ -15,6 +15,7 @@ def test_a_huge_body_is_refused_before_it_is_sent(service):
         assert client.recv(12) == b"HTTP/1.1 413"
 
 
+@pytest.mark.full
 def test_a_full_server_says_429_until_stalled_uploads_are_dropped(service, pdf):
     form = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n%PDF'
     with (
@@ -44,6 +45,7 @@ def test_a_small_document_passes_a_large_one(service, pdf, tmp_path):
         assert [next(pages)[1]["index"] for _ in range(8)] == list(range(1, 9))
 
 
+@pytest.mark.full
 def test_pages_that_never_draw_shut_out_no_other_document(service, pdf, tmp_path):
     write_endless_pdf(endless := tmp_path / "endless.pdf", marks=[None] * 20)
     failed = service.metric("vllm_ocr_pages_total", status="failed")

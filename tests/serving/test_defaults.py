@@ -47,7 +47,8 @@ def test_the_guard_is_on_unless_the_request_says_otherwise(server):
     off = {"vllm_xargs": {"ngram_size": 0}}
     assert said(server.chat("a", extra=off, **settings)).count(50) == 31
     published = {"ngram_size": 20, "window_size": 90, "whitelist_token_ids": [128821, 128822]}
-    assert said(server.chat("a", extra={"vllm_xargs": published}, **settings))[20] != 50
+    answer = said(server.chat("a", extra={"vllm_xargs": published}, **settings))
+    assert [token == 50 for token in answer[:21]] == [True] * 20 + [False]
 
 
 def test_streamed_text_equals_unstreamed_and_has_no_end_token(server, vocab):
@@ -166,24 +167,34 @@ def test_too_many_pages_for_the_context_are_refused(refused):
     refused("longer than the maximum model length|maximum context length", *[clean()] * 31)
 
 
-@pytest.mark.parametrize(
-    "extra",
-    [
-        {"bad_words": ["a", "b c"]},
-        {"min_tokens": 3, "logit_bias": {1: 100}},
-        {"prompt_logprobs": 2, "logprobs": True, "top_logprobs": 5},
-        {"logprob_token_ids": [4, 9], "logprobs": True},
-        {"n": 3, "temperature": 1, "top_k": 2, "top_p": 0.01, "min_p": 1},
-        {"temperature": 1e-7, "top_k": 10**6},
-        {"response_format": {"type": "json_object"}},
-        {"use_beam_search": True, "n": 2},
-        {"echo": True, "stop": ["never"]},
-        {"vllm_xargs": {"ngram_size": 256, "window_size": 8192}},
-    ],
-    ids=lambda extra: next(iter(extra)),
-)
-def test_the_rest_of_vllms_sampling_is_answered(server, extra):
-    assert server.chat(clean(), max_tokens=3, extra=extra).usage.completion_tokens >= 3
+def test_the_rest_of_vllms_sampling_is_answered(server, vocab):
+    """Each setting must show in its answer."""
+
+    def ask(max_tokens=3, **extra):
+        return server.chat(page, max_tokens=max_tokens, extra=extra)
+
+    page, a, end = clean(), vocab["a"], vocab[EOS]
+    greedy = said(ask())
+    assert said(ask(logit_bias={a: 100})) == [a] * 3 != greedy
+    assert a not in said(ask(logit_bias={a: 100}, bad_words=["a", "b c"]))
+    assert said(ask(logit_bias={a: 100}, stop=["aa"])) == [a] * 2
+    assert said(ask(8, logit_bias={end: 100}, min_tokens=3)).index(end) == 3
+    assert said(ask(temperature=1e-7, top_k=10**6)) == greedy
+    narrow = ask(n=3, temperature=2, top_k=2, top_p=0.01, min_p=1)
+    assert [choice.token_ids for choice in narrow.choices] == [greedy] * 3
+    assert said(ask(echo=True, stop=["never"])) == greedy
+    longest = {"ngram_size": 256, "window_size": 8192}
+    assert said(ask(40, logit_bias={a: 100}, vllm_xargs=longest)) == [a] * 40
+
+    scored = ask(prompt_logprobs=2, logprobs=True, top_logprobs=5)
+    assert len(scored.prompt_logprobs) == len(scored.prompt_token_ids)
+    assert [len(step.top_logprobs) for step in scored.choices[0].logprobs.content] == [5] * 3
+    named = ask(logprob_token_ids=[4, 9], logprobs=True, return_tokens_as_token_ids=True)
+    first = named.choices[0].logprobs.content[0]
+    assert {"token_id:4", "token_id:9"} <= {top.token for top in first.top_logprobs}
+    as_json = ask(response_format={"type": "json_object"})
+    assert as_json.choices[0].message.content.lstrip().startswith("{")
+    assert len({tuple(c.token_ids) for c in ask(use_beam_search=True, n=2).choices}) == 2
 
 
 def test_modes_at_once_equal_modes_alone(server, llm1):

@@ -35,7 +35,7 @@ class _Request:
     length: int  # Its tokens in the cache, the new ones included.
     blocks: Tensor
     mask: Tensor | None  # Needed only for several new tokens after old ones.
-    scratch: Tensor  # PageLimiter for its blocks, side by side.
+    scratch: Tensor  # Room for its blocks, side by side.
 
 
 class PagedBackend(AttentionBackend):
