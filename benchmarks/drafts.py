@@ -24,13 +24,13 @@ from benchmarks.replay import (
 )
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart, spread
-from tests.support.data import ROOT
-from tests.support.engines import IN_PROCESS, offline_engine
-from tests.support.pdfs import sentences
-from vllm_deepseek_ocr.documents import sheets
-from vllm_deepseek_ocr.documents.sources import inspect
+from testkit.data import ROOT
+from testkit.engines import IN_PROCESS, offline_engine
+from testkit.pdfs import sentences
 from vllm_deepseek_ocr.drafts.drafter import Drafter
 from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
+from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages.sources import inspect
 from vllm_deepseek_ocr.readers.choice import choose_reader
 from vllm_deepseek_ocr.readers.deepseek import TASKS
 
@@ -180,18 +180,18 @@ def real_model(args):
     chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": task.prompt}]}]
     text = processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
     for pdf in args.pdf:
-        sheet = sheets.draw(inspect(pdf, None), 1, may_turn=True)
-        picture = Image.fromarray(sheet.pixels).convert("RGB")
+        page = rendering.render(inspect(pdf, None), 1, may_turn=True)
+        picture = Image.fromarray(page.pixels).convert("RGB")
         prompts = [{"prompt": text, "multi_modal_data": {"image": picture}}]
-        cases[pdf.name] = [sheet.text], [{}], 4000, prompts
+        cases[pdf.name] = [page.reference.text], [{}], 4000, prompts
     for name, spoil in MISSES.items():
-        cases[f"{pdf.name}, {name}"] = [spoil(sheet.text)], [{}], args.tokens, prompts
+        cases[f"{pdf.name}, {name}"] = [spoil(page.reference.text)], [{}], args.tokens, prompts
     return compare(args.model, args, cases)
 
 
 def full_size(args):
     """Random tokens stand for the image, since only the length of the prompt matters here."""
-    from tests.support import replay
+    from testkit import replay
 
     pages, cases = recorded_pages(args.replay), {}
     pages = pages[:: max(1, len(pages) // 8)][:8]

@@ -21,10 +21,11 @@ from benchmarks.gpu.runner import Job, run_part
 from benchmarks.gpu.summary import summarise
 from benchmarks.gpu.weights import config_for, write_weights
 from benchmarks.gpu.workload import FULL, SMALL
+from testkit.checkpoints import make_config, write_checkpoint
+from testkit.data import ROOT
+from testkit.engines import BUILT_IN, in_fresh_process
 from tests.support import cuda_stub
-from tests.support.checkpoints import make_config, write_checkpoint
-from tests.support.data import ROOT, real_data
-from tests.support.engines import BUILT_IN, in_fresh_process
+from tests.support.real_data import real_data
 
 _STAND_IN = """
 import os, subprocess, sys, time
@@ -204,6 +205,7 @@ def test_missing_data_and_another_workload_are_refused_before_any_work(results, 
     assert (done.returncode, "Use another folder" in done.stderr) == (2, True)
 
 
+@pytest.mark.full
 def test_the_small_form(tmp_path, checkpoints):
     figures = small_form(tmp_path, "--model", checkpoints[1], "--cases", "ours")
     assert figures["left"] == list(CASES)[1:]

@@ -10,8 +10,8 @@ from vllm import SamplingParams
 from vllm.v1.worker.cpu.buffer_utils import UvaBuffer
 from vllm.v1.worker.gpu import buffer_utils
 
-from tests.support.checkpoints import VOCAB_SIZE
-from tests.support.engines import generate, offline_engine, tokens
+from testkit.checkpoints import VOCAB_SIZE
+from testkit.engines import generate, offline_engine, tokens
 from vllm_deepseek_ocr.decoding import guard
 from vllm_deepseek_ocr.decoding.guard_options import read_guard_options
 
@@ -149,6 +149,7 @@ def test_guard_gives_way_when_nothing_else_is_allowed(llm1, temperature):
     assert looping(llm1, 50, allowed_token_ids=[50], temperature=temperature) == 40
 
 
+@pytest.mark.full
 def test_guard_with_drafts_preemption_and_reused_slots(checkpoints, llm1):
     rules = [
         {"ngram_size": n, "window_size": 8 * n, "whitelist_token_ids": []}

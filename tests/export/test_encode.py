@@ -11,20 +11,20 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from tests.support.checkpoints import make_config, seeded_weights, write_checkpoint
-from tests.support.command import pages_in, vllm_ocr
-from tests.support.data import A4, ROOT, blotches
-from tests.support.engines import (
+from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
+from testkit.command import pages_in, vllm_ocr
+from testkit.data import A4, ROOT, blotches
+from testkit.engines import (
     generate,
     generate_with_embeddings,
     relative_error,
     request,
     tokens,
 )
-from tests.support.outputs import REPORT, REPORT_MARKDOWN
-from tests.support.pdfs import scan, write_pdf
-from tests.support.servers import serve
-from tests.support.stand_in import StandIn
+from testkit.outputs import REPORT, REPORT_MARKDOWN
+from testkit.pdfs import scan, write_pdf
+from testkit.servers import serve
+from testkit.stand_in import StandIn
 from vllm_deepseek_ocr import convert
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 
@@ -151,6 +151,7 @@ def test_neither_models_engine_takes_a_row_count_of_the_other():
     assert not set(OCR.token_counts) & set(OCR2.token_counts)
 
 
+@pytest.mark.full
 def test_a_server_without_its_encoder_answers_from_embeddings(encode, server, page, tmp_path):
     file = encode(page) / "page.v1.safetensors"
     expected = server.chat(page.read_bytes()).choices[0].message.content
@@ -163,6 +164,7 @@ def test_a_server_without_its_encoder_answers_from_embeddings(encode, server, pa
     assert printed == expected + "\n"
 
 
+@pytest.mark.full
 def test_converts_own_engine_gives_the_tokens_of_the_pixels(encode, checkpoints, llm2, tmp_path):
     picture = scan(write_pdf(tmp_path / "a.pdf"))
     picture.save(page := tmp_path / "a.png")

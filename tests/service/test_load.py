@@ -1,18 +1,13 @@
 """Several clients at once, and clients that leave or stall."""
 
-import asyncio
 import json
-import os
-import signal
 
 import pytest
-import uvloop
 
-from tests.support.command import wait_until
-from tests.support.outputs import block
-from tests.support.pdfs import page_text, sentences, write_endless_pdf, write_pdf
-from tests.support.service import begun, body, events
-from vllm_deepseek_ocr.documents.workers import Workers
+from testkit.command import wait_until
+from testkit.outputs import block
+from testkit.pdfs import page_text, sentences, write_endless_pdf, write_pdf
+from testkit.service import begun, body, events
 
 
 def test_a_huge_body_is_refused_before_it_is_sent(service):
@@ -20,6 +15,7 @@ def test_a_huge_body_is_refused_before_it_is_sent(service):
         assert client.recv(12) == b"HTTP/1.1 413"
 
 
+@pytest.mark.full
 def test_a_full_server_says_429_until_stalled_uploads_are_dropped(service, pdf):
     form = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n%PDF'
     with (
@@ -49,6 +45,7 @@ def test_a_small_document_passes_a_large_one(service, pdf, tmp_path):
         assert [next(pages)[1]["index"] for _ in range(8)] == list(range(1, 9))
 
 
+@pytest.mark.full
 def test_pages_that_never_draw_shut_out_no_other_document(service, pdf, tmp_path):
     write_endless_pdf(endless := tmp_path / "endless.pdf", marks=[None] * 20)
     failed = service.metric("vllm_ocr_pages_total", status="failed")
@@ -76,15 +73,3 @@ def test_a_client_that_leaves_has_its_pages_aborted(service, tmp_path, stream):
     service.server.chat("Hello", model="ocr", max_tokens=4)
     wait_until(lambda: not running())
     assert service.metric("vllm:request_success_total", finished_reason="stop") == finished
-
-
-def test_an_idle_worker_that_was_killed_is_replaced_on_the_servers_event_loop():
-    async def pids():
-        workers = Workers(60)
-        os.kill(first := await workers.run(os.getpid), signal.SIGKILL)
-        await asyncio.sleep(1)
-        second = await workers.run(os.getpid)
-        await workers.close()
-        return {first, second}
-
-    assert len(uvloop.run(pids())) == 2

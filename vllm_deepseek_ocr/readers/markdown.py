@@ -1,104 +1,144 @@
-"""Blocks to CommonMark in which a page's text cannot become a tag, a link or an image."""
+"""Blocks from Markdown with HTML tables, as models write it.
+
+markdown-it finds the blocks, with only the rules for fences, headings and paragraphs: its others
+would drop text or take a page's own marks for structure. Text is always cut from the source.
+"""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, heading, make_fence_rule
+from markdown_it.rules_block.table import escapedSplit, headerLineRe
+from markdown_it.token import Token
 
 from vllm_deepseek_ocr.readers import tables
-from vllm_deepseek_ocr.readers.blocks import Block
+from vllm_deepseek_ocr.schema.blocks import Block
 
-_FURNITURE = ("page_header", "page_footer")
-# Each alternative stops at the next opening mark of its kind, which keeps the search linear.
-_FORMULA = (
-    r"\\\((?P<inline>(?:[^\\]|\\[^()])++)\\\)"
-    r"|\\\[(?P<display>(?:[^\\]|\\[^\[\]])++)\\\]"
-    r"|\$\$(?P<dollars>[^$]++)\$\$"
-    r"|\$(?=\S)(?!\d[\d.,]*+ \(?[A-Za-z]{2})(?P<dollar>[^$\n]++)(?<=\S)\$(?!\d)"
+# A table runs to its end, or else to the end of the text. Cells without a table around them run
+# to the end of their paragraph. A tag that prose only mentions starts none.
+_NEXT_TABLE_IN_LINE = re.compile(
+    r"[^\n]*?((?:^<table>(?! )|<table(?:\s[^<>]{0,200})?>(?=\s*+(?:<|\Z)))"
+    r".*?(?:</table>|(?=<table>)|\Z)"
+    r"|(?:<tr>(?=\s*+<)|<t[dh](?: [^<>]{0,200})?>(?=[^<]*+</?(?:t[dhr]|br)\b)).*?(?:\n\n|\Z))",
+    re.DOTALL | re.MULTILINE,
 )
-_FORMULAS = re.compile(rf"\\[\\$]|{_FORMULA}")
-_SPECIAL = re.compile(
-    rf"(?P<safe>\\[$`*#>]|</?(?:sub|sup|b|i|u|br ?/?)>)|{_FORMULA}"
-    r"|(?<!`)`(?P<code>[^`\n]++)`(?!`)"
-    r"|(?P<mark>[$`]|~(?=~~)|<(?=[A-Za-z/!?]|[^\s<>@]++@)|(?<=\])[(:]|\\\\|^[>#]|(?<=\w)\*(?=\w))",
-    re.MULTILINE,
-)
-_ENTITIES = {"<": "&lt;", "(": "&#40;"}
-# In LaTeX a space changes nothing, and a renderer without formulas then sees no tag, link or fence.
-_LIVE_IN_LATEX = re.compile(r"(?<=<)(?=\S)|(?<=\])(?=[(:])|(?<=`)(?=`)|(?<=~)(?=~)")
+_STRAY_ENDS = re.compile(r"</(?:table|thead|tbody|tr|td|th)>")
+_FENCE_START = re.compile(r"`++[\w+#-]{0,20} *+\n")
+_HEADING_START = re.compile(r"#++ ([ \xa0]*+\S)?")
+_exact_fence = make_fence_rule(exact_match=True)
 
 
-def page_markdown(blocks: Sequence[Block]) -> str:
-    """Running headers and footers are left out, unless the page has nothing else."""
-    body = [block for block in blocks if block.type not in _FURNITURE]
-    return _joined(body) or _joined(blocks)
+def _fence(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """Only before a language's name, since the rest of a fence's first line is dropped."""
+    is_bare = _FENCE_START.match(state.src, state.bMarks[line])
+    if is_fence := bool(is_bare and _exact_fence(state, line, end, silent)):
+        state.tokens[-1].meta["span"] = state.bMarks[line], state.eMarks[state.line - 1]
+    return is_fence
 
 
-def _joined(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(filter(None, map(block_markdown, blocks)))
+def _html_tables(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """Takes any line. Unlike CommonMark's HTML, a table may start and end in the middle of one."""
+    position = state.bMarks[line]
+    while found := _NEXT_TABLE_IN_LINE.match(state.src, position):
+        state.push("html_table", "table", 0).meta["span"] = found.span(1)
+        position = found.end()
+    state.line = bisect_left(state.bMarks, position, line + 1)
+    return True
 
 
-def block_markdown(block: Block) -> str:
-    if block.type == "figure":
-        return "\n\n".join(f"![]({path})" for path in block.images)
-    if not block.text.strip():
-        return ""
-    match block.type:
-        case "heading":
-            return f"{'#' * (block.level or 2)} {escaped(' '.join(block.text.split()))}"
-        case "table":
-            return _table(tables.from_html(block.text))
-        case "formula":
-            return f"$$\n{_latex(block.text)}\n$$"
-        case "code":
-            fence = "`" * max([2, *map(len, re.findall("`+", block.text))]) + "`"
-            return f"{fence}\n{block.text}\n{fence}"
-        case "list_item" if not re.match(r"\d{1,9}[.)] |[-*] ", block.text):
-            return f"- {escaped(block.text.lstrip('•·●▪ '))}"
-    return escaped(block.text)
+def _heading(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """Hashes are text if no words follow them, or if they are indented under another line."""
+    is_under = line and state.tShift[line] and not state.isEmpty(line - 1)
+    found = _HEADING_START.match(state.src, state.bMarks[line] + state.tShift[line])
+    # When silent, the rule is only asked whether a paragraph ends here, as it does without words.
+    is_heading = found and (silent or found[1]) and not is_under
+    return bool(is_heading and heading(state, line, end, silent))
 
 
-def escaped(text: str) -> str:
-    """Emphasis and lists stay as the model wrote them, and formulas get dollar signs."""
-    has_one_dollar = text.count("$") == 1 and "\\(" not in text and "\\[" not in text
-
-    def replacement(found: re.Match[str]) -> str:
-        kind, part = found.lastgroup, found[found.lastgroup or 0]
-        if kind == "safe" or (part == "$" and has_one_dollar):
-            return found[0]
-        if kind == "mark":
-            return _ENTITIES.get(part) or "".join(f"\\{mark}" for mark in part)
-        if kind == "code":
-            is_plain = not re.search(r"<|\][(:]|\$", part)
-            entities = re.sub(r"[^\w ]", lambda mark: f"&#{ord(mark[0])};", part)
-            return found[0] if is_plain else f"<code>{entities}</code>"
-        return _with_dollars(found)
-
-    return _SPECIAL.sub(replacement, text.strip())
+_SET_APART = MarkdownIt("zero")
+_SET_APART.block.ruler.before("paragraph", "bare_fence", _fence)
+_SET_APART.block.ruler.before("paragraph", "html_tables", _html_tables)
+_PROSE = MarkdownIt("zero").disable(["normalize", "inline"])
+_PROSE.block.ruler.before("paragraph", "worded_heading", _heading, {"alt": ["paragraph"]})
 
 
-def _with_dollars(found: re.Match[str]) -> str:
-    if not found.lastgroup:
-        return found[0]
-    dollars = "$$" if found.lastgroup in ("display", "dollars") else "$"
-    return f"{dollars}{_latex(found[found.lastgroup]) or '{}'}{dollars}"
+def read_markdown(text: str) -> list[Block]:
+    blocks: list[Block] = []
+    for source, token in passages(text):
+        if token is None:
+            blocks += _prose(_STRAY_ENDS.sub("", source))
+        elif token.type == "fence":
+            blocks.append(Block("code", text=token.content.rstrip()))
+        else:
+            blocks.append(Block("table", text=tables.to_html(tables.from_html(source))))
+    return blocks
 
 
-def _latex(text: str) -> str:
-    text = re.sub(r"\\.|\$", lambda mark: "\\$" if mark[0] == "$" else mark[0], text)
-    text = " ".join(text.split())
-    return _LIVE_IN_LATEX.sub(" ", text + "{}" * text.endswith("<"))
+def passages(text: str) -> Iterator[tuple[str, Token | None]]:
+    """All of the text: each fenced listing and HTML table with its token, and the prose between."""
+    state = StateBlock(text, _SET_APART, {}, [])
+    state.tShift = state.sCount = [0] * len(state.bMarks)  # So an indented fence is only text.
+    _SET_APART.block.tokenize(state, 0, state.lineMax)
+    position = 0
+    for token in state.tokens:
+        start, end = token.meta["span"]
+        yield text[position:start], None
+        yield text[start:end], token
+        position = end
+    yield text[position:], None
 
 
-def _table(table: tables.Table) -> str:
-    """With pipes, unless cells span, a formula has a norm's bars, or rows differ in length."""
-    is_special = any(c.rows > 1 or c.columns > 1 or "\\|" in c.text for row in table for c in row)
-    if is_special or len(set(map(len, table))) != 1:
-        return tables.to_html(
-            [[replace(c, text=_FORMULAS.sub(_with_dollars, c.text)) for c in row] for row in table]
-        )
-    head, *body = ([_pipe_cell(cell.text) for cell in row] for row in table)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
+def _prose(text: str) -> Iterator[Block]:
+    text = text.lstrip()
+    lines, heading_end = text.split("\n"), None
+    # DeepSeek-OCR may write a no-break space after a heading's hashes.
+    for token in _PROSE.parse(text.replace("#\xa0", "# ")):
+        if token.nesting != 1 or not token.map:
+            continue
+        start, end = token.map
+        source = "\n".join(line.rstrip() for line in lines[start:end]).rstrip()
+        if token.type == "heading_open":
+            level, heading_end = len(token.markup), end
+            yield Block("heading", text=source.lstrip()[level:].lstrip(), level=level)
+        elif source:
+            yield from _paragraph(source if start == heading_end else source.lstrip())
 
 
-def _pipe_cell(text: str) -> str:
-    return "<br>".join(escaped(text).replace("|", "\\|").splitlines())
+def _paragraph(text: str) -> Iterator[Block]:
+    lines = text.split("\n")
+    # A table of pipes may follow its caption directly.
+    first = next((i for i, line in enumerate(lines) if line.startswith("|")), 0)
+    if table := _pipe_table(lines[first:]):
+        text = "\n".join(lines[:first])
+    if text:
+        formula = _formula(text)
+        yield Block("formula", text=formula) if formula else Block("text", text=text)
+    if table:
+        yield Block("table", text=tables.to_html(table))
+
+
+def _pipe_table(lines: list[str]) -> tables.Table | None:
+    """Rows may differ in length. markdown-it's own rule would drop cells, or refuse the table."""
+    if len(lines) < 2 or not all("|" in line for line in lines):
+        return None
+    head, rule, *body = map(_pipe_cells, lines)
+    if not all(map(headerLineRe.match, rule)):
+        return None
+    return [[tables.Cell(text, is_header=row is head) for text in row] for row in (head, *body)]
+
+
+def _pipe_cells(line: str) -> list[str]:
+    cells = escapedSplit(line.strip().removeprefix("|"))
+    if len(cells) > 1 and not cells[-1]:
+        del cells[-1]
+    return [re.sub(r"<br ?/?>", "\n", cell).strip() for cell in cells]
+
+
+def _formula(text: str) -> str | None:
+    """The LaTeX of a paragraph that is one displayed formula."""
+    for opening, closing in (("\\[", "\\]"), ("$$", "$$")):
+        if text.startswith(opening) and text.endswith(closing) and closing not in text[2:-2]:
+            return text[2:-2].strip()
+    return None

@@ -1,0 +1,195 @@
+"""Through vLLM itself: DeepSeek-OCR made to write recorded outputs, and granite-docling reading."""
+
+import json
+import os
+import re
+import signal
+
+import openai
+import psutil
+import pytest
+from huggingface_hub import hf_hub_download
+from rapidfuzz import fuzz
+
+from testkit import replay
+from testkit.command import engines_of, pages_in, report_in, start, vllm_ocr, wait_until
+from testkit.outputs import REPORT, REPORT_MARKDOWN, block
+from testkit.pdfs import page_text, write_lines, write_pdf
+from testkit.servers import serve
+from tests.support.hub import skipped_without
+from tests.support.real_data import real_data
+
+GRANITE = "ibm-granite/granite-docling-258M"
+DRAFTS = [
+    "--spec-method=text_layer",
+    "--per-request-spec-decode-metrics=summary",
+    # A fixed width, so that the count of steps does not depend on timing.
+    '--speculative-config={"num_speculative_tokens_per_batch_size": [[1, 1, 4]]}',
+]
+LOOP = block("text", "Round and round.") * 100
+
+
+@pytest.fixture
+def record(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPLAY_FILE", str(tmp_path / "replay.json"))
+    return lambda **texts: (tmp_path / "replay.json").write_text(json.dumps(texts))
+
+
+@pytest.mark.full
+def test_our_own_engine_aborts_a_loop_and_recovers(checkpoints, version, record, tmp_path, out):
+    record(plain=LOOP, guarded=REPORT)
+    command = ["convert", write_pdf(tmp_path / "a.pdf", [1, 2]), "-o", out, "--mode=base"]
+    command += ["--model", checkpoints[version], "--", *replay.FLAGS]
+    done = vllm_ocr(*command)
+    assert done.returncode == 0, done.stderr
+    first, second = pages_in(out / "a.pdf")
+    assert (first["status"], first["markdown"]) == ("recovered", REPORT_MARKDOWN)
+    assert first["raw"] == second["raw"] == REPORT
+    assert len(first["attempts"][0]["raw"]) < len(LOOP) / 3
+    assert report_in(out)["tokens_per_step"] > 1  # Drafts are on by default.
+
+    # With nothing left to read, no engine starts.
+    again = vllm_ocr(*command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (again.returncode, " vllm\n" in again.stderr) == (0, False)
+
+
+@pytest.mark.full
+def test_a_real_output_through_vllm_serve(checkpoints, record, tmp_path, out):
+    raw = real_data("outputs/v1_docling_table.txt").read_text()
+    record(plain=raw)
+    with serve(checkpoints[1], tmp_path, *replay.FLAGS, "--api-key=key", *DRAFTS) as server:
+        command = ["convert", real_data("outputs/v1_docling_table.png"), "-o", out]
+        command += ["--server", f"{server.url}/v1", "--api-key=key"]
+        untrusted = vllm_ocr(*command, "--mode=base")
+        assert (untrusted.returncode, "trust-request-mm-kwargs" in untrusted.stderr) == (3, True)
+        assert vllm_ocr(*command).returncode == 0
+
+        record(plain=block("text", page_text(1)))
+        for flags, is_drafted in (([], True), (["--no-drafts"], False)):
+            other, pdf = tmp_path / str(is_drafted), write_pdf(tmp_path / "a.pdf")
+            assert vllm_ocr("convert", pdf, *command[2:], "-o", other, *flags).returncode == 0
+            assert ((report_in(other)["tokens_per_step"] or 0) > 3) is is_drafted
+        server.client.api_key = "key"
+        with pytest.raises(openai.BadRequestError, match="draft_text must be a string"):
+            server.chat("Hello", extra={"vllm_xargs": {"draft_text": 5}})
+    [page] = pages_in(out / "v1_docling_table.png")
+    assert (page["status"], page["raw"]) == ("ok", raw)
+    assert [b["boxes"] for b in page["blocks"] if b["type"] == "table"] == [[[287, 695, 992, 983]]]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        (["--model=/no/model"], 3, "could not start"),
+        (["--", "--no-such-flag"], 2, "--no-such-flag"),
+    ],
+)
+def test_an_engine_that_cannot_start(tmp_path, out, flags, code, words):
+    done = vllm_ocr("convert", write_pdf(tmp_path / "a.pdf"), "-o", out, *flags)
+    assert (done.returncode, words in done.stderr) == (code, True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("when", "whom", "how", "code"),
+    [
+        ("starting", "group", signal.SIGINT, 130),
+        ("loading", "command", signal.SIGKILL, -9),
+        ("reading", "group", signal.SIGINT, 130),
+        ("reading", "command", signal.SIGKILL, -9),
+        ("reading", "engine", signal.SIGKILL, 3),
+    ],
+)
+def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when, whom, how, code):
+    record(plain=REPORT)
+    command = [
+        "convert",
+        write_pdf(tmp_path / "a.pdf", range(40)),
+        "-o",
+        out,
+        "--mode=tiny",
+        "--no-drafts",
+    ]
+    with start(*command, "--model", checkpoints[1], "--", *replay.FLAGS) as process:
+        try:
+            wait_until(lambda: engines_of(process), 300)
+            [engine] = engines_of(process)
+            if when == "loading":
+                assert any("Loading safetensors" in line for line in process.stderr)
+            if when == "reading":
+                wait_until((out / "a.pdf/.pages/1.json").exists, 300)
+            os.kill(
+                {"group": -process.pid, "command": process.pid, "engine": engine.pid}[whom], how
+            )
+            _, errors = process.communicate(timeout=120)  # The engine holds these pipes too.
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    assert process.returncode == code, errors
+    assert not engine.is_running() or engine.status() == psutil.STATUS_ZOMBIE
+    saved = [json.loads(path.read_text()) for path in out.glob("a.pdf/.pages/[0-9]*.json")]
+    assert {record["page"]["status"] for record in saved} == (
+        {"ok"} if when == "reading" else set()
+    )
+
+
+@pytest.fixture
+def granite():
+    with skipped_without(GRANITE):
+        hf_hub_download(GRANITE, "config.json")
+    return GRANITE
+
+
+@pytest.mark.full
+def test_granite_docling_reads_a_small_page_that_is_upside_down(granite, tmp_path, out):
+    line = "The north ridge had 112 mm of rain in April."
+
+    def draw(canvas):
+        canvas.translate(520, 120)
+        canvas.rotate(180)
+        write_lines(canvas, [line], 40, 60, size=18)
+
+    pdf = write_pdf(tmp_path / "a.pdf", size=(520, 120), draw=draw)
+    done = vllm_ocr("convert", pdf, "-o", out, "--model", granite)
+    assert done.returncode == 0, done.stderr
+    [page] = pages_in(out / "a.pdf")
+    assert report_in(out)["tokens_per_step"] is not None  # Drafts are on, however little text.
+    assert (page["status"], page["rotation"], page["markdown"].lstrip("# ")) == ("ok", 180, line)
+    left, top, right, bottom = page["blocks"][0]["boxes"][0]
+    assert left < 300 < right
+    assert top < 110 < bottom
+
+
+def words_in(text):
+    return re.findall(r"[a-z]+|\d+", text.lower())
+
+
+def passages_missing_from(markdown, truth):
+    """One at a time, since the model puts one of this page's sections elsewhere."""
+    read, passages = " ".join(words_in(markdown)), truth.split("\n\n")
+    passages = (" ".join(words) for words in map(words_in, passages) if len(words) > 4)
+    return {passage for passage in passages if fuzz.partial_ratio(passage, read) < 90}
+
+
+@pytest.mark.full
+@pytest.mark.timeout(5400)
+def test_granite_docling_reads_the_public_files(granite, out):
+    folder = real_data("files/public")
+    done = vllm_ocr("convert", folder, "-o", out, "--model", granite)
+    assert done.returncode == 1, done.stderr
+    documents = report_in(out)["documents"]
+    assert [entry["source"] for entry in documents if entry["error"]] == ["invalid.pdf"]
+    assert [page["status"] for page in pages_in(out / "no_contents.pdf")] == ["blank"]
+    truth = folder.joinpath("linn.txt").read_text()
+    column = truth[truth.index("simply use LOCATE") : truth.index("0 Simple, easy")]
+    [whole] = pages_in(out / "linn.png")
+    assert passages_missing_from(whole["markdown"], truth) == set()
+    for name in ("cardinal.pdf", "ccitt.pdf", "skew.pdf"):
+        for page in pages_in(out / name):
+            # The model itself leaves out the second column of some renderings. Nothing else may go.
+            missing = passages_missing_from(page["markdown"], truth)
+            assert missing <= passages_missing_from("", column), (name, page["number"])
+            assert missing == passages_missing_from(re.sub("<[^<>]*>", " ", page["raw"]), truth)
+    for name, words in (("acroform.pdf", "is a perfectly"), ("francais.pdf", "vieux whisky")):
+        assert words in (out / name / "document.md").read_text()
