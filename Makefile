@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-PARALLEL ?= --numprocesses=2 --dist=loadgroup
+PARALLEL ?= --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-full lint verify
 

@@ -43,7 +43,7 @@ from testkit.servers import serve
 from testkit.service import ECHO, body
 from vllm_deepseek_ocr.batch.inputs import find_inputs
 from vllm_deepseek_ocr.batch.local import convert_locally
-from vllm_deepseek_ocr.batch.planning import Batch
+from vllm_deepseek_ocr.batch.planning import RunContext
 from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.batch.settings import Settings
@@ -109,8 +109,9 @@ def converter(model, flags, pages, env):
             [one], _ = find_inputs([pdf], Path(folder))
             done, output = DocumentReport(one.name), Directory(Path(folder))
             tracker = Tracker(Report([done]), Progress(is_shown=False))
-            batch = Batch([(one, done)], page_ranges(None), output, settings, config, tracker)
-            loop.run(convert_locally(batch))
+            inputs, ranges = [(one, done)], page_ranges(None)
+            context = RunContext(inputs, ranges, output, settings, "", config, tracker)
+            loop.run(convert_locally(context))
         return done.statuses["ok"]
 
     with asyncio.Runner() as loop:

@@ -40,7 +40,7 @@ def pytest_collection_modifyitems(items):
 
 
 def _group_of(item):
-    if {"llm", "llm1", "llm2", "server"} & set(item.fixturenames):
+    if {"llm", "llm1", "llm2", "server", "drafting"} & set(item.fixturenames):
         return "engines"
     return "service" if "running" in item.fixturenames else item.module.__name__
 

@@ -46,6 +46,7 @@ def test_checks(check, expected):
     )
 
 
+@pytest.mark.full
 def test_the_command(tmp_path):
     pdf = write_pdf(tmp_path / "a.pdf", lines=1)
     (tmp_path / "a.txt").write_text("Heavy\nrain")

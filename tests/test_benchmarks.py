@@ -34,6 +34,7 @@ def test_verify_gives_each_page_its_own_text_layer(tmp_path):
     ]
 
 
+@pytest.mark.full
 def test_verify_names_a_bad_file_before_it_loads_a_model(tmp_path):
     (tmp_path / "notes.pdf").write_text("Not a PDF.")
     command = [sys.executable, "-m", "benchmarks.verify", tmp_path]

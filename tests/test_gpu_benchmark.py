@@ -94,6 +94,7 @@ def test_a_failed_case_keeps_its_results_and_the_next_one_runs(results):
     }
 
 
+@pytest.mark.full
 def test_a_hung_case_is_ended_with_its_engine(results):
     run(results, {"hung": HANG, "good": "save('a'); save('b')"}, patience=3)
     assert results.of("hung")["failure"] == "no result for 3 s"
@@ -101,6 +102,7 @@ def test_a_hung_case_is_ended_with_its_engine(results):
     assert results.of("good") == {"a": 1, "b": 1}
 
 
+@pytest.mark.full
 def test_the_next_part_carries_on_where_the_deadline_fell(results):
     run(results, {"slow": HANG, "later": "save('a'); save('b')"}, seconds=3)
     assert has_ended(results.of("slow")["engine"])
@@ -197,6 +199,7 @@ def test_every_case_names_real_measures():
     assert {name for case in CASES.values() for name in case.measures} == set(measures.MEASURES)
 
 
+@pytest.mark.full
 def test_missing_data_and_another_workload_are_refused_before_any_work(results, tmp_path):
     done = command(results.folder, "--replay", tmp_path / "absent")
     assert (done.returncode, "absent lacks source.pdf" in done.stderr) == (2, True)

@@ -39,7 +39,7 @@ def configure(verbose: bool) -> None:
     """For a process that is ours: a command, a server or a Ray worker."""
     _PACKAGE.addHandler(_STDERR)
     _PACKAGE.setLevel(logging.DEBUG if verbose else logging.INFO)
-    _PACKAGE.propagate = False  # Libraries give the root logger a handler, which would repeat us.
+    _PACKAGE.propagate = False  # A handler that a library gives the root would repeat each line.
 
 
 def is_verbose() -> bool:

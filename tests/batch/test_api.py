@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import typing
 
 import pytest
 
@@ -24,6 +25,7 @@ def test_the_released_arguments_keep_their_names_and_defaults():
     inputs, output, *keywords = inspect.signature(convert).parameters.values()
     assert (inputs.name, output.name) == ("inputs", "output")
     assert {keyword.name: keyword.default for keyword in keywords}.items() >= RELEASED.items()
+    assert typing.get_type_hints(convert)["max_tiles"] == int | None
 
 
 def test_every_argument_may_be_named_and_no_other(tmp_path, out):

@@ -172,6 +172,7 @@ def test_form_fields_are_drawn(run, stand_in, tmp_path):
     assert stand_in.seen[0].picture.convert("L").crop((200, 800, 440, 890)).getextrema()[0] < 99
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("inline_workers")
 def test_boxes_fit_an_image_that_was_too_large_to_send_whole(run, stand_in, out, tmp_path):
     picture = Image.new("L", (6000, 4000), 255)
@@ -210,6 +211,7 @@ def test_each_page_of_a_tiff_is_read_by_its_own_tags(run, tiff):
     assert [p.markdown for p in document.pages] == [page_text(mark) for mark in (1, 2, 3)]
 
 
+@pytest.mark.full
 def test_a_tiff_cut_short_keeps_its_first_pages_and_shows_the_loss(run, tiff):
     content = tiff.read_bytes()
     with Image.open(tiff) as image:
@@ -221,6 +223,7 @@ def test_a_tiff_cut_short_keeps_its_first_pages_and_shows_the_loss(run, tiff):
         assert (statuses[0], statuses[-1]) == ("ok", "failed"), end
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("inline_workers")
 def test_real_images_reach_the_model_as_serving_would_read_them(run, stand_in):
     for file in real_data("files/made").iterdir():

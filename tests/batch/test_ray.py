@@ -170,6 +170,7 @@ def test_a_worker_whose_engine_dies_gets_a_new_one(cluster, checkpoints, tmp_pat
     assert report_in(out)["tokens_per_step"] > 1
 
 
+@pytest.mark.full
 def test_a_wrong_address_gives_3_at_once(stand_in, tmp_path, out):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -12,6 +12,7 @@ from testkit.command import pages_in, report_in, start, vllm_ocr, wait_until
 from testkit.outputs import REPORT, block
 from testkit.pdfs import page_text, write_pdf
 from testkit.stand_in import Answer, honest
+from tests.support.marks import slow
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.storage.directory import Directory
 
@@ -44,7 +45,7 @@ def half_done(words, stand_in, out):
             process.kill()
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("how", [signal.SIGKILL, *slow(signal.SIGINT, signal.SIGTERM)])
 def test_the_same_command_carries_on(half_done, words, stand_in, out, how):
     workers = psutil.Process(half_done.pid).children()
     os.killpg(half_done.pid, how)
@@ -66,6 +67,7 @@ def test_two_runs_never_write_one_folder(run, pdf):
     assert "Another run" in run(pdf)[0].error
 
 
+@pytest.mark.full
 def test_a_full_disk_spoils_nothing(words, run, stand_in, pdf, out):
     """The limit on a file's size lets pages be saved, but not the whole document."""
     run(pdf, pages="1")

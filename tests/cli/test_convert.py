@@ -135,7 +135,10 @@ def test_v_shows_each_page_and_a_workers_traceback(command, stand_in, pdf, out, 
     (bad := pdf.with_name("bad.pdf")).write_text("Nothing")
     _, errors = command("convert", pdf, bad, "-o", out, "--server", stand_in.url, *flags)
     assert errors.count("bad.pdf: This is neither") == 1
-    assert ("a.pdf, page 1: ok" in errors, "in open_file" in errors) == (bool(flags), bool(flags))
+    assert ("a.pdf, page 2: blank" in errors, "in open_file" in errors) == (
+        bool(flags),
+        bool(flags),
+    )
 
 
 @pytest.mark.parametrize(("name", "flags"), RELEASED_FLAGS.items())

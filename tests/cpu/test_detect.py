@@ -67,6 +67,7 @@ def test_an_unusable_nvidia_card_is_warned_of(machine, monkeypatch, caplog, devi
     assert ("NVIDIA GPU THAT vLLM CANNOT USE" in caplog.text) is warns
 
 
+@pytest.mark.full
 def test_asking_changes_no_environment_variable():
     program = (
         "import os, vllm.platforms; from vllm_deepseek_ocr.plugin import cpu_platform\n"

@@ -12,6 +12,7 @@ from vllm.v1.worker.gpu.buffer_utils import StagedWriteTensor
 from vllm.v1.worker.gpu.sample import gumbel, logprob, min_p, penalties
 from vllm.v1.worker.gpu.spec_decode import rejection_sampler, rejection_sampler_utils
 
+from tests.support.marks import slow
 from vllm_deepseek_ocr.cpu.kernels import REPLACEMENTS, logits
 from vllm_deepseek_ocr.cpu.kernels.launch import Replacement
 
@@ -214,7 +215,7 @@ CASES = {
 COMPARABLE = [name for name, f in REPLACEMENTS.items() if f is not logits.apply_top_k_top_p]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *slow(1, 2, 3)])
 @pytest.mark.parametrize("name", COMPARABLE, ids=lambda name: REPLACEMENTS[name].__name__)
 def test_replacement_equals_the_original(name, seed, monkeypatch):
     def run():

@@ -52,6 +52,7 @@ def test_each_group_of_rows_meets_its_own_weights(counts):
     torch.testing.assert_close(actual, torch.cat(parts), atol=3e-5, rtol=0)
 
 
+@pytest.mark.full
 def test_the_loops_for_cpus_without_avx512(tmp_path):
     torch.manual_seed(0)
     x, weights, plan = torch.randn(15, 64), torch.randn(1, 20, 64).bfloat16(), [1, 2, 3, 4, 5]

@@ -162,6 +162,7 @@ def test_vllms_warm_up_compiles_what_both_samplers_use(checkpoints):
     assert in_use == at_start
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("capability", [80, 90])
 def test_compiles_for_gpus(capability, tmp_path):
     signature = dict.fromkeys(guard_kernel.kernel.arg_names[:10], "*i32")

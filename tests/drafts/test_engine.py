@@ -14,6 +14,8 @@ CRAMPED = {"max_num_seqs": 3, "max_model_len": 256, "block_size": 32, "num_gpu_b
 PAGES = [request(blotches(300, 200, seed), mode="tiny") for seed in range(5)]
 STRICT_GUARD = {"ngram_size": 3, "window_size": 40}
 
+pytestmark = pytest.mark.full
+
 
 def pinned(width):
     """A width that is chosen step by step depends on timing, and so would the counts of steps."""
@@ -115,7 +117,6 @@ def test_a_bad_draft_is_refused_before_the_engine(drafting, text, words):
     )
 
 
-@pytest.mark.full
 def test_tensor_parallel(checkpoints, llm1):
     with offline_engine(checkpoints[1], **pinned(DEFAULT_WIDTH), tensor_parallel_size=2) as llm:
         assert_drafts_change_nothing(llm1, llm, STRICT_GUARD)

@@ -15,6 +15,7 @@ from testkit.outputs import block
 from testkit.pdfs import sentences
 from tests.drafts.compiling import compiled
 from tests.support.launches import counting_launches
+from tests.support.marks import slow
 from vllm_deepseek_ocr.drafts.drafter import MAX_HISTORY, Drafter, Outputs
 from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH
 
@@ -39,7 +40,7 @@ def on_device(values):
     return torch.tensor(values, dtype=torch.int32, device=DEVICE)
 
 
-@pytest.mark.parametrize("width", [3, DEFAULT_WIDTH, 8])
+@pytest.mark.parametrize("width", [DEFAULT_WIDTH, *slow(3, 8)])
 def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
     from vllm_deepseek_ocr.drafts import kernels
 

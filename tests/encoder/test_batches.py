@@ -108,6 +108,7 @@ def test_a_step_of_a4_pages_takes_three_batches_and_graphs_cover_them():
     assert EncoderGraphs.get_encoder_cudagraph_budget_range(model, None) == (64, 8192)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("budget", "kernel"), [(8192, "vllm's"), (16384, "ours")])
 def test_no_step_takes_more_memory_than_the_profile(version, budget, kernel):
     encoder, planned = gpu_encoder(version, budget, kernel)
@@ -124,6 +125,7 @@ def test_no_step_takes_more_memory_than_the_profile(version, budget, kernel):
             assert profile.peak / 3 < step.peak <= profile.peak
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_no_step_needs_a_kernel_that_the_warm_up_did_not_compile(version, kernel):
     encoder, planned = gpu_encoder(version, 16384, kernel)

@@ -98,6 +98,7 @@ def test_half_precision_stays_near_float32(encoder, dtype, bound):
     assert relative_error(page, exact) < bound
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("module", "absent"),
     [("encoder.pages", "vllm"), ("imaging.views", "torch"), ("plugin", "torch")],

@@ -56,6 +56,7 @@ def test_equals_the_plain_formula(views, side, window, heads, d, dtype):
     torch.testing.assert_close(actual.cpu().float(), expected, atol=tolerance, rtol=0)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("capability", [80, 90])
 def test_compiles_for_gpus(capability, tmp_path):
     kinds = [("bf16", 40, 14), ("bf16", 64, 64), ("fp16", 48, 48), ("fp32", 64, 14)]

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -48,6 +49,7 @@ def rotary_cache(model):
     return model.language_model.model.layers[0].self_attn.rotary_emb.cos_sin_cache.tolist()
 
 
+@pytest.mark.full
 def test_deepseek(command, checkpoints, llm, version, tmp_path):
     words = ["--model", checkpoints[version], "--max-cache-length=1500"]
     assert command("export-assets", "-o", tmp_path / "a", *words)[0] == 0
@@ -103,6 +105,7 @@ def test_surya(command, tmp_path):
     assert 2 in assets.constants["end_token_ids"]
 
 
+@pytest.mark.full
 def test_a_failed_export_leaves_the_last_one_or_nothing(command, checkpoints, tmp_path):
     def export(model, *flags):
         return command("export-assets", "-o", tmp_path / "out/a", "--model", model, *flags)

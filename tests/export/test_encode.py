@@ -65,6 +65,7 @@ def test_embeddings_are_what_the_engines_decoder_gets(encode, page, llm, version
     }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("size", "rows", "grid"),
     [((300, 200), 257, (0, 0)), ((1200, 1200), 833, (2, 2)), (A4, 1121, (2, 3))],

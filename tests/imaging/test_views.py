@@ -24,6 +24,7 @@ def digest(pixels):
     return hashlib.sha256(pixels.tobytes()).hexdigest()[:16] if pixels.size else None
 
 
+@pytest.mark.full
 def test_every_reference_view():
     rows = [
         json.loads(line) for line in real_data("reference-views.jsonl").read_text().splitlines()

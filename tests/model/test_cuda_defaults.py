@@ -34,6 +34,8 @@ OTHERS = {
     "named method": Case("serve", settings={"spec_method": METHOD}),
 }
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture(scope="module")
 def configs(checkpoints):

@@ -56,6 +56,7 @@ def stop_counting(model):
     return len(model.encodings)
 
 
+@pytest.mark.full
 def test_a_second_task_on_the_same_page_skips_the_encoder(llm):
     forget(llm)
     llm.apply_model(count_encodings)

@@ -29,6 +29,7 @@ def changed_by_registering():
     ]
 
 
+@pytest.mark.full
 def test_only_our_two_architectures_are_touched():
     ours = {"DeepseekOCRForCausalLM", "DeepseekOCR2ForCausalLM"}
     assert in_fresh_process(changed_by_registering, env={}) == [ours, ours]

@@ -137,6 +137,7 @@ def test_tesseract_decides_where_the_marks_do_not(tmp_path):
     assert rendered(tmp_path / "a.png").rotation == 180
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("without_tesseract")
 def test_real_files_are_turned_only_where_they_need_it():
     cardinal = real_data("files/public/cardinal.pdf")

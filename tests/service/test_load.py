@@ -30,6 +30,7 @@ def test_a_full_server_says_429_until_stalled_uploads_are_dropped(service, pdf):
         assert service.post(pdf, pages=[2]).status_code == 200
 
 
+@pytest.mark.full
 def test_a_small_document_passes_a_large_one(service, pdf, tmp_path):
     def read():
         return service.metric("vllm_ocr_pages_total")

@@ -197,6 +197,7 @@ def test_the_rest_of_vllms_sampling_is_answered(server, vocab):
     assert len({tuple(c.token_ids) for c in ask(use_beam_search=True, n=2).choices}) == 2
 
 
+@pytest.mark.full
 def test_modes_at_once_equal_modes_alone(server, llm1):
     page, modes = blotches(*A4, 21), ["tiny", "small", "base", "large", "gundam"]
     with ThreadPoolExecutor(len(modes)) as pool:
@@ -206,6 +207,7 @@ def test_modes_at_once_equal_modes_alone(server, llm1):
     assert [said(answer) for answer in answers] == alone
 
 
+@pytest.mark.full
 def test_aborted_requests_end_and_disturb_nothing(server, llm1):
     def running():
         metrics = urllib.request.urlopen(f"{server.url}/metrics").read().decode().splitlines()

@@ -45,6 +45,7 @@ def test_bad_files_are_refused(refused, llm1, name):
         llm1.chat([user(file)])
 
 
+@pytest.mark.full
 def test_real_awkward_files(server, refused):
     made = real_data("files/made")
     refused("several pages", (made / "multipage.tif").read_bytes())

@@ -42,8 +42,10 @@ def _arguments_of(kind: Callable[P, A]) -> Callable[[Callable[[A], R]], Callable
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             return function(kind(*args, **kwargs))
 
-        returned = inspect.signature(function).return_annotation
-        vars(call)["__signature__"] = inspect.signature(kind).replace(return_annotation=returned)
+        signature, returned = inspect.signature(kind), function.__annotations__["return"]
+        vars(call)["__signature__"] = signature.replace(return_annotation=returned)
+        types = {name: one.annotation for name, one in signature.parameters.items()}
+        call.__annotations__ = types | {"return": returned}
         return call
 
     return decorate

@@ -4,48 +4,51 @@ import asyncio
 from collections.abc import Callable
 from functools import cache
 
-from vllm_deepseek_ocr.batch.planning import Batch, DocumentPlan, plan_document
+from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext, plan_document
 from vllm_deepseek_ocr.batch.writer import open_writer, reporting_faults
 from vllm_deepseek_ocr.pipeline.scheduler import Job, Scheduler
 
 _MOST_OPEN_DOCUMENTS = 200  # Each holds a lock file open.
 
 
-async def convert_locally(batch: Batch) -> None:
+async def convert_locally(run: RunContext) -> None:
     @cache
     def scheduler() -> Scheduler:
         """A run with nothing left to read starts no engine."""
-        started = Scheduler.start(batch.config, batch.settings.concurrency)
-        batch.tracker.progress.start()
+        started = Scheduler.start(run.config, run.settings.concurrency)
+        run.tracker.progress.start()
         return started
 
     plans: asyncio.Queue[DocumentPlan | None] = asyncio.Queue()
     open_documents = asyncio.Semaphore(_MOST_OPEN_DOCUMENTS)
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(_plan_all(batch, plans))
+        tasks.create_task(_plan_all(run, plans))
         while plan := await plans.get():
             await open_documents.acquire()
             all_started = asyncio.Event()
-            task = tasks.create_task(_convert(batch, plan, scheduler, all_started))
+            task = tasks.create_task(_convert(run, plan, scheduler, all_started))
             task.add_done_callback(lambda _: open_documents.release())
             await all_started.wait()
 
 
-async def _plan_all(batch: Batch, plans: asyncio.Queue[DocumentPlan | None]) -> None:
+async def _plan_all(run: RunContext, plans: asyncio.Queue[DocumentPlan | None]) -> None:
     """Runs ahead of the reading, so that the time left is soon known."""
-    for one, entry in batch.inputs:
-        if plan := await plan_document(batch, one, entry):
+    for one, entry in run.inputs:
+        if plan := await plan_document(run, one, entry):
             plans.put_nowait(plan)
     plans.put_nowait(None)
 
 
 async def _convert(
-    batch: Batch, plan: DocumentPlan, scheduler: Callable[[], Scheduler], all_started: asyncio.Event
+    run: RunContext,
+    plan: DocumentPlan,
+    scheduler: Callable[[], Scheduler],
+    all_started: asyncio.Event,
 ) -> None:
     try:
-        with reporting_faults(batch, plan), open_writer(batch, plan) as writer:
+        with reporting_faults(run, plan), open_writer(run, plan) as writer:
             if unread := await writer.resume():
-                job = Job(batch.config, plan.source, unread)
+                job = Job(run.config, plan.source, unread)
                 await scheduler().read(job, writer.save, all_started)
             all_started.set()
             await writer.finish()

@@ -14,13 +14,14 @@ from vllm_deepseek_ocr.storage.directory import Directory
 
 
 @dataclass(frozen=True)
-class Batch:
+class RunContext:
     """What the parts of one run share."""
 
     inputs: list[tuple[Input, DocumentReport]]
     ranges: list[tuple[int, float]]
     output: Directory
     settings: Settings
+    settings_key: str
     config: PipelineConfig
     tracker: Tracker
 
@@ -33,21 +34,21 @@ class DocumentPlan:
     key: str  # Of its content and the settings.
 
 
-async def plan_document(batch: Batch, one: Input, entry: DocumentReport) -> DocumentPlan | None:
+async def plan_document(run: RunContext, one: Input, entry: DocumentReport) -> DocumentPlan | None:
     """None for a file that cannot be read, which is reported."""
-    config, fail = batch.config, batch.tracker.document_failed
+    config, fail = run.config, run.tracker.document_failed
     try:
-        source = await config.workers.run(inspect, one.path, batch.settings.password)
+        source = await config.workers.run(inspect, one.path, run.settings.password)
     except WorkerError as error:
-        is_stale = (batch.output / one.name).exists(MARKDOWN)
+        is_stale = (run.output / one.name).exists(MARKDOWN)
         fail(entry, f"{error}{' Its folder holds older results.' * is_stale}")
         return None
     names = config.engine.model, config.engine.checkpoint
     if source.origin and (mismatch := source.origin.mismatch(names, config.processor_options)):
         fail(entry, mismatch)
         return None
-    if not (numbers := chosen_pages(batch.ranges, source.page_count)):
+    if not (numbers := chosen_pages(run.ranges, source.page_count)):
         fail(entry, f"It has {source.page_count} page(s), and none that was asked for.")
         return None
-    batch.tracker.progress.expect(len(numbers))
-    return DocumentPlan(source, numbers, entry, digest(batch.settings.key(*names), source.sha256))
+    run.tracker.progress.expect(len(numbers))
+    return DocumentPlan(source, numbers, entry, digest(run.settings_key, source.sha256))

@@ -40,8 +40,11 @@ class Progress:
         elif now - self._last_line > _SECONDS_BETWEEN_LINES or self._done == self._total:
             rate, self._last_line = self._done / (now - self._started), now
             left = tqdm.format_interval((self._total - self._done) / rate)
-            if self._is_shown:
-                print_line(f"{self._done}/{self._total} pages, {rate:.2f} pages/s, {left} left")
+            self.show(f"{self._done}/{self._total} pages, {rate:.2f} pages/s, {left} left")
+
+    def show(self, line: str) -> None:
+        if self._is_shown:
+            print_line(line)
 
     def close(self) -> None:
         if self._bar is not None:

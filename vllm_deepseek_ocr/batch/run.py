@@ -12,7 +12,7 @@ from typing import Any
 
 from vllm_deepseek_ocr.batch.inputs import find_inputs
 from vllm_deepseek_ocr.batch.local import convert_locally
-from vllm_deepseek_ocr.batch.planning import Batch
+from vllm_deepseek_ocr.batch.planning import RunContext
 from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.batch.settings import Settings
@@ -83,8 +83,9 @@ async def _run(
         save_report()  # So that a killed run leaves no earlier report that says it finished.
         entries = list(zip(inputs, report.documents, strict=True))
         try:
+            key = settings.key(config.engine.model, config.engine.checkpoint)
             tracker = Tracker(report, progress)
-            await _convert(Batch(entries, ranges, directory, settings, config, tracker))
+            await _convert(RunContext(entries, ranges, directory, settings, key, config, tracker))
         except BaseException:
             with suppress(OSError):
                 save_report()
@@ -94,9 +95,9 @@ async def _run(
         save_report()
 
 
-async def _convert(batch: Batch) -> None:
-    if not batch.settings.uses_ray:
-        return await convert_locally(batch)
+async def _convert(context: RunContext) -> None:
+    if not context.settings.uses_ray:
+        return await convert_locally(context)
     from vllm_deepseek_ocr.batch.cluster.driver import convert_on_ray
 
-    return await convert_on_ray(batch)
+    return await convert_on_ray(context)

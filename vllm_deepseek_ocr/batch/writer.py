@@ -7,41 +7,41 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from vllm_deepseek_ocr.batch.planning import Batch, DocumentPlan
+from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
 from vllm_deepseek_ocr.batch.settings import digest
 from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN, write_document
 from vllm_deepseek_ocr.formats.markdown import with_markdown
 from vllm_deepseek_ocr.formats.review import REVIEW, write_review
 from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.schema.results import DocumentInfo
-from vllm_deepseek_ocr.storage.directory import FolderInUseError
+from vllm_deepseek_ocr.storage.directory import FolderConflictError
 from vllm_deepseek_ocr.storage.results import ResultFolder, open_results
 
 _STOPS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
 @contextmanager
-def reporting_faults(batch: Batch, plan: DocumentPlan) -> Iterator[None]:
+def reporting_faults(run: RunContext, plan: DocumentPlan) -> Iterator[None]:
     """A folder that cannot be written ends its own document, and no other."""
     try:
         yield
-    except* (FolderInUseError, OSError) as errors:
+    except* (FolderConflictError, OSError) as errors:
         error = errors.exceptions[0]
         if isinstance(error, OSError) and error.errno in _STOPS_EVERY_FILE:
             raise
         cause = f"Cannot write its results: {error}." if isinstance(error, OSError) else str(error)
-        batch.tracker.document_failed(plan.entry, cause, len(plan.numbers))
+        run.tracker.document_failed(plan.entry, cause, len(plan.numbers))
 
 
 @contextmanager
-def open_writer(batch: Batch, plan: DocumentPlan) -> Iterator["DocumentWriter"]:
-    with open_results(batch.output / plan.entry.source, plan.source.path, plan.key) as folder:
-        yield DocumentWriter(batch, plan, folder)
+def open_writer(run: RunContext, plan: DocumentPlan) -> Iterator["DocumentWriter"]:
+    with open_results(run.output / plan.entry.source, plan.source.path, plan.key) as folder:
+        yield DocumentWriter(run, plan, folder)
 
 
 @dataclass(frozen=True)
 class DocumentWriter:
-    batch: Batch
+    run: RunContext
     plan: DocumentPlan
     folder: ResultFolder
 
@@ -50,7 +50,7 @@ class DocumentWriter:
         unread = []
         for number in self.plan.numbers:
             if page := self.folder.finished_page(number):
-                self.batch.tracker.page_resumed(self.plan.entry, page)
+                self.run.tracker.page_resumed(self.plan.entry, page)
             else:
                 unread.append(number)
             await asyncio.sleep(0)
@@ -62,7 +62,7 @@ class DocumentWriter:
         await asyncio.to_thread(
             lambda: self.folder.save(with_markdown(output.result), output.figures, output.is_final)
         )
-        self.batch.tracker.page_saved(self.plan.entry, output)
+        self.run.tracker.page_saved(self.plan.entry, output)
 
     async def finish(self) -> None:
         """Derives the files that are missing or out of date, from the stored pages."""
@@ -74,13 +74,13 @@ class DocumentWriter:
             await asyncio.to_thread(folder.remove_stale)
             files.delete(REVIEW)  # It shows older results.
             folder.set_made_from(made_from)
-        if self.batch.settings.review and not files.exists(REVIEW):
-            pages, workers = partial(folder.pages, plan.numbers), self.batch.config.workers
+        if self.run.settings.review and not files.exists(REVIEW):
+            pages, workers = partial(folder.pages, plan.numbers), self.run.config.workers
             await write_review(files, plan.entry.source, plan.source, pages, workers)
         plan.entry.is_finished = True
 
     def _info(self) -> DocumentInfo:
-        config, source = self.batch.config, self.plan.source
+        config, source = self.run.config, self.plan.source
         return DocumentInfo(
             source=self.plan.entry.source,
             model=config.engine.model,

@@ -70,7 +70,7 @@ class _Costs:
             self._ratios[low, high].append(max(1, seconds_by_width[high] / seconds_by_width[low]))
             self.by_width = self._multiplied()
 
-    def _multiplied(self) -> NDArray[np.float64]:
+    def _multiplied(self) -> NDArray[np.floating]:
         return np.cumprod([1.0, *map(statistics.median, self._ratios.values())])
 
 

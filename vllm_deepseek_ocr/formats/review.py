@@ -78,7 +78,7 @@ def _section(page: PageResult, picture: bytes) -> str:
         f'<h2>Page {page.number} <span class="status {page.status}">{page.status}</span>'
         f"<small>{escape(' '.join(filter(None, notes)))}</small></h2>"
     )
-    figure = '<p class="missing">This page could not be drawn.</p>'
+    figure = '<p class="missing">This page could not be rendered.</p>'
     if picture:
         # Large boxes first, so that the small ones on top of them can be reached.
         boxes = [(box, i, block) for i, block in enumerate(page.blocks) for box in block.boxes]

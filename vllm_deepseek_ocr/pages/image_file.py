@@ -8,7 +8,7 @@ from PIL import Image
 
 from vllm_deepseek_ocr.imaging import files
 from vllm_deepseek_ocr.imaging.page import frame_to_page
-from vllm_deepseek_ocr.pages.pdf import Rendering
+from vllm_deepseek_ocr.pages.pdf import RawPage
 from vllm_deepseek_ocr.pages.reference import ReferenceText
 
 
@@ -35,7 +35,7 @@ class ImageFile:
     def close(self) -> None:
         self._file.close()
 
-    def render(self, number: int) -> Rendering:
+    def render(self, number: int) -> RawPage:
         if number > len(self._frames):
             raise ValueError(f"The file is damaged or cut short from here on ({self._damage}).")
         if number <= self._last_rendered:  # Pillow changes a frame as it loads it.

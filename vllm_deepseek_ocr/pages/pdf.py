@@ -21,7 +21,7 @@ MOST_PIXELS, _LONGEST_SIDE = 4096**2, 16384
 _SAMPLED_CHARACTERS, _MOST_CHARACTERS = 100, 200_000
 
 
-Rendering = tuple[Page, ReferenceText, int]  # The last is its dots per inch.
+RawPage = tuple[Page, ReferenceText, int]  # The last is its dots per inch.
 
 
 class Pdf:
@@ -37,7 +37,7 @@ class Pdf:
         with closing(self._document[number - 1]) as page:
             return _reference_text(page).text
 
-    def render(self, number: int) -> Rendering:
+    def render(self, number: int) -> RawPage:
         with closing(self._document[number - 1]) as page:
             scale = _scale(*page.get_size())
             bitmap = page.render(scale=scale, rev_byteorder=True)

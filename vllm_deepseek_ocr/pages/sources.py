@@ -9,7 +9,7 @@ from pathlib import Path
 from vllm_deepseek_ocr.imaging.files import NoImageError, is_pdf
 from vllm_deepseek_ocr.pages.embeddings import Embeddings, Origin, is_safetensors
 from vllm_deepseek_ocr.pages.image_file import ImageFile
-from vllm_deepseek_ocr.pages.pdf import Pdf, Rendering
+from vllm_deepseek_ocr.pages.pdf import Pdf, RawPage
 
 # PDFium keeps what it has parsed until the file is closed.
 _PAGES_PER_OPENING = 64
@@ -49,7 +49,7 @@ class OpenSource:
         self._opened: Pdf | ImageFile | Embeddings | None = None
         self._pages_left = 0
 
-    def render(self, source: Source, number: int) -> Rendering:
+    def render(self, source: Source, number: int) -> RawPage:
         if _stamp(source.path) != source.stamp:
             raise ValueError("The file changed while it was being read.")
         if self._opened is None or source != self._source or not self._pages_left:

@@ -82,10 +82,10 @@ class WorkerPool:
                     return result
                 if code == -signal.SIGALRM:
                     raise WorkerError(
-                        f"Drawing it took over {self._seconds:g} s (--render-timeout)."
+                        f"Rendering it took over {self._seconds:g} s (--render-timeout)."
                     )
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        raise WorkerError(f"The process that was drawing it crashed ({cause}).")
+        raise WorkerError(f"The process that was rendering it crashed ({cause}).")
 
     async def close(self) -> None:
         while self._idle:
@@ -116,9 +116,8 @@ class _Worker:
     async def end(self) -> None:
         with suppress(ProcessLookupError):
             self.process.kill()
-        self._thread.submit(
-            self._connection.close
-        )  # After the exchange, which ends with the process.
+        # After the exchange, which ends with the process.
+        self._thread.submit(self._connection.close)
         self._thread.shutdown(wait=False)
         await self.process.wait()
 
@@ -166,9 +165,8 @@ def _read(connection: socket.socket, length: int) -> bytes:
 def _serve() -> None:
     """Do jobs until the main process hangs up, or dies."""
     connection = socket.socket(fileno=os.dup(0))
-    os.dup2(
-        os.open(os.devnull, os.O_RDONLY), 0
-    )  # No program that a job runs may hold the connection.
+    # No program that a job runs may hold the connection.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     for number in (signal.SIGALRM, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)

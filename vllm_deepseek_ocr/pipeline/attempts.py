@@ -18,12 +18,14 @@ class Reading:
     """What the model made of a page or a region."""
 
     blocks: tuple[Block, ...] = ()
-    answer: ScoredText = field(default_factory=ScoredText)
+    output: ScoredText = field(default_factory=ScoredText)
     problem: str | None = None  # What the model did wrong, in words.
     has_looped: bool = False
 
 
-async def attempt(config: PipelineConfig, page: RenderedPage, draft: str, guarded: bool) -> Reading:
+async def read_once(
+    config: PipelineConfig, page: RenderedPage, draft: str, guarded: bool
+) -> Reading:
     """`guarded` asks for the reader's stronger repeat guard."""
     reader, detector = config.reader, LoopDetector(page.reference.letters)
     request = Request(

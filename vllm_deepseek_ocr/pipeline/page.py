@@ -1,6 +1,5 @@
 """One page from its file to its result. Whatever goes wrong with it, it gets a result."""
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -13,8 +12,6 @@ from vllm_deepseek_ocr.pipeline.figures import crop_figures
 from vllm_deepseek_ocr.pipeline.retries import read_with_retries
 from vllm_deepseek_ocr.pipeline.status import result_of
 from vllm_deepseek_ocr.schema.results import PageResult
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,13 +44,6 @@ async def read_page(
     except WorkerError as error:
         history.fault, figures = str(error), {}
         result = replace(result, status="partial", reason=f"Its figures are missing. {error}")
-    logger.debug(
-        "%s, page %d: %s in %d request(s).",
-        source.path,
-        number,
-        result.status,
-        len(history.attempts),
-    )
     return PageOutput(
         result,
         figures,
@@ -61,5 +51,5 @@ async def read_page(
         dpi=page.dpi,
         retries=history.retries,
         loops=history.loops,
-        scores=reading.answer if config.logprobs else ScoredText(),
+        scores=reading.output if config.logprobs else ScoredText(),
     )

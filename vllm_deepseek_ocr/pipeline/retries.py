@@ -10,7 +10,7 @@ from vllm_deepseek_ocr.pages import regions
 from vllm_deepseek_ocr.pages.regions import Region
 from vllm_deepseek_ocr.pages.rendering import RenderedPage
 from vllm_deepseek_ocr.pages.workers import WorkerError
-from vllm_deepseek_ocr.pipeline.attempts import Reading, attempt
+from vllm_deepseek_ocr.pipeline.attempts import Reading, read_once
 from vllm_deepseek_ocr.pipeline.checks import letters_in
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.schema.results import Attempt
@@ -84,12 +84,12 @@ class _Retrier:
         blocks = tuple(block for reading in readings for block in reading.blocks)
         problems = [reading.problem for reading in readings if reading.problem]
         problem = problems[0] if problems else None if blocks else "wrote nothing"
-        return Reading(blocks, ScoredText.joined(reading.answer for reading in readings), problem)
+        return Reading(blocks, ScoredText.joined(reading.output for reading in readings), problem)
 
     async def _attempt(self, page: RenderedPage, at: _Offset, guarded: bool) -> Reading:
-        reading = await attempt(self.config, page, self.draft, guarded)
+        reading = await read_once(self.config, page, self.draft, guarded)
         box = (*at, at[0] + page.size[0], at[1] + page.size[1])
-        self.history.attempts.append(Attempt(box, reading.answer.text, reading.problem, guarded))
+        self.history.attempts.append(Attempt(box, reading.output.text, reading.problem, guarded))
         self.history.loops += reading.has_looped
         return replace(reading, blocks=tuple(block.moved(*at) for block in reading.blocks))
 

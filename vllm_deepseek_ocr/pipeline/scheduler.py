@@ -1,6 +1,7 @@
 """The pages of many documents through one engine: for `convert`, its Ray workers and `/v1/ocr`."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.limiter import PageLimiter, Slot
 from vllm_deepseek_ocr.pipeline.page import PageOutput, read_page
 from vllm_deepseek_ocr.pipeline.reorder import ReorderBuffer
+
+logger = logging.getLogger(__name__)
 
 # How far a document is read ahead of a slow page or client: so many times the concurrency.
 _READ_AHEAD = 2
@@ -56,7 +59,7 @@ class Scheduler:
         """For a client, who may be slow, and whose document must not shut out those of others."""
         most_pages = self._limiter.most_pages
         buffer = ReorderBuffer(_READ_AHEAD * most_pages)
-        # Short of all workers and all slots, in case these pages take for ever to render.
+        # It never takes every worker or slot, so pages that hang in rendering block no other job.
         latest: deque[Slot] = deque(maxlen=max(1, min(self._workers, most_pages) - 1))
 
         async def deliver_all() -> None:
@@ -77,14 +80,11 @@ class Scheduler:
     ) -> Slot:
         async def read() -> None:
             output = await read_page(job.config, job.source, number, slot.rendered)
+            logger.debug("%s, page %d: %s.", job.source.path, number, output.result.status)
             if self._on_read:
                 self._on_read(output)
             await deliver(output)
 
         slot = await self._limiter.acquire()
-        try:
-            tasks.create_task(read()).add_done_callback(slot.release)
-        except RuntimeError:  # The group has just begun to shut down.
-            slot.release()
-            raise
+        tasks.create_task(read()).add_done_callback(slot.release)
         return slot

@@ -16,7 +16,7 @@ def result_of(
 ) -> PageResult:
     blocks, attempts = reading.blocks, history.attempts
     result = PageResult(
-        number, *page.size, "ok", raw=reading.answer.text, blocks=blocks, rotation=page.rotation
+        number, *page.size, "ok", raw=reading.output.text, blocks=blocks, rotation=page.rotation
     )
     if reading.problem is None and len(attempts) == history.planned:
         return replace(result, status="blank") if task.transcribes and not blocks else result

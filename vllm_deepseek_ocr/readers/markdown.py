@@ -57,9 +57,9 @@ def _heading(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     return bool(is_heading and heading(state, line, end, silent))
 
 
-_SET_APART = MarkdownIt("zero")
-_SET_APART.block.ruler.before("paragraph", "bare_fence", _fence)
-_SET_APART.block.ruler.before("paragraph", "html_tables", _html_tables)
+_FENCES_AND_TABLES = MarkdownIt("zero")
+_FENCES_AND_TABLES.block.ruler.before("paragraph", "bare_fence", _fence)
+_FENCES_AND_TABLES.block.ruler.before("paragraph", "html_tables", _html_tables)
 _PROSE = MarkdownIt("zero").disable(["normalize", "inline"])
 _PROSE.block.ruler.before("paragraph", "worded_heading", _heading, {"alt": ["paragraph"]})
 
@@ -78,9 +78,9 @@ def read_markdown(text: str) -> list[Block]:
 
 def passages(text: str) -> Iterator[tuple[str, Token | None]]:
     """All of the text: each fenced listing and HTML table with its token, and the prose between."""
-    state = StateBlock(text, _SET_APART, {}, [])
+    state = StateBlock(text, _FENCES_AND_TABLES, {}, [])
     state.tShift = state.sCount = [0] * len(state.bMarks)  # So an indented fence is only text.
-    _SET_APART.block.tokenize(state, 0, state.lineMax)
+    _FENCES_AND_TABLES.block.tokenize(state, 0, state.lineMax)
     position = 0
     for token in state.tokens:
         start, end = token.meta["span"]

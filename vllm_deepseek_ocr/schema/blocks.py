@@ -21,6 +21,8 @@ BlockType = Literal[
     "line",
 ]
 
+PDF_TEXT = "pdf_text"  # The label of a block that the PDF gave, and not the model.
+
 
 @dataclass(frozen=True)
 class Block:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from vllm_deepseek_ocr.engines.scores import ScoredText
-from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block
 from vllm_deepseek_ocr.schema.results import PageResult
 from vllm_deepseek_ocr.server.response import BlockConfidence, PageConfidence
 
@@ -20,7 +20,7 @@ _WORD = re.compile(
 class Confidence:
     def __init__(self, page: PageResult, answer: ScoredText) -> None:
         self._blocks = page.blocks
-        is_own_text = any(block.label == "pdf_text" for block in page.blocks)
+        is_own_text = any(block.label == PDF_TEXT for block in page.blocks)
         self._answer = answer if answer.logprobs and not is_own_text else ScoredText()
 
     def of_page(self) -> PageConfidence | None:

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from vllm_deepseek_ocr.errors import UsageError
 
 
-class FolderInUseError(Exception):
+class FolderConflictError(Exception):
     """Writing here would spoil something else's results."""
 
 
@@ -75,7 +75,7 @@ class Directory:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:  # Some network file systems have no locks.
                 if error.errno in (errno.EAGAIN, errno.EACCES):
-                    raise FolderInUseError(f"Another run is writing {self.path}.") from None
+                    raise FolderConflictError(f"Another run is writing {self.path}.") from None
             yield
 
 

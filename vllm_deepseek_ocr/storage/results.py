@@ -15,7 +15,7 @@ from typing import Any
 
 from vllm_deepseek_ocr.schema.results import FIGURES, PageResult
 from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_from_json, page_to_json
-from vllm_deepseek_ocr.storage.directory import Directory, FolderInUseError
+from vllm_deepseek_ocr.storage.directory import Directory, FolderConflictError
 
 _STATE = ".pages"
 LOCK = f"{_STATE}/lock"
@@ -38,7 +38,7 @@ class ResultFolder:
         record = self._read("source.json")
         owner = Path(record.get("path", self._source))
         if os.path.isfile(owner) and not _is_same(owner, self._source):
-            raise FolderInUseError(
+            raise FolderConflictError(
                 f"{files.path} holds the results of another file, {owner}. "
                 "Choose another output folder, or delete that one."
             )
@@ -94,7 +94,7 @@ class ResultFolder:
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return {}
         if is_newer:
-            raise FolderInUseError(
+            raise FolderConflictError(
                 f"{self.files.path} was written by a newer release. Upgrade to use it."
             )
         return record

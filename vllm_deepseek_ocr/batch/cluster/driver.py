@@ -19,14 +19,12 @@ import ray.data
 
 from vllm_deepseek_ocr import logs
 from vllm_deepseek_ocr.batch.cluster.connection import Pool, connected, pool_for
-from vllm_deepseek_ocr.batch.cluster.worker import PageReply, PageTask, Worker
-from vllm_deepseek_ocr.batch.planning import Batch, DocumentPlan, plan_document
+from vllm_deepseek_ocr.batch.cluster.worker import PageReply, PageRequest, Worker
+from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext, plan_document
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.writer import DocumentWriter, open_writer, reporting_faults
 from vllm_deepseek_ocr.errors import EngineError
 from vllm_deepseek_ocr.interrupts import interruptible
-
-logger = logging.getLogger(__name__)
 
 _MOST_PAGES_A_TASK, _LEAST_TASKS_A_WORKER = 8, 8
 _MOST_RETRIES = 5  # Of a task whose worker dies. A page that kills every engine must end the run.
@@ -44,49 +42,49 @@ class _Document:
         self.stack.close()
 
 
-async def convert_on_ray(batch: Batch) -> None:
-    documents = await _unfinished(batch)
-    tasks = [
-        PageTask(index, replace(one.plan.source, path=one.plan.source.path.absolute()), number)
+async def convert_on_ray(run: RunContext) -> None:
+    documents = await _unfinished(run)
+    requests = [
+        PageRequest(index, replace(one.plan.source, path=one.plan.source.path.absolute()), number)
         for index, one in enumerate(documents)
         for number in sorted(one.unread)
     ]
-    if not tasks:
+    if not requests:
         return
     try:
-        with closing(_replies(batch, tasks)) as replies:
+        with closing(_replies(run, requests)) as replies:
             while True:
                 with interruptible():  # Nothing else is waiting for the event loop.
                     reply = next(replies, None)
                 if reply is None:
                     break
-                await _save(batch, documents[reply.document], reply)
+                await _save(run, documents[reply.document], reply)
     finally:
         for document in documents:
             document.close()
 
 
-async def _unfinished(batch: Batch) -> list[_Document]:
+async def _unfinished(run: RunContext) -> list[_Document]:
     """Those that have all their pages are finished on the way."""
-    inputs, documents = iter(batch.inputs), []
+    inputs, documents = iter(run.inputs), []
 
     async def plan_some() -> None:
         for one, entry in inputs:
-            if plan := await plan_document(batch, one, entry):
-                with reporting_faults(batch, plan), open_writer(batch, plan) as writer:
+            if plan := await plan_document(run, one, entry):
+                with reporting_faults(run, plan), open_writer(run, plan) as writer:
                     if unread := await writer.resume():
                         documents.append(_Document(plan, set(unread)))
                     else:
                         await writer.finish()
 
     async with asyncio.TaskGroup() as group:
-        for _ in range(batch.config.workers.count):
+        for _ in range(run.config.workers.count):
             group.create_task(plan_some())
     return documents
 
 
-async def _save(batch: Batch, document: _Document, reply: PageReply) -> None:
-    batch.tracker.report.stats.add(reply.stats)
+async def _save(run: RunContext, document: _Document, reply: PageReply) -> None:
+    run.tracker.report.stats.add(reply.stats)
     plan, number = document.plan, reply.output.result.number
     if number not in document.unread:
         return
@@ -95,8 +93,8 @@ async def _save(batch: Batch, document: _Document, reply: PageReply) -> None:
             f"The Ray worker on {reply.missing_on} cannot see {plan.source.path.absolute()}. "
             "Mount the inputs at the same path on every machine."
         )
-    with reporting_faults(batch, plan):
-        document.writer = document.writer or document.stack.enter_context(open_writer(batch, plan))
+    with reporting_faults(run, plan):
+        document.writer = document.writer or document.stack.enter_context(open_writer(run, plan))
         await document.writer.save(reply.output)
         document.unread.remove(number)
         if not document.unread:
@@ -105,14 +103,14 @@ async def _save(batch: Batch, document: _Document, reply: PageReply) -> None:
         document.close()
 
 
-def _replies(batch: Batch, tasks: list[PageTask]) -> Generator[PageReply]:
-    with connected(batch.settings.ray_address):
+def _replies(run: RunContext, requests: list[PageRequest]) -> Generator[PageReply]:
+    with connected(run.settings.ray_address):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        pool = pool_for(batch.settings, nodes)
-        pool = replace(pool, workers=min(pool.workers, len(tasks)))
-        logger.info("Reading with %d Ray worker(s).", pool.workers)
-        batch.tracker.progress.start()
-        dataset = _dataset(tasks, pool, _for_workers(batch, pool))
+        pool = pool_for(run.settings, nodes)
+        pool = replace(pool, workers=min(pool.workers, len(requests)))
+        run.tracker.progress.show(f"Reading with {pool.workers} Ray worker(s).")
+        run.tracker.progress.start()
+        dataset = _dataset(requests, pool, _for_workers(run, pool))
         try:
             tables = dataset.iter_batches(
                 batch_size=None, batch_format="pyarrow", prefetch_batches=0
@@ -126,26 +124,27 @@ def _replies(batch: Batch, tasks: list[PageTask]) -> Generator[PageReply]:
             raise EngineError(f"Ray gave up on a task: {error}") from error
 
 
-def _for_workers(batch: Batch, pool: Pool) -> Settings:
+def _for_workers(run: RunContext, pool: Pool) -> Settings:
     """They have their own environment and working folder."""
-    settings, model = batch.settings, batch.config.engine.model
+    settings, model = run.settings, run.config.engine.model
     is_folder = settings.server is None and os.path.exists(model)
     return replace(
         settings,
         model=os.path.abspath(model) if is_folder else model,
-        reader=batch.config.reader.name,
+        reader=run.config.reader.name,
         api_key=settings.api_key or os.environ.get("VLLM_API_KEY"),
         pages=None,
         concurrency=settings.concurrency if settings.server is None else pool.pages,
     )
 
 
-def _dataset(tasks: list[PageTask], pool: Pool, settings: Settings) -> Any:
-    share = len(tasks) // (pool.workers * _LEAST_TASKS_A_WORKER)
+def _dataset(requests: list[PageRequest], pool: Pool, settings: Settings) -> Any:
+    share = len(requests) // (pool.workers * _LEAST_TASKS_A_WORKER)
     pages_a_task = max(1, min(share, pool.pages, _MOST_PAGES_A_TASK))
     tasks_at_once = math.ceil(pool.pages / pages_a_task)
     dataset = ray.data.from_items(
-        list(map(pickle.dumps, tasks)), override_num_blocks=math.ceil(len(tasks) / pages_a_task)
+        list(map(pickle.dumps, requests)),
+        override_num_blocks=math.ceil(len(requests) / pages_a_task),
     )
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False

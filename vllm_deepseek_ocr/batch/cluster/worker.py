@@ -32,7 +32,7 @@ _SECONDS_TO_FREE_A_GPU = 5
 
 
 @dataclass(frozen=True)
-class PageTask:
+class PageRequest:
     document: int
     source: Source
     number: int
@@ -67,7 +67,7 @@ class Worker:
         except (EngineError, UsageError) as error:
             has_worked = self._is_restarted or not self._ready.exception()
             if self._settings.server is None and has_worked:
-                logger.error("%s", error)
+                logger.error("%s", error, exc_info=logs.is_verbose())
                 time.sleep(_SECONDS_TO_FREE_A_GPU)
                 os._exit(1)  # Ray starts this worker again, with a new engine, and retries.
             answers = [error]
@@ -82,15 +82,16 @@ class Worker:
     ) -> list[PageReply]:
         replies = []
 
-        async def reply(task: PageTask, output: PageOutput) -> None:
-            host = None if os.path.exists(task.source.path) else socket.gethostname()
-            replies.append(PageReply(task.document, output, config.engine.stats.take(), host))
+        async def reply(request: PageRequest, output: PageOutput) -> None:
+            host = None if os.path.exists(request.source.path) else socket.gethostname()
+            replies.append(PageReply(request.document, output, config.engine.stats.take(), host))
 
         try:
             async with asyncio.TaskGroup() as group:
-                for task in map(pickle.loads, rows):
-                    job = Job(config, task.source, [task.number])
-                    group.create_task(scheduler.read(job, partial(reply, task)))
+                for request in map(pickle.loads, rows):
+                    job = Job(config, request.source, [request.number])
+                    group.create_task(scheduler.read(job, partial(reply, request)))
         except BaseExceptionGroup as errors:
-            raise first_of(errors) from None
+            error = first_of(errors)
+            raise error from error.__cause__
         return replies
