@@ -255,3 +255,13 @@ def test_convert_works_inside_an_event_loop(run, tmp_path):
         return run(str(write_pdf(tmp_path / "a.pdf")))
 
     assert asyncio.run(notebook())[0].markdown == page_text(1)
+
+
+@pytest.mark.full
+def test_every_public_file_is_read_but_the_invalid_one(run, stand_in):
+    stand_in.answer = lambda seen: block("text", page_text(1, 40))
+    documents = {document.source: document for document in run(real_data("files/public"))}
+    assert [name for name, document in documents.items() if document.error] == ["invalid.pdf"]
+    assert [page.status for page in documents.pop("no_contents.pdf").pages] == ["blank"]
+    assert {page.status for document in documents.values() for page in document.pages} == {"ok"}
+    assert [page.rotation for page in documents["cardinal.pdf"].pages] == [0, 270, 180, 90]

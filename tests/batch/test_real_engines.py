@@ -7,6 +7,7 @@ import signal
 
 import openai
 import psutil
+import pypdfium2
 import pytest
 from huggingface_hub import hf_hub_download
 from rapidfuzz import fuzz
@@ -173,23 +174,25 @@ def passages_missing_from(markdown, truth):
 
 
 @pytest.mark.full
-@pytest.mark.timeout(5400)
-def test_granite_docling_reads_the_public_files(granite, out):
-    folder = real_data("files/public")
-    done = vllm_ocr("convert", folder, "-o", out, "--model", granite)
-    assert done.returncode == 1, done.stderr
-    documents = report_in(out)["documents"]
-    assert [entry["source"] for entry in documents if entry["error"]] == ["invalid.pdf"]
-    assert [page["status"] for page in pages_in(out / "no_contents.pdf")] == ["blank"]
+@pytest.mark.timeout(3000)
+def test_granite_docling_reads_the_public_files(granite, tmp_path, out):
+    """A page takes minutes. Of cardinal.pdf's four turns of one scan, it reads the second."""
+    folder, sideways = real_data("files/public"), pypdfium2.PdfDocument.new()
+    sideways.import_pages(pypdfium2.PdfDocument(folder / "cardinal.pdf"), [1])
+    sideways.save(tmp_path / "cardinal.pdf")
+    names = ["linn.png", "ccitt.pdf", "skew.pdf", "acroform.pdf", "francais.pdf"]
+    inputs = [tmp_path / "cardinal.pdf", *(folder / name for name in names)]
+    done = vllm_ocr("convert", *inputs, "--pages=1", "-o", out, "--model", granite)
+    assert done.returncode == 0, done.stderr
     truth = folder.joinpath("linn.txt").read_text()
     column = truth[truth.index("simply use LOCATE") : truth.index("0 Simple, easy")]
     [whole] = pages_in(out / "linn.png")
     assert passages_missing_from(whole["markdown"], truth) == set()
     for name in ("cardinal.pdf", "ccitt.pdf", "skew.pdf"):
-        for page in pages_in(out / name):
-            # The model itself leaves out the second column of some renderings. Nothing else may go.
-            missing = passages_missing_from(page["markdown"], truth)
-            assert missing <= passages_missing_from("", column), (name, page["number"])
-            assert missing == passages_missing_from(re.sub("<[^<>]*>", " ", page["raw"]), truth)
+        [page] = pages_in(out / name)
+        # The model itself leaves out the second column of some renderings. Nothing else may go.
+        missing = passages_missing_from(page["markdown"], truth)
+        assert missing <= passages_missing_from("", column), name
+        assert missing == passages_missing_from(re.sub("<[^<>]*>", " ", page["raw"]), truth), name
     for name, words in (("acroform.pdf", "is a perfectly"), ("francais.pdf", "vieux whisky")):
         assert words in (out / name / "document.md").read_text()
