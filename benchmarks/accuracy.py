@@ -41,7 +41,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         settings = {name: getattr(args, name) for name in names}
         documents = {
-            d.source: d for d in convert(sorted(files), args.output or scratch, **settings)
+            d.source: d
+            for d in convert(sorted(files), args.output or scratch, check=False, **settings)
         }
 
     def is_passed(check):

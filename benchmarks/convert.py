@@ -11,13 +11,13 @@ import psutil
 from benchmarks.report import argument_parser, report
 from testkit.command import PROGRAM, report_in
 from testkit.outputs import block
-from testkit.pdfs import page_text, write_pdf
+from testkit.pdfs import sentences, write_pdf
 from testkit.stand_in import StandIn
 
 LINES = 48
 ANSWER = "".join(
-    block("text", page_text(i, LINES // 8), (60, 80 + 110 * i, 940, 180 + 110 * i))
-    for i in range(8)
+    block("text", " ".join(sentences(1, LINES)[i : i + 6]), (60, 80 + 18 * i, 940, 188 + 18 * i))
+    for i in range(0, LINES, 6)
 )
 
 
@@ -29,11 +29,11 @@ def resident_bytes(process):
     return total
 
 
-def measure(pages, url, folder):
+def measure(pages, url, folder, flags):
     """Seconds for the whole command, and the peak memory of all its processes together."""
-    pdf, output = write_pdf(folder / f"{pages}.pdf", range(pages), lines=LINES), folder / str(pages)
+    pdf, output = write_pdf(folder / f"{pages}.pdf", [1] * pages, lines=LINES), folder / str(pages)
     started, peak = time.perf_counter(), 0
-    command = [PROGRAM, "convert", pdf, "-o", output, "--server", url]
+    command = [PROGRAM, "convert", pdf, "-o", output, "--server", url, *flags]
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         peak = max(peak, resident_bytes(process))
@@ -46,13 +46,16 @@ def measure(pages, url, folder):
 def main():
     parser = argument_parser(__doc__)
     parser.add_argument("--pages", type=int, default=3000, help="of the longer document")
+    parser.add_argument(
+        "--no-check", dest="flags", action="append_const", const="--no-check", default=[]
+    )
     args = parser.parse_args()
     with (
         StandIn(lambda seen: ANSWER, remember=False) as server,
         tempfile.TemporaryDirectory() as tmp,
     ):
-        _, short_peak = measure(args.pages // 10, server.url, Path(tmp))
-        seconds, peak = measure(args.pages, server.url, Path(tmp))
+        _, short_peak = measure(args.pages // 10, server.url, Path(tmp), args.flags)
+        seconds, peak = measure(args.pages, server.url, Path(tmp), args.flags)
     figures = {
         "pages": args.pages,
         "events_per_page": len(ANSWER) // 4,

@@ -5,6 +5,18 @@ def block(label, text="", box=(60, 80, 940, 400)):
     return f"<|ref|>{label}<|/ref|><|det|>[{list(box)}]<|/det|>\n{text}\n\n"
 
 
+def grounded(blocks, size=(1191, 1684)):
+    """What the model writes for these blocks."""
+    scaled = (
+        [round(999 * edge / size[i % 2]) for i, edge in enumerate(b.boxes[0])] for b in blocks
+    )
+    labels = {"heading": "sub_title", "figure": "image", "table": "table"}
+    return "".join(
+        block(labels.get(one.type, "text"), one.text, box)
+        for one, box in zip(blocks, scaled, strict=True)
+    )
+
+
 def table(rows):
     cells = ("".join(f"<td>{cell}</td>" for cell in row) for row in rows)
     return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"

@@ -58,6 +58,23 @@ def scan(pdf, page=0):
     return pypdfium2.PdfDocument(pdf)[page].render(scale=2).to_pil().convert("RGB")
 
 
+def write_report_pdf(path, pages=1):
+    """The page of which `testkit.outputs.REPORT` is the right reading."""
+
+    def draw(canvas):
+        write_lines(canvas, ["Rainfall in the Upper Valley"], 40, 780, size=20)
+        write_lines(canvas, ["A well-kept gauge reads h = V / A each day."], 40, 745)
+        write_lines(canvas, ["Table 1. Totals in mm."], 40, 703)
+        for row, cells in enumerate([("Month", "Ridge"), ("March", "84"), ("April", "112")]):
+            for column, cell in enumerate(cells):
+                write_lines(canvas, [cell], 40 + 200 * column, 670 - 25 * row)
+        write_lines(canvas, ["Figure 1. The ridge."], 65, 231)
+        write_lines(canvas, ["R = h1 + h2"], 200, 180)
+        canvas.circle(200, 380, 90, fill=1)
+
+    return write_pdf(path, range(pages), draw=draw)
+
+
 def write_endless_pdf(path, marks=(1, None, 3)):
     """A page without a mark takes for ever to draw: each form holds the one before ten times."""
     canvas = Canvas(str(path), A4, invariant=True)

@@ -8,15 +8,26 @@ if TYPE_CHECKING:
     from vllm_deepseek_ocr.errors import EngineError
     from vllm_deepseek_ocr.model.offline import prepare
     from vllm_deepseek_ocr.schema.blocks import Block
+    from vllm_deepseek_ocr.schema.findings import Finding
     from vllm_deepseek_ocr.schema.results import Attempt, Document, PageResult
 
-__all__ = ["Attempt", "Block", "Document", "EngineError", "PageResult", "convert", "prepare"]
+__all__ = [
+    "Attempt",
+    "Block",
+    "Document",
+    "EngineError",
+    "Finding",
+    "PageResult",
+    "convert",
+    "prepare",
+]
 
 _HOMES = {
     "Attempt": "schema.results",
     "Block": "schema.blocks",
     "Document": "schema.results",
     "EngineError": "errors",
+    "Finding": "schema.findings",
     "PageResult": "schema.results",
     "convert": "batch.api",
     "prepare": "model.offline",

@@ -24,7 +24,7 @@ def test_the_output_format(run, stand_in, out, tmp_path):
         canvas.setFillColorRGB(1, 0, 0)
         canvas.rect(50, 240, 320, 280, stroke=0, fill=1)
 
-    [document] = run(write_pdf(tmp_path / "a.pdf", draw=draw))
+    [document] = run(write_pdf(tmp_path / "a.pdf", draw=draw), check=False)
     folder = out / "a.pdf"
     assert (folder / "document.md").read_text() == f"<!-- page 1: ok -->\n\n{REPORT_MARKDOWN}\n"
     stored = json.loads((folder / "document.json").read_text())
@@ -39,6 +39,7 @@ def test_the_output_format(run, stand_in, out, tmp_path):
         "text": "",
         "label": "image",
         "images": ["figures/page-1-1.png"],
+        "id": "p1-b5",
     }
     assert Image.open(folder / "figures/page-1-1.png").getcolors() == [(596 * 506, (255, 0, 0))]
     assert (document.folder, document.markdown) == (folder, REPORT_MARKDOWN)
@@ -229,7 +230,7 @@ def test_real_images_reach_the_model_as_serving_would_read_them(run, stand_in):
     for file in real_data("files/made").iterdir():
         if file.name not in ("12000x12000.png", "truncated.jpg", "multipage.tif"):
             stand_in.seen.clear()
-            run(file)
+            run(file, check=False)
             sent = np.asarray(stand_in.seen[-1].picture.convert("RGB"))
             assert np.array_equal(sent, to_page(file.read_bytes())), file.name
     assert len(run(real_data("files/made/multipage.tif"))[0].pages) == 3
@@ -245,7 +246,7 @@ def test_chosen_pages(run, stand_in, tmp_path, pages, numbers):
 
 
 def test_a_page_that_hangs_pdfium_costs_only_itself(run, tmp_path):
-    [document] = run(write_endless_pdf(tmp_path / "a.pdf"), render_timeout=3)
+    [document] = run(write_endless_pdf(tmp_path / "a.pdf"), render_timeout=3, check=False)
     assert [page.status for page in document.pages] == ["ok", "failed", "ok"]
     assert "took over 3 s" in document.pages[1].reason
 
@@ -260,7 +261,7 @@ def test_convert_works_inside_an_event_loop(run, tmp_path):
 @pytest.mark.full
 def test_every_public_file_is_read_but_the_invalid_one(run, stand_in):
     stand_in.answer = lambda seen: block("text", page_text(1, 40))
-    documents = {document.source: document for document in run(real_data("files/public"))}
+    documents = {one.source: one for one in run(real_data("files/public"), check=False)}
     assert [name for name, document in documents.items() if document.error] == ["invalid.pdf"]
     assert [page.status for page in documents.pop("no_contents.pdf").pages] == ["blank"]
     assert {page.status for document in documents.values() for page in document.pages} == {"ok"}

@@ -86,6 +86,7 @@ def test_drafts_are_off_when_vllm_plugins_leaves_them_out(tmp_path, out):
     assert report_in(out)["tokens_per_step"] is None
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not current_platform.is_cpu(), reason="a GPU has linear attention")
 def test_surya_is_refused_clearly_on_a_cpu(tmp_path):
     with pytest.raises(ValueError, match="no linear attention"):
@@ -94,7 +95,7 @@ def test_surya_is_refused_clearly_on_a_cpu(tmp_path):
 
 def test_surya(run, stand_in, tmp_path):
     stand_in.models, stand_in.answer = ["datalab-to/surya-ocr-2"], lambda seen: PAGE
-    [page] = run(write_pdf(tmp_path / "a.pdf"))[0].pages
+    [page] = run(write_pdf(tmp_path / "a.pdf"), check=False)[0].pages
     [seen] = stand_in.seen
     assert (seen.prompt, seen.body["stop_token_ids"]) == (surya.PROMPT, [2])
     assert page.markdown == MARKDOWN.replace("Figure 1.", "![](figures/page-1-1.png)\n\nFigure 1.")
@@ -103,7 +104,7 @@ def test_surya(run, stand_in, tmp_path):
 def test_v4_vision_gets_a_dense_page_in_strips(run, stand_in, tmp_path):
     stand_in.models, stand_in.answer = [V4], lambda seen: f"Part {len(stand_in.seen)}. " * 30
     dense = write_pdf(tmp_path / "dense.pdf", lines=50)
-    [page] = run(dense)[0].pages
+    [page] = run(dense, check=False)[0].pages
     strips = [seen.picture.convert("RGB") for seen in stand_in.seen]
     assert np.array_equal(np.concatenate(strips), scan(dense))
     assert [block.text[:7] for block in page.blocks] == [f"Part {n}." for n in (1, 2, 3, 4)]
@@ -117,7 +118,7 @@ def test_v4_vision_gets_a_dense_page_in_strips(run, stand_in, tmp_path):
     ):
         stand_in.seen.clear()
         stand_in.answer = lambda seen: "\n".join(sentences(1, 50))
-        run(pdf, **settings)
+        run(pdf, check=False, **settings)
         assert [seen.picture.size for seen in stand_in.seen] == [(1191, 1684)]
 
 
@@ -126,7 +127,7 @@ def test_a_strip_that_fails_is_read_again_in_halves(run, stand_in, tmp_path):
     stand_in.answer = lambda seen: Answer(
         "Words " * 40, "length" if len(stand_in.seen) == 2 else "stop"
     )
-    [page] = run(write_pdf(tmp_path / "dense.pdf", lines=50))[0].pages
+    [page] = run(write_pdf(tmp_path / "dense.pdf", lines=50), check=False)[0].pages
     assert (page.status, len(page.blocks), len(stand_in.seen)) == ("recovered", 5, 6)
     assert "cut off" in page.reason
 
@@ -185,7 +186,7 @@ def test_a_forms_rows_stay_together_and_its_empty_lines_are_no_loss(run, stand_i
 
     stand_in.models = [V4]
     stand_in.answer = lambda seen: "Words " * 40 * (len(stand_in.seen) < 4)
-    [page] = run(write_pdf(tmp_path / "a.pdf", draw=draw))[0].pages
+    [page] = run(write_pdf(tmp_path / "a.pdf", draw=draw), check=False)[0].pages
     assert (page.status, [seen.picture.width for seen in stand_in.seen]) == ("ok", [1191] * 4)
 
 

@@ -17,7 +17,7 @@ import pytest
 from testkit import replay
 from testkit.command import pages_in, report_in, start, vllm_ocr, wait_until
 from testkit.outputs import REPORT, block
-from testkit.pdfs import write_pdf
+from testkit.pdfs import write_pdf, write_report_pdf
 from testkit.stand_in import Answer, honest
 from vllm_deepseek_ocr.batch.cluster.connection import Pool, pool_for
 from vllm_deepseek_ocr.batch.settings import Settings
@@ -153,7 +153,7 @@ def test_an_input_that_the_workers_cannot_see_stops_the_run(cluster, stand_in, t
 @pytest.mark.full
 def test_a_worker_whose_engine_dies_gets_a_new_one(cluster, checkpoints, tmp_path, out):
     (cluster.folder / "replay.json").write_text(json.dumps({"plain": REPORT}))
-    command = ["convert", write_pdf(tmp_path / "a.pdf", range(5), lines=2), "-o", out]
+    command = ["convert", write_report_pdf(tmp_path / "a.pdf", 5), "-o", out]
     command += ["--ray", cluster.address, "--model", checkpoints[1], "--mode=tiny"]
     with start(*command, "--concurrency=2", "--", *replay.FLAGS) as process:
         try:

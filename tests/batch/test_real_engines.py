@@ -3,11 +3,11 @@
 import json
 import os
 import re
+import shutil
 import signal
 
 import openai
 import psutil
-import pypdfium2
 import pytest
 from huggingface_hub import hf_hub_download
 from rapidfuzz import fuzz
@@ -15,7 +15,7 @@ from rapidfuzz import fuzz
 from testkit import replay
 from testkit.command import engines_of, pages_in, report_in, start, vllm_ocr, wait_until
 from testkit.outputs import REPORT, REPORT_MARKDOWN, block
-from testkit.pdfs import page_text, write_lines, write_pdf
+from testkit.pdfs import page_text, write_lines, write_pdf, write_report_pdf
 from testkit.servers import serve
 from tests.support.hub import skipped_without
 from tests.support.real_data import real_data
@@ -39,7 +39,7 @@ def record(tmp_path, monkeypatch):
 @pytest.mark.full
 def test_our_own_engine_aborts_a_loop_and_recovers(checkpoints, version, record, tmp_path, out):
     record(plain=LOOP, guarded=REPORT)
-    command = ["convert", write_pdf(tmp_path / "a.pdf", [1, 2]), "-o", out, "--mode=base"]
+    command = ["convert", write_report_pdf(tmp_path / "a.pdf", 2), "-o", out, "--mode=base"]
     command += ["--model", checkpoints[version], "--", *replay.FLAGS]
     done = vllm_ocr(*command)
     assert done.returncode == 0, done.stderr
@@ -106,7 +106,7 @@ def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when
     record(plain=REPORT)
     command = [
         "convert",
-        write_pdf(tmp_path / "a.pdf", range(40)),
+        write_report_pdf(tmp_path / "a.pdf", 40),
         "-o",
         out,
         "--mode=tiny",
@@ -175,24 +175,16 @@ def passages_missing_from(markdown, truth):
 
 @pytest.mark.full
 @pytest.mark.timeout(3000)
-def test_granite_docling_reads_the_public_files(granite, tmp_path, out):
-    """A page takes minutes. Of cardinal.pdf's four turns of one scan, it reads the second."""
-    folder, sideways = real_data("files/public"), pypdfium2.PdfDocument.new()
-    sideways.import_pages(pypdfium2.PdfDocument(folder / "cardinal.pdf"), [1])
-    sideways.save(tmp_path / "cardinal.pdf")
-    names = ["linn.png", "ccitt.pdf", "skew.pdf", "acroform.pdf", "francais.pdf"]
-    inputs = [tmp_path / "cardinal.pdf", *(folder / name for name in names)]
-    done = vllm_ocr("convert", *inputs, "--pages=1", "-o", out, "--model", granite)
-    assert done.returncode == 0, done.stderr
-    truth = folder.joinpath("linn.txt").read_text()
-    column = truth[truth.index("simply use LOCATE") : truth.index("0 Simple, easy")]
-    [whole] = pages_in(out / "linn.png")
-    assert passages_missing_from(whole["markdown"], truth) == set()
-    for name in ("cardinal.pdf", "ccitt.pdf", "skew.pdf"):
+@pytest.mark.skipif(not shutil.which("tesseract"), reason="no tesseract")
+def test_granite_docling_loses_nothing_of_the_public_scans_in_silence(granite, out):
+    """A page takes minutes. The model leaves a column out of ccitt.pdf, and a line of skew.pdf."""
+    folder, names = real_data("files/public"), ["ccitt.pdf", "skew.pdf", "francais.pdf"]
+    done = vllm_ocr("convert", *(folder / name for name in names), "-o", out, "--model", granite)
+    assert done.returncode in (0, 1), done.stderr
+    truth = folder.joinpath("linn.txt").read_text().partition("EDI]")[0]  # Up to its footer.
+    for name in names[:2]:
         [page] = pages_in(out / name)
-        # The model itself leaves out the second column of some renderings. Nothing else may go.
-        missing = passages_missing_from(page["markdown"], truth)
-        assert missing <= passages_missing_from("", column), name
-        assert missing == passages_missing_from(re.sub("<[^<>]*>", " ", page["raw"]), truth), name
-    for name, words in (("acroform.pdf", "is a perfectly"), ("francais.pdf", "vieux whisky")):
-        assert words in (out / name / "document.md").read_text()
+        reported = [one["reference_text"] for one in page["findings"] if not one["repaired"]]
+        assert passages_missing_from(" ".join([page["markdown"], *reported]), truth) == set()
+        assert (page["status"] == "partial") == bool(passages_missing_from(page["markdown"], truth))
+    assert "vieux whisky" in (out / "francais.pdf/document.md").read_text()

@@ -27,7 +27,7 @@ def tab(run, stand_in, out, tmp_path):
     }
     stand_in.answer = lambda seen: answers.get(seen.mark, "")
     name = "<img src=x onerror=alert(1)>.pdf"
-    run(write_pdf(tmp_path / name, [1, 2, 3]), review=True)
+    run(write_pdf(tmp_path / name, [1, 2, 3]), review=True, check=False)
     alone = shutil.copy(out / name / "review.html", tmp_path / "alone.html")
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page()

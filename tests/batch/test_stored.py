@@ -7,7 +7,7 @@ import pytest
 
 from testkit.command import pages_in, report_in
 from testkit.data import ROOT
-from testkit.outputs import REPORT_MARKDOWN
+from testkit.outputs import REPORT_MARKDOWN, block
 from testkit.pdfs import page_text
 from vllm_deepseek_ocr.batch.settings import Settings
 
@@ -32,6 +32,11 @@ PAGE = {
 pytestmark = pytest.mark.usefixtures("inline_workers")
 
 
+def with_new_fields(page):
+    blocks = [b | {"id": f"p{page['number']}-b{i}"} for i, b in enumerate(page["blocks"], 1)]
+    return page | {"blocks": blocks, "checked_against": None, "findings": []}
+
+
 def test_a_page_of_format_1_is_not_read_again(run, stand_in, tmp_path, out):
     (picture := tmp_path / "a.pgm").write_bytes(PICTURE)
     key = "dd872629b1241d5a5d6e461a2aa5fe215a50d58307cda8995fee746ae29e31cc"
@@ -40,7 +45,7 @@ def test_a_page_of_format_1_is_not_read_again(run, stand_in, tmp_path, out):
     (state / "1.json").write_text(json.dumps(record))
     [document] = run(picture)
     assert (document.markdown, stand_in.seen) == ("# Rain", [])
-    assert pages_in(out / "a.pgm") == [PAGE]
+    assert pages_in(out / "a.pgm") == [with_new_fields(PAGE)]
 
 
 def test_the_settings_of_format_1_keep_their_key():
@@ -51,7 +56,7 @@ def test_the_settings_of_format_1_keep_their_key():
 
 
 RELEASED = ROOT / "tests/fixtures/release-6c07342"
-FINISHED_FILES = ("document.md", "document.json", "figures/page-1-1.png")
+FINISHED_FILES = ("document.md", "figures/page-1-1.png")
 
 
 @pytest.fixture
@@ -62,17 +67,19 @@ def released(tmp_path):
 
 
 def test_a_run_that_the_first_release_left_half_done_is_resumed(run, stand_in, released, out):
+    stand_in.answer = lambda seen: block("text", page_text(seen.mark, 3))
     finished, interrupted = run(released)
     assert stand_in.marks == [12, 14]
     assert [page.status for page in finished.pages] == ["ok", "blank", "recovered"]
     assert finished.pages[0].markdown == REPORT_MARKDOWN
     assert [attempt.stronger_guard for attempt in finished.pages[2].attempts] == [False, True]
-    texts = [page_text(11, 3), page_text(12), page_text(13, 3), page_text(14)]
+    texts = [page_text(mark, 3) for mark in (11, 12, 13, 14)]
     assert [page.markdown for page in interrupted.pages] == texts
+    assert [page.checked_against for page in interrupted.pages] == [None, "pdf_text"] * 2
     assert (report_in(out)["finished"], report_in(out)["resumed"]) == (True, 5)
 
 
-def test_the_first_releases_files_are_derived_again_byte_for_byte(run, stand_in, released, out):
+def test_the_first_releases_files_are_derived_again_the_same(run, stand_in, released, out):
     (out / "finished.pdf/document.md").unlink()
     (out / "finished.pdf/document.json").unlink()
     run(released / "finished.pdf", review=True)
@@ -80,4 +87,8 @@ def test_the_first_releases_files_are_derived_again_byte_for_byte(run, stand_in,
     for name in FINISHED_FILES:
         original = RELEASED / "out/finished.pdf" / name
         assert (out / "finished.pdf" / name).read_bytes() == original.read_bytes()
+    old, new = (
+        json.loads((f / "finished.pdf/document.json").read_text()) for f in (RELEASED / "out", out)
+    )
+    assert new == old | {"pages": list(map(with_new_fields, old["pages"]))}
     assert "Rainfall in the Upper Valley" in (out / "finished.pdf/review.html").read_text()

@@ -108,7 +108,7 @@ def test_a_wrong_url_key_or_model_gives_3_before_any_work(command, pdf, out):
 def test_parse_gives_the_page_that_convert_gave(run, stand_in, pdf, out, tmp_path, encoding):
     raw = REPORT.replace(block("image", box=(100, 400, 600, 700)), "")
     stand_in.answer = lambda seen: raw
-    run(pdf)
+    run(pdf, check=False)
     (tmp_path / "raw").write_text(raw, encoding, newline="\r\n")
     parsed = json.loads(vllm_ocr("parse", tmp_path / "raw", "--size", "1191x1684").stdout)
     page = json.loads((out / "a.pdf/document.json").read_text())["pages"][0]

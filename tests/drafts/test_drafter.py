@@ -82,6 +82,7 @@ def test_requests_do_not_affect_each_other_or_the_next_in_their_slot(steps):
     assert steps(*pages) == [steps(page)[0] for page in pages]
 
 
+@pytest.mark.full
 @given(
     st.text() | st.sampled_from(["{}", "<image>", "\ufdfa" * MAX_DRAFT_CHARACTERS, "a\n" * 30_000]),
     st.integers(0, 9),

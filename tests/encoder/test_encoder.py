@@ -90,6 +90,7 @@ def test_position_tables_are_built_once(encoder):
     assert torch.equal(encoder(*views)[0], first)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.bfloat16, 0.08), (torch.float16, 0.01)])
 def test_half_precision_stays_near_float32(encoder, dtype, bound):
     views = inputs(encoder, [(1920, 1080)])

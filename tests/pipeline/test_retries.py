@@ -39,7 +39,7 @@ def read(run, memory_engine):
 
 
 def test_a_loop_is_aborted_and_read_again_with_a_stronger_guard(read, memory_engine, pdf, out):
-    page = read(pdf, lambda seen: GOOD if seen.extra_args else LOOP, drafts=False)
+    page = read(pdf, lambda seen: GOOD if seen.extra_args else LOOP, drafts=False, check=False)
     assert (page.status, page.raw, page.markdown) == ("recovered", GOOD, page_text(5, 8))
     assert "repeated itself" in page.reason
     assert [attempt.stronger_guard for attempt in page.attempts] == [False, True]
@@ -68,7 +68,7 @@ def test_a_bad_page_is_read_in_halves_and_its_boxes_are_mapped_back(
         text = page_text(1 if seen.mark else 2, 8)
         return bad if seen.picture.size == A4 else block("text", text, (0, 0, 999, 999))
 
-    page = read(pdf, answer)
+    page = read(pdf, answer, check=False)
     cut = memory_engine.seen[-2].picture.height
     assert (page.status, words in page.reason) == ("recovered", True)
     assert [(b.text, b.boxes) for b in page.blocks] == [
@@ -152,3 +152,16 @@ def test_a_retry_that_loses_most_of_the_text_does_not_replace_it(read, png):
     figure = block("image", box=(0, 0, 800, 800))
     page = read(png, lambda seen: nearly_all if seen.picture.size == A4 else figure + GOOD[:200])
     assert (page.status, page.markdown) == ("partial", page_text(1, 38))
+
+
+def test_a_single_line_is_not_cut_through_its_letters(read, memory_engine, tmp_path):
+    line = "A perfectly ordinary line of large print"
+    pdf = write_pdf(tmp_path / "a.pdf", draw=lambda c: write_lines(c, [line], 40, 500, size=30))
+    page = read(pdf, Answer(block("text", line), "length"))
+    assert (page.status, page.markdown, len(memory_engine.seen)) == ("partial", line, 1)
+
+
+def test_what_a_loop_cut_short_is_completed_from_the_pdf_and_stays_partial(read, pdf):
+    start = block("text", page_text(1, 8), (60, 80, 940, 220))
+    page = read(pdf, lambda seen: Answer(start * (seen.picture.size == A4), "loop", "e" * 50))
+    assert (page.status, page.markdown.split()) == ("partial", page_text(1, 40).split())

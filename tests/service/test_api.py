@@ -12,7 +12,7 @@ from PIL import Image
 
 from testkit.data import data_url, saved
 from testkit.outputs import REPORT, REPORT_MARKDOWN, block
-from testkit.pdfs import scan, sentences, write_pdf
+from testkit.pdfs import scan, sentences, write_pdf, write_report_pdf
 from testkit.service import KEY, body, events
 from vllm_deepseek_ocr import convert
 
@@ -44,16 +44,30 @@ def test_pages_count_from_0(mistral, pdf, pages):
 
 @pytest.mark.parametrize("wrap", [str, lambda url: {"url": url, "detail": "auto"}])
 def test_an_image(service, pdf, wrap):
-    service.record(block("text", "A scan."))
+    service.record(block("text", text_of(1), (60, 80, 940, 130)))
     url = data_url(saved(scan(pdf), dpi=(150, 150)))
     with Mistral(api_key=KEY, server_url=service.server.url, timeout_ms=600_000) as client:
         document = {"type": "image_url", "image_url": wrap(url)}
         [page] = client.ocr.process(model=None, document=document).pages
-    assert (page.markdown, page.dimensions.dpi) == ("A scan.", 150)
+    assert (page.markdown, page.dimensions.dpi) == (text_of(1), 150)
 
 
-def test_blocks_figures_and_tables_are_those_of_convert(service, mistral, pdf, tmp_path):
+def test_findings_are_repaired_given_and_counted(service, pdf):
+    first, second = sentences(1, 2)
+    word = max(first.split()[1:5], key=len)
+    service.record(block("text", first.replace(f" {word}", f" {word}x"), (60, 80, 940, 100)))
+    before = service.metric("vllm_ocr_findings_total", kind="omitted", repaired="true")
+    [page] = service.pages(pdf, pages=[0])
+    assert (page["status"], page["checked_against"]) == ("recovered", "pdf_text")
+    assert (page["markdown"].split(), page["blocks"][0]["id"]) == (text_of(1).split(), "p1-b1")
+    found = [(f["kind"], f["reference_text"], f["repaired"]) for f in page["findings"]]
+    assert found == [("omitted", second, True), ("misread", word, True)]
+    assert service.metric("vllm_ocr_findings_total", kind="omitted", repaired="true") == before + 1
+
+
+def test_blocks_figures_and_tables_are_those_of_convert(service, mistral, tmp_path):
     service.record(REPORT)
+    pdf = write_report_pdf(tmp_path / "a.pdf", pages=2)
     first, second = mistral(pdf, pages=[0, 1], include_image_base64=True).pages
     own = "![](figures/page-1-1.png)"
     assert first.markdown == REPORT_MARKDOWN.replace(own, "![img-0.png](img-0.png)")

@@ -70,6 +70,7 @@ def test_plain_vllm_serve_has_no_such_route(server):
 @pytest.mark.parametrize("front_ends", [1, 2])
 def test_without_allow_lists_or_drafts_and_when_stopped(checkpoints, tmp_path, front_ends):
     flags = ["--no-drafts", "--mm-processor-kwargs.mode=base", f"--api-server-count={front_ends}"]
+    flags += ["--no-check"]
     flags += ["--max-num-queued-reqs=1"]  # Pages wait for their turn, and are not lost.
     pdf = write_pdf(tmp_path / "a.pdf", range(50), lines=2)
     with ocr_service(checkpoints[2], tmp_path, *flags, "--max-document-pages=40") as service:

@@ -29,7 +29,10 @@ def test_a_page_that_the_engine_aborts_is_read_once_more(checkpoints, tmp_path, 
         wait_until(lambda: service.metric("vllm:generation_tokens_total") > tokens)
         service.http.post("/abort_requests", json={}).raise_for_status()
 
-    with ThreadPoolExecutor() as background, ocr_service(checkpoints[1], tmp_path) as service:
+    with (
+        ThreadPoolExecutor() as background,
+        ocr_service(checkpoints[1], tmp_path, "--no-check") as service,
+    ):
         service.record(block("text", text := page_text(0, 12)))
         page = read_despite(aborts=1)
         assert (page["status"], page["markdown"]) == ("ok", text)

@@ -12,7 +12,7 @@ from vllm_deepseek_ocr.engines.scores import ScoredText
 from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.readers.grounding import parse
 from vllm_deepseek_ocr.schema.blocks import Block
-from vllm_deepseek_ocr.schema.results import PageResult
+from vllm_deepseek_ocr.schema.results import PageResult, with_ids
 from vllm_deepseek_ocr.server.page_builder import PageBuilder
 from vllm_deepseek_ocr.server.request import OcrRequest
 
@@ -71,10 +71,21 @@ def scored(text, doubts=()):
     return answer
 
 
-def with_confidence(answer):
+def with_confidence(answer, repair=tuple):
     page = read(*parse(answer.text, (999, 999), "markdown"), raw=answer.text)
+    read_as = with_ids(page.result)
+    result = replace(read_as, blocks=repair(read_as.blocks))
     builder = PageBuilder(OcrRequest(confidence_scores_granularity="block"))
-    return builder.build(replace(page, scores=answer))
+    return builder.build(PageOutput(with_ids(result), scores=answer, scored_blocks=read_as.blocks))
+
+
+def test_a_corrected_block_keeps_its_scores_and_a_restored_one_has_none():
+    def repair(blocks):
+        return Block("text", text="Put back."), replace(blocks[0], text="The right words.")
+
+    page = with_confidence(scored(block("text", "The wrong words."), {"wrong": 0.5}), repair)
+    least = [block.confidence_scores.minimum_content_confidence_score for block in page.blocks]
+    assert least == [None, pytest.approx(0.5)]
 
 
 def test_each_block_is_scored_by_its_own_tokens():

@@ -121,6 +121,7 @@ def test_the_operators_settings_win(tmp_path):
     assert (config.logits_processors, config.tokenizer_mode) == (["their:Own", GUARD], "hf")
 
 
+@pytest.mark.full
 def test_other_models_get_no_defaults_and_no_guard(tmp_path):
     register()
     config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}

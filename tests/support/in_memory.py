@@ -71,7 +71,7 @@ class SeenRequest:
 class MemoryEngine(_Scripted):
     """A token is a character. Those of the nth request have the logprob -n."""
 
-    model, checkpoint = MODEL, ""
+    model, checkpoint, is_on_cpu = MODEL, "", False
 
     def __init__(self):
         super().__init__()

@@ -5,8 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_deepseek_ocr.engines.engine import EngineStats
+from vllm_deepseek_ocr.schema.findings import KINDS, Evidence, Kind
 from vllm_deepseek_ocr.schema.results import STATUSES, PageResult, Status
 from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION
+
+_EVIDENCE: dict[Evidence | None, str] = {
+    "pdf_text": "the PDF's text",
+    "tesseract": "Tesseract",
+    "ink": "their ink",
+    None: "nothing",
+}
 
 
 @dataclass(slots=True)
@@ -16,11 +24,15 @@ class DocumentReport:
     source: str
     statuses: Counter[Status] = field(default_factory=Counter)
     doubtful: list[tuple[int, Status, str]] = field(default_factory=list)
+    checks: Counter[Evidence | None] = field(default_factory=Counter)
+    findings: Counter[tuple[Kind, bool]] = field(default_factory=Counter)  # And if repaired.
     error: str | None = None
     is_finished: bool = False
 
     def add(self, page: PageResult) -> None:
         self.statuses[page.status] += 1
+        self.checks[page.checked_against] += bool(page.blocks)
+        self.findings.update((finding.kind, finding.repaired) for finding in page.findings)
         if page.reason:
             self.doubtful.append((page.number, page.status, page.reason))
 
@@ -30,6 +42,7 @@ class DocumentReport:
             "finished": self.is_finished,
             "error": self.error,
             "pages": {status: self.statuses[status] for status in STATUSES},
+            "findings": _by_kind(self.findings),
             "doubtful": [
                 {"number": number, "status": status, "reason": reason}
                 for number, status, reason in sorted(self.doubtful)
@@ -52,6 +65,14 @@ class Report:
         return sum((entry.statuses for entry in self.documents), Counter())
 
     @property
+    def checks(self) -> Counter[Evidence | None]:
+        return sum((entry.checks for entry in self.documents), Counter())
+
+    @property
+    def findings(self) -> dict[str, dict[str, int]]:
+        return _by_kind(sum((entry.findings for entry in self.documents), Counter()))
+
+    @property
     def tokens_per_step(self) -> float | None:
         steps = self.stats.drafted_steps
         return round(self.stats.drafted_tokens / steps, 2) if steps else None
@@ -62,13 +83,15 @@ class Report:
         return is_whole and not self.statuses["partial"] + self.statuses["failed"]
 
     def as_json(self) -> dict[str, Any]:
-        statuses = self.statuses
+        statuses, checks = self.statuses, self.checks
         return {
             "format_version": FORMAT_VERSION,
             "model": self.model,
             "finished": all(entry.is_finished for entry in self.documents),
             "seconds": round(self.seconds, 1),
             "pages": {status: statuses[status] for status in STATUSES},
+            "checked_against": {name or "nothing": checks[name] for name in _EVIDENCE},
+            "findings": self.findings,
             "resumed": self.resumed,
             "retries": self.retries,
             "connection_failures": self.stats.connection_failures,
@@ -81,7 +104,16 @@ class Report:
         statuses = self.statuses
         written = sum(entry.is_finished and not entry.error for entry in self.documents)
         pages = ", ".join(f"{statuses[status]} {status}" for status in STATUSES if statuses[status])
+        checks, findings = self.checks, self.findings
+        against = (f"{words} ({checks[name]})" for name, words in _EVIDENCE.items() if checks[name])
+        found = (
+            f"{counts['found']} {kind} ({counts['repaired']} repaired)"
+            for kind, counts in findings.items()
+            if counts["found"]
+        )
         others = {
+            "Pages checked against": ", ".join(against) if set(checks) - {None} else "",
+            "Findings": ", ".join(found),
             "Files that could not be read": sum(bool(d.error) for d in self.documents),
             "Files skipped as neither PDF nor image": len(self.skipped),
             "Pages kept from an earlier run": self.resumed,
@@ -92,3 +124,10 @@ class Report:
         head = f"Converted {written} of {len(self.documents)} files in {self.seconds:.1f} s."
         lines = [f"{name}: {count}." for name, count in others.items() if count]
         return "\n".join([f"{head} Pages: {pages or 'none'}.", *lines])
+
+
+def _by_kind(counts: Counter[tuple[Kind, bool]]) -> dict[str, dict[str, int]]:
+    return {
+        kind: {"found": counts[kind, True] + counts[kind, False], "repaired": counts[kind, True]}
+        for kind in KINDS
+    }

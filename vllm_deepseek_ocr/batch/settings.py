@@ -119,6 +119,12 @@ class Settings(PipelineOptions):
             names, reader.name, task.prompt, self.processor_options, self.keep_orientation, flags
         )
 
+    def checking(self, task: Task) -> str:
+        """Stored beside the key, so that pages from before there was any checking stay valid."""
+        if not (self.check and task.transcribes):
+            return "none"
+        return digest(self.repair, self.second_reader, self.tesseract_languages)
+
 
 def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()

@@ -23,8 +23,18 @@ async def open_pipeline(
         reader, task = settings.reader_and_task(f"{engine.model} {engine.checkpoint}")
         workers = WorkerPool(settings.render_timeout, worker_count)
         stack.push_async_callback(workers.close)
-        options, may_turn = settings.processor_options, not settings.keep_orientation
-        yield PipelineConfig(engine, workers, reader, task, options, settings.drafts, may_turn)
+        yield PipelineConfig(
+            engine,
+            workers,
+            reader,
+            task,
+            settings.processor_options,
+            settings.drafts,
+            may_turn=not settings.keep_orientation,
+            checks=settings.check,
+            repairs=settings.repair,
+            second_reader=settings.find_second_reader(),
+        )
 
 
 async def open_engine(settings: Settings) -> Engine:

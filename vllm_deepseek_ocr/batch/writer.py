@@ -35,7 +35,8 @@ def reporting_faults(run: RunContext, plan: DocumentPlan) -> Iterator[None]:
 
 @contextmanager
 def open_writer(run: RunContext, plan: DocumentPlan) -> Iterator["DocumentWriter"]:
-    with open_results(run.output / plan.entry.source, plan.source.path, plan.key) as folder:
+    files, checking = run.output / plan.entry.source, run.settings.checking(run.config.task)
+    with open_results(files, plan.source.path, plan.key, checking) as folder:
         yield DocumentWriter(run, plan, folder)
 
 

@@ -12,7 +12,7 @@ from vllm_deepseek_ocr.formats.markdown import page_markdown
 from vllm_deepseek_ocr.pipeline.loops import LoopDetector
 from vllm_deepseek_ocr.readers.choice import READERS, TASK_NAMES, choose_reader
 from vllm_deepseek_ocr.schema.blocks import Size
-from vllm_deepseek_ocr.schema.results import PageResult
+from vllm_deepseek_ocr.schema.results import PageResult, with_ids
 from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_to_json
 
 
@@ -49,7 +49,7 @@ def _run(arguments: argparse.Namespace) -> int:
         blocks=blocks,
         reason=f"The model {detector.loop.kind}." if detector.loop else None,
     )
-    record = {"format_version": FORMAT_VERSION, **page_to_json(page)}
+    record = {"format_version": FORMAT_VERSION, **page_to_json(with_ids(page))}
     sys.stdout.buffer.write(encoded(record) + b"\n")
     return 0
 

@@ -45,6 +45,7 @@ def plugin_names(listed: str | None) -> str:
 
 def _run(arguments: argparse.Namespace) -> int:
     settings = ServerSettings.taken_from(arguments)
+    settings.find_second_reader()  # Now, and not after the model has loaded.
     os.environ["VLLM_PLUGINS"] = plugin_names(os.environ.get("VLLM_PLUGINS"))
     from vllm_deepseek_ocr.server.launch import launch
 

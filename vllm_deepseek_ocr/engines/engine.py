@@ -92,6 +92,10 @@ class Engine(Protocol):
     checkpoint: str  # Behind that name, if a server tells.
     stats: EngineStats
 
+    @property
+    def is_on_cpu(self) -> bool:
+        """Once it is started. A server does not tell, and is taken to have a GPU."""
+
     def start(self, drafts: bool) -> int:
         """Get ready, with drafts if that is ours to choose.
 

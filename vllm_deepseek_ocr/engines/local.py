@@ -19,6 +19,10 @@ class LocalEngine:
         self._llm: AsyncLLM | None = None
         self._running: Engine | None = None
 
+    @property
+    def is_on_cpu(self) -> bool:
+        return self._running is not None and self._running.is_on_cpu
+
     def start(self, drafts: bool) -> int:
         with interruptible():
             self._llm = _start(self.model, self._flags, drafts)

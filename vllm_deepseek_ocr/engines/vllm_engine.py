@@ -41,11 +41,15 @@ class VllmEngine:
     checkpoint: str = ""
     chat_template: str | None = None
 
+    @property
+    def is_on_cpu(self) -> bool:
+        return self.client.vllm_config.device_config.device_type == "cpu"
+
     def start(self, drafts: bool) -> int:
         config = self.client.vllm_config
         # A page that is pushed out of the cache may have to be encoded again.
         fitting = (config.cache_config.kv_cache_size_tokens or 0) // _DENSE_PAGE_TOKENS
-        if config.device_config.device_type == "cpu":
+        if self.is_on_cpu:
             return max(2, min(fitting, _MOST_PAGES_ON_CPU))
         return min(max(2, fitting), config.scheduler_config.max_num_seqs)
 

@@ -67,12 +67,18 @@ def _marks(ink: Mask) -> NDArray[np.int32]:
     return np.asarray(cv2.connectedComponentsWithStats(ink)[2][1:, :4], np.int32)
 
 
-def halves(ink: Mask) -> tuple[Box, Box]:
-    """Two parts in reading order: the two columns of a page that has them, or top and bottom."""
+def halves(ink: Mask) -> tuple[Box, ...]:
+    """Two parts in reading order: the two columns of a page that has them, or top and bottom.
+
+    None for a single line of text, which would be cut through its letters.
+    """
     height, width = ink.shape
     if middle := gutter(ink):
         return (0, 0, middle, height), (middle, 0, width, height)
     rows = ink.sum(1, dtype=np.float32)
+    tallest, inked = _marks(ink)[:, 3].max(initial=0), np.flatnonzero(rows > rows.max() / 5)
+    if len(inked) and inked[-1] - inked[0] < min(1.5 * tallest, ink.any(0).sum() / 4):
+        return ()
     # Each half gets 30% to 70% of the ink. Wider gaps, between paragraphs, are preferred.
     first, last = np.searchsorted(rows.cumsum(), rows.sum() * np.array([0.3, 0.7]))
     spread = cv2.GaussianBlur(rows[:, None], (1, 0), 0, sigmaY=max(1, height / 100)).ravel()

@@ -12,13 +12,17 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
 from vllm_deepseek_ocr.imaging.pixels import Page
+from vllm_deepseek_ocr.pages.pdf_characters import MOST_CHARACTERS
+from vllm_deepseek_ocr.pages.pdf_words import read_words
 from vllm_deepseek_ocr.pages.reference import ReferenceText
+from vllm_deepseek_ocr.pages.words import Words
+from vllm_deepseek_ocr.schema.blocks import Size
 
 _SCALE = 2  # 144 dpi, as the model's authors render.
 # A page smaller than the model's global view is rendered as long as A4 is.
 _SMALLEST_SIDE, _A4_SIDE = 1024, 1684
 MOST_PIXELS, _LONGEST_SIDE = 4096**2, 16384
-_SAMPLED_CHARACTERS, _MOST_CHARACTERS = 100, 200_000
+_SAMPLED_CHARACTERS = 100
 
 
 RawPage = tuple[Page, ReferenceText, int]  # The last is its dots per inch.
@@ -37,11 +41,12 @@ class Pdf:
         with closing(self._document[number - 1]) as page:
             return _reference_text(page).text
 
-    def render(self, number: int) -> RawPage:
+    def render(self, number: int, with_words: bool = False) -> RawPage:
         with closing(self._document[number - 1]) as page:
             scale = _scale(*page.get_size())
             bitmap = page.render(scale=scale, rev_byteorder=True)
-            return np.array(bitmap.to_numpy()[:, :, :3]), _reference_text(page), round(72 * scale)
+            reference = _reference_text(page, (bitmap.width, bitmap.height) if with_words else None)
+            return np.array(bitmap.to_numpy()[:, :, :3]), reference, round(72 * scale)
 
 
 def _open(path: Path, password: str | None) -> pdfium.PdfDocument:
@@ -68,9 +73,10 @@ def _scale(width: float, height: float) -> float:
     return min(scale, 0.998 * math.sqrt(MOST_PIXELS / (width * height)), _LONGEST_SIDE / side)
 
 
-def _reference_text(page: pdfium.PdfPage) -> ReferenceText:
+def _reference_text(page: pdfium.PdfPage, size: Size | None = None) -> ReferenceText:
+    """With its words, if the page's size in pixels is given."""
     layer = page.get_textpage()
-    count = min(layer.count_chars(), _MOST_CHARACTERS)
+    count = min(layer.count_chars(), MOST_CHARACTERS)
     if count <= 0:
         return ReferenceText()
     # PDFium joins a word that is broken over two lines, and marks the hyphen with one of these.
@@ -89,4 +95,6 @@ def _reference_text(page: pdfium.PdfPage) -> ReferenceText:
     for quarter, share in quarters.items():
         turns[-(90 * quarter + page.get_rotation()) % 360] += share
     turn = next((turn for turn in turns if turns[turn] >= 0.9 * turns.total()), None)
-    return ReferenceText("" if is_garbled else clean.strip(), turn)
+    usual_turn = max(turns, key=turns.__getitem__, default=0)
+    words = read_words(layer, size, usual_turn) if size else Words()
+    return ReferenceText("" if is_garbled else clean.strip(), turn, words)

@@ -18,6 +18,8 @@ from vllm_deepseek_ocr.schema.blocks import Box, Size
 
 Region = tuple[Box, RenderedPage]  # With its box on the page that it was cut from.
 
+_BLEED, _MARGIN, _FLATTEST = 3, 24, 3
+
 
 def split(page: RenderedPage) -> list[Region]:
     """Two halves, or none if the page is too small to cut."""
@@ -32,6 +34,18 @@ def strips(page: RenderedPage, rule: Strips) -> list[Region]:
     parts = _cut(page, pixels, strip_boxes(find_ink(pixels), rule.height), rule.aspect)
     # One may hold only rules or a photograph.
     return [(box, replace(part, is_sparse=part.letters < 3)) for box, part in parts]
+
+
+def alone(page: RenderedPage, box: Box) -> RenderedPage:
+    """One region with paper around it, so that no neighbour's letters are cut through."""
+    pixels = _pixels(page)
+    left, top, right, bottom = _scaled(box, page.size, (pixels.shape[1], pixels.shape[0]))
+    part = pixels[max(0, top - _BLEED) : bottom + _BLEED, max(0, left - _BLEED) : right + _BLEED]
+    framed = np.empty(np.add(part.shape, (2 * _MARGIN, 2 * _MARGIN, 0)), np.uint8)
+    framed[:] = np.median(part[::2, ::2], axis=(0, 1))
+    framed[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN] = part
+    part = padded(framed, _FLATTEST)
+    return RenderedPage(packed(part), (part.shape[1], part.shape[0]))
 
 
 def letters_outside(page: RenderedPage, figures: Sequence[Box]) -> int:

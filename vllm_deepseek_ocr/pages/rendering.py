@@ -1,6 +1,6 @@
 """One page of a file as upright pixels. These functions run in worker processes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import cv2
 
@@ -12,11 +12,15 @@ from vllm_deepseek_ocr.pages.orientation import find_lines, turn_needed
 from vllm_deepseek_ocr.pages.pdf import MOST_PIXELS
 from vllm_deepseek_ocr.pages.reference import ReferenceText
 from vllm_deepseek_ocr.pages.sources import OpenSource, Source
+from vllm_deepseek_ocr.pages.strokes import Edges, find_edges
 from vllm_deepseek_ocr.pages.transforms import shrunk, turned, within
+from vllm_deepseek_ocr.pages.visible import visible_words
+from vllm_deepseek_ocr.pages.words import DOUBTFUL
 from vllm_deepseek_ocr.schema.blocks import Size
 
 # Less text than this may be a stamp on a scan, and says nothing sure of the page.
 _TRUSTED_LETTERS = 200
+_MOSTLY = 0.8
 _PREVIEW_SIDE = 1400
 
 _open_source = OpenSource()
@@ -34,6 +38,8 @@ class RenderedPage:
     is_sparse: bool = False  # A few marks, such as punched holes, and no words.
     dpi: int = 0
     embeddings: bytes = b""  # For a page that came without its pixels, in place of them.
+    edges: Edges | None = None  # If it is to be checked.
+    is_scan: bool = False  # Most of its print is not in its own text.
 
     @property
     def byte_count(self) -> int:
@@ -41,11 +47,11 @@ class RenderedPage:
         return len(self.embeddings) if self.pixels is None else self.pixels.nbytes
 
 
-def render(source: Source, number: int, may_turn: bool) -> RenderedPage:
+def render(source: Source, number: int, may_turn: bool, to_check: bool = False) -> RenderedPage:
     if origin := source.origin:
         embeddings = b"" if origin.blank else Embeddings(source.path).as_npy()
         return RenderedPage(None, (origin.width, origin.height), embeddings=embeddings)
-    page, reference, dpi = _open_source.render(source, number)
+    page, reference, dpi = _open_source.render(source, number, with_words=to_check)
     size = page.shape[1], page.shape[0]
     page = within(page, MOST_PIXELS)
     if is_blank(page):
@@ -61,8 +67,22 @@ def render(source: Source, number: int, may_turn: bool) -> RenderedPage:
         letters = max(letters, seen)
         sparse = letters < 3 and is_sparse(ink)
     turn = (turn or 0) if may_turn else 0
+    reference = replace(reference, words=reference.words.turned(turn, size))
     size = size[::-1] if turn % 180 else size
-    return RenderedPage(packed(turned(page, turn)), size, turn, reference, letters, sparse, dpi)
+    upright = RenderedPage(packed(turned(page, turn)), size, turn, reference, letters, sparse, dpi)
+    return with_edges(upright) if to_check else upright
+
+
+def with_edges(page: RenderedPage) -> RenderedPage:
+    """With its print, and with only those words that the print bears out."""
+    assert page.pixels is not None
+    mask = find_edges(page.pixels, is_digital=len(page.reference.words) > 0)
+    edges, words = Edges.of(mask), visible_words(page.reference.words, mask, page.size)
+    rest = edges.without(words, ~words.are(DOUBTFUL), page.size)
+    is_scan = cv2.countNonZero(rest) > _MOSTLY * cv2.countNonZero(mask)
+    return replace(
+        page, reference=replace(page.reference, words=words), edges=edges, is_scan=is_scan
+    )
 
 
 def pixels(source: Source, number: int) -> tuple[Page, bool]:

@@ -49,7 +49,7 @@ class OpenSource:
         self._opened: Pdf | ImageFile | Embeddings | None = None
         self._pages_left = 0
 
-    def render(self, source: Source, number: int) -> RawPage:
+    def render(self, source: Source, number: int, with_words: bool = False) -> RawPage:
         if _stamp(source.path) != source.stamp:
             raise ValueError("The file changed while it was being read.")
         if self._opened is None or source != self._source or not self._pages_left:
@@ -58,7 +58,7 @@ class OpenSource:
             self._source, self._pages_left = source, _PAGES_PER_OPENING
         self._pages_left -= 1
         try:
-            return self._opened.render(number)
+            return self._opened.render(number, with_words)
         finally:
             if source.page_count == 1:  # A decoded image is large.
                 self._close()

@@ -1,11 +1,12 @@
 """How every page of a run, or of one request to the server, is read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_deepseek_ocr.engines.engine import Engine
 from vllm_deepseek_ocr.pages.workers import WorkerPool
+from vllm_deepseek_ocr.pipeline.second_reader import SecondReader
 from vllm_deepseek_ocr.readers.reader import Reader, Task
 
 
@@ -20,6 +21,9 @@ class PipelineConfig:
     may_turn: bool = True
     logprobs: bool = False
     keeps_figures: bool = True  # Otherwise they get names and boxes, and no files.
+    checks: bool = False
+    repairs: bool = False
+    second_reader: SecondReader = field(default_factory=SecondReader)
 
     @property
     def wants_drafts(self) -> bool:

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
+from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.options import OptionSet, limit, option
+from vllm_deepseek_ocr.pipeline.second_reader import CHOICES, SecondReader
 from vllm_deepseek_ocr.readers.choice import READERS
+
+_CHECKING = "checking"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,5 +16,23 @@ class PipelineOptions(OptionSet):
         None, "for a model whose name does not tell its family", group="model", choices=READERS
     )
     drafts: bool = option(True, "do not draft from a PDF's text", group="model")
+    check: bool = option(True, "compare nothing with the page", group=_CHECKING)
+    repair: bool = option(True, "report findings, and leave the model's words", group=_CHECKING)
+    second_reader: str = option(
+        "auto", "for pages without text (default: auto)", group=_CHECKING, choices=CHOICES
+    )
+    tesseract_languages: str | None = option(
+        None, "those of the scans (default: eng)", group=_CHECKING, metavar="eng+deu"
+    )
     concurrency: int | None = limit(None, "pages under way at once", int, "N")
     render_timeout: float = limit(120, "how long rendering one page may take", float, "SECONDS")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.second_reader not in CHOICES:
+            choices = ", ".join(CHOICES)
+            raise UsageError(f"second_reader is one of {choices}, not {self.second_reader!r}.")
+
+    def find_second_reader(self) -> SecondReader:
+        choice = self.second_reader if self.check else "none"
+        return SecondReader.found(choice, self.tesseract_languages)

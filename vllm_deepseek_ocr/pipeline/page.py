@@ -9,9 +9,11 @@ from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.figures import crop_figures
+from vllm_deepseek_ocr.pipeline.findings import checked, with_second_reader
 from vllm_deepseek_ocr.pipeline.retries import read_with_retries
 from vllm_deepseek_ocr.pipeline.status import result_of
-from vllm_deepseek_ocr.schema.results import PageResult
+from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.schema.results import PageResult, with_ids
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class PageOutput:
     retries: int = 0
     loops: int = 0
     scores: ScoredText = field(default_factory=ScoredText)  # Of its raw text, if asked for.
+    scored_blocks: tuple[Block, ...] = ()  # As that text has them, before any repair.
 
 
 async def read_page(
@@ -30,15 +33,18 @@ async def read_page(
 ) -> PageOutput:
     """`on_rendered` is told how many bytes the page takes."""
     try:
-        page = await config.workers.run(render, source, number, config.may_turn)
+        to_check = config.checks and config.task.transcribes
+        page = await config.workers.run(render, source, number, config.may_turn, to_check)
     except WorkerError as error:
         return PageOutput(PageResult(number, 0, 0, "failed", reason=str(error)))
+    page = await with_second_reader(config, page)
     on_rendered(page.byte_count)
     if not page.byte_count:
         return PageOutput(PageResult(number, *page.size, "blank"), is_final=True, dpi=page.dpi)
 
     reading, history = await read_with_retries(config, page)
-    result = result_of(number, page, config.task, reading, history)
+    as_read = result_of(number, page, config.task, reading, history)
+    result = with_ids(await checked(config, page, with_ids(as_read), history))
     try:
         result, figures = await crop_figures(config, page, result)
     except WorkerError as error:
@@ -52,4 +58,5 @@ async def read_page(
         retries=history.retries,
         loops=history.loops,
         scores=reading.output if config.logprobs else ScoredText(),
+        scored_blocks=with_ids(as_read).blocks if config.logprobs else (),
     )

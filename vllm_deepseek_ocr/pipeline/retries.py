@@ -13,6 +13,7 @@ from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.pipeline.attempts import Reading, read_once
 from vllm_deepseek_ocr.pipeline.checks import letters_in
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
+from vllm_deepseek_ocr.schema.blocks import Block, Box
 from vllm_deepseek_ocr.schema.results import Attempt
 
 # Halves, and then quarters: with the retries for loops, at most eleven readings of a page.
@@ -43,6 +44,19 @@ async def read_with_retries(config: PipelineConfig, page: RenderedPage) -> tuple
     return await retrier.read(page), retrier.history
 
 
+async def read_region(
+    config: PipelineConfig, page: RenderedPage, box: Box, draft: str, history: History
+) -> tuple[Block, ...]:
+    """One request for one part. Nothing if it goes wrong. The blocks' boxes mean nothing."""
+    with _noting_faults(history):
+        region = await config.workers.run(regions.alone, page, box)
+        reading = await read_once(config, region, draft if config.drafts else "", guarded=False)
+        history.attempts.append(Attempt(box, reading.output.text, reading.problem))
+        history.loops += reading.has_looped
+        return () if reading.problem else reading.blocks
+    return ()
+
+
 @dataclass
 class _Retrier:
     config: PipelineConfig
@@ -54,7 +68,7 @@ class _Retrier:
         if not (strips and page.letters > strips.letters and self.config.task.transcribes):
             splits = 0 if page.pixels is None else _MOST_SPLITS
             return await self._best(page, (0, 0), splits, guarded=False)
-        with self._noting_faults():
+        with _noting_faults(self.history):
             parts = await self.config.workers.run(regions.strips, page, strips)
             self.history.planned = sum(part.pixels is not None for _, part in parts)
             return await self._in_parts(parts, (0, 0), _MOST_SPLITS - 1, guarded=False)
@@ -62,7 +76,7 @@ class _Retrier:
 
     async def _best(self, page: RenderedPage, at: _Offset, splits: int, guarded: bool) -> Reading:
         best = Reading(problem="gave no answer")
-        with self._noting_faults():
+        with _noting_faults(self.history):
             best = await self._attempt(page, at, guarded)
             if best.has_looped and not guarded and self.config.reader.stronger_guard:
                 with suppress(PageRefusedError):  # The server may not take the guard's options.
@@ -93,14 +107,15 @@ class _Retrier:
         self.history.loops += reading.has_looped
         return replace(reading, blocks=tuple(block.moved(*at) for block in reading.blocks))
 
-    @contextmanager
-    def _noting_faults(self) -> Iterator[None]:
-        try:
-            yield
-        except PageRefusedError as error:
-            self.history.fault = f"The engine gave no answer: {str(error).rstrip('.')}."
-        except WorkerError as error:
-            self.history.fault = str(error)
+
+@contextmanager
+def _noting_faults(history: History) -> Iterator[None]:
+    try:
+        yield
+    except PageRefusedError as error:
+        history.fault = f"The engine gave no answer: {str(error).rstrip('.')}."
+    except WorkerError as error:
+        history.fault = str(error)
 
 
 def _better(first: Reading, retry: Reading, page: RenderedPage) -> Reading:

@@ -1,14 +1,28 @@
 """From a page's best reading to its result, with a status and a reason."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
+from vllm_deepseek_ocr.checking.repair import is_passage
 from vllm_deepseek_ocr.pages.rendering import RenderedPage
 from vllm_deepseek_ocr.pipeline.attempts import Reading
 from vllm_deepseek_ocr.pipeline.checks import letters_in
 from vllm_deepseek_ocr.pipeline.repairs import from_reference
 from vllm_deepseek_ocr.pipeline.retries import History
 from vllm_deepseek_ocr.readers.reader import Task
+from vllm_deepseek_ocr.schema.findings import Finding, Kind
 from vllm_deepseek_ocr.schema.results import PageResult
+
+_VERBS = ("is", "was"), ("are", "were")
+_REASONS: dict[tuple[Kind, bool], str] = {
+    ("omitted", False): "{0} of the page {1} missing.",
+    ("unreadable", False): "{0} of the page could not be read.",
+    ("invented", False): "{0} of the model's {1} not on the page.",
+    ("omitted", True): "{0} that the model left out {2} put back.",
+    ("unreadable", True): "{0} {2} read only at a second try.",
+    ("invented", True): "{0} that the page does not have {2} taken out.",
+}
 
 
 def result_of(
@@ -31,9 +45,25 @@ def result_of(
     def reason(kept: str = "") -> str:
         return " ".join(filter(None, (problem, history.fault, kept)))
 
-    if task.transcribes and (own := from_reference(blocks, page.reference, page.size)):
+    if task.transcribes and (own := from_reference(blocks, page)):
         kept = reason("This is the PDF's own text.")
         return replace(result, status="partial", blocks=own, reason=kept)
     if letters_in(blocks) or any(block.type == "figure" for block in blocks):
         return replace(result, status="partial", reason=reason("This is the part that was read."))
     return replace(result, status="failed", blocks=(), reason=reason())
+
+
+def with_findings(result: PageResult, findings: Sequence[Finding]) -> PageResult:
+    """Corrected words leave its status as it is. Passages do not."""
+    passages = Counter((one.kind, one.repaired) for one in findings if is_passage(one))
+    result = replace(result, findings=tuple(findings))
+    if not passages:
+        return result
+    reasons = [
+        words.format("A passage" if count == 1 else f"{count} passages", *_VERBS[count > 1])
+        for key, words in _REASONS.items()
+        if (count := passages[key])
+    ]
+    is_whole = result.is_whole and all(is_repaired for _, is_repaired in passages)
+    reason = " ".join(filter(None, (result.reason, *reasons)))
+    return replace(result, status="recovered" if is_whole else "partial", reason=reason)

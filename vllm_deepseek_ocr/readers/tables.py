@@ -65,6 +65,11 @@ def _escaped(text: str) -> str:
     return _ESCAPED_FORMATTING.sub(r"<\1>", html.escape(text, quote=False))
 
 
+def cell_html(text: str) -> str:
+    """Text as it stands inside a cell of `to_html`."""
+    return _escaped(text).replace("\n", "<br>")
+
+
 def to_html(table: Table, render: Callable[[str], str] = _escaped) -> str:
     """One line, with all text escaped. Empty for a table without cells."""
     rows = ("".join(_cell_html(cell, render(cell.text)) for cell in row) for row in table)

@@ -1,7 +1,7 @@
 """Blocks: what every reader makes of its model's output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Box = tuple[int, int, int, int]  # Left, top, right and bottom, in pixels.
@@ -34,6 +34,7 @@ class Block:
     label: str | None = None  # The model's own name for the block.
     level: int | None = None  # Of a heading, from 1 to 6.
     images: tuple[str, ...] = ()  # A figure's crops, as paths from the document's folder.
+    id: str | None = field(default=None, compare=False)  # Unique in its document.
 
     def moved(self, right: int, down: int) -> "Block":
         boxes = [(a + right, b + down, c + right, d + down) for a, b, c, d in self.boxes]

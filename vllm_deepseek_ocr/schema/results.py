@@ -1,10 +1,12 @@
 """What a conversion gives: pages and documents."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
 from vllm_deepseek_ocr.schema.blocks import Block, Box
+from vllm_deepseek_ocr.schema.findings import Evidence, Finding
 
 FIGURES = "figures"
 Status = Literal["ok", "blank", "recovered", "partial", "failed"]
@@ -33,6 +35,8 @@ class PageResult:
     reason: str | None = None
     rotation: int = 0  # Degrees clockwise by which it was turned to be upright.
     attempts: tuple[Attempt, ...] = ()
+    checked_against: Evidence | None = None
+    findings: tuple[Finding, ...] = ()
 
     @property
     def is_whole(self) -> bool:
@@ -62,6 +66,14 @@ class Document:
     @property
     def markdown(self) -> str:
         return "\n\n".join(page.markdown for page in self.pages if page.markdown)
+
+
+def with_ids(page: PageResult) -> PageResult:
+    """Blocks are numbered as the model wrote them, and any that are added later follow on."""
+    taken = (int(block.id.rpartition("b")[2]) for block in page.blocks if block.id)
+    numbers = count(max(taken, default=0) + 1)
+    blocks = (b if b.id else replace(b, id=f"p{page.number}-b{next(numbers)}") for b in page.blocks)
+    return replace(page, blocks=tuple(blocks))
 
 
 def figure_path(page: int, figure: int) -> str:

@@ -1,11 +1,12 @@
 """Results as JSON."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from vllm_deepseek_ocr.schema.blocks import Block
-from vllm_deepseek_ocr.schema.results import Attempt, PageResult
+from vllm_deepseek_ocr.schema.findings import Finding
+from vllm_deepseek_ocr.schema.results import Attempt, PageResult, with_ids
 
 FORMAT_VERSION = 1
 
@@ -24,7 +25,10 @@ def page_from_json(page: dict[str, Any]) -> PageResult:
         for b in page["blocks"]
     ]
     attempts = [Attempt(**a | {"box": tuple(a["box"])}) for a in page.get("attempts", ())]
-    return replace(PageResult(**page), blocks=tuple(blocks), attempts=tuple(attempts))
+    findings = [Finding(**f | {"box": tuple(f["box"])}) for f in page.get("findings", ())]
+    parts: dict[str, list[Any]] = {"blocks": blocks, "attempts": attempts, "findings": findings}
+    fields: dict[str, Any] = page | {name: tuple(part) for name, part in parts.items()}
+    return with_ids(PageResult(**fields))
 
 
 def encoded(value: Any, indent: int | None = None) -> bytes:

@@ -8,7 +8,6 @@ from statistics import fmean
 
 from vllm_deepseek_ocr.engines.scores import ScoredText
 from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block
-from vllm_deepseek_ocr.schema.results import PageResult
 from vllm_deepseek_ocr.server.response import BlockConfidence, PageConfidence
 
 # A reader changes markup and punctuation, and leaves the words. Only the group matches a word.
@@ -18,9 +17,9 @@ _WORD = re.compile(
 
 
 class Confidence:
-    def __init__(self, page: PageResult, answer: ScoredText) -> None:
-        self._blocks = page.blocks
-        is_own_text = any(block.label == PDF_TEXT for block in page.blocks)
+    def __init__(self, blocks: Sequence[Block], answer: ScoredText) -> None:
+        self._blocks = blocks
+        is_own_text = any(block.label == PDF_TEXT for block in blocks)
         self._answer = answer if answer.logprobs and not is_own_text else ScoredText()
 
     def of_page(self) -> PageConfidence | None:

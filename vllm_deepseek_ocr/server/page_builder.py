@@ -10,6 +10,7 @@ from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box
 from vllm_deepseek_ocr.server.confidence import Confidence
 from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.response import (
+    BlockConfidence,
     Corners,
     Dimensions,
     OcrBlock,
@@ -44,6 +45,8 @@ class PageBuilder:
             status=result.status,
             reason=result.reason,
             rotation=result.rotation,
+            checked_against=result.checked_against,
+            findings=list(result.findings),
         )
         if result.width:
             page.dimensions = Dimensions(dpi=output.dpi, height=result.height, width=result.width)
@@ -54,13 +57,17 @@ class PageBuilder:
             else self._written(block, whole, page)
             for block in result.blocks
         ]
+        scores = {}
         if request.confidence_scores_granularity:
-            confidence = Confidence(result, output.scores)
+            scored = output.scored_blocks
+            confidence = Confidence(scored, output.scores)
             page.confidence_scores = confidence.of_page()
             if request.confidence_scores_granularity == "block":
-                for group, scores in zip(groups, confidence.of_blocks(), strict=True):
-                    for member in group:
-                        member.confidence_scores = scores
+                scores = dict.fromkeys((block.id for block in result.blocks), BlockConfidence())
+                scores |= zip((block.id for block in scored), confidence.of_blocks(), strict=True)
+        for block, group in zip(result.blocks, groups, strict=True):
+            for member in group:
+                member.id, member.confidence_scores = block.id, scores.get(block.id)
         if request.include_blocks is not False:
             page.blocks = [block for group in groups for block in group]
         markdown = assemble(

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from vllm_deepseek_ocr.schema.findings import Evidence, Finding
 from vllm_deepseek_ocr.schema.results import Status
 
 
@@ -31,6 +32,7 @@ class OcrImage(Corners):
 
 
 class OcrBlock(Corners):
+    id: str | None = None
     type: str
     content: str
     image_id: str | None = None
@@ -64,6 +66,8 @@ class OcrPage(BaseModel):
     status: Status
     reason: str | None = None
     rotation: int = Field(description="Degrees clockwise by which the page was turned.")
+    checked_against: Evidence | None = None
+    findings: list[Finding] = []
 
 
 class Usage(BaseModel):

@@ -44,6 +44,7 @@ class Service:
         pages = settings.concurrency or engine.start(settings.drafts)
         self._scheduler = Scheduler(pages, self.workers.count, on_read=metrics.count)
         self._fetcher = Fetcher(config, settings.max_bytes)
+        self._second_reader = settings.find_second_reader()
         self._documents = 0
 
     @asynccontextmanager
@@ -113,6 +114,9 @@ class Service:
             self.settings.drafts,
             logprobs=request.confidence_scores_granularity is not None,
             keeps_figures=bool(request.include_image_base64),
+            checks=self.settings.check,
+            repairs=self.settings.repair,
+            second_reader=self._second_reader,
         )
 
     async def read(

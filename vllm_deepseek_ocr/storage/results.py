@@ -23,18 +23,20 @@ _FIGURE_NAME = re.compile(r"\.?page-\d+-\d+\.png(\.tmp)?")
 
 
 @contextmanager
-def open_results(files: Directory, source: Path, key: str) -> Iterator["ResultFolder"]:
-    """`key` is that of the input's content and the settings."""
+def open_results(
+    files: Directory, source: Path, key: str, checking: str
+) -> Iterator["ResultFolder"]:
+    """`key` is that of the input's content and the settings, and `checking` that of the checks."""
     for name in (_STATE, FIGURES):
         (files / name).create()
     with files.locked(LOCK):
-        yield ResultFolder(files, source, key)
+        yield ResultFolder(files, source, key, checking)
 
 
 class ResultFolder:
-    def __init__(self, files: Directory, source: Path, key: str) -> None:
+    def __init__(self, files: Directory, source: Path, key: str, checking: str) -> None:
         self.files, self._state = files, files / _STATE
-        self._source, self._key = source.resolve(), key
+        self._source, self._key, self._checking = source.resolve(), key, checking
         record = self._read("source.json")
         owner = Path(record.get("path", self._source))
         if os.path.isfile(owner) and not _is_same(owner, self._source):
@@ -55,6 +57,8 @@ class ResultFolder:
         record = self._read(f"{number}.json")
         if record.get("key") != self._key or not record.get("is_final"):
             return None
+        if record.get("checking", self._checking) != self._checking:  # The first release had none.
+            return None
         with suppress(KeyError, TypeError):
             page = page_from_json(record["page"])
             if all(self.files.exists(path) for block in page.blocks for path in block.images):
@@ -67,7 +71,8 @@ class ResultFolder:
             self._state.delete(name)
         for path, content in figures.items():
             self.files.write(path, content)
-        self._write(name, {"key": self._key, "is_final": is_final, "page": page_to_json(page)})
+        settings = {"key": self._key, "checking": self._checking}
+        self._write(name, {**settings, "is_final": is_final, "page": page_to_json(page)})
 
     def pages(self, numbers: Iterable[int]) -> Iterator[PageResult]:
         for number in numbers:

@@ -1,0 +1,1 @@
+"""Comparing a reading with its page, and repairing it. Pure functions, with no model."""

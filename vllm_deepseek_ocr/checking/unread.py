@@ -1,0 +1,94 @@
+"""Print that the reading has no text for, found from the ink alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from vllm_deepseek_ocr.checking import margins
+from vllm_deepseek_ocr.checking.comparison import Comparison, box_around
+from vllm_deepseek_ocr.checking.model_text import plain
+from vllm_deepseek_ocr.checking.placement import Placer
+from vllm_deepseek_ocr.checking.repair import Gap, NewBlock, Proposal
+from vllm_deepseek_ocr.checking.tokens import printed_length
+from vllm_deepseek_ocr.pages.areas import painted
+from vllm_deepseek_ocr.pages.words import Boxes, Indices
+from vllm_deepseek_ocr.schema.blocks import Block, Box
+from vllm_deepseek_ocr.schema.findings import Finding, Kind
+
+_FEWEST_LETTERS = 28  # About six words.
+# Text is far too short for its ink if that seems to hold this many times as much, and some more.
+_TOO_SHORT, _SPARE_LETTERS = 2.2, 40
+_LOOSE_FIT = 1.5  # A box may hold this many times the letters that it seems to.
+_FOOTERS = 0.92  # A single line further down the page than this is no footnote.
+
+
+def find_unread(comparison: Comparison) -> Iterator[Proposal]:
+    coverage, blocks, model = comparison.coverage, comparison.blocks, comparison.model
+    is_open = (coverage.letters > 0) & ~coverage.is_drawn
+    if coverage.letters[is_open].sum() < _FEWEST_LETTERS:
+        return
+    written: dict[tuple[Box, ...], int] = defaultdict(int)
+    for whole in comparison.alignment.unmatched():
+        for run in model.by_segment(whole):
+            block = blocks[model.segment_of(run.start).block]
+            written[block.boxes] += printed_length(plain(model.source(run)))
+    # Print that a second reader was shown, and could not read either.
+    kind: Kind = "omitted" if comparison.is_pdf else "unreadable"
+
+    marks: dict[tuple[Box, ...], list[int]] = defaultdict(list)
+    for mark in np.flatnonzero(is_open).tolist():
+        marks[blocks[owner].boxes if (owner := coverage.owners[mark]) >= 0 else ()].append(mark)
+    outside = np.array(marks.pop((), []), np.int64)
+    for boxes, own in marks.items():
+        fewest, most = coverage.fewest_letters[own].sum(), coverage.letters[own].sum()
+        if fewest > _TOO_SHORT * written[boxes] + _SPARE_LETTERS:
+            box, index = box_around(coverage.boxes[own], comparison.size), coverage.owners[own[0]]
+            known = max(0, printed_length(plain(blocks[index].text)) - written[boxes])
+            gap = comparison.gap_for_block(index, box, (fewest + known, most + known))
+            yield Proposal(Finding(kind, box), gap=gap)
+    groups = [group for group in _groups(comparison, outside) if _is_text(comparison, group)]
+    letters = sum(coverage.letters[group].sum() for group in groups)
+    # Text without a box, or too long for its box, may be that of any print.
+    spare = (n - _LOOSE_FIT * coverage.room_in(b) if b else n for b, n in written.items())
+    if groups and letters > _TOO_SHORT * sum(max(0, count) for count in spare):
+        for group in groups:
+            box = box_around(coverage.boxes[group], comparison.size)
+            place = NewBlock(Placer(comparison, ()).beside(box, len(blocks)), Block("text", (box,)))
+            fewest, most = coverage.fewest_letters[group].sum(), coverage.letters[group].sum()
+            yield Proposal(Finding(kind, box), gap=Gap(box, place, (max(fewest, most / 3), most)))
+
+
+def _groups(comparison: Comparison, marks: Indices) -> list[Indices]:
+    """Marks that stand as near each other as a paragraph's words do."""
+    if not len(marks):
+        return []
+    boxes, size = comparison.coverage.boxes[marks], comparison.size
+    height = np.median(boxes[:, 3] - boxes[:, 1])
+    mask = painted(boxes + height * np.array([-0.7, -0.6, 0.7, 0.6]), size)
+    x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2 * mask.shape[::-1] / size).astype(int).T
+    labels = np.asarray(cv2.connectedComponents(mask)[1])[y, x]
+    order = np.argsort(labels, kind="stable")
+    return np.split(marks[order], np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def _is_text(comparison: Comparison, group: Indices) -> bool:
+    coverage, size = comparison.coverage, comparison.size
+    boxes, letters = coverage.boxes[group], coverage.letters[group]
+    box = box_around(boxes, size)
+    if letters.sum() < _FEWEST_LETTERS or (letters[letters >= 3].sum() < 0.7 * letters.sum()):
+        return False
+    if coverage.drawings_in(box) > 0.5:  # A photograph's grain.
+        return False
+    body: Boxes = np.array([b for block in comparison.blocks for b in block.boxes]).reshape(-1, 4)
+    if not margins.is_in_margin(box, size, body):
+        return True
+    rows = (box[3] - box[1]) / np.median(boxes[:, 3] - boxes[:, 1])
+    if margins.is_outermost(box, size):
+        return bool(rows > 5)
+    if box[1] > size[1] / 2:
+        return bool(rows > 1.9 or box[1] < _FOOTERS * size[1])
+    # The end of a paragraph is flush with the text below it, and a header seldom has two rows.
+    is_flush = (abs(body[:, 0] - box[0]) < 0.01 * size[0]).any()
+    return bool(rows > 3.5 or (rows > 1.9 and is_flush))
