@@ -79,7 +79,7 @@ def test_folders_are_read_by_content_whatever_the_names(run, out, tmp_path):
 def test_results_inside_the_input_folder_are_not_read_again(run, stand_in, tmp_path):
     stand_in.answer = lambda seen: REPORT
     write_pdf(tmp_path / "a.pdf")
-    assert run(tmp_path) == run(tmp_path)
+    assert run(tmp_path, check=False) == run(tmp_path, check=False)
     assert len(stand_in.seen) == 1
 
 

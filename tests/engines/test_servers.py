@@ -107,7 +107,7 @@ def test_a_loop_is_aborted_and_a_server_that_refuses_the_guard_gets_the_halves(r
         return Answer(good, "loop", block("text", "Again.")) if seen.picture.size == A4 else good
 
     good, stand_in.answer = block("text", page_text(5, 8)), answer
-    assert run(pdf, pages=1, drafts=False)[0].pages[0].status == "recovered"
+    assert run(pdf, pages=1, drafts=False, check=False)[0].pages[0].status == "recovered"
     first, second, *_ = stand_in.seen
     assert second.body == first.body | {"vllm_xargs": {"ngram_size": 20, "window_size": 2048}}
     wait_until(lambda: first.was_aborted)
