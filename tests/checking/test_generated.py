@@ -40,6 +40,12 @@ def failures(tally):
     ]
 
 
+def test_a_phrase_that_is_said_twice_is_not_added_a_third_time(tmp_path):
+    [sample] = corpus.generated(tmp_path, [1015])
+    assert "reproducing the and reproducing the" in sample.page.reference.text
+    assert corpus.checked(sample.blocks, sample.page)[1] == ()
+
+
 def test_planted_errors_are_undone_in_every_script(samples):
     tally, errors = Tally(), (planting.drop_block, planting.drop_sentence, planting.misread)
     for sample in samples:

@@ -93,6 +93,10 @@ def _is_chance(alignment: Alignment, written: range, printed: range) -> bool:
     model = alignment.model
     if len(written) >= _SURE or min(map(model.break_before, (written.start, written.stop))) >= 2:
         return False
+    phrase, size = model.keys[written.start : written.stop], len(written)
+    beside = (model.keys[max(0, at) : at + size] for at in (written.start - size, written.stop))
+    if phrase in beside:  # It is said twice, and only its neighbours can tell which is which.
+        return True
     for token in range(max(0, written.start - _SURE), min(len(model), written.stop + _SURE)):
         partner = alignment.to_page[token]
         if partner >= 0 and abs(partner - printed.start) <= 3 * _SURE:
