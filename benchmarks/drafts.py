@@ -29,9 +29,10 @@ from testkit.engines import IN_PROCESS, offline_engine
 from testkit.pdfs import sentences
 from vllm_deepseek_ocr.drafts.drafter import Drafter
 from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
+from vllm_deepseek_ocr.engines.configs import architectures_of
 from vllm_deepseek_ocr.pages import rendering
 from vllm_deepseek_ocr.pages.sources import inspect
-from vllm_deepseek_ocr.readers.choice import choose_reader
+from vllm_deepseek_ocr.readers.choice import reader_for
 from vllm_deepseek_ocr.readers.deepseek import TASKS
 
 A4_IMAGE_TOKENS = 903
@@ -175,7 +176,7 @@ def compare(model, args, cases, **settings):
 
 
 def real_model(args):
-    task = choose_reader(None, args.model).task(None, None, None)
+    task = reader_for([args.model], architectures_of(args.model)).task(None, None, None)
     processor, cases = AutoProcessor.from_pretrained(args.model), {}
     chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": task.prompt}]}]
     text = processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)

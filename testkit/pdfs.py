@@ -75,20 +75,20 @@ def write_report_pdf(path, pages=1):
     return write_pdf(path, range(pages), draw=draw)
 
 
-def write_endless_pdf(path, marks=(1, None, 3)):
+def write_endless_pdf(path, marks=(1, None, 3), depth=6):
     """A page without a mark takes for ever to draw: each form holds the one before ten times."""
     canvas = Canvas(str(path), A4, invariant=True)
     canvas.beginForm("0")
     canvas.rect(0, 0, 500, 500, fill=1)
     canvas.endForm()
-    for level in range(1, 7):
+    for level in range(1, depth + 1):
         canvas.beginForm(str(level))
         for _ in range(10):
             canvas.doForm(str(level - 1))
         canvas.endForm()
     for mark in marks:
         if mark is None:
-            canvas.doForm("6")
+            canvas.doForm(str(depth))
         else:
             canvas.rect(40, A4[1] - 40, 2 * (mark + 1), 10, stroke=0, fill=1)
         canvas.showPage()

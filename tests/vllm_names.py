@@ -19,6 +19,7 @@ IMPORTED = {
     "vllm.entrypoints.cli.serve": "ServeSubcommand",
     "vllm.entrypoints.common.startup": "cli_env_setup",
     "vllm.entrypoints.serve.engine.protocol": "ErrorResponse",
+    "vllm.entrypoints.serve.middleware.authenticate": "AuthenticationMiddleware",
     "vllm.entrypoints.serve.utils.api_utils": "load_aware_call",
     "vllm.exceptions": """
         MaxQueuedTokensError QueueOverflowError VLLMClientError VLLMValidationError""",
@@ -60,7 +61,7 @@ IMPORTED = {
     "vllm.renderers.chat_utils": """
         MultiModalItemTracker load_chat_template parse_chat_messages parse_chat_messages_async""",
     "vllm.renderers.hf": "HfRenderer",
-    "vllm.renderers.params": "ChatParams",
+    "vllm.renderers.params": "ChatParams TokenizeParams",
     "vllm.renderers.registry": "RENDERER_REGISTRY",
     "vllm.sampling_params": "RequestOutputKind SamplingParams SamplingType",
     "vllm.sequence": "IntermediateTensors",
@@ -103,6 +104,7 @@ IMPORTED = {
 # vLLM builds ours with the parameters of its own.
 OVERRIDDEN = {
     "vllm.compilation.wrapper.TorchCompileWithNoGuardsWrapper": "forward",
+    "vllm.entrypoints.serve.middleware.authenticate.AuthenticationMiddleware": "__call__",
     "vllm.connections.HTTPConnection": "get_async_response",
     f"{_LAYERS}.fused_moe.unquantized_fused_moe_method.UnquantizedFusedMoEMethod": """
         __init__ forward_native process_weights_after_loading""",
@@ -136,7 +138,8 @@ OVERRIDDEN = {
     "vllm.plugins.endpoint_plugins.interface.EndpointPlugin": """
         attach_router init_state name required_tasks""",
     "vllm.renderers.hf.HfRenderer": """
-        process_for_engine process_for_engine_async render_messages render_messages_async""",
+        process_for_engine process_for_engine_async render_messages render_messages_async
+        tokenize_prompt tokenize_prompt_async""",
     "vllm.v1.attention.backend.AttentionBackend": """
         forward_includes_kv_cache_update get_builder_cls get_impl_cls get_name supported_dtypes
         supported_kv_cache_dtypes supported_kv_cache_layouts""",
@@ -260,6 +263,7 @@ ATTRIBUTES = {
         mm_processor mm_processor_cache model_config render_chat_async tokenizer""",
     "vllm.renderers.params.ChatParams": "chat_template chat_template_kwargs media_io_kwargs",
     "vllm.renderers.params.TokenizeParams": "add_special_tokens",
+    "vllm.entrypoints.serve.middleware.authenticate.AuthenticationMiddleware": "app verify_token",
     "vllm.renderers.registry.RENDERER_REGISTRY": "register",
     "vllm.sampling_params.RequestOutputKind": "DELTA",
     "vllm.sampling_params.SamplingParams": "extra_args output_kind sampling_type stream_interval",

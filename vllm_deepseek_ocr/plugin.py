@@ -34,5 +34,7 @@ def routes() -> object:
 
 def cpu_platform() -> str | None:
     from vllm_deepseek_ocr.cpu.detect import is_needed
+    from vllm_deepseek_ocr.engines.orphans import end_with_parent_if_asked
 
+    end_with_parent_if_asked()
     return "vllm_deepseek_ocr.cpu.platform.TorchCpuPlatform" if is_needed() else None

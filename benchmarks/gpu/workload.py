@@ -39,7 +39,8 @@ def load_pages(folders, tokenizer):
             for file in sorted(folder.glob("page_*.txt")):
                 number = int(re.sub(r"\D", "", file.stem))
                 tokens = tokenizer.encode(file.read_text("utf-8"), add_special_tokens=False)
-                pixels, layer, _ = pdf.render(number)
+                page = pdf.render(number)
+                pixels, layer = page.pixels, page.reference
                 text = layer.text[:MAX_DRAFT_CHARACTERS]
                 pages.append(Page(Image.fromarray(pixels), text, [*tokens, tokenizer.eos_token_id]))
     return pages

@@ -158,6 +158,7 @@ def test_a_worker_whose_engine_dies_gets_a_new_one(cluster, checkpoints, tmp_pat
     with start(*command, "--concurrency=2", "--", *replay.FLAGS) as process:
         try:
             wait_until(lambda: list(out.glob("a.pdf/.pages/[0-9]*")) or process.poll(), 600)
+            assert process.poll() is None, process.communicate()[1]
             [engine] = cluster.processes("VLLM::EngineCore")
             engine.kill()
             _, errors = process.communicate(timeout=600)

@@ -96,6 +96,7 @@ def test_an_engine_that_cannot_start(tmp_path, out, flags, code, words):
     ("when", "whom", "how", "code"),
     [
         ("starting", "group", signal.SIGINT, 130),
+        ("starting", "command", signal.SIGKILL, -9),
         ("loading", "command", signal.SIGKILL, -9),
         ("reading", "group", signal.SIGINT, 130),
         ("reading", "command", signal.SIGKILL, -9),
@@ -133,6 +134,14 @@ def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when
     assert {record["page"]["status"] for record in saved} == (
         {"ok"} if when == "reading" else set()
     )
+
+
+@pytest.mark.full
+def test_an_engine_that_reads_nothing_ends_the_run(checkpoints, tmp_path, out):
+    flags = ["--model", checkpoints[1], "--", "--max-model-len=64", "--skip-mm-profiling"]
+    done = vllm_ocr("convert", write_pdf(tmp_path / "a.pdf", range(9)), "-o", out, *flags)
+    assert (done.returncode, "not even a blank" in done.stderr) == (3, True), done.stderr
+    assert not list(out.glob("a.pdf/.pages/[0-9]*.json"))
 
 
 @pytest.fixture

@@ -109,12 +109,12 @@ def test_a_finished_document_is_left_alone(run, stand_in, pdf, out):
         {"task": "text"},
         {"mode": "base"},
         {"max_tiles": 9},
-        {"model": "other"},
+        {"model": "tuned-deepseek-ocr"},
         {"keep_orientation": True},
     ],
 )
 def test_a_changed_setting_is_redone(run, stand_in, pdf, change):
-    stand_in.models = [*stand_in.models, "other"]
+    stand_in.models = [*stand_in.models, "tuned-deepseek-ocr"]
     run(pdf, pages="1")
     run(pdf, pages="1", **change)
     assert stand_in.marks == [1, 1]

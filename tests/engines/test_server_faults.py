@@ -111,3 +111,21 @@ def test_a_server_that_stays_away_ends_the_run_with_its_pages_saved(run, memory_
     memory_server.answer, memory_server.seen = honest, []
     assert_all_read(run(pdf)[0])
     assert memory_server.marks == [2, 3]
+
+
+@pytest.mark.parametrize("has_begun", [True, False])
+def test_a_stalled_page_is_asked_again_while_others_are_read(
+    run, memory_server, tmp_path, has_begun
+):
+    asked = []
+
+    async def answer(seen):
+        asked.extend([now()] * (seen.mark == 0))
+        if seen.mark == 0 and len(asked) == 1:
+            return Answer("Half" * has_begun, "hang")
+        await asyncio.sleep(100)
+        return honest(seen)
+
+    memory_server.answer = answer
+    assert_all_read(run(write_pdf(tmp_path / "a.pdf", range(9)), concurrency=2)[0], range(9))
+    assert asked == [0, pytest.approx(300, abs=1)]

@@ -11,13 +11,17 @@ import psutil
 import pytest
 import uvloop
 
+from testkit.command import wait_until
 from testkit.data import pattern
+from testkit.pdfs import write_endless_pdf, write_pdf
+from vllm_deepseek_ocr.pages.rendering import render
+from vllm_deepseek_ocr.pages.sources import inspect
 from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
 
 
-def with_workers(work, run=asyncio.run):
+def with_workers(work, run=asyncio.run, **limits):
     async def main():
-        workers = WorkerPool(60, count=1)
+        workers = WorkerPool(60, count=1, **limits)
         try:
             return await work(workers)
         finally:
@@ -69,3 +73,32 @@ def test_a_workers_traceback_reaches_the_log(caplog, job, last_line, level):
     assert [record.levelno for record in caplog.records] == [level]
     assert "in _answer" in caplog.text
     assert last_line in caplog.text
+
+
+def test_a_page_that_takes_too_much_memory_fails_alone(tmp_path):
+    source = inspect(write_endless_pdf(tmp_path / "a.pdf", depth=9), None)
+
+    async def render_both(workers):
+        with pytest.raises(WorkerError, match=r"400 MB of memory \(--render-memory-mb"):
+            await workers.run(render, source, 2, True)
+        return await workers.run(render, source, 3, True)
+
+    assert with_workers(render_both, megabytes=400).size == (1191, 1684)
+
+
+def test_an_idle_worker_keeps_no_file_open(tmp_path):
+    source = inspect(write_pdf(tmp_path / "a.pdf", [1, 2]), None)
+    (tmp_path / "b.pdf").write_bytes(b"Mail\n%PDF-1.4 cut short")
+
+    async def look(workers):
+        def open_files():
+            return [file for file in worker.open_files() if str(tmp_path) in file.path]
+
+        worker = psutil.Process(await workers.run(os.getpid))
+        with pytest.raises(WorkerError):
+            await workers.run(inspect, tmp_path / "b.pdf", None)
+        await workers.run(render, source, 1, True)
+        assert open_files()
+        wait_until(lambda: not open_files(), 30)
+
+    with_workers(look)

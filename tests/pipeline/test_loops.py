@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 
@@ -32,6 +33,15 @@ def drifting(i):
     return (60, 410 + 3 * i, 940, 440 + 3 * i)
 
 
+def stepping(texts, width, step):
+    boxes = [(60, top, 60 + width, top + step - 1) for top in range(40, 990, step)]
+    return "".join(block("text", texts[i % len(texts)], box) for i, box in enumerate(boxes))
+
+
+def one_hot(rows):
+    return [random.Random(row).sample([0, 0, 0, 1], 4) for row in range(rows)]
+
+
 # Each would run for 30,000 characters or more, and the number says where it must have stopped.
 LOOPS = {
     "one letter": ("e" * 30_000, 2300),
@@ -43,6 +53,11 @@ LOOPS = {
     "a long period": (f"{page_text(2, 30)}\n\n" * 15, 8000),
     "a block": (block("text", SENTENCE) * 300, 2000),
     "drifting boxes": ("".join(block("text", SENTENCE, drifting(i)) for i in range(300)), 2000),
+    "boxes that step down": (stepping(["Quay dues"], 900, 12), 4000),
+    "two blocks that step down": (stepping(["Quay dues", "Paid in full"], 900, 12), 4200),
+    "boxes too small for their text": (stepping([SENTENCE], 30, 9), 2200),
+    "boxes without their tags": (re.sub(r"<\|.*?\|>", "", stepping(["Dues"], 900, 12)), 2000),
+    "many boxes in one tag": ("<|ref|>a<|/ref|><|det|>[" + "[10, 20, 30, 40], " * 900, 700),
     "drifting figures": ("".join(block("image", "", drifting(i)) for i in range(600)), 1500),
     "DocTags": ("<text><loc_5><loc_9><loc_90><loc_20>Rain</text>\n" * 700, 1500),
     "reworded": ("\n".join(map(reworded, range(120))), 15_000),
@@ -70,6 +85,13 @@ HONEST = {
     + "".join(
         block("text", f"Room {name}", (9, 50 + 30 * i, 90, 70 + 30 * i))
         for i, name in enumerate("ABCDEFGHIJKLMNOPQRST")
+    ),
+    "rows of four numbers": "\n".join(map(str, one_hot(80))),
+    "a matrix in code": f"x = array({one_hot(60)})\ny = {one_hot(60)}",
+    "a sheet of small labels": "".join(
+        block("text", "Fragile", (x, y, x + 180, y + 40))
+        for x in range(20, 900, 240)
+        for y in range(40, 940, 45)
     ),
     "a chorus": "\n\n".join(f"{page_text(i, 3)}\n\n{page_text(99, 4)}" for i in range(8)),
     "address labels": "".join(
@@ -122,3 +144,8 @@ def test_real_outputs():
     assert list(stopped) == [loop.name]
     assert len(stopped[loop.name].text) < len(loop.read_text()) * 0.42
     assert "D'ACO MAMORX (Ours)" in stopped[loop.name].good_part
+
+
+def test_reported_cases():
+    assert watched(real_data("faults/drifting_loop.txt").read_text()).loop
+    assert not watched(real_data("faults/rows_of_four.txt").read_text()).loop

@@ -13,6 +13,7 @@ from tests.support.virtual_time import now, run_in_virtual_time
 from vllm_deepseek_ocr.errors import EngineError
 from vllm_deepseek_ocr.pages.rendering import render
 from vllm_deepseek_ocr.pages.sources import inspect
+from vllm_deepseek_ocr.pages.turns import OWNER, Turns
 from vllm_deepseek_ocr.pipeline import reorder
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.limiter import PageLimiter
@@ -175,3 +176,42 @@ def test_a_full_batch_of_a4_fits_and_larger_pages_are_fewer(pages, megabytes, fi
             count += 1
 
     assert asyncio.run(fill()) == fitting
+
+
+def test_scores_leave_out_a_loop_that_was_thrown_away(engine, job):
+    good = block("text", page_text(1))
+    engine.answer = lambda seen: Answer(good if len(engine.seen) == 1 else "", "loop", "e" * 50)
+    client = Client()
+    run_in_virtual_time(Scheduler(1, workers=1).read(job([1], logprobs=True), client))
+    [output] = client.outputs
+    assert (output.scores.text, len(output.scores.logprobs)) == (good, len(good))
+    assert len(output.result.raw) > len(good) + 2000
+
+
+class SlowWorkers(InlineWorkers):
+    """Only the file 1.pdf is quick to render."""
+
+    def __init__(self):
+        super().__init__(count=3)
+        self._turns = Turns(self.count)
+
+    async def run(self, function, *args):
+        async with self._turns.take():
+            await asyncio.sleep(0 if function is not render or args[0].path.stem == "1" else 120)
+            return await super().run(function, *args)
+
+
+def test_documents_that_are_slow_to_render_hold_up_no_other(job):
+    async def read(marks, client):
+        OWNER.set(client)
+        await scheduler.read_in_order(job(marks, workers), client)
+
+    async def compete():
+        slow = asyncio.gather(*(read([mark] * 3, Client()) for mark in range(10, 15)))
+        await asyncio.sleep(20)
+        await read([1, 2, 3, 4], quick)
+        await slow
+
+    scheduler, workers, quick = Scheduler(2, workers=3), SlowWorkers(), Client()
+    run_in_virtual_time(compete())
+    assert quick.times == [20] * 4

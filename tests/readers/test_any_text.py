@@ -14,7 +14,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from testkit.outputs import block, table
 from vllm_deepseek_ocr.formats.block_html import block_html
-from vllm_deepseek_ocr.formats.block_markdown import escaped
+from vllm_deepseek_ocr.formats.inline import escaped
 from vllm_deepseek_ocr.formats.markdown import page_markdown
 from vllm_deepseek_ocr.readers.choice import READERS
 
@@ -122,6 +122,7 @@ def test_ordinary_text_stays_plain(text, markdown):
 
 MARKDOWN_UNITS = [
     *("a", " ", "\n", "a\n", "a\n\n", "#", "# a\n", "`", "```\n", "```html\n", "|", "|-|\n", "\\|"),
+    *("  ```\n", "  ```a\n", "*a ", "_", "_a ", "1. a\n", "- a", "- \\(a", "~", "$a", "\\", "`a"),
     *("\\(a", "\\[", "$a ", "[", "<", "&", "<table ", "<table>", "<tr>", "<td>a", "<td a=b"),
 ]
 GROUNDING_UNITS = ["<|ref|>", "<|det|>", "a[[1, ", "text[[1", "a- ", block("table"), table([[1]])]

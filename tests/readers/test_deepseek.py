@@ -148,15 +148,3 @@ def test_every_real_output():
         )
         kept = iter(markdown)
         assert all(letter in kept for letter in words if letter.isalnum()), file.name
-
-
-@pytest.mark.parametrize(
-    ("model", "reader"),
-    [
-        ("deepseek-ai/DeepSeek-OCR-2", "deepseek-ocr"),
-        ("/deepseek-ocr/models/Granite_Docling", "granite-docling"),
-        ("my-model", "deepseek-ocr"),
-    ],
-)
-def test_the_reader_follows_from_the_model(model, reader):
-    assert choose_reader(None, model).name == reader

@@ -13,7 +13,6 @@ from vllm_deepseek_ocr.readers.markdown import read_markdown
         "Sum\n---",
         "> 5 mg\n- a\n    b",
         "~~~\na\n~~~",
-        "1. Run\n   ```\n   a\n   ```",
         "``` and so on\na",
         "a\n  # of days\n#\n#\tb",
         "a\rb\0c",
@@ -30,6 +29,11 @@ def test_text_stays_as_it_is(text):
         ("a\n## Key #\n  - b", [("text", "a"), ("heading", "Key #"), ("text", "  - b")]),
         ("a\rb\n\n # c", [("text", "a\rb"), ("heading", "c")]),
         ("```\na\n  ```\n````\n```\nb", [("code", "a\n  ```\n````"), ("text", "b")]),
+        (
+            "1. Run\n   ```sh\n   # a\n\n     b\n   ```\n2. Stop",
+            [("text", "1. Run"), ("code", "# a\n\n  b"), ("text", "2. Stop")],
+        ),
+        ("- Run\n  ```\n  a\n- Stop", [("text", "- Run"), ("code", "a"), ("text", "- Stop")]),
         ("```\n<table><tr>\n```\nb", [("code", "<table><tr>"), ("text", "b")]),
         (
             "a\nb <table><tr><td>\n\n```\n</table> c\nd",

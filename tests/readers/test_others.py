@@ -3,23 +3,7 @@
 import pytest
 
 from testkit.outputs import table
-from vllm_deepseek_ocr.readers.choice import READERS, choose_reader
-
-
-@pytest.mark.parametrize(
-    ("model", "name"),
-    [
-        ("zai-org/GLM-OCR", "glm-ocr"),
-        ("/models/glm_ocr", "glm-ocr"),
-        ("datalab-to/surya-ocr-2", "surya-ocr"),
-        ("deepseek-ai/DeepSeek-V4-Flash-Vision-Exp", "deepseek-v4-vision"),
-        ("/home/surya/DeepSeek-OCR-2", "deepseek-ocr"),
-        ("/home/surya/checkpoint", "deepseek-ocr"),
-        ("my-chat-tuned", "deepseek-ocr"),
-    ],
-)
-def test_a_models_name_tells_its_reader(model, name):
-    assert choose_reader(None, model).name == name
+from vllm_deepseek_ocr.readers.choice import READERS
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from vllm_deepseek_ocr.formats.markdown import page_markdown
+from vllm_deepseek_ocr.readers.html import to_markdown
 from vllm_deepseek_ocr.readers.surya import PROMPT, READER
 
 SIZE = (1191, 1684)
@@ -44,7 +45,7 @@ Then not.
     - Inner
 2. Two
 
-| a&lt;b | mm |
+| a&amp;lt;b | mm |
 | --- | --- |
 | x<br>y | $z$ |
 
@@ -154,3 +155,8 @@ def test_the_prompt_labels_and_boxes_are_those_of_the_makers_package(tmp_path):
     for page, theirs in zip(pages, expected, strict=True):
         ours = dict.fromkeys((block.label, *block.boxes) for block in parse(page))
         assert [[label, list(box)] for label, box in ours] == theirs
+
+
+@pytest.mark.parametrize(("more", "sign"), [("checked", "☑"), ('name="unchecked"', "☐")])
+def test_only_the_attribute_ticks_a_box(more, sign):
+    assert to_markdown(f'<input type="checkbox" {more}>') == sign

@@ -21,7 +21,7 @@ from vllm_deepseek_ocr.pages.workers import WorkerError
 
 
 class InlineWorkers:
-    def __init__(self, seconds=None, count=None):
+    def __init__(self, seconds=None, count=None, megabytes=None):
         self.count = count or 2
 
     async def run(self, function, *args):

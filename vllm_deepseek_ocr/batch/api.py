@@ -1,7 +1,6 @@
 """`convert`, for Python programs."""
 
 import inspect
-import json
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
@@ -15,10 +14,9 @@ from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.batch.run import run
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.formats.document import JSON
 from vllm_deepseek_ocr.schema.results import Document
-from vllm_deepseek_ocr.schema.serialize import page_from_json
 from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.storage.results import stored_pages
 
 PathName = str | os.PathLike[str]
 P = ParamSpec("P")
@@ -80,5 +78,4 @@ def _document(output: Directory, model: str, entry: DocumentReport) -> Document:
     files = output / entry.source
     if entry.error:
         return Document(entry.source, model, files.path, error=entry.error)
-    pages = json.loads(files.read(JSON))["pages"]
-    return Document(entry.source, model, files.path, tuple(map(page_from_json, pages)))
+    return Document(entry.source, model, files.path, tuple(stored_pages(files, entry.numbers)))

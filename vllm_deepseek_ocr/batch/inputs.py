@@ -27,10 +27,10 @@ def find_inputs(arguments: Iterable[Path], output: Path) -> tuple[list[Input], l
             if not os.access(argument, os.R_OK):
                 raise UsageError(f"Cannot list the folder {argument}: permission denied.")
             found = []
-            for path in _walk(argument, {os.path.realpath(output)}):
+            for path in _walk(argument, set()):
                 if _is_document(path):
                     found.append(Input(path, path.relative_to(argument).as_posix()))
-                else:
+                elif not _is_our_report(path, output):
                     skipped.append(path)
         elif os.path.isfile(argument):
             found = [Input(argument, argument.name)]
@@ -48,7 +48,7 @@ def find_inputs(arguments: Iterable[Path], output: Path) -> tuple[list[Input], l
 
 
 def _walk(folder: Path, avoided: set[str]) -> Iterator[Path]:
-    """Follows links, but not into a folder above, the output folder or earlier results."""
+    """Follows links, but not into a folder above or earlier results."""
     avoided = avoided | {os.path.realpath(folder)}
     try:
         paths = sorted(folder.iterdir())
@@ -66,6 +66,10 @@ def _walk(folder: Path, avoided: set[str]) -> Iterator[Path]:
             and not os.path.exists(path / LOCK)
         ):
             yield from _walk(path, avoided)
+
+
+def _is_our_report(path: Path, output: Path) -> bool:
+    return bool(_REPORT_NAME.fullmatch(path.name)) and path.parent.resolve() == output.resolve()
 
 
 def _is_document(path: Path) -> bool:

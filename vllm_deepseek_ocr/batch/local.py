@@ -4,23 +4,26 @@ import asyncio
 from collections.abc import Callable
 from functools import cache
 
+from vllm_deepseek_ocr.batch.open_files import most_pages_at_once
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext, plan_document
 from vllm_deepseek_ocr.batch.writer import open_writer, reporting_faults
 from vllm_deepseek_ocr.pipeline.scheduler import Job, Scheduler
 
-_MOST_OPEN_DOCUMENTS = 200  # Each holds a lock file open.
+_MOST_OPEN_DOCUMENTS = 500
 
 
 async def convert_locally(run: RunContext) -> None:
+    most = most_pages_at_once(run.config.workers.count)
+
     @cache
     def scheduler() -> Scheduler:
         """A run with nothing left to read starts no engine."""
-        started = Scheduler.start(run.config, run.settings.concurrency)
+        started = Scheduler.start(run.config, run.settings.concurrency, most)
         run.tracker.progress.start()
         return started
 
     plans: asyncio.Queue[DocumentPlan | None] = asyncio.Queue()
-    open_documents = asyncio.Semaphore(_MOST_OPEN_DOCUMENTS)
+    open_documents = asyncio.Semaphore(min(most, _MOST_OPEN_DOCUMENTS))
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(_plan_all(run, plans))
         while plan := await plans.get():

@@ -51,4 +51,5 @@ async def plan_document(run: RunContext, one: Input, entry: DocumentReport) -> D
         fail(entry, f"It has {source.page_count} page(s), and none that was asked for.")
         return None
     run.tracker.progress.expect(len(numbers))
+    entry.numbers = numbers if len(numbers) < source.page_count else range(1, len(numbers) + 1)
     return DocumentPlan(source, numbers, entry, digest(run.settings_key, source.sha256))

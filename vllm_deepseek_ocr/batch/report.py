@@ -1,6 +1,7 @@
 """What happened in a run, as `report.json` and as a closing summary."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +23,7 @@ class DocumentReport:
     """Of one input."""
 
     source: str
+    numbers: Sequence[int] = ()  # Of the pages that were asked for.
     statuses: Counter[Status] = field(default_factory=Counter)
     doubtful: list[tuple[int, Status, str]] = field(default_factory=list)
     checks: Counter[Evidence | None] = field(default_factory=Counter)

@@ -76,6 +76,7 @@ async def _run(
             file.write(encoded(report.as_json(), indent=1) + b"\n")
 
     async with open_pipeline(settings) as config:
+        settings = replace(settings, reader=config.reader.name)
         directory = output_directory(output)
         report.model, report.stats = config.engine.model, config.engine.stats
         report.skipped = list(map(str, skipped))

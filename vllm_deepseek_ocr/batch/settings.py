@@ -14,7 +14,14 @@ from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.options import limit, option
 from vllm_deepseek_ocr.pipeline.options import PipelineOptions
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, READERS, TASK_NAMES, choose_reader
+from vllm_deepseek_ocr.readers.choice import (
+    DEFAULT_MODEL,
+    READERS,
+    TASK_NAMES,
+    choose_reader,
+    own_name,
+    reader_named_in,
+)
 from vllm_deepseek_ocr.readers.reader import Reader, Task
 
 _MACHINES = "several machines"
@@ -80,9 +87,10 @@ class Settings(PipelineOptions):
     def _check_some_model_fits(self) -> None:
         """Which one a server has is not known yet."""
         errors = []
-        for name in READERS:
+        named = reader_named_in(self.model or "")
+        for name in [self.reader] if self.reader else [named.name] if named else READERS:
             try:
-                self.reader_and_task(f"{name} {self.model or ''}")
+                self.task_for(choose_reader(name), self.model or "")
                 return
             except UsageError as error:
                 errors.append(error)
@@ -97,21 +105,21 @@ class Settings(PipelineOptions):
         given = {"mode": self.mode, "max_tiles": self.max_tiles}
         return {name: value for name, value in given.items() if value is not None}
 
-    def reader_and_task(self, model: str) -> tuple[Reader, Task]:
+    def task_for(self, reader: Reader, model: str) -> Task:
+        """`model` is its architecture or its name."""
         try:
-            reader = choose_reader(self.reader, model)
             if self.processor_options and not reader.has_modes:
                 raise ValueError(f"{reader.name} has no modes or tiles to choose from.")
-            Options(OCR2 if re.search(r"ocr[-_]?2\b", model, re.I) else OCR).updated(
-                self.processor_options
-            )
-            return reader, reader.task(self.task, self.find, self.prompt)
+            is_second = re.search(r"ocr[-_]?2(?:\b|For)", own_name(model), re.I)
+            Options(OCR2 if is_second else OCR).updated(self.processor_options)
+            return reader.task(self.task, self.find, self.prompt)
         except ValueError as error:
             raise UsageError(str(error)) from None
 
     def key(self, model: str, checkpoint: str = "") -> str:
         """Of everything but the input that a page's result depends on. Stored with each page."""
-        reader, task = self.reader_and_task(f"{model} {checkpoint}")
+        reader = choose_reader(self.reader)
+        task = reader.task(self.task, self.find, self.prompt)
         # Replicas may keep the checkpoint in other folders.
         names = str(PurePath(model)), PurePath(checkpoint or model).name
         flags = text_flags(self.vllm_flags)

@@ -1,15 +1,18 @@
 """From settings to an engine and workers that read by them."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from vllm_deepseek_ocr.batch.settings import Settings
+from vllm_deepseek_ocr.engines.configs import architectures_of
 from vllm_deepseek_ocr.engines.connect import connect
 from vllm_deepseek_ocr.engines.engine import Engine
 from vllm_deepseek_ocr.engines.local import LocalEngine
 from vllm_deepseek_ocr.pages.workers import WorkerPool
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
+from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, choose_reader, reader_for
+from vllm_deepseek_ocr.readers.reader import Reader, Task
 
 
 @asynccontextmanager
@@ -20,8 +23,8 @@ async def open_pipeline(
     async with AsyncExitStack() as stack:
         engine = await open_engine(settings)
         stack.push_async_callback(engine.close)
-        reader, task = settings.reader_and_task(f"{engine.model} {engine.checkpoint}")
-        workers = WorkerPool(settings.render_timeout, worker_count)
+        reader, task = _reader_and_task(settings, engine)
+        workers = WorkerPool(settings.render_timeout, worker_count, settings.render_memory_mb)
         stack.push_async_callback(workers.close)
         yield PipelineConfig(
             engine,
@@ -35,6 +38,19 @@ async def open_pipeline(
             repairs=settings.repair,
             second_reader=settings.find_second_reader(),
         )
+
+
+def _reader_and_task(settings: Settings, engine: Engine) -> tuple[Reader, Task]:
+    checkpoint, architectures = engine.checkpoint or engine.model, []
+    if settings.reader is not None:
+        reader = choose_reader(settings.reader)
+    else:
+        # A server's checkpoint may be on this machine too.
+        is_here = os.path.isabs(checkpoint) and os.path.isfile(f"{checkpoint}/config.json")
+        if settings.server is None or is_here:
+            architectures = architectures_of(checkpoint, engine.model)
+        reader = reader_for([checkpoint, engine.model], architectures)
+    return reader, settings.task_for(reader, " ".join(architectures) or checkpoint)
 
 
 async def open_engine(settings: Settings) -> Engine:

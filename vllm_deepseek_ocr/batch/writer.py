@@ -2,7 +2,7 @@
 
 import asyncio
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +13,9 @@ from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN, write_document
 from vllm_deepseek_ocr.formats.markdown import with_markdown
 from vllm_deepseek_ocr.formats.review import REVIEW, write_review
 from vllm_deepseek_ocr.pipeline.page import PageOutput
-from vllm_deepseek_ocr.schema.results import DocumentInfo
+from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
 from vllm_deepseek_ocr.storage.directory import FolderConflictError
-from vllm_deepseek_ocr.storage.results import ResultFolder, open_results
+from vllm_deepseek_ocr.storage.results import Claim, ResultFolder, open_results, stored_pages
 
 _STOPS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
@@ -35,8 +35,9 @@ def reporting_faults(run: RunContext, plan: DocumentPlan) -> Iterator[None]:
 
 @contextmanager
 def open_writer(run: RunContext, plan: DocumentPlan) -> Iterator["DocumentWriter"]:
-    files, checking = run.output / plan.entry.source, run.settings.checking(run.config.task)
-    with open_results(files, plan.source.path, plan.key, checking) as folder:
+    source, checking = plan.source, run.settings.checking(run.config.task)
+    claim = Claim(source.path, source.sha256, source.page_count, plan.numbers, plan.key, checking)
+    with open_results(run.output / plan.entry.source, claim) as folder:
         yield DocumentWriter(run, plan, folder)
 
 
@@ -55,8 +56,6 @@ class DocumentWriter:
             else:
                 unread.append(number)
             await asyncio.sleep(0)
-        if unread:
-            self.folder.set_made_from(None)
         return unread
 
     async def save(self, output: PageOutput) -> None:
@@ -68,17 +67,24 @@ class DocumentWriter:
     async def finish(self) -> None:
         """Derives the files that are missing or out of date, from the stored pages."""
         plan, folder, files = self.plan, self.folder, self.folder.files
-        made_from = digest(plan.key, plan.numbers)
-        if folder.made_from != made_from or not (files.exists(MARKDOWN) and files.exists(JSON)):
-            folder.set_made_from(None)
-            await asyncio.to_thread(write_document, files, self._info(), folder.pages(plan.numbers))
-            await asyncio.to_thread(folder.remove_stale)
-            files.delete(REVIEW)  # It shows older results.
-            folder.set_made_from(made_from)
-        if self.run.settings.review and not files.exists(REVIEW):
-            pages, workers = partial(folder.pages, plan.numbers), self.run.config.workers
-            await write_review(files, plan.entry.source, plan.source, pages, workers)
+        numbers = await asyncio.to_thread(folder.numbers)
+        made_from, pages = digest(plan.key, numbers), partial(stored_pages, files, numbers)
+        if not (folder.is_made_from(made_from) and files.exists(MARKDOWN) and files.exists(JSON)):
+            await asyncio.to_thread(self._write_document, pages(), made_from)
+        if self.run.settings.review and not folder.is_derived(REVIEW):
+            workers = self.run.config.workers
+            if await write_review(files, plan.entry.source, plan.source, pages, workers):
+                folder.note_derived(REVIEW)
         plan.entry.is_finished = True
+
+    def _write_document(self, pages: Iterable[PageResult], made_from: str) -> None:
+        folder = self.folder
+        folder.begin_change()
+        with folder.rewriting([MARKDOWN, JSON]):
+            write_document(folder.files, self._info(), pages)
+        folder.remove_stale()
+        folder.files.delete(REVIEW)  # It shows older results.
+        folder.note_made_from(made_from)
 
     def _info(self) -> DocumentInfo:
         config, source = self.run.config, self.plan.source

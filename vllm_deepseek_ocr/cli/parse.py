@@ -34,8 +34,12 @@ def _size(text: str) -> Size:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from vllm_deepseek_ocr.pipeline.status import with_losses
+    from vllm_deepseek_ocr.pipeline.stripped import lost_cells
+
     raw = _read(arguments.file)
-    blocks = tuple(choose_reader(arguments.reader).parse(raw, arguments.size, arguments.task))
+    reader = choose_reader(arguments.reader)
+    blocks = tuple(reader.parse(raw, arguments.size, arguments.task))
     # Nothing can be read again here, so a loop is pointed out and left in.
     detector = LoopDetector()
     detector.add(raw)
@@ -49,6 +53,7 @@ def _run(arguments: argparse.Namespace) -> int:
         blocks=blocks,
         reason=f"The model {detector.loop.kind}." if detector.loop else None,
     )
+    page = with_losses(page, lost_cells(reader, page))
     record = {"format_version": FORMAT_VERSION, **page_to_json(with_ids(page))}
     sys.stdout.buffer.write(encoded(record) + b"\n")
     return 0

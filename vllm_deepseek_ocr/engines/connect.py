@@ -32,14 +32,15 @@ async def connect(url: str, api_key: str | None, model: str | None, timeout: flo
     except BaseException:
         await client.close()
         raise
-    return RemoteEngine(client, model, served[model], timeout)
+    return RemoteEngine(client, model, served.get(model, ""), timeout)
 
 
 async def _served_models(client: openai.AsyncOpenAI, url: str) -> dict[str, str]:
     try:
         patient = client.with_options(timeout=_CONNECT_SECONDS, max_retries=2)
         listing: Any = await patient.get("/models", cast_to=object)
-        return {entry["id"]: str(entry.get("root") or "") for entry in listing["data"]}
+        named = (entry for entry in listing["data"] if isinstance(entry.get("id"), str))
+        return {entry["id"]: str(entry.get("root") or "") for entry in named if entry["id"]}
     except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
         raise EngineError(
             f"{url} refused the API key ({describe(error)}). Set --api-key or VLLM_API_KEY."
@@ -53,6 +54,10 @@ async def _served_models(client: openai.AsyncOpenAI, url: str) -> dict[str, str]
 def _chosen(model: str | None, served: list[str], url: str) -> str:
     if model is None and len(served) == 1:
         return served[0]
+    if not served:
+        if model is None:
+            raise EngineError(f"{url} does not name its model. Give the name with --model.")
+        return model
     if (model := model or DEFAULT_MODEL) not in served:
-        raise EngineError(f"{url} has no model {model}. It has: {', '.join(served) or 'none'}.")
+        raise EngineError(f"{url} has no model {model}. It has: {', '.join(served)}.")
     return model

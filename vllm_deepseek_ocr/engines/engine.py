@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+import numpy as np
 from PIL import Image
 
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
@@ -31,6 +32,11 @@ class Request:
     def all_extra_args(self, with_draft: bool) -> dict[str, Any]:
         draft = {"draft_text": self.draft[:MAX_DRAFT_CHARACTERS]}
         return {**self.extra_args, **(draft if with_draft and self.draft else {})}
+
+    def for_a_blank(self) -> "Request":
+        """Tells a page that an engine cannot read from an engine that reads nothing."""
+        white = np.full((256, 256), 255, np.uint8)
+        return replace(self, pixels=white, embeddings=b"", extra_args={}, draft="")
 
     def messages(self, *, as_json: bool = False) -> list[Any]:
         """For an engine in this process, or to be sent. Too slow for an event loop."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from vllm_deepseek_ocr.engines.engine import Answer, Engine, EngineStats, Listener, Request
-from vllm_deepseek_ocr.engines.orphans import ask_children_to_end_with_us
+from vllm_deepseek_ocr.engines.orphans import children_ending_with_us
 from vllm_deepseek_ocr.errors import EngineError, UsageError
 from vllm_deepseek_ocr.interrupts import interruptible
 
@@ -24,7 +24,7 @@ class LocalEngine:
         return self._running is not None and self._running.is_on_cpu
 
     def start(self, drafts: bool) -> int:
-        with interruptible():
+        with interruptible(), children_ending_with_us():
             self._llm = _start(self.model, self._flags, drafts)
         from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 
@@ -41,7 +41,6 @@ class LocalEngine:
 
 
 def _start(model: str, flags: Sequence[str], drafts: bool) -> "AsyncLLM":
-    ask_children_to_end_with_us()
     from vllm.engine.arg_utils import AsyncEngineArgs
     from vllm.usage.usage_lib import UsageContext
     from vllm.utils.argparse_utils import FlexibleArgumentParser

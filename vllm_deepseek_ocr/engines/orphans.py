@@ -1,30 +1,43 @@
-"""vLLM's engine process outlives a parent that is killed, and keeps the GPU's memory.
+"""vLLM's processes outlive a command that is killed, and keep the GPU's memory.
 
-The watch starts when that process loads its plugins, just before it takes any. If the parent dies
-earlier, vLLM's own handshake gives up after five minutes.
+Each starts to watch that command as it imports vLLM, which asks the plugins for a platform.
 """
 
-import multiprocessing
 import os
 import signal
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 
 _ASKED_BY = "DEEPSEEK_OCR_PARENT_PID"
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
-def ask_children_to_end_with_us() -> None:
+@contextmanager
+def children_ending_with_us() -> Iterator[None]:
+    """For the vLLM processes that start meanwhile."""
     os.environ[_ASKED_BY] = str(os.getpid())
     # A forked engine would not load the plugin again, and would inherit our pipes and threads.
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    try:
+        yield
+    finally:
+        os.environ.pop(_ASKED_BY, None)
 
 
+@cache
 def end_with_parent_if_asked() -> None:
-    parent = multiprocessing.parent_process()
-    if parent is None or os.environ.get(_ASKED_BY) != str(parent.pid):
-        return
+    if (parent := int(os.environ.get(_ASKED_BY, os.getpid()))) != os.getpid():
+        threading.Thread(target=_watch, args=(parent,), daemon=True).start()
 
-    def wait() -> None:
-        parent.join()
-        os.kill(os.getpid(), signal.SIGKILL)  # vLLM's own workers then follow.
 
-    threading.Thread(target=wait, daemon=True).start()
+def _watch(pid: int) -> None:
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+    os.kill(os.getpid(), signal.SIGKILL)

@@ -6,13 +6,12 @@ import math
 import random
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
-import numpy as np
 import openai
 
+from vllm_deepseek_ocr.engines.deadlines import Deadlines
 from vllm_deepseek_ocr.engines.engine import (
     Answer,
     EngineStats,
@@ -51,8 +50,8 @@ class RemoteEngine:
         self._takes_drafts = True
         self._client, self._timeout = client, timeout
         self._clock = asyncio.get_running_loop().time
-        self._last_heard = self._last_extended = self._last_notice = -math.inf
-        self._deadlines: set[asyncio.Timeout] = set()
+        self._last_heard = self._last_notice = -math.inf
+        self._deadlines = Deadlines(timeout)
 
     def start(self, drafts: bool) -> int:
         return _PAGES_AT_ONCE
@@ -111,9 +110,7 @@ class RemoteEngine:
             logger.warning("A request to the server failed (%s). Trying again.", failure)
 
     async def _reads_a_blank(self, request: Request) -> bool:
-        """Tells a page that the server cannot read from a server that reads nothing."""
-        white = np.full((256, 256), 255, np.uint8)
-        blank = replace(request, pixels=white, embeddings=b"", extra_args={})
+        blank = request.for_a_blank()
         try:
             await self._ask(self._body(blank, blank.messages(as_json=True), with_draft=False), bool)
         except _RequestError:
@@ -134,14 +131,9 @@ class RemoteEngine:
             await asyncio.sleep(_pause(tries))
 
     async def _ask(self, body: dict[str, Any], add: Callable[[str], bool]) -> Answer:
-        deadline = asyncio.timeout(self._timeout)
         try:
-            async with deadline:
-                self._deadlines.add(deadline)
-                try:
-                    return await self._stream(body, add)
-                finally:
-                    self._deadlines.remove(deadline)
+            async with self._deadlines.watch() as extend:
+                return await self._stream(body, add, extend)
         except TimeoutError:
             raise _RequestError(f"it was silent for {self._timeout:g} s") from None
         except openai.APIStatusError as error:
@@ -153,7 +145,9 @@ class RemoteEngine:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise _RequestError(f"its answer was garbled: {describe(error)}") from None
 
-    async def _stream(self, body: dict[str, Any], add: Callable[[str], bool]) -> Answer:
+    async def _stream(
+        self, body: dict[str, Any], add: Callable[[str], bool], extend: Callable[[], None]
+    ) -> Answer:
         # Plain dictionaries: the client's typed chunks cost more than all else that a page needs.
         stream = await self._client.post(
             "/chat/completions",
@@ -180,7 +174,8 @@ class RemoteEngine:
                     reason = choice.get("finish_reason") or reason
                     text = (choice.get("delta") or {}).get("content") or ""
                     if text or reason == "stop":
-                        self._hear()
+                        self._last_heard = self._clock()
+                        extend()
                     scored = (choice.get("logprobs") or {}).get("content") or ()
                     answer.add(text, ((one["token"], one["logprob"]) for one in scored))
                     if add(text):
@@ -206,15 +201,6 @@ class RemoteEngine:
             **({"stop_token_ids": list(request.end_tokens)} if request.end_tokens else {}),
             **{name: dict(values) for name, values in extras.items() if values},
         }
-
-    def _hear(self) -> None:
-        """A page may queue for long, so it is overdue only when no page is getting tokens."""
-        now = self._last_heard = self._clock()
-        if now - self._last_extended > self._timeout / 20:
-            self._last_extended = now
-            for deadline in self._deadlines:
-                if not deadline.expired():
-                    deadline.reschedule(now + self._timeout)
 
 
 def _pause(tries: int) -> float:

@@ -31,6 +31,10 @@ class ScoredText:
             self.logprobs.append(logprob)
             start += len(piece)
 
+    def up_to(self, end: int) -> "ScoredText":
+        count = bisect_left(self.starts, end) if end < len(self.text) else len(self.starts)
+        return ScoredText(self.text[:end], self.starts[:count], self.logprobs[:count])
+
     def over(self, start: int, end: int) -> range:
         """The indices of the tokens that wrote this part of the text."""
         first_start = self.starts[bisect_right(self.starts, start) - 1]

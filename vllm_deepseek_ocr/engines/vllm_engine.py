@@ -33,6 +33,16 @@ class _EndedError(Exception):
     """Worth one more try: an earlier request for the picture may have left vLLM's cache stale."""
 
 
+class _FirstWords:
+    """A listener that wants no more than a sign of life."""
+
+    def add(self, text: str) -> bool:
+        return True
+
+    def restart(self) -> None:
+        pass
+
+
 @dataclass
 class VllmEngine:
     client: EngineClient
@@ -40,6 +50,7 @@ class VllmEngine:
     stats: EngineStats = field(default_factory=EngineStats)
     checkpoint: str = ""
     chat_template: str | None = None
+    has_many_clients: bool = False  # Then a refusal may be the fault of one client's options.
 
     @property
     def is_on_cpu(self) -> bool:
@@ -57,6 +68,20 @@ class VllmEngine:
         """The engine is its starter's to stop."""
 
     async def read(self, request: Request, listener: Listener) -> Answer:
+        try:
+            return await self._read(request, listener)
+        except PageRefusedError:
+            await self._require_a_blank(request)
+            raise
+
+    async def _require_a_blank(self, request: Request) -> None:
+        blank = replace(request, options={}) if self.has_many_clients else request
+        try:
+            await self._read(blank.for_a_blank(), _FirstWords())
+        except PageRefusedError as error:
+            raise EngineError(f"The engine reads no page, not even a blank: {error}") from error
+
+    async def _read(self, request: Request, listener: Listener) -> Answer:
         may_retry = True
         while True:
             try:

@@ -8,12 +8,13 @@ from latex2mathml.converter import convert as to_mathml
 from markdown_it import MarkdownIt
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
-from vllm_deepseek_ocr.formats.block_markdown import block_markdown, escaped
+from vllm_deepseek_ocr.formats.block_markdown import block_markdown
+from vllm_deepseek_ocr.formats.inline import escaped
 from vllm_deepseek_ocr.readers import tables
 from vllm_deepseek_ocr.schema.blocks import Block
 
 _TAGS = (
-    "p h1 h2 h3 h4 h5 h6 ul ol li blockquote pre code em strong b i u sub sup br hr "
+    "p h1 h2 h3 h4 h5 h6 ul ol li blockquote pre code em strong b i u s sub sup br hr "
     "table thead tbody tr th td math mrow mi mn mo mtext mspace mstyle mpadded mphantom menclose "
     "msub msup msubsup mfrac msqrt mroot mover munder munderover mtable mtr mtd"
 )
@@ -30,7 +31,7 @@ def _formula(latex: str, options: dict[str, Any]) -> str:
     return f"<code>{escape(latex)}</code>"
 
 
-_MARKDOWN = MarkdownIt().enable("table")
+_MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
 _MARKDOWN.use(dollarmath_plugin, renderer=_formula, double_inline=True, allow_labels=False)
 _CLEANER = nh3.Cleaner(tags=set(_TAGS.split()), attributes={"*": set(_ATTRIBUTES.split())})
 
@@ -39,8 +40,12 @@ def block_html(block: Block) -> str:
     if block.type == "figure":
         return escape(", ".join(block.images) or "A figure")
     if block.type != "table":
-        return _CLEANER.clean(_MARKDOWN.render(block_markdown(block)))
+        return _cleaned(_MARKDOWN.render(block_markdown(block)))
     rendered = tables.to_html(
         tables.from_html(block.text), lambda text: _MARKDOWN.renderInline(escaped(text))
     )
-    return _CLEANER.clean(rendered)
+    return _cleaned(rendered)
+
+
+def _cleaned(html: str) -> str:
+    return _CLEANER.clean(html.encode(errors="replace").decode())  # A lone surrogate is no UTF-8.

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from vllm_deepseek_ocr.assembly.running_headers import split_page
-from vllm_deepseek_ocr.formats.block_markdown import block_markdown, escaped
+from vllm_deepseek_ocr.formats.block_markdown import block_markdown, is_prose
+from vllm_deepseek_ocr.formats.inline import escaped
+from vllm_deepseek_ocr.formats.lines import laid_out
 from vllm_deepseek_ocr.schema.blocks import Block
 from vllm_deepseek_ocr.schema.results import PageResult
 
@@ -30,7 +33,14 @@ def assemble(
     given = replacements or {}
     texts = [given[i] if i in given else block_markdown(block) for i, block in enumerate(blocks)]
     parts = split_page(blocks, header=header, footer=footer)
-    return PageMarkdown(*(paragraphs(texts[index] for index in part) for part in parts))
+    return PageMarkdown(*(joined((blocks[i], texts[i]) for i in part) for part in parts))
+
+
+def joined(written: Iterable[tuple[Block, str]]) -> str:
+    """From blocks with their Markdown. A renderer takes neighbouring items for one list."""
+    runs = groupby((one for one in written if one[1]), key=lambda one: is_prose(one[0]))
+    texts = ((has_lists, paragraphs(text for _, text in run)) for has_lists, run in runs)
+    return paragraphs(laid_out(text) if has_lists else text for has_lists, text in texts)
 
 
 def page_markdown(blocks: Sequence[Block]) -> str:

@@ -32,9 +32,12 @@ async def write_review(
     source: Source,
     pages: Callable[[], Iterable[PageResult]],
     workers: WorkerPool,
-) -> None:
-    """`pages` is called twice, so that they need not all be in memory."""
-    most_blocks = 0
+) -> bool:
+    """Says whether each page got its picture.
+
+    `pages` is called twice, so that they need not all be in memory.
+    """
+    most_blocks, is_whole = 0, True
     with files.replacing(REVIEW) as file:
         file.write((await asyncio.to_thread(_head, name, pages())).encode(errors="replace"))
         for page in pages():
@@ -45,10 +48,12 @@ async def write_review(
                         rendering.preview, source, page.number, page.rotation
                     )
             file.write(_section(page, picture).encode(errors="replace"))
+            is_whole &= bool(picture or not page.width)
             most_blocks = max(most_blocks, len(page.blocks) + len(page.findings))
         # Hovering over a block's box or its text marks both.
         marked = ",".join(f".page:has(.b{i}:hover) .b{i}" for i in range(most_blocks or 1))
         file.write(f"</main><style>{marked}{{--mark:var(--lit)}}</style></html>\n".encode())
+    return is_whole
 
 
 def _head(name: str, pages: Iterable[PageResult]) -> str:

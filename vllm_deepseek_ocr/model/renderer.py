@@ -4,11 +4,12 @@ A chat template could not do this, since it cannot drop an earlier turn's image.
 """
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
 from vllm.renderers.chat_utils import parse_chat_messages, parse_chat_messages_async
 from vllm.renderers.hf import HfRenderer
-from vllm.renderers.params import ChatParams
+from vllm.renderers.params import ChatParams, TokenizeParams
 
 from vllm_deepseek_ocr.model.chat import Turn, parts_of, read_turn
 from vllm_deepseek_ocr.model.inputs import count_pixels, pictures_in, require_embeddings
@@ -48,6 +49,19 @@ class Renderer(HfRenderer):
                 only_images, self.model_config, "openai"
             )
         return self._rendered(turn, data, uuids)
+
+    def tokenize_prompt(self, prompt: Any, params: TokenizeParams) -> Any:
+        return super().tokenize_prompt(prompt, self._with_one_start_token(prompt, params))
+
+    async def tokenize_prompt_async(self, prompt: Any, params: TokenizeParams) -> Any:
+        params = self._with_one_start_token(prompt, params)
+        return await super().tokenize_prompt_async(prompt, params)
+
+    def _with_one_start_token(self, prompt: Any, params: TokenizeParams) -> TokenizeParams:
+        """A chat's text has it already, and so may a prompt that was written by hand."""
+        text, start = prompt.get("prompt"), self.tokenizer and self.tokenizer.bos_token
+        has_start = isinstance(text, str) and start and text.startswith(start)
+        return replace(params, add_special_tokens=False) if has_start else params
 
     def process_for_engine(self, prompt: Any, *args: Any, **kwargs: Any) -> Any:
         self._check_text_only(prompt, kwargs)

@@ -8,8 +8,9 @@ from PIL import Image
 
 from vllm_deepseek_ocr.imaging import files
 from vllm_deepseek_ocr.imaging.page import frame_to_page
-from vllm_deepseek_ocr.pages.pdf import RawPage
-from vllm_deepseek_ocr.pages.reference import ReferenceText
+from vllm_deepseek_ocr.pages.memory import BOUND
+from vllm_deepseek_ocr.pages.raw_page import RawPage
+from vllm_deepseek_ocr.pages.transforms import shrunk
 
 
 class ImageFile:
@@ -46,7 +47,9 @@ class ImageFile:
             with files.refusing_damage():
                 self._image.seek(frame)
         dpi = _dpi(self._image)
-        return frame_to_page(self._image), ReferenceText(), dpi
+        BOUND.allow_image(self._image.width * self._image.height)
+        page = frame_to_page(self._image)
+        return RawPage(page, dpi, lambda b, zoom: shrunk(page[b[1] : b[3], b[0] : b[2]], zoom))
 
 
 def _dpi(image: Image.Image) -> int:

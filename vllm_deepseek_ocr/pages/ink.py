@@ -20,13 +20,13 @@ _MOST_SPECKS = 300
 _FEW_MARKS = 6
 
 
-def find_ink(page: Page) -> Mask:
+def find_ink(page: Page, palest: float = _PALEST) -> Mask:
     """Pixels unlike the paper around them, which may be dark, coloured or unevenly lit."""
-    return _ink_in(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY))
+    return _ink_in(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY), palest)
 
 
 def _ink_in(grey: cv2.typing.MatLike, palest: float = _PALEST) -> Mask:
-    step = max(1, max(grey.shape) // 200)
+    step = max(1, min(max(grey.shape), 6 * min(grey.shape)) // 200)
     paper = cv2.medianBlur(np.ascontiguousarray(grey[::step, ::step]), 11)
     contrast = cv2.absdiff(grey, cv2.resize(paper, (grey.shape[1], grey.shape[0])))
     least = palest + 6 * float(np.median(contrast[::9, ::9]))

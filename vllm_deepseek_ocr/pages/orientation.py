@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.ink import Mask
 
+MARGIN = 0.12  # Of a page, for its running header and footer.
 _FEWEST_LETTERS = 12
 # Vertical Japanese has about three times as many neighbours down as across, and must stay.
 _SIDEWAYS_RATIO = 5
@@ -39,9 +40,14 @@ def find_lines(ink: Mask) -> tuple[Lines, Lines]:
     return _lines(ink), _lines(turned)
 
 
-def turn_needed(page: Page, across: Lines, down: Lines) -> int:
-    """Degrees clockwise that make the page upright. 0 when in doubt."""
-    is_sideways = down.letters > max(_FEWEST_LETTERS, _SIDEWAYS_RATIO * across.letters)
+def turn_needed(page: Page, ink: Mask, across: Lines, down: Lines) -> int | None:
+    """Degrees clockwise that make the page upright. None when in doubt."""
+    if across.letters < down.letters and not _is_sideways(across, down):
+        # A sideways table may stand under an upright running header.
+        body = slice(int(MARGIN * len(ink)), int((1 - MARGIN) * len(ink)))
+        if _is_sideways(*(inside := find_lines(ink[body]))):
+            page, (across, down) = page[body], inside
+    is_sideways = _is_sideways(across, down)
     lines, turn = (down, 90) if is_sideways else (across, 0)
     is_clear = is_sideways or across.letters > 2 * down.letters
     if is_clear and lines.stops > 0:
@@ -54,7 +60,11 @@ def turn_needed(page: Page, across: Lines, down: Lines) -> int:
     # Either way is no worse than leaving it, unless it is a chart with a title and sideways labels.
     if is_sideways and across.letters < max(_FEWEST_LETTERS, down.letters / 15):
         return 270 if (lines.stops or lines.baseline) < 0 else 90
-    return 0
+    return None
+
+
+def _is_sideways(across: Lines, down: Lines) -> bool:
+    return down.letters > max(_FEWEST_LETTERS, _SIDEWAYS_RATIO * across.letters)
 
 
 def _lines(ink: Mask) -> Lines:

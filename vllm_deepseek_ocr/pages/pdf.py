@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -13,19 +13,18 @@ import pypdfium2.raw as raw
 
 from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.pdf_characters import MOST_CHARACTERS
+from vllm_deepseek_ocr.pages.pdf_direction import find_direction
+from vllm_deepseek_ocr.pages.pdf_losses import document_losses, missing_glyphs
 from vllm_deepseek_ocr.pages.pdf_words import read_words
+from vllm_deepseek_ocr.pages.raw_page import RawPage
 from vllm_deepseek_ocr.pages.reference import ReferenceText
 from vllm_deepseek_ocr.pages.words import Words
-from vllm_deepseek_ocr.schema.blocks import Size
+from vllm_deepseek_ocr.schema.blocks import Box, Size
 
 _SCALE = 2  # 144 dpi, as the model's authors render.
 # A page smaller than the model's global view is rendered as long as A4 is.
 _SMALLEST_SIDE, _A4_SIDE = 1024, 1684
-MOST_PIXELS, _LONGEST_SIDE = 4096**2, 16384
-_SAMPLED_CHARACTERS = 100
-
-
-RawPage = tuple[Page, ReferenceText, int]  # The last is its dots per inch.
+MOST_PIXELS = 4096**2
 
 
 class Pdf:
@@ -33,20 +32,35 @@ class Pdf:
         self._document = _open(path, password)
         self._document.init_forms()
         self.page_count = len(self._document)
+        self._losses = document_losses(self._document, path, password)
 
     def close(self) -> None:
         self._document.close()
 
     def text(self, number: int) -> str:
         with closing(self._document[number - 1]) as page:
-            return _reference_text(page).text
+            return _reference_text(page.get_textpage()).text
 
     def render(self, number: int, with_words: bool = False) -> RawPage:
         with closing(self._document[number - 1]) as page:
             scale = _scale(*page.get_size())
-            bitmap = page.render(scale=scale, rev_byteorder=True)
-            reference = _reference_text(page, (bitmap.width, bitmap.height) if with_words else None)
-            return np.array(bitmap.to_numpy()[:, :, :3]), reference, round(72 * scale)
+            pixels, layer = _drawn(page, scale), page.get_textpage()
+            size = pixels.shape[1], pixels.shape[0]
+            reference = _reference_text(layer, size if with_words else None)
+            losses = (*self._losses, *missing_glyphs(layer, reference.text))
+
+        def enlarge(box: Box, zoom: float) -> Page:
+            margins = box[0], size[1] - box[3], size[0] - box[2], box[1]
+            with closing(self._document[number - 1]) as page:
+                return _drawn(page, scale * zoom, [margin / scale for margin in margins])
+
+        zoom = max(1, _SCALE / scale)
+        return RawPage(pixels, round(72 * scale), enlarge, zoom, reference, losses)
+
+
+def _drawn(page: pdfium.PdfPage, scale: float, margins: Sequence[float] = (0, 0, 0, 0)) -> Page:
+    bitmap = page.render(scale=scale, crop=margins, rev_byteorder=True)
+    return np.array(bitmap.to_numpy()[:, :, :3])
 
 
 def _open(path: Path, password: str | None) -> pdfium.PdfDocument:
@@ -69,13 +83,13 @@ def _open(path: Path, password: str | None) -> pdfium.PdfDocument:
 def _scale(width: float, height: float) -> float:
     side = max(width, height)
     scale = _SCALE if side * _SCALE >= _SMALLEST_SIDE else (_A4_SIDE - 0.01) / side
-    # PDFium rounds each side up, which the limits must leave room for.
-    return min(scale, 0.998 * math.sqrt(MOST_PIXELS / (width * height)), _LONGEST_SIDE / side)
+    # PDFium rounds each side up, which the limit must leave room for.
+    scale = min(scale, 0.998 * math.sqrt(MOST_PIXELS / (width * height)))
+    return scale * min(1, MOST_PIXELS / (math.ceil(width * scale) * math.ceil(height * scale)))
 
 
-def _reference_text(page: pdfium.PdfPage, size: Size | None = None) -> ReferenceText:
+def _reference_text(layer: pdfium.PdfTextPage, size: Size | None = None) -> ReferenceText:
     """With its words, if the page's size in pixels is given."""
-    layer = page.get_textpage()
     count = min(layer.count_chars(), MOST_CHARACTERS)
     if count <= 0:
         return ReferenceText()
@@ -86,15 +100,7 @@ def _reference_text(page: pdfium.PdfPage, size: Size | None = None) -> Reference
     clean = text.translate(dict.fromkeys(map(ord, junk | {"\ufffd"})))
     is_garbled = len(clean) < 0.9 * len(text)
 
-    quarters = Counter(
-        round(raw.FPDFText_GetCharAngle(layer, index) / (math.pi / 2))
-        for index in range(0, count, max(1, count // _SAMPLED_CHARACTERS))
-        if not raw.FPDFText_IsGenerated(layer, index)
-    )
-    turns: Counter[int] = Counter()
-    for quarter, share in quarters.items():
-        turns[-(90 * quarter + page.get_rotation()) % 360] += share
-    turn = next((turn for turn in turns if turns[turn] >= 0.9 * turns.total()), None)
-    usual_turn = max(turns, key=turns.__getitem__, default=0)
-    words = read_words(layer, size, usual_turn) if size else Words()
-    return ReferenceText("" if is_garbled else clean.strip(), turn, words)
+    direction = find_direction(layer, count)
+    words = read_words(layer, size, direction.usual) if size else Words()
+    text = "" if is_garbled else clean.strip()
+    return ReferenceText(text, direction.turn, words, is_hidden=direction.is_hidden)

@@ -8,13 +8,14 @@ import numpy as np
 
 from vllm_deepseek_ocr.imaging.packing import as_png, packed, unpacked
 from vllm_deepseek_ocr.imaging.pixels import Page
-from vllm_deepseek_ocr.pages.ink import find_ink, halves, is_blank, is_sparse
+from vllm_deepseek_ocr.pages.columns import find_columns
+from vllm_deepseek_ocr.pages.ink import find_ink, halves
 from vllm_deepseek_ocr.pages.orientation import find_lines
-from vllm_deepseek_ocr.pages.rendering import RenderedPage
+from vllm_deepseek_ocr.pages.rendering import RenderedPage, as_part
 from vllm_deepseek_ocr.pages.strips import strip_boxes
-from vllm_deepseek_ocr.pages.transforms import padded, within
+from vllm_deepseek_ocr.pages.transforms import padded, scaled_box, within
 from vllm_deepseek_ocr.readers.reader import Strips
-from vllm_deepseek_ocr.schema.blocks import Box, Size
+from vllm_deepseek_ocr.schema.blocks import Box
 
 Region = tuple[Box, RenderedPage]  # With its box on the page that it was cut from.
 
@@ -22,11 +23,12 @@ _BLEED, _MARGIN, _FLATTEST = 3, 24, 3
 
 
 def split(page: RenderedPage) -> list[Region]:
-    """Two halves, or none if the page is too small to cut."""
+    """Its columns, or else two halves. None if the page is too small to cut."""
     pixels = _pixels(page)
     if min(pixels.shape[:2]) < 64:
         return []
-    return _cut(page, pixels, halves(find_ink(pixels)))
+    ink = find_ink(pixels)
+    return _cut(page, pixels, find_columns(ink) or halves(ink))
 
 
 def strips(page: RenderedPage, rule: Strips) -> list[Region]:
@@ -39,7 +41,7 @@ def strips(page: RenderedPage, rule: Strips) -> list[Region]:
 def alone(page: RenderedPage, box: Box) -> RenderedPage:
     """One region with paper around it, so that no neighbour's letters are cut through."""
     pixels = _pixels(page)
-    left, top, right, bottom = _scaled(box, page.size, (pixels.shape[1], pixels.shape[0]))
+    left, top, right, bottom = scaled_box(box, page.size, (pixels.shape[1], pixels.shape[0]))
     part = pixels[max(0, top - _BLEED) : bottom + _BLEED, max(0, left - _BLEED) : right + _BLEED]
     framed = np.empty(np.add(part.shape, (2 * _MARGIN, 2 * _MARGIN, 0)), np.uint8)
     framed[:] = np.median(part[::2, ::2], axis=(0, 1))
@@ -51,7 +53,7 @@ def alone(page: RenderedPage, box: Box) -> RenderedPage:
 def letters_outside(page: RenderedPage, figures: Sequence[Box]) -> int:
     ink = find_ink(_pixels(page))
     for box in figures:
-        left, top, right, bottom = _scaled(box, page.size, (ink.shape[1], ink.shape[0]))
+        left, top, right, bottom = scaled_box(box, page.size, (ink.shape[1], ink.shape[0]))
         ink[top:bottom, left:right] = 0
     return find_lines(ink)[0].letters
 
@@ -62,7 +64,7 @@ def crop(page: RenderedPage, boxes: Sequence[Box]) -> list[bytes]:
     height, width, _ = pixels.shape
     crops = []
     for box in boxes:
-        left, top, right, bottom = _scaled(box, page.size, (width, height))
+        left, top, right, bottom = scaled_box(box, page.size, (width, height))
         left, top = min(left, width - 1), min(top, height - 1)
         part = pixels[top : max(bottom, top + 1), left : max(right, left + 1)]
         crops.append(as_png(packed(part)))
@@ -75,23 +77,11 @@ def _cut(
     regions, shown = [], (pixels.shape[1], pixels.shape[0])
     for box in boxes:
         part = np.ascontiguousarray(pixels[box[1] : box[3], box[0] : box[2]])
-        left, top, right, bottom = on_page = _scaled(box, shown, page.size)
-        ink = find_ink(part)
-        rendered = RenderedPage(
-            None if is_blank(part) else packed(padded(part, aspect)),
-            (right - left, bottom - top),
-            letters=find_lines(ink)[0].letters,
-            is_sparse=is_sparse(ink),
-        )
-        regions.append((on_page, rendered))
+        left, top, right, bottom = on_page = scaled_box(box, shown, page.size)
+        regions.append((on_page, as_part(part, (right - left, bottom - top), aspect)))
     return regions
 
 
 def _pixels(page: RenderedPage) -> Page:
     assert page.pixels is not None
     return unpacked(page.pixels)
-
-
-def _scaled(box: Box, size: Size, new_size: Size) -> Box:
-    a, b, c, d = (round(edge * new_size[i % 2] / size[i % 2]) for i, edge in enumerate(box))
-    return a, b, c, d

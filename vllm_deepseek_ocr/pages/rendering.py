@@ -1,5 +1,6 @@
 """One page of a file as upright pixels. These functions run in worker processes."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -9,21 +10,30 @@ from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.embeddings import Embeddings
 from vllm_deepseek_ocr.pages.ink import find_ink, is_blank, is_sparse
 from vllm_deepseek_ocr.pages.orientation import find_lines, turn_needed
+from vllm_deepseek_ocr.pages.oversized import find_parts
 from vllm_deepseek_ocr.pages.pdf import MOST_PIXELS
+from vllm_deepseek_ocr.pages.raw_page import Loss, RawPage
 from vllm_deepseek_ocr.pages.reference import ReferenceText
-from vllm_deepseek_ocr.pages.sources import OpenSource, Source
+from vllm_deepseek_ocr.pages.show_through import is_show_through
+from vllm_deepseek_ocr.pages.sources import OPEN_SOURCE, Source
 from vllm_deepseek_ocr.pages.strokes import Edges, find_edges
-from vllm_deepseek_ocr.pages.transforms import shrunk, turned, within
+from vllm_deepseek_ocr.pages.transforms import (
+    padded,
+    scaled_box,
+    shrunk,
+    turned,
+    turned_box,
+    within,
+)
 from vllm_deepseek_ocr.pages.visible import visible_words
 from vllm_deepseek_ocr.pages.words import DOUBTFUL
-from vllm_deepseek_ocr.schema.blocks import Size
+from vllm_deepseek_ocr.schema.blocks import Box, Size
 
 # Less text than this may be a stamp on a scan, and says nothing sure of the page.
 _TRUSTED_LETTERS = 200
 _MOSTLY = 0.8
 _PREVIEW_SIDE = 1400
-
-_open_source = OpenSource()
+_MOST_PARTS, _MOST_PIXELS_OF_PARTS, _LEAST_DETAIL = 200, 150_000_000, 0.6
 
 
 @dataclass(frozen=True)
@@ -40,37 +50,74 @@ class RenderedPage:
     embeddings: bytes = b""  # For a page that came without its pixels, in place of them.
     edges: Edges | None = None  # If it is to be checked.
     is_scan: bool = False  # Most of its print is not in its own text.
+    losses: tuple[Loss, ...] = ()
+    parts: tuple[tuple[Box, "RenderedPage"], ...] = ()  # If it is too large to be read whole.
 
     @property
     def byte_count(self) -> int:
         """0 if there is nothing to read."""
-        return len(self.embeddings) if self.pixels is None else self.pixels.nbytes
+        own = len(self.embeddings) if self.pixels is None else self.pixels.nbytes
+        return own + sum(part.byte_count for _, part in self.parts)
 
 
 def render(source: Source, number: int, may_turn: bool, to_check: bool = False) -> RenderedPage:
     if origin := source.origin:
         embeddings = b"" if origin.blank else Embeddings(source.path).as_npy()
         return RenderedPage(None, (origin.width, origin.height), embeddings=embeddings)
-    page, reference, dpi = _open_source.render(source, number, with_words=to_check)
-    size = page.shape[1], page.shape[0]
-    page = within(page, MOST_PIXELS)
-    if is_blank(page):
-        return RenderedPage(None, size, dpi=dpi)
+    raw = OPEN_SOURCE.render(source, number, with_words=to_check)
+    page, size, reference = within(raw.pixels, MOST_PIXELS), raw.size, raw.reference
+    blank = RenderedPage(None, size, dpi=raw.dpi, losses=raw.losses)
+    zoom = raw.zoom * max(size) / max(page.shape)
+    if (zoom <= 2 and is_blank(page)) or (not reference.letters and is_show_through(page)):
+        return blank
     letters, turn, sparse = reference.letters, reference.turn, False
-    if letters < _TRUSTED_LETTERS or turn is None:
+    if letters < _TRUSTED_LETTERS or turn is None or reference.is_hidden:
         ink = find_ink(page)
         across, down = find_lines(ink)
         seen = max(across.letters, down.letters)
         is_all_text = letters > 0 and seen <= letters
-        if may_turn and (turn is None or not is_all_text):
-            turn = turn_needed(page, across, down)
-        letters = max(letters, seen)
+        if may_turn and (turn is None or reference.is_hidden or not is_all_text):
+            shown = turn_needed(page, ink, across, down)
+            turn = turn if shown is None and reference.is_hidden else shown
+            if reference.is_hidden and reference.turn not in (turn, None):
+                reference = replace(reference, text="")  # It was read the wrong way up.
+        letters = max(reference.letters, seen)
         sparse = letters < 3 and is_sparse(ink)
     turn = (turn or 0) if may_turn else 0
     reference = replace(reference, words=reference.words.turned(turn, size))
-    size = size[::-1] if turn % 180 else size
-    upright = RenderedPage(packed(turned(page, turn)), size, turn, reference, letters, sparse, dpi)
+    page, size = turned(page, turn), size[::-1] if turn % 180 else size
+    upright = RenderedPage(packed(page), size, turn, reference, letters, sparse, raw.dpi)
+    upright = replace(upright, losses=raw.losses)
+    if (boxes := find_parts(page, zoom, reference.letters)) is not None:
+        on_page = [scaled_box(box, (page.shape[1], page.shape[0]), size) for box in boxes]
+        return _in_parts(upright, raw, on_page) or blank
+    if zoom > 2 and is_blank(page):
+        return blank
     return with_edges(upright) if to_check else upright
+
+
+def _in_parts(page: RenderedPage, raw: RawPage, boxes: list[Box]) -> RenderedPage | None:
+    """With each box in full detail, if they all fit in memory. None if they are all blank."""
+    area = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
+    zoom = min(raw.zoom, math.sqrt(_MOST_PIXELS_OF_PARTS / max(1, area)))
+    parts = []
+    for box in boxes[:_MOST_PARTS]:
+        pixels = raw.enlarge(turned_box(box, -page.rotation % 360, page.size), zoom)
+        pixels = turned(within(pixels, MOST_PIXELS), page.rotation)
+        part = as_part(pixels, (box[2] - box[0], box[3] - box[1]))
+        if part.pixels is not None:  # It may hold only rules or a photograph.
+            parts.append((box, replace(part, is_sparse=part.letters < 3)))
+    if zoom < _LEAST_DETAIL * raw.zoom or len(boxes) > _MOST_PARTS:
+        loss = Loss("The page is too large to be read in full detail. Cut it into smaller ones.")
+        page = replace(page, losses=(*page.losses, loss))
+    return replace(page, parts=tuple(parts)) if parts or page.losses != raw.losses else None
+
+
+def as_part(pixels: Page, size: Size, aspect: float = math.inf) -> RenderedPage:
+    """`size` is what it takes of its page. A flatter part than `aspect` is padded."""
+    ink = find_ink(pixels)
+    sent = None if is_blank(pixels) else packed(padded(pixels, aspect))
+    return RenderedPage(sent, size, letters=find_lines(ink)[0].letters, is_sparse=is_sparse(ink))
 
 
 def with_edges(page: RenderedPage) -> RenderedPage:
@@ -87,13 +134,13 @@ def with_edges(page: RenderedPage) -> RenderedPage:
 
 def pixels(source: Source, number: int) -> tuple[Page, bool]:
     """A page as it is, and whether it is blank."""
-    page, *_ = _open_source.render(source, number)
+    page = OPEN_SOURCE.render(source, number).pixels
     return page, is_blank(within(page, MOST_PIXELS))
 
 
 def preview(source: Source, number: int, rotation: int) -> bytes:
     """A JPEG to look at."""
-    page, *_ = _open_source.render(source, number)
+    page = OPEN_SOURCE.render(source, number).pixels
     page = turned(shrunk(page, _PREVIEW_SIDE / max(page.shape)), rotation)
     bgr = cv2.cvtColor(page, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()

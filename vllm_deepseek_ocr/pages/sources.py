@@ -3,16 +3,19 @@
 import hashlib
 import os
 import stat
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_deepseek_ocr.imaging.files import NoImageError, is_pdf
 from vllm_deepseek_ocr.pages.embeddings import Embeddings, Origin, is_safetensors
 from vllm_deepseek_ocr.pages.image_file import ImageFile
-from vllm_deepseek_ocr.pages.pdf import Pdf, RawPage
+from vllm_deepseek_ocr.pages.pdf import Pdf
+from vllm_deepseek_ocr.pages.raw_page import RawPage
 
 # PDFium keeps what it has parsed until the file is closed.
 _PAGES_PER_OPENING = 64
+_UNUSED_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,7 @@ class OpenSource:
     def __init__(self) -> None:
         self._source: Source | None = None
         self._opened: Pdf | ImageFile | Embeddings | None = None
-        self._pages_left = 0
+        self._pages_left, self._last_used = 0, 0.0
 
     def render(self, source: Source, number: int, with_words: bool = False) -> RawPage:
         if _stamp(source.path) != source.stamp:
@@ -60,13 +63,22 @@ class OpenSource:
         try:
             return self._opened.render(number, with_words)
         finally:
-            if source.page_count == 1:  # A decoded image is large.
+            self._last_used = time.monotonic()
+            if source.page_count == 1 and not isinstance(self._opened, Pdf):  # An image is large.
                 self._close()
+
+    def close_if_unused(self) -> None:
+        """A deleted upload takes up its space for as long as it is open."""
+        if time.monotonic() - self._last_used > _UNUSED_SECONDS:
+            self._close()
 
     def _close(self) -> None:
         if self._opened is not None:
             self._opened.close()
         self._opened = None
+
+
+OPEN_SOURCE = OpenSource()
 
 
 def _stamp(path: Path) -> tuple[int, int]:

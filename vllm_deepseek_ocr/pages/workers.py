@@ -11,8 +11,6 @@ import pickle
 import signal
 import socket
 import sys
-import traceback
-import warnings
 from asyncio.subprocess import DEVNULL, Process
 from collections import deque
 from collections.abc import Callable
@@ -20,23 +18,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
+from vllm_deepseek_ocr.pages import memory
+from vllm_deepseek_ocr.pages.messages import Failure, receive, send
+from vllm_deepseek_ocr.pages.turns import Turns
+
 logger = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_Failure = tuple[str, str, bool]  # The cause, the traceback, and whether it was expected.
 
 # A scanned page is up to 250 ms of work, and a GPU wants one every 25 ms.
 _MOST_WORKERS = 16
+USUAL_MEGABYTES = 2048
 _ONE_THREAD = (
     "OMP_NUM_THREADS",
     "OMP_THREAD_LIMIT",
     "OPENBLAS_NUM_THREADS",
     "OPENCV_FOR_THREADS_NUM",
 )
-
-# What a bad file raises. Anything else is a bug, and is logged without -v too.
-_EXPECTED = (ValueError, OSError, RuntimeError, MemoryError)
 
 
 class WorkerError(Exception):
@@ -52,19 +51,22 @@ def usual_count() -> int:
 
 
 class WorkerPool:
-    def __init__(self, seconds: float, count: int | None = None) -> None:
-        """Each job may take that long."""
+    def __init__(
+        self, seconds: float, count: int | None = None, megabytes: float = USUAL_MEGABYTES
+    ) -> None:
+        """Each job may take that long, and that much memory."""
         self.count = count or usual_count()
-        self._seconds = seconds
-        self._free = asyncio.Semaphore(self.count)
+        self._seconds, self._megabytes = seconds, megabytes
+        self._turns = Turns(self.count)
         self._idle: deque[_Worker] = deque()
 
     async def run(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        job = function, args, kwargs, self._seconds
-        async with self._free:
+        job = function, args, kwargs, self._seconds, self._megabytes
+        async with self._turns.take():
             # Twice, since the first worker may have been killed for someone else's memory.
             for may_reuse in (True, False):
-                worker = self._idle.popleft() if may_reuse and self._idle else await _start()
+                is_new = not (may_reuse and self._idle)
+                worker = await _start() if is_new else self._idle.popleft()
                 try:
                     failure, result = await worker.ask(job)
                 except (EOFError, ConnectionError):
@@ -76,16 +78,27 @@ class WorkerPool:
                     await worker.end()
                     raise
                 else:
-                    self._idle.append(worker)
+                    await self._keep(worker)
                     if failure:
                         _raise(function, *failure)
                     return result
-                if code == -signal.SIGALRM:
-                    raise WorkerError(
-                        f"Rendering it took over {self._seconds:g} s (--render-timeout)."
-                    )
+                if code == -signal.SIGALRM or (code == memory.EXIT_CODE and is_new):
+                    break
+        raise WorkerError(self._cause_of(code))
+
+    async def _keep(self, worker: "_Worker") -> None:
+        if len(self._idle) < self.count:
+            self._idle.append(worker)
+        else:
+            await worker.end()
+
+    def _cause_of(self, code: int) -> str:
+        if code == -signal.SIGALRM:
+            return f"Rendering it took over {self._seconds:g} s (--render-timeout)."
+        if code == memory.EXIT_CODE:
+            return f"Rendering it took over {self._megabytes:g} MB of memory (--render-memory-mb)."
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        raise WorkerError(f"The process that was rendering it crashed ({cause}).")
+        return f"The process that was rendering it crashed ({cause})."
 
     async def close(self) -> None:
         while self._idle:
@@ -106,12 +119,12 @@ class _Worker:
         self.process, self._connection = process, connection
         self._thread = ThreadPoolExecutor(1, "worker")
 
-    async def ask(self, job: object) -> tuple[_Failure | None, Any]:
+    async def ask(self, job: object) -> tuple[Failure | None, Any]:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._exchange, job)
 
-    def _exchange(self, job: object) -> tuple[_Failure | None, Any]:
-        _send(self._connection, pickle.dumps(job, pickle.HIGHEST_PROTOCOL))
-        return pickle.loads(_receive(self._connection))
+    def _exchange(self, job: object) -> tuple[Failure | None, Any]:
+        send(self._connection, pickle.dumps(job, pickle.HIGHEST_PROTOCOL))
+        return pickle.loads(receive(self._connection))
 
     async def end(self) -> None:
         with suppress(ProcessLookupError):
@@ -130,7 +143,7 @@ async def _start() -> _Worker:
     with theirs:
         try:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", __name__),
+                *(sys.executable, "-P", "-m", f"{__package__}.worker_process"),
                 stdin=theirs.fileno(),
                 stdout=DEVNULL,
                 env=os.environ | settings,
@@ -140,57 +153,3 @@ async def _start() -> _Worker:
             ours.close()
             raise
     return _Worker(process, ours)
-
-
-def _send(connection: socket.socket, message: bytes) -> None:
-    for part in (len(message).to_bytes(8), message):
-        connection.sendall(part, socket.MSG_NOSIGNAL)
-
-
-def _receive(connection: socket.socket) -> bytes:
-    return _read(connection, int.from_bytes(_read(connection, 8)))
-
-
-def _read(connection: socket.socket, length: int) -> bytes:
-    """In one call as a rule. Reading a pipe takes a hundred, and each has to wait for the GIL."""
-    parts = []
-    while length:
-        if not (part := connection.recv(length, socket.MSG_WAITALL)):
-            raise EOFError
-        parts.append(part)
-        length -= len(part)
-    return b"".join(parts)
-
-
-def _serve() -> None:
-    """Do jobs until the main process hangs up, or dies."""
-    connection = socket.socket(fileno=os.dup(0))
-    # No program that a job runs may hold the connection.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    for number in (signal.SIGALRM, signal.SIGPIPE):
-        signal.signal(number, signal.SIG_DFL)
-    warnings.simplefilter("ignore")
-    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")  # If a file exhausts the memory, lose this process and not the engine.
-    with connection, suppress(EOFError, ConnectionError):
-        while True:
-            _send(connection, _answer(_receive(connection)))
-
-
-def _answer(job: bytes) -> bytes:
-    function, args, kwargs, seconds = pickle.loads(job)
-    # The kernel ends this process at the alarm, even inside C code and with no parent left.
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        return pickle.dumps((None, function(*args, **kwargs)), pickle.HIGHEST_PROTOCOL)
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        cause = f"{cause.strip().rstrip('.')}."
-        return pickle.dumps(((cause, traceback.format_exc(), isinstance(error, _EXPECTED)), None))
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-if __name__ == "__main__":
-    _serve()

@@ -18,7 +18,8 @@ class Reading:
     """What the model made of a page or a region."""
 
     blocks: tuple[Block, ...] = ()
-    output: ScoredText = field(default_factory=ScoredText)
+    raw: str = ""
+    kept: ScoredText = field(default_factory=ScoredText)  # Of that, what came before any loop.
     problem: str | None = None  # What the model did wrong, in words.
     has_looped: bool = False
 
@@ -48,7 +49,10 @@ async def read_once(
         problem = "was cut off at the token limit"
     elif config.task.transcribes:
         problem = checks.find_emptiness(blocks, page) or await _shortfall(config, blocks, page)
-    return Reading(blocks, answer.output, problem, detector.loop is not None)
+    elif config.task.name != "locate" and not answer.output.text.strip():
+        problem = "wrote nothing"
+    kept = answer.output.up_to(len(detector.good_part))
+    return Reading(blocks, answer.output.text, kept, problem, detector.loop is not None)
 
 
 async def _shortfall(

@@ -17,6 +17,12 @@ class Slot:
     size: int = 0
     is_rendered: asyncio.Event = field(default_factory=asyncio.Event)
     is_released: bool = False
+    has_made_way: bool = False
+
+    def make_way(self) -> None:
+        """If it is still being rendered, it does not count until that is over."""
+        self.has_made_way = not self.is_rendered.is_set()
+        self._changed()
 
     def rendered(self, size: int) -> None:
         self.size = size
@@ -39,15 +45,25 @@ class PageLimiter:
         self._queue, self._changed = asyncio.Lock(), asyncio.Event()
 
     async def acquire(self) -> Slot:
+        await self._wait_for_room()
+        self._slots.append(slot := Slot(self._changed.set))
+        return slot
+
+    async def note_rendered(self, slot: Slot, size: int) -> None:
+        if slot.has_made_way:
+            await self._wait_for_room()
+            slot.has_made_way = False
+        slot.rendered(size)
+
+    async def _wait_for_room(self) -> None:
         async with self._queue:
             while self._is_full():
                 self._changed.clear()
                 await self._changed.wait()
-            self._slots.append(slot := Slot(self._changed.set))
-            return slot
 
     def _is_full(self) -> bool:
-        slots = self._slots = [slot for slot in self._slots if not slot.is_released]
+        self._slots = [slot for slot in self._slots if not slot.is_released]
+        slots = [slot for slot in self._slots if not slot.has_made_way]
         return (
             len(slots) >= self.most_pages
             or sum(not slot.is_rendered.is_set() for slot in slots) >= self._most_rendering

@@ -1,11 +1,12 @@
 """Noticing, while a model writes, that it is going round in circles.
 
 Pages repeat themselves too, so the question is always whether there is more repetition than a page
-could hold. Three things are watched:
+could hold. Four things are watched:
 
 - Staleness rises with each word that ends a phrase seen before, with cells and lines, and with
   boxes that lie on earlier ones. It falls with new phrases and boxes, and a lot with a new number.
 - Numbers that go up or down in equal steps, alone or as one column of rows.
+- The same few blocks over and over, with only their boxes changing.
 - A short unit repeated along one line, such as a letter or an empty cell.
 """
 
@@ -13,12 +14,14 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
+from vllm_deepseek_ocr.pipeline.repetition import Copies, Counts, area
+
 # In letters: about a full page of a book, and of small print for rows with serial numbers.
 _MOST_STALENESS, _MOST_NUMBERED_STALENESS = 4000, 12_000
 _NEW_LETTER, _NEW_NUMBER, _NEW_BOX = -1, -250, -40
 _CELL, _FIRST_WORD_OF_CELL, _LINE, _BOX_ON_A_BOX = 1, 2, 12, 300
 _PHRASE_WORDS = 3
-_LONGEST_COUNT, _MOST_COLUMNS = 500, 16
+_LONGEST_COUNT = 500
 _LONGEST_STUTTER, _LONGEST_UNIT = 2000, 400
 # A loop that has had nothing new for this many characters is an exact one.
 _EXACT_LOOP = 600
@@ -26,7 +29,7 @@ _EXACT_LOOP = 600
 _MOST_CHARACTERS = 150_000
 
 _TOKEN = re.compile(
-    r"(?P<box>\[-?\d{1,6}(?:, ?-?\d{1,6}){3}\]|(?:<loc_\d{1,4}>){4}"
+    r"(?P<four>\[-?\d{1,6}(?:, ?-?\d{1,6}){3}\])|(?P<box>(?:<loc_\d{1,4}>){4}"
     r"|<div [^<>\d]{0,60}(?:\d{1,4}[ \"]){4}[^<>\d]{0,60}>)"
     r"|(?<=>)\s{1,40}(?=</?t[dhr]\b)"
     r"|(?P<cell><t[dh]\b(?: [^<>]{0,200}>)?|<[a-z]cel>|<[cr]hed>|\|(?!>))"
@@ -35,6 +38,8 @@ _TOKEN = re.compile(
     r"|(?P<number>\d{1,3}(?:,\d{3}\b){1,2}(?!,\d)|\d{1,18}(?:[.:]\d{1,6}){0,3})"
     r"|(?P<word>[^\W\d_]{1,24})"
 )
+# Four numbers are a box after a det tag, or after the label that is left of one. Others are data.
+_BEFORE_BOX = re.compile(r"(?:\|det\|> ?\[?|[^\s=(\[,:{$>]\[)\Z")
 _LONGEST_TOKEN, _STRIDE = 48, 192
 _ROW_END = re.compile(r"</tr>|<nl>|\S[ \t]*+\n")
 _REST_OF_ROW = re.compile(r"[^\n]{0,400}?(?:</tr>|<nl>)")
@@ -76,7 +81,8 @@ class LoopDetector:
         self._words: deque[tuple[str, int]] = deque(maxlen=_PHRASE_WORDS)
         self._seen: set[int] = set()
         self._boxes: deque[list[int]] = deque(maxlen=200)
-        self._counts = _Counts()
+        self._counts, self._copies = Counts(), Copies()
+        self._box_end = -3
         self._is_in_new_cell = False
 
     def add(self, text: str) -> bool:
@@ -102,36 +108,58 @@ class LoopDetector:
             if token.start() >= last:
                 break
             self._read = max(last, token.end())
-            if token.lastgroup and (kind := self._take(token)) and self._written >= self._allowance:
-                exact = self._since_anything_new.start
-                if exact is not None and token.start() - exact > _EXACT_LOOP:
-                    return Loop(kind, exact)
-                reworded = self._since_fresh.start
-                return Loop(kind, token.start() if reworded is None else reworded)
+            for kind, text in self._parts(token):
+                problem = self._take(kind, text, token.start())
+                if self._written >= self._allowance and (
+                    loop := self._loop(problem, token.start())
+                ):
+                    return loop
         return self._stutter(start)
 
-    def _take(self, token: re.Match[str]) -> str | None:
-        kind, text = token.lastgroup, token[0]
+    def _parts(self, token: re.Match[str]) -> list[tuple[str, str]]:
+        """Each with its kind."""
+        if token.lastgroup != "four":
+            return [(token.lastgroup, token[0])] if token.lastgroup else []
+        start = token.start()
+        follows_box = self._box_end >= start - 2 and self.text[self._box_end] == ","
+        if not (follows_box or _BEFORE_BOX.search(self.text, max(0, start - 10), start)):
+            return [("number", number) for number in re.findall(r"\d+", token[0])]
+        self._box_end = token.end()
+        return [("box", token[0])]
+
+    def _loop(self, problem: str | None, position: int) -> Loop | None:
+        if self._copies.loop_start is not None:
+            return Loop("repeated itself", self._copies.loop_start)
+        if not problem:
+            return None
+        exact, reworded = self._since_anything_new.start, self._since_fresh.start
+        if exact is not None and position - exact > _EXACT_LOOP:
+            return Loop(problem, exact)
+        return Loop(problem, position if reworded is None else reworded)
+
+    def _take(self, kind: str, text: str, position: int) -> str | None:
         count = self._counts.add(text) if kind == "number" else 0
         repeated, is_new_number = None, kind == "number" and self._is_new(text)
         if kind in ("word", "number"):
             self._written += len(text)
+            self._copies.words.append(text)
             # All serial numbers are one word, so that they make no phrase new.
-            self._words.append(("#" if count > 2 else text.lower(), token.start()))
+            self._words.append(("#" if count > 2 else text.lower(), position))
             is_new = self._is_new(tuple(word for word, _ in self._words))
             repeated = None if is_new else self._words[0][1]
             stale = min(len(text), _FIRST_WORD_OF_CELL) if self._is_in_new_cell else len(text)
             weight = len(text) * _NEW_LETTER if is_new else stale
         else:
             is_new = False
-            weight = self._weigh_box(text) if kind == "box" else _CELL if kind == "cell" else _LINE
+            weight = _CELL if kind == "cell" else _LINE
+            weight = self._weigh_box(text, position) if kind == "box" else weight
             self._written += abs(weight)
         self._is_in_new_cell = kind == "cell"
 
         self._staleness = max(0, self._staleness + (_NEW_NUMBER if is_new_number else weight))
         self._numbered_staleness = max(0, self._numbered_staleness + weight)
-        self._since_fresh.extend(token.start(), repeated)
-        self._since_anything_new.extend(token.start(), repeated)
+        self._since_fresh.extend(position, repeated)
+        self._since_anything_new.extend(position, repeated)
         if not self._staleness:
             self._since_fresh = _Stretch()
         if is_new:
@@ -146,11 +174,10 @@ class LoopDetector:
         self._seen.add(hash(thing))
         return len(self._seen) > before
 
-    def _weigh_box(self, text: str) -> int:
+    def _weigh_box(self, text: str, position: int) -> int:
         box = [int(number) for number in re.findall(r"\d+", text)]
-        is_wrong = (
-            max(box) > 1000 or not _area(*box) or any(_are_alike(box, b) for b in self._boxes)
-        )
+        self._copies.start_block(box, position)
+        is_wrong = max(box) > 1000 or not area(*box) or any(_are_alike(box, b) for b in self._boxes)
         self._boxes.append(box)
         return _BOX_ON_A_BOX if is_wrong else _NEW_BOX
 
@@ -166,27 +193,7 @@ class LoopDetector:
         return None
 
 
-class _Counts:
-    def __init__(self) -> None:
-        # Each recent number and, for each count of columns, the step and length of its run.
-        self._recent: deque[tuple[int, list[tuple[int, int]]]] = deque(maxlen=_MOST_COLUMNS)
-
-    def add(self, text: str) -> int:
-        """The length of the longest run in equal steps that this number continues."""
-        number, runs = int(re.sub(r"\D", "", text)), []
-        for column, (earlier, theirs) in enumerate(reversed(self._recent)):
-            step, length = theirs[column] if column < len(theirs) else (0, 0)
-            goes_on = step != 0 and number - earlier == step
-            runs.append((step, length + 1) if goes_on else (number - earlier, 2))
-        self._recent.append((number, runs))
-        return max((length for _, length in runs), default=0)
-
-
-def _area(left: int, top: int, right: int, bottom: int) -> int:
-    return max(0, right - left) * max(0, bottom - top)
-
-
 def _are_alike(one: list[int], other: list[int]) -> bool:
     """Unlike a label inside a figure, or two lines that touch."""
-    shared = _area(*map(max, one[:2], other[:2]), *map(min, one[2:], other[2:]))
-    return shared > 0.4 * max(_area(*one), _area(*other))
+    shared = area(*map(max, one[:2], other[:2]), *map(min, one[2:], other[2:]))
+    return shared > 0.4 * max(area(*one), area(*other))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.options import OptionSet, limit, option
+from vllm_deepseek_ocr.pages.workers import USUAL_MEGABYTES
 from vllm_deepseek_ocr.pipeline.second_reader import CHOICES, SecondReader
 from vllm_deepseek_ocr.readers.choice import READERS
 
@@ -13,7 +14,7 @@ _CHECKING = "checking"
 @dataclass(frozen=True, kw_only=True)
 class PipelineOptions(OptionSet):
     reader: str | None = option(
-        None, "for a model whose name does not tell its family", group="model", choices=READERS
+        None, "for a model whose config does not tell its family", group="model", choices=READERS
     )
     drafts: bool = option(True, "do not draft from a PDF's text", group="model")
     check: bool = option(True, "compare nothing with the page", group=_CHECKING)
@@ -26,6 +27,7 @@ class PipelineOptions(OptionSet):
     )
     concurrency: int | None = limit(None, "pages under way at once", int, "N")
     render_timeout: float = limit(120, "how long rendering one page may take", float, "SECONDS")
+    render_memory_mb: float = limit(USUAL_MEGABYTES, "and how much memory", float, "MB")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,6 @@
 """One page from its file to its result. Whatever goes wrong with it, it gets a result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from vllm_deepseek_ocr.engines.scores import ScoredText
@@ -11,9 +11,10 @@ from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.figures import crop_figures
 from vllm_deepseek_ocr.pipeline.findings import checked, with_second_reader
 from vllm_deepseek_ocr.pipeline.retries import read_with_retries
-from vllm_deepseek_ocr.pipeline.status import result_of
+from vllm_deepseek_ocr.pipeline.status import result_of, with_losses
+from vllm_deepseek_ocr.pipeline.stripped import lost_cells, with_cells
 from vllm_deepseek_ocr.schema.blocks import Block
-from vllm_deepseek_ocr.schema.results import PageResult, with_ids
+from vllm_deepseek_ocr.schema.results import PageResult, was_left_unanswered, with_ids
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,17 @@ class PageOutput:
     dpi: int = 0
     retries: int = 0
     loops: int = 0
-    scores: ScoredText = field(default_factory=ScoredText)  # Of its raw text, if asked for.
+    scores: ScoredText = field(
+        default_factory=ScoredText
+    )  # Of the text that was kept, if asked for.
     scored_blocks: tuple[Block, ...] = ()  # As that text has them, before any repair.
 
 
 async def read_page(
-    config: PipelineConfig, source: Source, number: int, on_rendered: Callable[[int], None]
+    config: PipelineConfig,
+    source: Source,
+    number: int,
+    on_rendered: Callable[[int], Awaitable[None]],
 ) -> PageOutput:
     """`on_rendered` is told how many bytes the page takes."""
     try:
@@ -38,25 +44,30 @@ async def read_page(
     except WorkerError as error:
         return PageOutput(PageResult(number, 0, 0, "failed", reason=str(error)))
     page = await with_second_reader(config, page)
-    on_rendered(page.byte_count)
+    await on_rendered(page.byte_count)
     if not page.byte_count:
-        return PageOutput(PageResult(number, *page.size, "blank"), is_final=True, dpi=page.dpi)
+        result = with_ids(with_losses(PageResult(number, *page.size, "blank"), page.losses))
+        return PageOutput(result, is_final=all(one.is_final for one in page.losses), dpi=page.dpi)
 
     reading, history = await read_with_retries(config, page)
     as_read = result_of(number, page, config.task, reading, history)
-    result = with_ids(await checked(config, page, with_ids(as_read), history))
+    result = await with_cells(config, page, with_ids(as_read))
+    losses = (*page.losses, *lost_cells(config.reader, result))
+    result = await checked(config, page, result, history)
+    result = with_ids(with_losses(result, losses))
     try:
         result, figures = await crop_figures(config, page, result)
     except WorkerError as error:
         history.fault, figures = str(error), {}
         result = replace(result, status="partial", reason=f"Its figures are missing. {error}")
+    is_answered = bool(result.raw.strip()) and not was_left_unanswered(result)
     return PageOutput(
         result,
         figures,
-        is_final=history.fault is None,
+        is_final=history.fault is None and is_answered and all(one.is_final for one in losses),
         dpi=page.dpi,
         retries=history.retries,
         loops=history.loops,
-        scores=reading.output if config.logprobs else ScoredText(),
+        scores=reading.kept if config.logprobs else ScoredText(),
         scored_blocks=with_ids(as_read).blocks if config.logprobs else (),
     )

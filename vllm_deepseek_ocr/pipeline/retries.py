@@ -16,7 +16,7 @@ from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.schema.blocks import Block, Box
 from vllm_deepseek_ocr.schema.results import Attempt
 
-# Halves, and then quarters: with the retries for loops, at most eleven readings of a page.
+# Halves or columns, and then each of those once more.
 _MOST_SPLITS = 2
 # A retry that ends well but has less than this share of what was read before has not helped.
 _LEAST_RETRY_SHARE = 0.5
@@ -51,7 +51,7 @@ async def read_region(
     with _noting_faults(history):
         region = await config.workers.run(regions.alone, page, box)
         reading = await read_once(config, region, draft if config.drafts else "", guarded=False)
-        history.attempts.append(Attempt(box, reading.output.text, reading.problem))
+        history.attempts.append(Attempt(box, reading.raw, reading.problem))
         history.loops += reading.has_looped
         return () if reading.problem else reading.blocks
     return ()
@@ -64,12 +64,14 @@ class _Retrier:
     history: History = field(default_factory=History)
 
     async def read(self, page: RenderedPage) -> Reading:
-        strips = self.config.reader.strips
-        if not (strips and page.letters > strips.letters and self.config.task.transcribes):
+        strips, transcribes = self.config.reader.strips, self.config.task.transcribes
+        if not (transcribes and (page.parts or (strips and page.letters > strips.letters))):
             splits = 0 if page.pixels is None else _MOST_SPLITS
             return await self._best(page, (0, 0), splits, guarded=False)
         with _noting_faults(self.history):
-            parts = await self.config.workers.run(regions.strips, page, strips)
+            parts = list(page.parts)
+            if strips and not parts:
+                parts = await self.config.workers.run(regions.strips, page, strips)
             self.history.planned = sum(part.pixels is not None for _, part in parts)
             return await self._in_parts(parts, (0, 0), _MOST_SPLITS - 1, guarded=False)
         return Reading(problem="gave no answer")
@@ -98,12 +100,13 @@ class _Retrier:
         blocks = tuple(block for reading in readings for block in reading.blocks)
         problems = [reading.problem for reading in readings if reading.problem]
         problem = problems[0] if problems else None if blocks else "wrote nothing"
-        return Reading(blocks, ScoredText.joined(reading.output for reading in readings), problem)
+        raw = "\n\n".join(reading.raw for reading in readings)
+        return Reading(blocks, raw, ScoredText.joined(one.kept for one in readings), problem)
 
     async def _attempt(self, page: RenderedPage, at: _Offset, guarded: bool) -> Reading:
         reading = await read_once(self.config, page, self.draft, guarded)
         box = (*at, at[0] + page.size[0], at[1] + page.size[1])
-        self.history.attempts.append(Attempt(box, reading.output.text, reading.problem, guarded))
+        self.history.attempts.append(Attempt(box, reading.raw, reading.problem, guarded))
         self.history.loops += reading.has_looped
         return replace(reading, blocks=tuple(block.moved(*at) for block in reading.blocks))
 

@@ -5,8 +5,10 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from vllm_deepseek_ocr.pages.sources import Source
+from vllm_deepseek_ocr.pages.turns import SLOW_SECONDS
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.limiter import PageLimiter, Slot
 from vllm_deepseek_ocr.pipeline.page import PageOutput, read_page
@@ -40,10 +42,10 @@ class Scheduler:
         self._workers, self._on_read = workers, on_read
 
     @classmethod
-    def start(cls, config: PipelineConfig, concurrency: int | None) -> "Scheduler":
+    def start(cls, config: PipelineConfig, concurrency: int | None, most: int) -> "Scheduler":
         """Starts the engine, which says how many pages fill its batch."""
         pages = config.engine.start(config.wants_drafts)
-        return cls(concurrency or pages, config.workers.count)
+        return cls(min(concurrency or pages, most), config.workers.count)
 
     async def read(
         self, job: Job, deliver: Deliver, all_started: asyncio.Event | None = None
@@ -73,13 +75,15 @@ class Scheduler:
                 if len(latest) == latest.maxlen:
                     await latest[0].is_rendered.wait()
                 await buffer.reserve()
-                latest.append(await self._start_page(tasks, job, number, buffer.put))
+                latest.append(slot := await self._start_page(tasks, job, number, buffer.put))
+                asyncio.get_running_loop().call_later(SLOW_SECONDS, slot.make_way)
 
     async def _start_page(
         self, tasks: asyncio.TaskGroup, job: Job, number: int, deliver: Deliver
     ) -> Slot:
         async def read() -> None:
-            output = await read_page(job.config, job.source, number, slot.rendered)
+            on_rendered = partial(self._limiter.note_rendered, slot)
+            output = await read_page(job.config, job.source, number, on_rendered)
             logger.debug("%s, page %d: %s.", job.source.path, number, output.result.status)
             if self._on_read:
                 self._on_read(output)

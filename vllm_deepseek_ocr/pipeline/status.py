@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vllm_deepseek_ocr.checking.repair import is_passage
+from vllm_deepseek_ocr.pages.raw_page import Loss
 from vllm_deepseek_ocr.pages.rendering import RenderedPage
 from vllm_deepseek_ocr.pipeline.attempts import Reading
 from vllm_deepseek_ocr.pipeline.checks import letters_in
 from vllm_deepseek_ocr.pipeline.repairs import from_reference
 from vllm_deepseek_ocr.pipeline.retries import History
 from vllm_deepseek_ocr.readers.reader import Task
+from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block
 from vllm_deepseek_ocr.schema.findings import Finding, Kind
 from vllm_deepseek_ocr.schema.results import PageResult
 
@@ -30,7 +32,7 @@ def result_of(
 ) -> PageResult:
     blocks, attempts = reading.blocks, history.attempts
     result = PageResult(
-        number, *page.size, "ok", raw=reading.output.text, blocks=blocks, rotation=page.rotation
+        number, *page.size, "ok", raw=reading.raw, blocks=blocks, rotation=page.rotation
     )
     if reading.problem is None and len(attempts) == history.planned:
         return replace(result, status="blank") if task.transcribes and not blocks else result
@@ -67,3 +69,16 @@ def with_findings(result: PageResult, findings: Sequence[Finding]) -> PageResult
     is_whole = result.is_whole and all(is_repaired for _, is_repaired in passages)
     reason = " ".join(filter(None, (result.reason, *reasons)))
     return replace(result, status="recovered" if is_whole else "partial", reason=reason)
+
+
+def with_losses(result: PageResult, losses: Sequence[Loss]) -> PageResult:
+    if not losses:
+        return result
+    whole, blocks = ((0, 0, result.width, result.height),), list(result.blocks)
+    for text in (loss.text for loss in losses if loss.text):
+        if not any(text.partition("\n")[0] in block.text for block in blocks):
+            blocks.append(Block("text", whole, text, label=PDF_TEXT))
+    reason = " ".join(filter(None, (result.reason, *(loss.reason for loss in losses))))
+    return replace(
+        result, status="partial" if blocks else "failed", blocks=tuple(blocks), reason=reason
+    )

@@ -1,7 +1,9 @@
-"""The readers, by name."""
+"""The readers, by name, and which of them a model needs."""
 
 import re
+from collections.abc import Sequence
 
+from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.readers import chat, deepseek, glm, granite, surya, v4_vision
 from vllm_deepseek_ocr.readers.reader import Reader
 
@@ -10,19 +12,38 @@ READERS = {
     family.READER.name: family.READER for family in (deepseek, granite, glm, surya, v4_vision, chat)
 }
 TASK_NAMES = list(dict.fromkeys([*deepseek.TASKS, *glm.TASKS]))
+HOW_TO_NAME = f"Name its family with --reader: {', '.join(READERS)} (for any vision chat model)."
 
 
-def choose_reader(name: str | None, model: str = "") -> Reader:
-    """The named reader, else the one that the model's name tells last, else DeepSeek-OCR's."""
+def choose_reader(name: str | None) -> Reader:
+    """The named reader, or else DeepSeek-OCR's."""
+    if name is not None and name not in READERS:
+        raise UsageError(f"No reader {name!r}. Use one of {', '.join(READERS)}.")
+    return READERS[name or deepseek.READER.name]
 
-    def last_mention(reader: Reader) -> int:
-        mentions = (
-            re.finditer(reader.models, model.lower().replace("_", "-")) if reader.models else ()
-        )
-        return max((mention.start() for mention in mentions), default=-1)
 
-    if name is None:
-        return max(READERS.values(), key=last_mention)
-    if name not in READERS:
-        raise ValueError(f"No reader {name!r}. Use one of {', '.join(READERS)}.")
-    return READERS[name]
+def reader_for(names: Sequence[str], architectures: Sequence[str] = ()) -> Reader:
+    """By the architectures in a model's config if they are known, and else by its names."""
+    fitting = [
+        reader
+        for reader in READERS.values()
+        if any(re.fullmatch(reader.architecture, name) for name in architectures)
+    ]
+    candidates = [reader for reader in fitting if not reader.shares_architecture]
+    candidates += [
+        r for r in map(reader_named_in, names) if r and (r in fitting or not architectures)
+    ]
+    if not candidates:
+        kind = f" (a {architectures[0]})" if architectures else ""
+        raise UsageError(f"It is not known how to read with {names[0]}{kind}. {HOW_TO_NAME}")
+    return candidates[0]
+
+
+def reader_named_in(model: str) -> Reader | None:
+    name = own_name(model).lower().replace("_", "-")
+    return next((r for r in READERS.values() if r.models and re.search(r.models, name)), None)
+
+
+def own_name(model: str) -> str:
+    """Without its owner, or the folders above it, which may be named for anything."""
+    return re.sub(r"/snapshots/\w+$", "", model.rstrip("/")).rpartition("/")[2]

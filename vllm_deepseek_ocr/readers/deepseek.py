@@ -1,5 +1,7 @@
 """The prompts that DeepSeek's OCR models were trained on."""
 
+import re
+
 from vllm_deepseek_ocr.readers.grounding import parse
 from vllm_deepseek_ocr.readers.reader import Reader, Task
 
@@ -61,9 +63,11 @@ def _task(task: str | None, find: str | None, prompt: str | None) -> Task:
 READER = Reader(
     name="deepseek-ocr",
     models="deepseek-ocr",
+    architecture="DeepseekOCR2?ForCausalLM",
     task=_task,
     parse=parse,
     # The authors' n-gram size for PDFs, in a window that holds a loop of several paragraphs.
     stronger_guard={"ngram_size": 20, "window_size": 2048},
+    stripped_table=re.compile(r"^<table>(?![<\s])(?:(?!</?t[dhr]\b)[^\n])++$", re.M),
     has_modes=True,
 )

@@ -28,6 +28,7 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
 READER = Reader(
     name="glm-ocr",
     models="glm-?ocr",
+    architecture="GlmOcrForConditionalGeneration",
     task=named_tasks("glm-ocr", TASKS),
     parse=_parse,
     end_tokens=(59246, 59253),

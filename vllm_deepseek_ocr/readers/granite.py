@@ -13,6 +13,8 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
 READER = Reader(
     name="granite-docling",
     models="granite-docling",
+    architecture="Idefics3ForConditionalGeneration",
+    shares_architecture=True,
     task=named_tasks("granite-docling", {"markdown": "Convert this page to docling."}),
     parse=_parse,
 )

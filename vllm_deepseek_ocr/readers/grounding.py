@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from vllm_deepseek_ocr.readers.hyphens import closed_up, unglued
 from vllm_deepseek_ocr.readers.markdown import read_markdown
 from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box, Size, pixel_boxes
 
@@ -34,10 +35,6 @@ _STRIPPED_LABEL = re.compile(rf"^({'|'.join(_TYPES)})(\[\[[\d, \[\]]++)$", re.MU
 _STRIPPED_LINE = re.compile(r"^([^\n]*?)(\[\[\d{1,3}, [\d, \[\]]{7,400}+)$", re.MULTILINE)
 _COORDINATES = re.compile(r"[ \t]*+(?:\[[-\d.,\[\] \t]*+)?")
 _LABEL = re.compile(r"[a-z_]{1,30}")
-# DeepSeek-OCR writes "multi- objective", but "pre- and post-war" is right as it is.
-_SPACED_HYPHEN = re.compile(
-    r"(?<=\w)- (?=\w)(?!(?:and|or|to|through|und|oder|bis|bzw|en|och|og)\b)"
-)
 
 
 def parse(raw: str, size: Size, task: str) -> list[Block]:
@@ -138,4 +135,5 @@ def _with_tables_in_place(blocks: list[Block]) -> list[Block]:
 def _hyphenated(block: Block) -> Block:
     if block.type in ("code", "formula"):
         return block
-    return replace(block, text=_SPACED_HYPHEN.sub("-", block.text))
+    text = unglued(block.text) if block.type == "text" else block.text
+    return replace(block, text=closed_up(text))

@@ -80,7 +80,7 @@ class _Writer:
             return f"<{'/' * is_end}{name}>"
         if name == "input":
             if attributes.get("type") in ("checkbox", "radio"):
-                return "☑" if "checked" in tag.source else "☐"
+                return "☑" if "checked" in attributes else "☐"
             return attributes.get("value", "")
         if name in _TABLE_TAGS:
             return self._table_tag(name, tag.source, is_end)

@@ -26,6 +26,10 @@ _NEXT_TABLE_IN_LINE = re.compile(
 )
 _STRAY_ENDS = re.compile(r"</(?:table|thead|tbody|tr|td|th)>")
 _FENCE_START = re.compile(r"`++[\w+#-]{0,20} *+\n")
+_INDENTED_FENCE = re.compile(
+    r"( {1,12}+)(`{3,}+)[\w+#-]{0,20} *+\n((?:(?!\1\2 *+$)(?:\1[^\n]*+| *+)\n)*+)(\1\2 *+$)?",
+    re.MULTILINE,
+)
 _HEADING_START = re.compile(r"#++ ([ \xa0]*+\S)?")
 _exact_fence = make_fence_rule(exact_match=True)
 
@@ -36,6 +40,17 @@ def _fence(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     if is_fence := bool(is_bare and _exact_fence(state, line, end, silent)):
         state.tokens[-1].meta["span"] = state.bMarks[line], state.eMarks[state.line - 1]
     return is_fence
+
+
+def _indented_fence(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """As in a list's item. It ends with the lines that are indented as far."""
+    if not (found := _INDENTED_FENCE.match(state.src, state.bMarks[line])) or not found[3]:
+        return False
+    token = state.push("fence", "code", 0)
+    token.content = re.sub(f"(?m)^{found[1]}", "", found[3])
+    token.meta["span"] = found.span()
+    state.line = bisect_left(state.bMarks, found.end(), line + 1)
+    return True
 
 
 def _html_tables(state: StateBlock, line: int, end: int, silent: bool) -> bool:
@@ -59,6 +74,7 @@ def _heading(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 _FENCES_AND_TABLES = MarkdownIt("zero")
 _FENCES_AND_TABLES.block.ruler.before("paragraph", "bare_fence", _fence)
+_FENCES_AND_TABLES.block.ruler.before("paragraph", "indented_fence", _indented_fence)
 _FENCES_AND_TABLES.block.ruler.before("paragraph", "html_tables", _html_tables)
 _PROSE = MarkdownIt("zero").disable(["normalize", "inline"])
 _PROSE.block.ruler.before("paragraph", "worded_heading", _heading, {"alt": ["paragraph"]})
@@ -79,7 +95,7 @@ def read_markdown(text: str) -> list[Block]:
 def passages(text: str) -> Iterator[tuple[str, Token | None]]:
     """All of the text: each fenced listing and HTML table with its token, and the prose between."""
     state = StateBlock(text, _FENCES_AND_TABLES, {}, [])
-    state.tShift = state.sCount = [0] * len(state.bMarks)  # So an indented fence is only text.
+    state.tShift = state.sCount = [0] * len(state.bMarks)  # So an indented fence closes no other.
     _FENCES_AND_TABLES.block.tokenize(state, 0, state.lineMax)
     position = 0
     for token in state.tokens:

@@ -1,5 +1,6 @@
 """What `convert` needs to know about a model family."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,10 +40,13 @@ class Reader:
     # From the output, the picture's size and the task's name. Takes any text at all.
     parse: Callable[[str, Size, str], list[Block]]
     models: str | None = None  # A pattern in the names of its models, in lower case with hyphens.
+    architecture: str = ""  # A pattern for that of its models' configs.
+    shares_architecture: bool = False  # With other models, so that the name must agree too.
     # Request arguments that may break a loop.
     stronger_guard: Mapping[str, Any] = field(default_factory=dict)
     end_tokens: tuple[int, ...] = ()  # Besides those that the checkpoint names.
     template_options: Mapping[str, Any] = field(default_factory=dict)
+    stripped_table: re.Pattern[str] | None = None  # What is left of one without special tokens.
     has_modes: bool = False
     suits_drafts: bool = True
     strips: Strips | None = None

@@ -71,6 +71,8 @@ def _as_kind(part: Block, kind: BlockType | None) -> Block:
 READER = Reader(
     name="surya-ocr",
     models="surya-?(?:ocr|2)",
+    architecture="Qwen3_5.*",
+    shares_architecture=True,
     task=named_tasks("surya-ocr", {"markdown": PROMPT}),
     parse=_parse,
     end_tokens=(2,),

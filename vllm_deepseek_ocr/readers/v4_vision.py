@@ -22,5 +22,7 @@ READER = replace(
     chat.READER,
     name="deepseek-v4-vision",
     models=r"v4[^/\s]*-vision",
+    architecture="DeepseekV4.*",
+    shares_architecture=True,
     strips=Strips(letters=_TOKENS, pixels=_DETAIL, height=_strip_height, aspect=_FLATTEST),
 )

@@ -76,5 +76,10 @@ def with_ids(page: PageResult) -> PageResult:
     return replace(page, blocks=tuple(blocks))
 
 
+def was_left_unanswered(page: PageResult) -> bool:
+    """An engine that is unwell may answer with nothing, so that is never the last word."""
+    return not page.is_whole and any(not attempt.raw.strip() for attempt in page.attempts)
+
+
 def figure_path(page: int, figure: int) -> str:
     return f"{FIGURES}/page-{page}-{figure}.png"

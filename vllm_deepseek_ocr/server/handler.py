@@ -14,6 +14,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from vllm_deepseek_ocr.errors import EngineError, first_of
+from vllm_deepseek_ocr.pages.turns import OWNER
 from vllm_deepseek_ocr.server import upload
 from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.request import OcrRequest
@@ -51,9 +52,10 @@ class OcrHandler(Response):
     async def _answer_or_fail(self, http: Request) -> None:
         service = self._service
         try:
-            async with service.admission() as path:
-                request = await upload.receive(http, path, service.settings, service.workers)
-                await _while_connected(http, self._answer(request, path))
+            with service.admission.ticket(http.client.host if http.client else "") as ticket:
+                OWNER.set(ticket)
+                request = await upload.receive(http, ticket, service.settings, service.workers)
+                await _while_connected(http, self._answer(request, ticket.path))
             ending = b""
         except Exception as error:
             failure = _as_http_error(first_of(error))

@@ -11,16 +11,26 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from vllm_deepseek_ocr import logs
 from vllm_deepseek_ocr.drafts.arguments import choose_drafts
+from vllm_deepseek_ocr.engines.configs import architectures_of
+from vllm_deepseek_ocr.engines.orphans import children_ending_with_us
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL, choose_reader
+from vllm_deepseek_ocr.readers.choice import (
+    DEFAULT_MODEL,
+    choose_reader,
+    reader_for,
+    reader_named_in,
+)
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
 
 def launch(flags: Sequence[str], settings: ServerSettings) -> None:
     cli_env_setup()
     arguments = vllm_arguments(flags, settings)
+    if settings.reader is None:  # A model of no known family is refused now, and not once loaded.
+        reader_for(_names(arguments), architectures_of(*_names(arguments)))
     configure_logging_from_args(arguments)
-    ServeSubcommand.cmd(arguments)
+    with children_ending_with_us():
+        ServeSubcommand.cmd(arguments)
 
 
 def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
@@ -38,7 +48,11 @@ def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
         raise UsageError(str(error)) from None
     if arguments.grpc or envs.VLLM_USE_RUST_FRONTEND:
         raise UsageError("/v1/ocr needs vLLM's Python HTTP server, not its gRPC or Rust one.")
-    names = [*(arguments.served_model_name or ()), arguments.model_tag or arguments.model]
-    reader = choose_reader(settings.reader, " ".join(names))
+    told = next(filter(None, map(reader_named_in, _names(arguments))), None)
+    reader = choose_reader(settings.reader or (told.name if told else None))
     choose_drafts(arguments, settings.drafts and reader.suits_drafts)
     return arguments
+
+
+def _names(arguments: Namespace) -> list[str]:
+    return [arguments.model_tag or arguments.model, *(arguments.served_model_name or ())]

@@ -69,6 +69,7 @@ class DocumentField(_Fields):
 
 class OcrRequest(_Fields):
     model: Name | None = Field(None, description="The served model, or any mistral-ocr-* name.")
+    id: Name | None = Field(None, description="The client's own name for the request. Ignored.")
     document: DocumentField | None = None
     pages: str | list[int] | None = Field(None, description="From 0, as [0, 2] or '0,2-4'.")
     include_image_base64: bool | None = None

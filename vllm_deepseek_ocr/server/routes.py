@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.datastructures import State
+from starlette.responses import JSONResponse
 from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.entrypoints.serve.utils.api_utils import load_aware_call
@@ -12,6 +13,9 @@ from vllm.renderers.chat_utils import load_chat_template
 
 from vllm_deepseek_ocr import logs
 from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
+from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.server.auth import require_key
+from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.handler import OcrHandler
 from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.response import OcrResponse
@@ -31,6 +35,7 @@ class Routes:
     required_tasks = ("generate",)
 
     def attach_router(self, app: FastAPI) -> None:
+        require_key(app)
         app.post(
             "/v1/ocr",
             summary="Read a PDF or an image",
@@ -45,17 +50,22 @@ class Routes:
     async def init_state(self, engine_client: EngineClient, state: State, args: Namespace) -> None:
         names = args.served_model_name or [args.model]
         template = load_chat_template(args.chat_template)
-        engine = VllmEngine(engine_client, names[0], chat_template=template)
+        engine = VllmEngine(engine_client, names[0], chat_template=template, has_many_clients=True)
         # Plain `vllm serve` has no flags of ours.
         logs.configure(getattr(args, "ocr_verbose", False))
-        state.ocr = Service(engine, names, getattr(args, "ocr_settings", ServerSettings()))
+        try:
+            state.ocr = Service(engine, names, getattr(args, "ocr_settings", ServerSettings()))
+        except UsageError as error:  # Plain `vllm serve`, with a model that is not for us.
+            state.ocr = HttpError(f"{error} That is a flag of vllm-ocr serve.", 404)
 
 
 @load_aware_call
 async def ocr(raw_request: Request) -> Response:
     """Speaks Mistral's OCR API. With `stream`, the answer is server-sent events: a `page` for each
     page in order, and then `done` or `error`."""
-    return OcrHandler(raw_request.app.state.ocr)
+    if isinstance(service := raw_request.app.state.ocr, HttpError):
+        return JSONResponse(service.as_json(), service.status)
+    return OcrHandler(service)
 
 
 def _request_body() -> dict[str, Any]:

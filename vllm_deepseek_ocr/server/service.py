@@ -1,9 +1,7 @@
 """Admitting a request, checking it, and handing its pages to the scheduler."""
 
 import asyncio
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,8 +14,9 @@ from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool, usual_count
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.pipeline.scheduler import Job, Scheduler
-from vllm_deepseek_ocr.readers.choice import choose_reader
+from vllm_deepseek_ocr.readers.choice import choose_reader, reader_for
 from vllm_deepseek_ocr.server import metrics
+from vllm_deepseek_ocr.server.admission import Admission
 from vllm_deepseek_ocr.server.errors import HttpError, bad_document, too_large
 from vllm_deepseek_ocr.server.fetch import Fetcher
 from vllm_deepseek_ocr.server.page_builder import PageBuilder
@@ -38,28 +37,19 @@ class Service:
         """`names` are those under which the model is served."""
         self.settings, self._engine, self._names = settings, engine, names
         self._config = config = engine.client.model_config
-        self._reader = choose_reader(settings.reader, f"{engine.model} {config.model}")
+        if settings.reader:
+            self._reader = choose_reader(settings.reader)
+        else:
+            self._reader = reader_for([config.model, *names], config.architectures)
         self._reader.parse("", (1, 1), "markdown")  # Its imports would hold up the first request.
-        self.workers = WorkerPool(settings.render_timeout, usual_count() + 1)
+        self.workers = WorkerPool(
+            settings.render_timeout, usual_count() + 1, settings.render_memory_mb
+        )
         pages = settings.concurrency or engine.start(settings.drafts)
         self._scheduler = Scheduler(pages, self.workers.count, on_read=metrics.count)
         self._fetcher = Fetcher(config, settings.max_bytes)
         self._second_reader = settings.find_second_reader()
-        self._documents = 0
-
-    @asynccontextmanager
-    async def admission(self) -> AsyncIterator[Path]:
-        """Counts one request, and gives a temporary name for its document."""
-        if self._documents >= (most := self.settings.max_documents):
-            message = f"The server is reading {most} documents (--max-documents). Try again soon."
-            raise HttpError(message, 429)
-        with tempfile.TemporaryDirectory(prefix="vllm-ocr-") as folder:
-            self._documents += 1
-            try:
-                with metrics.DOCUMENTS.track_inprogress():
-                    yield Path(folder, "document")
-            finally:
-                self._documents -= 1
+        self.admission = Admission(settings)
 
     async def check(self, request: OcrRequest, path: Path) -> CheckedRequest:
         """Everything that can be refused is refused here."""

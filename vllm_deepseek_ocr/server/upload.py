@@ -3,13 +3,13 @@
 import asyncio
 import shutil
 from collections.abc import AsyncGenerator
-from pathlib import Path
 
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
+from vllm_deepseek_ocr.server.admission import Ticket
 from vllm_deepseek_ocr.server.errors import HttpError, too_large
 from vllm_deepseek_ocr.server.request import OcrRequest, checked, read_json_body
 from vllm_deepseek_ocr.server.settings import ServerSettings
@@ -19,17 +19,19 @@ _OTHER_FIELDS_BYTES, _MOST_FORM_FIELDS = 2**18, 32
 
 
 async def receive(
-    http: Request, document: Path, settings: ServerSettings, workers: WorkerPool
+    http: Request, ticket: Ticket, settings: ServerSettings, workers: WorkerPool
 ) -> OcrRequest:
-    """A file that came in the body is left at `document`."""
+    """A file that came in the body is left at the ticket's path."""
+    document = ticket.path
     if http.headers.get("content-encoding", "identity").lower() != "identity":
         raise HttpError("A compressed body is not supported. Drop Content-Encoding.", 415)
     if http.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return await _form(http, _chunks(http, settings, growth=1), document)
+        return await _form(http, _chunks(http, ticket, settings, growth=1), ticket)
     body = document.with_name("body")
     with body.open("wb") as file:
-        async for chunk in _chunks(http, settings, _JSON_BYTES_A_BYTE):
-            await asyncio.to_thread(file.write, chunk)
+        async with ticket.uploading():
+            async for chunk in _chunks(http, ticket, settings, _JSON_BYTES_A_BYTE):
+                await asyncio.to_thread(file.write, chunk)
     try:
         # In a thread, parsing 270 MB would hold the interpreter's lock, and so the whole server.
         request = await workers.run(read_json_body, body, document)
@@ -41,22 +43,20 @@ async def receive(
     return request
 
 
-async def _chunks(http: Request, settings: ServerSettings, growth: float) -> AsyncGenerator[bytes]:
-    most, received = settings.max_bytes * growth + _OTHER_FIELDS_BYTES, 0
+async def _chunks(
+    http: Request, ticket: Ticket, settings: ServerSettings, growth: float
+) -> AsyncGenerator[bytes]:
+    most = settings.max_bytes * growth + _OTHER_FIELDS_BYTES
     if int(http.headers.get("content-length", 0)) > most:
         raise too_large(settings.max_bytes)
-    stream = http.stream()
-    try:
-        while chunk := await asyncio.wait_for(anext(stream, b""), settings.client_timeout):
-            if (received := received + len(chunk)) > most:
-                raise too_large(settings.max_bytes)
-            yield chunk
-    except TimeoutError:
-        message = f"The upload stalled for {settings.client_timeout:g} s (--client-timeout)."
-        raise HttpError(message, 408) from None
+    async for chunk in http.stream():
+        ticket.count(len(chunk))
+        if ticket.received > most:
+            raise too_large(settings.max_bytes)
+        yield chunk
 
 
-async def _form(http: Request, chunks: AsyncGenerator[bytes], document: Path) -> OcrRequest:
+async def _form(http: Request, chunks: AsyncGenerator[bytes], ticket: Ticket) -> OcrRequest:
     parser = MultiPartParser(
         http.headers,
         chunks,
@@ -65,7 +65,8 @@ async def _form(http: Request, chunks: AsyncGenerator[bytes], document: Path) ->
         max_part_size=_OTHER_FIELDS_BYTES,
     )
     try:
-        form = await parser.parse()
+        async with ticket.uploading():
+            form = await parser.parse()
     except (MultiPartException, ValueError, LookupError) as error:
         raise HttpError(f"The form cannot be read: {str(error)[:200]}") from None
     try:
@@ -76,7 +77,7 @@ async def _form(http: Request, chunks: AsyncGenerator[bytes], document: Path) ->
         if "pages" in fields:  # Form libraries send a list as the same field over and over.
             fields["pages"] = ",".join(map(str, form.getlist("pages")))
         request = checked(fields)
-        with document.open("wb") as file:
+        with ticket.path.open("wb") as file:
             await asyncio.to_thread(shutil.copyfileobj, upload.file, file)
         return request
     finally:

@@ -2,7 +2,9 @@
 
 import errno
 import fcntl
+import hashlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +39,20 @@ class Directory:
 
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
+
+    def digest(self, name: str) -> str | None:
+        """None if it is no file."""
+        if not os.path.isfile(self.path / name):
+            return None
+        with (self.path / name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def copy(self, name: str, new_name: str) -> None:
+        """A file, or a folder with all that it holds."""
+        if os.path.isdir(self.path / name):
+            shutil.copytree(self.path / name, self.path / new_name, symlinks=True)
+        else:
+            shutil.copy2(self.path / name, self.path / new_name, follow_symlinks=False)
 
     def write(self, name: str, content: bytes) -> None:
         with self.replacing(name) as file:

@@ -4,92 +4,182 @@
 `.pages/source.json` says whose folder this is, and what its output files were made from.
 """
 
-import filecmp
 import json
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vllm_deepseek_ocr.schema.results import FIGURES, PageResult
+from vllm_deepseek_ocr.schema.results import FIGURES, PageResult, was_left_unanswered
 from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_from_json, page_to_json
+from vllm_deepseek_ocr.storage import earlier
 from vllm_deepseek_ocr.storage.directory import Directory, FolderConflictError
 
-_STATE = ".pages"
-LOCK = f"{_STATE}/lock"
+STATE = ".pages"
+LOCK = f"{STATE}/lock"
+_SOURCE = "source.json"
+_PAGE_NAME = re.compile(r"(\d+)\.json")
 _FIGURE_NAME = re.compile(r"\.?page-\d+-\d+\.png(\.tmp)?")
+_HOW_TO_GO_ON = "Choose another output folder, or delete that one."
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a run is about to read into a folder."""
+
+    path: Path
+    sha256: str
+    page_count: int
+    numbers: Sequence[int]
+    key: str  # Of the input's content and the settings.
+    checking: str  # Likewise, of the checks.
 
 
 @contextmanager
-def open_results(
-    files: Directory, source: Path, key: str, checking: str
-) -> Iterator["ResultFolder"]:
-    """`key` is that of the input's content and the settings, and `checking` that of the checks."""
-    for name in (_STATE, FIGURES):
+def open_results(files: Directory, claim: Claim) -> Iterator["ResultFolder"]:
+    for name in (STATE, FIGURES):
         (files / name).create()
     with files.locked(LOCK):
-        yield ResultFolder(files, source, key, checking)
+        yield ResultFolder(files, claim)
+
+
+def stored_pages(files: Directory, numbers: Iterable[int]) -> Iterator[PageResult]:
+    for number in numbers:
+        yield page_from_json(json.loads(files.read(f"{STATE}/{number}.json"))["page"])
 
 
 class ResultFolder:
-    def __init__(self, files: Directory, source: Path, key: str, checking: str) -> None:
-        self.files, self._state = files, files / _STATE
-        self._source, self._key, self._checking = source.resolve(), key, checking
-        record = self._read("source.json")
-        owner = Path(record.get("path", self._source))
-        if os.path.isfile(owner) and not _is_same(owner, self._source):
-            raise FolderConflictError(
-                f"{files.path} holds the results of another file, {owner}. "
-                "Choose another output folder, or delete that one."
-            )
-        self.made_from: str | None = record.get("made_from")
-        if record.get("path") != str(self._source):
-            self.set_made_from(self.made_from)
+    def __init__(self, files: Directory, claim: Claim) -> None:
+        self.files, self._state, self._claim = files, files / STATE, claim
+        self._record, self._changing = self._read(_SOURCE), threading.Lock()
+        self._has_changed = False
+        self._refuse_another_file()
+        self._refuse_to_mix_settings()
+        if "path" not in self._record:
+            self._note(path=str(claim.path.resolve()), sha256=claim.sha256)
 
-    def set_made_from(self, made_from: str | None) -> None:
-        """Note what the output files were made from, or None while they are out of date."""
-        self._write("source.json", {"path": str(self._source), "made_from": made_from})
-        self.made_from = made_from
+    def _refuse_another_file(self) -> None:
+        owner = self._record.get("path")
+        if owner in (None, str(self._claim.path.resolve())):
+            return
+        digest = self._record.get("sha256") or _first_releases_digest(self.files, str(owner))
+        if digest in (None, self._claim.sha256):
+            return self._note(path=str(self._claim.path.resolve()))
+        if self._stored_numbers():
+            raise FolderConflictError(
+                f"{self.files.path} holds the results of another file, {owner}. {_HOW_TO_GO_ON}"
+            )
+
+    def _refuse_to_mix_settings(self) -> None:
+        others = set(self._stored_numbers()) - set(self._claim.numbers)
+        for number in sorted(number for number in others if number <= self._claim.page_count):
+            record = self._read(f"{number}.json")
+            if record.get("is_final") and record.get("key") != self._claim.key:
+                raise FolderConflictError(
+                    f"{self.files.path} holds other pages, such as page {number}, that were read "
+                    "with other settings or from an older file. Leave out --pages to read them all "
+                    f"again. {_HOW_TO_GO_ON}"
+                )
 
     def finished_page(self, number: int) -> PageResult | None:
-        record = self._read(f"{number}.json")
-        if record.get("key") != self._key or not record.get("is_final"):
+        record, claim = self._read(f"{number}.json"), self._claim
+        if record.get("key") != claim.key or not record.get("is_final"):
             return None
-        if record.get("checking", self._checking) != self._checking:  # The first release had none.
+        if record.get("checking", claim.checking) != claim.checking:  # The first release had none.
             return None
         with suppress(KeyError, TypeError):
             page = page_from_json(record["page"])
-            if all(self.files.exists(path) for block in page.blocks for path in block.images):
+            has_figures = all(self.files.exists(i) for block in page.blocks for i in block.images)
+            if has_figures and not was_left_unanswered(page):
                 return page
         return None
 
+    def numbers(self) -> list[int]:
+        """Those that this run asks for, and all that others have read in the same way."""
+        asked = set(self._claim.numbers)
+        others = (number for number in self._stored_numbers() if number not in asked)
+        key = self._claim.key
+        return sorted([*asked, *(n for n in others if self._read(f"{n}.json").get("key") == key)])
+
     def save(self, page: PageResult, figures: Mapping[str, bytes], is_final: bool) -> None:
-        name = f"{page.number}.json"
+        name, claim = f"{page.number}.json", self._claim
+        settings = {"key": claim.key, "checking": claim.checking}
+        record = {**settings, "is_final": is_final, "page": page_to_json(page)}
+        is_same = self._state.exists(name) and self._state.read(name) == _encoded(record)
+        if is_same and all(map(self.files.exists, figures)):  # It failed again in the same way.
+            return
+        self.begin_change()
         if figures:  # The old record must not outlive the figures that it names.
             self._state.delete(name)
         for path, content in figures.items():
             self.files.write(path, content)
-        settings = {"key": self._key, "checking": self._checking}
-        self._write(name, {**settings, "is_final": is_final, "page": page_to_json(page)})
+        self._state.write(name, _encoded(record))
 
-    def pages(self, numbers: Iterable[int]) -> Iterator[PageResult]:
-        for number in numbers:
-            yield page_from_json(json.loads(self._state.read(f"{number}.json"))["page"])
+    def begin_change(self) -> None:
+        """Marks the output files as out of date, and keeps a copy of another reading."""
+        with self._changing:
+            if self._has_changed:
+                return
+            claim = self._claim
+            if self._record.get("key") != claim.key and self._holds_another_reading():
+                earlier.keep(self.files, self.files.names(), "Its earlier results are")
+                self._record["written"] = earlier.digests(self.files, self.files.names())
+            path = str(claim.path.resolve())
+            self._note(path=path, sha256=claim.sha256, key=claim.key, made_from=None, derived={})
+            self._has_changed = True
+
+    def is_made_from(self, made_from: str) -> bool:
+        return self._record.get("made_from") == made_from
+
+    def is_derived(self, name: str, options: str = "") -> bool:
+        """Whether a file that is made on request is there, whole and up to date."""
+        return self._record.get("derived", {}).get(name) == options and self.files.exists(name)
+
+    def note_derived(self, name: str, options: str = "") -> None:
+        self._note(derived=self._record.get("derived", {}) | {name: options})
+
+    def note_made_from(self, made_from: str) -> None:
+        self._note(made_from=made_from)
+
+    @contextmanager
+    def rewriting(self, names: Sequence[str]) -> Iterator[None]:
+        """Keeps a copy of any of these files that is not as we left it."""
+        written = self._record.get("written", {})
+        now = earlier.digests(self.files, names)
+        if edited := [name for name, digest in now.items() if written.get(name) != digest]:
+            earlier.keep(
+                self.files, edited, f"What {' and '.join(edited)} held, with any edits, is"
+            )
+            self._note(written=(written := written | now))
+        yield
+        self._note(written=written | earlier.digests(self.files, names))
 
     def remove_stale(self) -> None:
         """The pages of an older input or setting, and figures that no page names."""
         named: set[str] = set()
         for name in filter(re.compile(r"[0-9].*\.json").fullmatch, self._state.names()):
             record = self._read(name)
-            if record.get("key") == self._key:
+            if record.get("key") == self._claim.key:
                 named.update(i for b in record["page"]["blocks"] for i in b.get("images", ()))
             else:
                 self._state.delete(name)
         for name in filter(_FIGURE_NAME.fullmatch, (self.files / FIGURES).names()):
             if (path := f"{FIGURES}/{name}") not in named:
                 self.files.delete(path)
+
+    def _holds_another_reading(self) -> bool:
+        records = (self._read(f"{number}.json") for number in self._stored_numbers())
+        return any(one.get("is_final") and one.get("key") != self._claim.key for one in records)
+
+    def _stored_numbers(self) -> list[int]:
+        return [int(found[1]) for found in map(_PAGE_NAME.fullmatch, self._state.names()) if found]
+
+    def _note(self, **fields: Any) -> None:
+        self._record |= fields
+        self._state.write(_SOURCE, _encoded(self._record))
 
     def _read(self, name: str) -> dict[str, Any]:
         """Empty if the record is missing or damaged."""
@@ -104,9 +194,14 @@ class ResultFolder:
             )
         return record
 
-    def _write(self, name: str, record: Mapping[str, Any]) -> None:
-        self._state.write(name, encoded({"format_version": FORMAT_VERSION, **record}))
+
+def _encoded(record: Mapping[str, Any]) -> bytes:
+    return encoded({"format_version": FORMAT_VERSION, **record})
 
 
-def _is_same(one: Path, other: Path) -> bool:
-    return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
+def _first_releases_digest(files: Directory, owner: str) -> str | None:
+    """It noted the input's only in the finished document."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(files.read("document.json"))["sha256"])
+    path = Path(owner)
+    return Directory(path.parent).digest(path.name) if path.is_file() else None

@@ -20,6 +20,7 @@ import ray.data
 from vllm_deepseek_ocr import logs
 from vllm_deepseek_ocr.batch.cluster.connection import Pool, connected, pool_for
 from vllm_deepseek_ocr.batch.cluster.worker import PageReply, PageRequest, Worker
+from vllm_deepseek_ocr.batch.open_files import raise_limit
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext, plan_document
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.writer import DocumentWriter, open_writer, reporting_faults
@@ -43,6 +44,7 @@ class _Document:
 
 
 async def convert_on_ray(run: RunContext) -> None:
+    raise_limit()  # Each document under way holds a lock file open.
     documents = await _unfinished(run)
     requests = [
         PageRequest(index, replace(one.plan.source, path=one.plan.source.path.absolute()), number)

@@ -17,6 +17,7 @@ import pyarrow
 import ray
 
 from vllm_deepseek_ocr import logs
+from vllm_deepseek_ocr.batch.open_files import most_pages_at_once
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.setup import open_pipeline
 from vllm_deepseek_ocr.engines.engine import EngineStats
@@ -75,7 +76,7 @@ class Worker:
 
     async def _start(self, cpus: int) -> tuple[PipelineConfig, Scheduler]:
         config = await self._stack.enter_async_context(open_pipeline(self._settings, cpus))
-        return config, Scheduler.start(config, self._settings.concurrency)
+        return config, Scheduler.start(config, self._settings.concurrency, most_pages_at_once(cpus))
 
     async def _read(
         self, config: PipelineConfig, scheduler: Scheduler, rows: list[bytes]

@@ -1,0 +1,31 @@
+"""What a checkpoint's config says that it is, without starting an engine."""
+
+import json
+import os
+from pathlib import Path
+
+from vllm_deepseek_ocr.errors import EngineError
+from vllm_deepseek_ocr.readers.choice import HOW_TO_NAME, reader_named_in
+
+# Their models' names can be trusted, so a run with nothing left to read needs no network.
+_AUTHORS = ("deepseek-ai/", "ibm-granite/", "zai-org/", "datalab-to/")
+
+
+def architectures_of(model: str, *other_names: str) -> list[str]:
+    """Of a folder or a hub's model. None if there is no config, and the names must do."""
+    is_named = any(map(reader_named_in, (model, *other_names)))
+    if is_named and model.startswith(_AUTHORS) and not os.path.isdir(model):
+        return []
+    try:
+        config = Path(model, "config.json") if os.path.exists(model) else _downloaded(model)
+        return list(map(str, json.loads(config.read_bytes()).get("architectures") or ()))
+    except Exception as error:  # The hub's client has many classes of its own.
+        if is_named:
+            return []
+        raise EngineError(f"Cannot read the config of {model}: {error} {HOW_TO_NAME}") from error
+
+
+def _downloaded(model: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(model, "config.json"))

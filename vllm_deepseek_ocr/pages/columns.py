@@ -1,0 +1,79 @@
+"""A page's columns of prose, and what spans them above and below."""
+
+from itertools import pairwise
+
+import cv2
+import numpy as np
+
+from vllm_deepseek_ocr.pages.ink import Mask
+from vllm_deepseek_ocr.schema.blocks import Box
+
+_LEAST_HEIGHT = 0.3  # Of the height of the page's print.
+_LEAST_GUTTER, _LEAST_WIDTH = 0.01, 0.15  # Of the page's width, and of that of its print.
+_LEAST_FILL = 0.7  # Of a column's width.
+_MOST_UNEVEN = 1.6  # The widest column over the narrowest.
+
+
+def find_columns(ink: Mask) -> list[Box]:
+    """In reading order, covering the page once. None if it has no columns."""
+    height, width = ink.shape
+    left, first, wide, high = cv2.boundingRect(ink)
+    band, runs = max(1, int(_LEAST_GUTTER * width)), []
+    ink = _with_headings_joined(ink, band)
+    for x in range(left + wide // 5, left + 4 * wide // 5, max(1, band // 2)):
+        crossed = np.r_[first - 1, np.flatnonzero(ink[:, x : x + band].any(1)), first + high]
+        longest = np.diff(crossed).argmax()
+        runs.append((int(crossed[longest]) + 1, int(crossed[longest + 1])))
+    # A short heading crosses only the first gutter, so the longest gap may not be all the columns'.
+    found = (
+        _columns(ink, top, bottom)
+        for top, bottom in sorted(set(runs), key=lambda run: run[0] - run[1])[:12]
+        if bottom - top > _LEAST_HEIGHT * high
+    )
+    columns = max(found, key=len, default=[])
+    if not columns:
+        return []
+    _, top, _, bottom = columns[0]
+    top, bottom = top if ink[:top].any() else 0, bottom if ink[bottom:].any() else height
+    boxes = [(0, 0, width, top), *((a, top, b, bottom) for a, _, b, _ in columns)]
+    return [box for box in (*boxes, (0, bottom, width, height)) if box[1] < box[3]]
+
+
+def _with_headings_joined(ink: Mask, reach: int) -> Mask:
+    """The space between two large words can be as wide as a gutter."""
+    marks = cv2.connectedComponentsWithStats(ink)[2][1:, :4]
+    usual, joined = np.median(marks[:, 3]) if len(marks) else 0, ink.copy()
+    for left, top, wide, high in marks[(marks[:, 3] > 1.8 * usual) & (marks[:, 3] < 8 * usual)]:
+        spread = min(reach, high // 3)
+        joined[top : top + high, max(0, left - spread) : left + wide + spread] = 1
+    return joined
+
+
+def _columns(ink: Mask, top: int, bottom: int) -> list[Box]:
+    """Between these rows, less any line that they cut through."""
+    is_empty = np.r_[True, ~ink.any(1), True]
+    empty = top - 1 + np.flatnonzero(is_empty[top : bottom + 2])
+    if len(empty) < 2:
+        return []
+    top, bottom = max(0, int(empty[0])), min(len(ink), int(empty[-1]) + 1)
+    if not len(inked := np.flatnonzero(ink[top:bottom].any(0))):
+        return []
+    gaps = np.flatnonzero(np.diff(inked) > _LEAST_GUTTER * ink.shape[1])
+    starts, ends = np.r_[inked[0], inked[gaps + 1]], np.r_[inked[gaps], inked[-1]] + 1
+    widths = ends - starts
+    is_narrow = widths.min() < _LEAST_WIDTH * (ends[-1] - starts[0])
+    if not len(gaps) or is_narrow or widths.max() > _MOST_UNEVEN * widths.min():
+        return []
+    # A table's columns stand further apart than columns of prose do.
+    if (starts[1:] - ends[:-1]).max() > 0.5 * widths.min():
+        return []
+    if not all(_is_prose(ink[top:bottom, a:b]) for a, b in zip(starts, ends, strict=True)):
+        return []
+    edges = [0, *((starts[1:] + ends[:-1]) // 2).tolist(), ink.shape[1]]
+    return [(a, top, b, bottom) for a, b in pairwise(edges)]
+
+
+def _is_prose(column: Mask) -> bool:
+    """Whether most lines fill it. Those of a form's labels or values do not."""
+    shade = cv2.resize(column.sum(0, dtype=np.float32)[None], (32, 1), interpolation=cv2.INTER_AREA)
+    return bool((shade > 0.4 * shade.max()).mean() > _LEAST_FILL)
