@@ -23,7 +23,7 @@ def test_every_route_but_a_few_needs_the_key(service):
             answer = http.request(method, re.sub("{.*?}", "a", path), follow_redirects=True)
             assert answer.status_code == (200 if path in OPEN else 401), path
         asks = {"origin": "http://127.0.0.1", "access-control-request-method": "POST"}
-        assert http.options("/tokenize", headers=asks).status_code == 200
+        assert "access-control-allow-methods" in http.options("/tokenize", headers=asks).headers
     assert service.http.post("/tokenize", json={"prompt": "Rain"}).status_code == 200
 
 

@@ -22,7 +22,8 @@ def architectures_of(model: str, *other_names: str) -> list[str]:
     except Exception as error:  # The hub's client has many classes of its own.
         if is_named:
             return []
-        raise EngineError(f"Cannot read the config of {model}: {error} {HOW_TO_NAME}") from error
+        cause = f"its config cannot be read ({error})"
+        raise EngineError(f"vLLM could not start {model}: {cause}. {HOW_TO_NAME}") from error
 
 
 def _downloaded(model: str) -> Path:
