@@ -153,7 +153,7 @@ def test_an_input_that_the_workers_cannot_see_stops_the_run(cluster, stand_in, t
 @pytest.mark.full
 def test_a_worker_whose_engine_dies_gets_a_new_one(cluster, checkpoints, tmp_path, out):
     (cluster.folder / "replay.json").write_text(json.dumps({"plain": REPORT}))
-    command = ["convert", write_report_pdf(tmp_path / "a.pdf", 5), "-o", out]
+    command = ["convert", write_report_pdf(tmp_path / "a.pdf", 24), "-o", out]
     command += ["--ray", cluster.address, "--model", checkpoints[1], "--mode=tiny"]
     with start(*command, "--concurrency=2", "--", *replay.FLAGS) as process:
         try:
@@ -167,7 +167,7 @@ def test_a_worker_whose_engine_dies_gets_a_new_one(cluster, checkpoints, tmp_pat
     assert process.returncode == 0, errors
     assert [(page["status"], page["raw"]) for page in pages_in(out / "a.pdf")] == [
         ("ok", REPORT)
-    ] * 5
+    ] * 24
     assert report_in(out)["tokens_per_step"] > 1
 
 
