@@ -11,7 +11,7 @@ from testkit.outputs import REPORT, block
 from testkit.pdfs import page_text, write_pdf
 from testkit.stand_in import Answer, honest
 from tests.batch.test_stored import RELEASED
-from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages import previews
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_a_review_without_its_pictures_is_made_again(run, pdf, out, monkeypatch)
         raise ValueError("No")
 
     with monkeypatch.context() as patch:
-        patch.setattr(rendering, "preview", fail)
+        patch.setattr(previews, "preview", fail)
         run(pdf, review=True)
     assert "<img" not in (out / "a.pdf/review.html").read_text()
     run(pdf, review=True)

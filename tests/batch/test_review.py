@@ -53,7 +53,7 @@ def test_hovering_marks_both_sides_and_boxes_lie_on_the_page(tab):
 
     picture = tab.locator("#page-1 img")
     whole, box = picture.bounding_box(), tab.locator("#page-1 .box.figure").bounding_box()
-    assert picture.evaluate("image => image.naturalHeight") == 1400
+    assert picture.evaluate("image => image.naturalHeight") == 1684
     assert (box["x"] - whole["x"]) / whole["width"] == pytest.approx(0.1, abs=0.005)
     assert box["height"] / whole["height"] == pytest.approx(0.3, abs=0.005)
     assert tab.locator("#page-1 .reading").bounding_box()["x"] > whole["x"] + whole["width"]

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -131,12 +132,11 @@ def test_convert_reads_embeddings_and_refuses_the_wrong_ones(encode, checkpoints
     save_file({"image_embeds": torch.zeros(73, 64)}, folder / "foreign.safetensors")
     with StandIn(lambda seen: REPORT, models=["alias"]) as server:
         server.root = f"/hub/models--org--{Path(checkpoints[1]).name}/snapshots/0a1b"
-        blank, cut, foreign, newer, read = convert(
-            folder, tmp_path / "out", server=server.url, review=True
-        )
-        [other_mode] = convert(good, tmp_path / "out", server=server.url, mode="base")
+        run = partial(convert, output=tmp_path / "out", server=server.url, reader="deepseek-ocr")
+        blank, cut, foreign, newer, read = run(folder, review=True)
+        [other_mode] = run(good, mode="base")
         server.root = checkpoints[2]
-        [other_model] = convert(good, tmp_path / "out", server=server.url)
+        [other_model] = run(good)
     assert (len(server.seen), blank.pages[0].status) == (1, "blank")
     [result] = read.pages
     assert (result.status, (result.width, result.height)) == ("ok", A4)

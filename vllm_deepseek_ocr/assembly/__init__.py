@@ -1,1 +1,1 @@
-"""From pages to the text of a document."""
+"""From pages to one document: joins, running headers, headings, links and corrections."""

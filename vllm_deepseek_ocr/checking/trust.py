@@ -42,13 +42,13 @@ def judge(alignment: Alignment, is_matched: Flags) -> Trust:
     for font in np.unique(words.fonts[~is_confirmed & open_words]):
         own = np.flatnonzero((words.fonts == font) & open_words)
         texts = [words.texts[word] for word in own]
-        if _looks_garbled(texts) or _has_strange_letters("".join(texts), alignment):
+        if looks_garbled(texts) or _has_strange_letters("".join(texts), alignment):
             is_sure[own] = False
     for word in np.flatnonzero(open_words).tolist():
         is_sure[word] &= not REORDERED.search(words.texts[word])
     rest = np.flatnonzero(open_words & is_sure)
     for line in np.split(rest, np.flatnonzero(np.diff(words.lines[rest])) + 1):
-        if len(line) >= _CONFIRMING and _looks_garbled([words.texts[word] for word in line]):
+        if len(line) >= _CONFIRMING and looks_garbled([words.texts[word] for word in line]):
             is_sure[line] = False
     for run in alignment.unmatched():
         for there in {alignment.after(run), alignment.before(run)} - {range(0)}:
@@ -57,7 +57,7 @@ def judge(alignment: Alignment, is_matched: Flags) -> Trust:
             written = alignment.model.source(run)
             if _has_same_shape(written.split(), texts):
                 is_sure[own] = False
-            elif len(run) >= _CONFIRMING and _script(written) != _script("".join(texts)):
+            elif len(run) >= _CONFIRMING and script_of(written) != script_of("".join(texts)):
                 is_sure[own] &= is_confirmed[own]
     return Trust(is_sure, is_confirmed)
 
@@ -73,7 +73,7 @@ def _confirmed(alignment: Alignment) -> Flags:
     return ((words >= np.maximum(_CONFIRMING, total / 50)) | (2 * same >= total))[fonts]
 
 
-def _looks_garbled(texts: Sequence[str]) -> bool:
+def looks_garbled(texts: Sequence[str]) -> bool:
     texts = [text for text in texts if not _ADDRESS.search(text)]
     odd = sum(bool(_ODD.search(text)) or not text.isprintable() for text in texts)
     return odd > _MOST_ODD * len(texts)
@@ -102,6 +102,6 @@ def _has_same_shape(written: Sequence[str], printed: Sequence[str]) -> bool:
     return is_varied and Indel.normalized_similarity(*lengths, score_cutoff=0.85) > 0
 
 
-def _script(text: str) -> str:
+def script_of(text: str) -> str:
     names = Counter(unicodedata.name(one, "?").split()[0] for one in text[:200] if one.isalpha())
     return max(names, key=names.__getitem__, default="")

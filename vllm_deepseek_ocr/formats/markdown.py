@@ -1,13 +1,14 @@
 """A page's Markdown, put together from its blocks. `convert` and `/v1/ocr` both use this."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from vllm_deepseek_ocr.assembly.running_headers import split_page
+from vllm_deepseek_ocr.assembly.links import with_links
 from vllm_deepseek_ocr.formats.block_markdown import block_markdown, is_prose
 from vllm_deepseek_ocr.formats.inline import escaped
 from vllm_deepseek_ocr.formats.lines import laid_out
+from vllm_deepseek_ocr.formats.links import linked_markdown
 from vllm_deepseek_ocr.schema.blocks import Block
 from vllm_deepseek_ocr.schema.results import PageResult
 
@@ -19,21 +20,13 @@ class PageMarkdown:
     footer: str
 
 
-def assemble(
-    blocks: Sequence[Block],
-    *,
-    header: bool = False,
-    footer: bool = False,
-    replacements: Mapping[int, str] | None = None,
-) -> PageMarkdown:
-    """`header` and `footer` take those out of the body.
-
-    `replacements` gives, by index, the Markdown that stands for a block, such as a link to it.
-    """
-    given = replacements or {}
-    texts = [given[i] if i in given else block_markdown(block) for i, block in enumerate(blocks)]
-    parts = split_page(blocks, header=header, footer=footer)
-    return PageMarkdown(*(joined((blocks[i], texts[i]) for i in part) for part in parts))
+def assemble(written: Iterable[tuple[Block, str]], *, header: bool, footer: bool) -> PageMarkdown:
+    """From blocks with their Markdown. `header` and `footer` take those out of the body."""
+    parts: dict[str, list[tuple[Block, str]]] = {"page_header": [], "body": [], "page_footer": []}
+    taken_out = {"page_header": header, "page_footer": footer}
+    for block, text in written:
+        parts[block.type if taken_out.get(block.type) else "body"].append((block, text))
+    return PageMarkdown(*map(joined, parts.values()))
 
 
 def joined(written: Iterable[tuple[Block, str]]) -> str:
@@ -43,13 +36,14 @@ def joined(written: Iterable[tuple[Block, str]]) -> str:
     return paragraphs(laid_out(text) if has_lists else text for has_lists, text in texts)
 
 
-def page_markdown(blocks: Sequence[Block]) -> str:
+def page_markdown(blocks: Sequence[Block], write: Callable[[Block], str] = block_markdown) -> str:
     """Running headers and footers are left out, unless the page has nothing else."""
-    return assemble(blocks, header=True, footer=True).body or assemble(blocks).body
+    written = [(block, write(block)) for block in blocks]
+    return assemble(written, header=True, footer=True).body or joined(written)
 
 
 def with_markdown(page: PageResult) -> PageResult:
-    return replace(page, markdown=page_markdown(page.blocks))
+    return replace(page, markdown=page_markdown(with_links(page), linked_markdown))
 
 
 def with_warning(page: PageResult, markdown: str) -> str:

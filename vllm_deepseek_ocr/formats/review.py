@@ -9,7 +9,7 @@ from html import escape
 from importlib import resources
 
 from vllm_deepseek_ocr.formats.block_html import block_html
-from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages import previews
 from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
 from vllm_deepseek_ocr.schema.blocks import Box
@@ -45,7 +45,7 @@ async def write_review(
             with suppress(WorkerError):
                 if page.width:
                     picture = await workers.run(
-                        rendering.preview, source, page.number, page.rotation
+                        previews.preview, source, page.number, page.rotation
                     )
             file.write(_section(page, picture).encode(errors="replace"))
             is_whole &= bool(picture or not page.width)
@@ -104,7 +104,7 @@ def _section(page: PageResult, picture: bytes) -> str:
         figure = (
             f'<div class="picture" style="--shape:{page.width / page.height:.4f}">'
             f'<img alt="Page {page.number}" '
-            f'src="data:image/jpeg;base64,{base64.b64encode(picture).decode()}">'
+            f'src="data:image/webp;base64,{base64.b64encode(picture).decode()}">'
             f"{''.join(_box(page, *item) for item in boxes)}</div>"
         )
     text = "".join(

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,14 @@ import pypdfium2.raw as raw
 from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.pdf_characters import MOST_CHARACTERS
 from vllm_deepseek_ocr.pages.pdf_direction import find_direction
+from vllm_deepseek_ocr.pages.pdf_links import read_links
 from vllm_deepseek_ocr.pages.pdf_losses import document_losses, missing_glyphs
 from vllm_deepseek_ocr.pages.pdf_words import read_words
 from vllm_deepseek_ocr.pages.raw_page import RawPage
 from vllm_deepseek_ocr.pages.reference import ReferenceText
 from vllm_deepseek_ocr.pages.words import Words
 from vllm_deepseek_ocr.schema.blocks import Box, Size
+from vllm_deepseek_ocr.schema.outline import Bookmark, Outline
 
 _SCALE = 2  # 144 dpi, as the model's authors render.
 # A page smaller than the model's global view is rendered as long as A4 is.
@@ -41,6 +43,17 @@ class Pdf:
         with closing(self._document[number - 1]) as page:
             return _reference_text(page.get_textpage()).text
 
+    def outline(self) -> Outline:
+        bookmarks = []
+        for item in self._document.get_toc():
+            with suppress(UnicodeError):
+                if (target := item.get_dest()) and (index := target.get_index()) is not None:
+                    bookmarks.append(Bookmark(item.get_title(), item.level, index + 1))
+        title = ""
+        with suppress(UnicodeError):
+            title = self._document.get_metadata_value("Title")
+        return Outline(title, tuple(bookmarks))
+
     def render(self, number: int, with_words: bool = False) -> RawPage:
         with closing(self._document[number - 1]) as page:
             scale = _scale(*page.get_size())
@@ -48,6 +61,7 @@ class Pdf:
             size = pixels.shape[1], pixels.shape[0]
             reference = _reference_text(layer, size if with_words else None)
             losses = (*self._losses, *missing_glyphs(layer, reference.text))
+            links = read_links(layer, size)
 
         def enlarge(box: Box, zoom: float) -> Page:
             margins = box[0], size[1] - box[3], size[0] - box[2], box[1]
@@ -55,7 +69,7 @@ class Pdf:
                 return _drawn(page, scale * zoom, [margin / scale for margin in margins])
 
         zoom = max(1, _SCALE / scale)
-        return RawPage(pixels, round(72 * scale), enlarge, zoom, reference, losses)
+        return RawPage(pixels, round(72 * scale), enlarge, zoom, reference, losses, links)
 
 
 def _drawn(page: pdfium.PdfPage, scale: float, margins: Sequence[float] = (0, 0, 0, 0)) -> Page:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.reference import ReferenceText
 from vllm_deepseek_ocr.schema.blocks import Box, Size
+from vllm_deepseek_ocr.schema.links import Link
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class RawPage:
     zoom: float = 1  # Over 1 if the page was too large to be rendered in full detail.
     reference: ReferenceText = field(default_factory=ReferenceText)
     losses: tuple[Loss, ...] = ()
+    links: tuple[Link, ...] = ()
 
     @property
     def size(self) -> Size:

@@ -20,7 +20,6 @@ from vllm_deepseek_ocr.pages.strokes import Edges, find_edges
 from vllm_deepseek_ocr.pages.transforms import (
     padded,
     scaled_box,
-    shrunk,
     turned,
     turned_box,
     within,
@@ -28,11 +27,11 @@ from vllm_deepseek_ocr.pages.transforms import (
 from vllm_deepseek_ocr.pages.visible import visible_words
 from vllm_deepseek_ocr.pages.words import DOUBTFUL
 from vllm_deepseek_ocr.schema.blocks import Box, Size
+from vllm_deepseek_ocr.schema.links import Link
 
 # Less text than this may be a stamp on a scan, and says nothing sure of the page.
 _TRUSTED_LETTERS = 200
 _MOSTLY = 0.8
-_PREVIEW_SIDE = 1400
 _MOST_PARTS, _MOST_PIXELS_OF_PARTS, _LEAST_DETAIL = 200, 150_000_000, 0.6
 
 
@@ -51,6 +50,7 @@ class RenderedPage:
     edges: Edges | None = None  # If it is to be checked.
     is_scan: bool = False  # Most of its print is not in its own text.
     losses: tuple[Loss, ...] = ()
+    links: tuple[Link, ...] = ()
     parts: tuple[tuple[Box, "RenderedPage"], ...] = ()  # If it is too large to be read whole.
 
     @property
@@ -87,7 +87,7 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
     reference = replace(reference, words=reference.words.turned(turn, size))
     page, size = turned(page, turn), size[::-1] if turn % 180 else size
     upright = RenderedPage(packed(page), size, turn, reference, letters, sparse, raw.dpi)
-    upright = replace(upright, losses=raw.losses)
+    upright = replace(upright, losses=raw.losses, links=turned_links(raw, turn))
     if (boxes := find_parts(page, zoom, reference.letters)) is not None:
         on_page = [scaled_box(box, (page.shape[1], page.shape[0]), size) for box in boxes]
         return _in_parts(upright, raw, on_page) or blank
@@ -138,9 +138,5 @@ def pixels(source: Source, number: int) -> tuple[Page, bool]:
     return page, is_blank(within(page, MOST_PIXELS))
 
 
-def preview(source: Source, number: int, rotation: int) -> bytes:
-    """A JPEG to look at."""
-    page = OPEN_SOURCE.render(source, number).pixels
-    page = turned(shrunk(page, _PREVIEW_SIDE / max(page.shape)), rotation)
-    bgr = cv2.cvtColor(page, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
+def turned_links(raw: RawPage, clockwise: int) -> tuple[Link, ...]:
+    return tuple(replace(one, box=turned_box(one.box, clockwise, raw.size)) for one in raw.links)

@@ -4,7 +4,11 @@ import hashlib
 import os
 import stat
 import time
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 
 from vllm_deepseek_ocr.imaging.files import NoImageError, is_pdf
@@ -12,6 +16,7 @@ from vllm_deepseek_ocr.pages.embeddings import Embeddings, Origin, is_safetensor
 from vllm_deepseek_ocr.pages.image_file import ImageFile
 from vllm_deepseek_ocr.pages.pdf import Pdf
 from vllm_deepseek_ocr.pages.raw_page import RawPage
+from vllm_deepseek_ocr.schema.outline import Outline
 
 # PDFium keeps what it has parsed until the file is closed.
 _PAGES_PER_OPENING = 64
@@ -22,6 +27,7 @@ _UNUSED_SECONDS = 1
 class Input:
     path: Path
     name: str  # Of its results, which may be several folders deep.
+    parts: tuple[Path, ...] = ()  # For a folder that is one document, its files in order.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +38,16 @@ class Source:
     sha256: str
     page_count: int
     origin: Origin | None = None  # If it holds embeddings.
+    is_pdf: bool = False
+    parts: tuple["Source", ...] = ()  # The files of a folder that is one document.
+    pages_before: int = 0  # Of such a part, in its document.
+    error: str | None = None  # Why such a part cannot be opened. It counts as one page.
+
+    def file_of(self, number: int) -> "Source":
+        """What a worker is given for a page: never a whole folder."""
+        if not self.parts:
+            return self
+        return self.parts[bisect_left(self.parts, number, key=lambda one: one.pages_before) - 1]
 
 
 def inspect(path: Path, password: str | None) -> Source:
@@ -41,7 +57,19 @@ def inspect(path: Path, password: str | None) -> Source:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     origin = opened.origin if isinstance(opened, Embeddings) else None
-    return Source(path, password, stamp, digest, opened.page_count, origin)
+    return Source(path, password, stamp, digest, opened.page_count, origin, isinstance(opened, Pdf))
+
+
+def combined(folder: Path, files: Sequence[Source]) -> Source:
+    *starts, page_count = accumulate((one.page_count for one in files), initial=0)
+    parts = tuple(replace(one, pages_before=n) for one, n in zip(files, starts, strict=True))
+    digest = hashlib.sha256("".join(one.sha256 for one in files).encode()).hexdigest()
+    return Source(folder, None, (0, 0), digest, page_count, parts=parts)
+
+
+def read_outline(source: Source) -> Outline:
+    with closing(Pdf(source.path, source.password)) as pdf:
+        return pdf.outline()
 
 
 class OpenSource:
@@ -53,6 +81,8 @@ class OpenSource:
         self._pages_left, self._last_used = 0, 0.0
 
     def render(self, source: Source, number: int, with_words: bool = False) -> RawPage:
+        if source.error:
+            raise ValueError(source.error)
         if _stamp(source.path) != source.stamp:
             raise ValueError("The file changed while it was being read.")
         if self._opened is None or source != self._source or not self._pages_left:
@@ -61,10 +91,10 @@ class OpenSource:
             self._source, self._pages_left = source, _PAGES_PER_OPENING
         self._pages_left -= 1
         try:
-            return self._opened.render(number, with_words)
+            return self._opened.render(number - source.pages_before, with_words)
         finally:
             self._last_used = time.monotonic()
-            if source.page_count == 1 and not isinstance(self._opened, Pdf):  # An image is large.
+            if source.page_count == 1 and not source.is_pdf:  # An image is large.
                 self._close()
 
     def close_if_unused(self) -> None:

@@ -40,7 +40,8 @@ async def read_page(
     """`on_rendered` is told how many bytes the page takes."""
     try:
         to_check = config.checks and config.task.transcribes
-        page = await config.workers.run(render, source, number, config.may_turn, to_check)
+        file = source.file_of(number)
+        page = await config.workers.run(render, file, number, config.may_turn, to_check)
     except WorkerError as error:
         return PageOutput(PageResult(number, 0, 0, "failed", reason=str(error)))
     page = await with_second_reader(config, page)

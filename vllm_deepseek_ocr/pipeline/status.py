@@ -32,7 +32,13 @@ def result_of(
 ) -> PageResult:
     blocks, attempts = reading.blocks, history.attempts
     result = PageResult(
-        number, *page.size, "ok", raw=reading.raw, blocks=blocks, rotation=page.rotation
+        number,
+        *page.size,
+        "ok",
+        raw=reading.raw,
+        blocks=blocks,
+        rotation=page.rotation,
+        links=page.links,
     )
     if reading.problem is None and len(attempts) == history.planned:
         return replace(result, status="blank") if task.transcribes and not blocks else result

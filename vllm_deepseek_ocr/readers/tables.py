@@ -2,8 +2,9 @@
 
 import html
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 _TAG = re.compile(
     r"<(/?)(table|thead|tbody|tfoot|caption|tr|td|th|br)"
@@ -13,6 +14,7 @@ _TAG = re.compile(
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,31});")
 # Formatting that a cell may keep. Having no attributes, these can do nothing else.
 _ESCAPED_FORMATTING = re.compile(r"&lt;(/?(?:sub|sup|b|i|u))&gt;")
+_WIDEST_CELL = 60
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,36 @@ class Cell:
 
 
 Table = list[list[Cell]]
+
+
+class Placed(NamedTuple):
+    """A cell with the row and column of its top left corner."""
+
+    row: int
+    column: int
+    cell: Cell
+
+
+def placed(table: Table) -> list[Placed]:
+    """No two overlap, and none reaches below the table."""
+    found: list[Placed] = []
+    free_from: dict[int, int] = {}  # For each column, the first row that no cell has taken.
+    for row, cells in enumerate(table):
+        column = 0
+        for cell in cells:
+            while free_from.get(column, 0) > row:
+                column += 1
+            most, end = column + min(cell.columns, _WIDEST_CELL), column
+            while end < most and free_from.get(end, 0) <= row:
+                end += 1
+            cell = replace(cell, rows=min(cell.rows, len(table) - row), columns=end - column)
+            free_from |= dict.fromkeys(range(column, end), row + cell.rows)
+            found.append(Placed(row, column, cell))
+    return found
+
+
+def column_count(cells: Iterable[Placed]) -> int:
+    return max((one.column + one.cell.columns for one in cells), default=0)
 
 
 def from_html(markup: str) -> Table:

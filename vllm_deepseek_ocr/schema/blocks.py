@@ -1,6 +1,6 @@
 """Blocks: what every reader makes of its model's output."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -35,6 +35,7 @@ class Block:
     level: int | None = None  # Of a heading, from 1 to 6.
     images: tuple[str, ...] = ()  # A figure's crops, as paths from the document's folder.
     id: str | None = field(default=None, compare=False)  # Unique in its document.
+    corrected_from: str | None = None  # Its text before a person corrected it.
 
     def moved(self, right: int, down: int) -> "Block":
         boxes = [(a + right, b + down, c + right, d + down) for a, b, c, d in self.boxes]
@@ -50,3 +51,8 @@ def pixel_boxes(numbers: Sequence[float], scale: int, size: Size) -> tuple[Box, 
         for axis, side in enumerate(size)
     )
     return ((left, top, right, bottom),) if left < right and top < bottom else ()
+
+
+def box_around(boxes: Iterable[Box]) -> Box:
+    left, top, right, bottom = zip(*boxes, strict=True)
+    return min(left), min(top), max(right), max(bottom)

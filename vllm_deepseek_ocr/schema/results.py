@@ -7,6 +7,7 @@ from typing import Literal
 
 from vllm_deepseek_ocr.schema.blocks import Block, Box
 from vllm_deepseek_ocr.schema.findings import Evidence, Finding
+from vllm_deepseek_ocr.schema.links import Link
 
 FIGURES = "figures"
 Status = Literal["ok", "blank", "recovered", "partial", "failed"]
@@ -37,10 +38,15 @@ class PageResult:
     attempts: tuple[Attempt, ...] = ()
     checked_against: Evidence | None = None
     findings: tuple[Finding, ...] = ()
+    links: tuple[Link, ...] = ()
 
     @property
     def is_whole(self) -> bool:
         return self.status not in ("partial", "failed")
+
+    @property
+    def is_doubtful(self) -> bool:
+        return bool(self.reason) or not all(finding.repaired for finding in self.findings)
 
 
 @dataclass(frozen=True)

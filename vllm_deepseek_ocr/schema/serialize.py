@@ -6,17 +6,23 @@ from typing import Any
 
 from vllm_deepseek_ocr.schema.blocks import Block
 from vllm_deepseek_ocr.schema.findings import Finding
+from vllm_deepseek_ocr.schema.links import Link
 from vllm_deepseek_ocr.schema.results import Attempt, PageResult, with_ids
 
 FORMAT_VERSION = 1
+_OPTIONAL = ("reason", "attempts", "links", "label", "level", "images", "problem")
 
 
 def page_to_json(page: PageResult) -> dict[str, Any]:
     """Optional fields are left out when they are empty."""
-    optional = ("reason", "attempts", "label", "level", "images", "problem")
-    return asdict(
-        page, dict_factory=lambda items: {k: v for k, v in items if v or k not in optional}
-    )
+    return asdict(page, dict_factory=_without_empty)
+
+
+def _without_empty(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = {name: value for name, value in items if value or name not in _OPTIONAL}
+    if fields.get("corrected_from", "") is None:
+        del fields["corrected_from"]
+    return fields
 
 
 def page_from_json(page: dict[str, Any]) -> PageResult:
@@ -26,7 +32,9 @@ def page_from_json(page: dict[str, Any]) -> PageResult:
     ]
     attempts = [Attempt(**a | {"box": tuple(a["box"])}) for a in page.get("attempts", ())]
     findings = [Finding(**f | {"box": tuple(f["box"])}) for f in page.get("findings", ())]
+    links = [Link(**one | {"box": tuple(one["box"])}) for one in page.get("links", ())]
     parts: dict[str, list[Any]] = {"blocks": blocks, "attempts": attempts, "findings": findings}
+    parts["links"] = links
     fields: dict[str, Any] = page | {name: tuple(part) for name, part in parts.items()}
     return with_ids(PageResult(**fields))
 

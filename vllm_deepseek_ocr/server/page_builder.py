@@ -3,10 +3,11 @@
 import base64
 from collections.abc import Mapping
 
-from vllm_deepseek_ocr.formats.block_markdown import block_markdown
+from vllm_deepseek_ocr.assembly.links import with_links
+from vllm_deepseek_ocr.formats.links import html_with_links, linked_markdown
 from vllm_deepseek_ocr.formats.markdown import assemble, paragraphs, with_warning
 from vllm_deepseek_ocr.pipeline.page import PageOutput
-from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box
+from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box, box_around
 from vllm_deepseek_ocr.server.confidence import Confidence
 from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.response import (
@@ -47,15 +48,16 @@ class PageBuilder:
             rotation=result.rotation,
             checked_against=result.checked_against,
             findings=list(result.findings),
+            hyperlinks=list(dict.fromkeys(link.url for link in result.links)),
         )
         if result.width:
             page.dimensions = Dimensions(dpi=output.dpi, height=result.height, width=result.width)
-        whole = (0, 0, result.width, result.height)
+        whole, blocks = (0, 0, result.width, result.height), with_links(result)
         groups = [
             self._figures(block, output.figures, page)
             if block.type == "figure"
             else self._written(block, whole, page)
-            for block in result.blocks
+            for block in blocks
         ]
         scores = {}
         if request.confidence_scores_granularity:
@@ -63,18 +65,17 @@ class PageBuilder:
             confidence = Confidence(scored, output.scores)
             page.confidence_scores = confidence.of_page()
             if request.confidence_scores_granularity == "block":
-                scores = dict.fromkeys((block.id for block in result.blocks), BlockConfidence())
+                scores = dict.fromkeys((block.id for block in blocks), BlockConfidence())
                 scores |= zip((block.id for block in scored), confidence.of_blocks(), strict=True)
-        for block, group in zip(result.blocks, groups, strict=True):
+        for block, group in zip(blocks, groups, strict=True):
             for member in group:
                 member.id, member.confidence_scores = block.id, scores.get(block.id)
         if request.include_blocks is not False:
             page.blocks = [block for group in groups for block in group]
         markdown = assemble(
-            result.blocks,
+            zip(blocks, (paragraphs(map(_in_text, group)) for group in groups), strict=True),
             header=bool(request.extract_header),
             footer=bool(request.extract_footer),
-            replacements=dict(enumerate(paragraphs(map(_in_text, group)) for group in groups)),
         )
         page.header, page.footer = markdown.header or None, markdown.footer or None
         # Mistral's clients drop our `status`, so the text itself tells of a loss.
@@ -98,13 +99,12 @@ class PageBuilder:
         return blocks
 
     def _written(self, block: Block, whole: Box, page: OcrPage) -> list[OcrBlock]:
-        if not (content := block_markdown(block)):
+        if not (content := linked_markdown(block)):
             return []
-        left, top, right, bottom = zip(*block.boxes or [whole], strict=True)
-        around = _corners((min(left), min(top), max(right), max(bottom)))
+        around = _corners(box_around(block.boxes or [whole]))
         written = OcrBlock(type=_TYPES.get(block.type, "text"), content=content, **around)
         if block.type == "table" and (wanted := self._request.table_format):
-            written.content = block.text if wanted == "html" else content
+            written.content = html_with_links(block.text) if wanted == "html" else content
             is_html = written.content.startswith("<table>")  # Pipes cannot hold every table.
             written.table_id = f"tbl-{self._tables}.{'html' if is_html else 'md'}"
             self._tables += 1

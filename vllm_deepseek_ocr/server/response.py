@@ -57,7 +57,7 @@ class OcrPage(BaseModel):
     markdown: str = ""
     images: list[OcrImage] = []
     tables: list[OcrTable] = []
-    hyperlinks: list[str] = Field(default=[], description="Always empty: only pixels are read.")
+    hyperlinks: list[str] = Field(default=[], description="The addresses of a PDF page's links.")
     header: str | None = None
     footer: str | None = None
     dimensions: Dimensions | None = None

@@ -26,6 +26,7 @@ from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.writer import DocumentWriter, open_writer, reporting_faults
 from vllm_deepseek_ocr.errors import EngineError
 from vllm_deepseek_ocr.interrupts import interruptible
+from vllm_deepseek_ocr.pages.sources import Source
 
 _MOST_PAGES_A_TASK, _LEAST_TASKS_A_WORKER = 8, 8
 _MOST_RETRIES = 5  # Of a task whose worker dies. A page that kills every engine must end the run.
@@ -47,7 +48,7 @@ async def convert_on_ray(run: RunContext) -> None:
     raise_limit()  # Each document under way holds a lock file open.
     documents = await _unfinished(run)
     requests = [
-        PageRequest(index, replace(one.plan.source, path=one.plan.source.path.absolute()), number)
+        PageRequest(index, _from_anywhere(one.plan.source.file_of(number)), number)
         for index, one in enumerate(documents)
         for number in sorted(one.unread)
     ]
@@ -64,6 +65,10 @@ async def convert_on_ray(run: RunContext) -> None:
     finally:
         for document in documents:
             document.close()
+
+
+def _from_anywhere(file: Source) -> Source:
+    return replace(file, path=file.path.absolute())
 
 
 async def _unfinished(run: RunContext) -> list[_Document]:
@@ -90,9 +95,9 @@ async def _save(run: RunContext, document: _Document, reply: PageReply) -> None:
     plan, number = document.plan, reply.output.result.number
     if number not in document.unread:
         return
-    if reply.missing_on and plan.source.path.exists():
+    if reply.missing_on and (path := plan.source.file_of(number).path).exists():
         raise EngineError(
-            f"The Ray worker on {reply.missing_on} cannot see {plan.source.path.absolute()}. "
+            f"The Ray worker on {reply.missing_on} cannot see {path.absolute()}. "
             "Mount the inputs at the same path on every machine."
         )
     with reporting_faults(run, plan):

@@ -1,0 +1,77 @@
+"""The parts of a whole document. Each is one block of a page, or several that belong together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+from vllm_deepseek_ocr.assembly.links import with_links, without_links
+from vllm_deepseek_ocr.schema.blocks import Block, Box, Size, box_around
+from vllm_deepseek_ocr.schema.layout import PageLayout
+from vllm_deepseek_ocr.schema.results import PageResult
+
+RUNNING = ("page_header", "page_footer")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a part of an element is printed."""
+
+    page: int
+    size: Size  # The page's.
+    boxes: tuple[Box, ...] = ()
+    lines: tuple[Box, ...] = ()  # If they have been measured.
+    start: int = 0  # Of this part: a character of the element's text, or a row of its table.
+
+    @property
+    def box(self) -> Box:
+        return box_around(self.boxes or [(0, 0, *self.size)])
+
+    @property
+    def top(self) -> float:
+        """As a share of the page's height, like `bottom`."""
+        return self.box[1] / max(1, self.size[1])
+
+    @property
+    def bottom(self) -> float:
+        return self.box[3] / max(1, self.size[1])
+
+
+@dataclass(frozen=True)
+class Element(Block):
+    """Its text has the marks of `links.py`."""
+
+    places: tuple[Place, ...] = ()
+    is_warning: bool = False  # Ours, of a page that was not read whole.
+
+    @property
+    def page(self) -> int:
+        return self.places[0].page
+
+    @cached_property
+    def words(self) -> str:
+        """Its text on one line, to judge it by."""
+        return " ".join(without_links(self.text).split())
+
+
+def elements_of(page: PageResult, layout: PageLayout) -> Iterator[Element]:
+    size = page.width, page.height
+    if not page.is_whole:
+        text = f"Page {page.number}: {page.status}. {' '.join((page.reason or '').split())}"
+        yield Element("footnote", text=text, places=(Place(page.number, size),), is_warning=True)
+    for block in with_links(page):
+        if block.text.strip() or block.type == "figure":
+            place = Place(page.number, size, block.boxes, layout.lines.get(block.id or "", ()))
+            yield Element(
+                **{f.name: getattr(block, f.name) for f in fields(Block)}, places=(place,)
+            )
+
+
+def is_at_break(before: Place, after: Place) -> bool:
+    """Whether a page or a column ends between them."""
+    if before.page != after.page:
+        return True
+    if not (before.boxes and after.boxes):
+        return False
+    one, other = before.boxes[-1], after.boxes[0]
+    shared = min(one[2], other[2]) - max(one[0], other[0])
+    return other[1] < one[3] and shared < 0.2 * min(one[2] - one[0], other[2] - other[0])

@@ -1,0 +1,115 @@
+"""Where each word of a reading is printed, found without reading anything.
+
+A block's lines are laid end to end. The strip is then cut into the words, at the least cost: each
+piece should be as wide as its word, end at a space, and hold none.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vllm_deepseek_ocr.pages.letter_widths import ems
+from vllm_deepseek_ocr.pages.text_lines import Line
+from vllm_deepseek_ocr.pages.words import RIGHT_TO_LEFT, Boxes, Indices
+
+Floats = NDArray[np.float64]
+
+_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
+_SPACE = 0.3  # In the strip, the widest gap. Like all lengths here, it is in heights of a line.
+_LONGEST_PIECE = 0.6  # Letters that touch are cut this fine.
+# Costs: of a space inside a word or none after it, of a hyphen, of ink that is no word's, by its
+# length, and of a word without ink.
+_WRONG_GAP, _HYPHEN, _UNREAD_INK, _UNPRINTED_WORD = 2.5, 2.0, 2.0, 7.0
+_BEHIND, _AHEAD = 120, 200  # The search keeps so many cuts around its best one.
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """For each piece of ink, in reading order."""
+
+    spans: Boxes  # On the page.
+    lines: Indices
+    starts: Floats
+    ends: Floats
+    spaces: Floats  # How much the gap before it is like a space, from 0 to 1.
+
+
+def is_right_to_left(text: str) -> bool:
+    return 2 * len(_RIGHT_TO_LEFT.findall(text)) > sum(map(str.isalpha, text))
+
+
+def fit_words(words: Sequence[tuple[str, bool]], lines: Sequence[Line]) -> list[Floats]:
+    """A box for each word. The flag says whether a space follows it."""
+    strip = _strip(lines, is_right_to_left("".join(text for text, _ in words)))
+    widths = np.array([max(0.2, ems(text)) for text, _ in words])
+    is_spaced = np.array([space_after for _, space_after in words])
+    gaps = strip.starts[1:] - strip.ends[:-1]
+    between = np.where(is_spaced, _SPACE, np.median(gaps) if len(gaps) else 0)[:-1].sum()
+    widths *= max(strip.ends[-1] - between, strip.ends[-1] / 2) / widths.sum()
+    return [_box(strip, lines, *cut) for cut in _cuts(strip, widths, is_spaced)]
+
+
+def _strip(lines: Sequence[Line], backwards: bool) -> _Strip:
+    height = max(1, float(np.median([line.bottom - line.top for line in lines])))
+    rows = [_in_pieces(line.spans, height)[:: -1 if backwards else 1] for line in lines]
+    spans, owners = np.concatenate(rows), np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    gaps = np.maximum(spans[1:, 0] - spans[:-1, 1], spans[:-1, 0] - spans[1:, 1]) / height
+    gaps = np.append(0, np.where(np.diff(owners), _SPACE, gaps.clip(0, _SPACE)))
+    lengths = np.diff(spans)[:, 0] / height
+    ends = np.cumsum(gaps + lengths)
+    return _Strip(spans, owners, ends - lengths, ends, ((gaps - 0.15) / 0.13).clip(0, 1))
+
+
+def _in_pieces(spans: Boxes, height: float) -> Boxes:
+    lengths = np.diff(spans)[:, 0]
+    counts = np.maximum(1, (lengths / (_LONGEST_PIECE * height)).round()).astype(int)
+    steps = np.repeat(lengths / counts, counts)
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    starts = np.repeat(spans[:, 0], counts) + within * steps
+    return np.stack([starts, starts + steps], 1)
+
+
+def _cuts(strip: _Strip, widths: Floats, is_spaced: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """Each word's first piece, and the one after its last."""
+    starts, ends = np.append(strip.starts, strip.ends[-1]), np.append(0, strip.ends)
+    is_break = np.append(False, np.diff(strip.lines) > 0)
+    inside = np.append(0, np.cumsum(np.where(is_break, _HYPHEN, _WRONG_GAP * strip.spaces)))
+    no_space = _WRONG_GAP * np.append(1 - strip.spaces, 0)
+    unread = _UNREAD_INK * starts
+    first, costs, steps = 0, np.zeros(1), []
+    for width, wants_space in zip(widths.tolist(), is_spaced.tolist(), strict=True):
+        longest = int(min(4 * width, 400)) + 4
+        cuts = np.arange(first, min(first + _BEHIND + _AHEAD + longest, len(starts)))
+        # Before a word, some ink may be passed over.
+        ahead = np.append(costs, np.full(len(cuts), np.inf))[: len(cuts)] - unread[cuts]
+        least = np.minimum.accumulate(ahead)
+        last_ends = np.maximum.accumulate(np.where(ahead == least, cuts, first))
+        costs = least + unread[cuts]
+        begins = np.maximum(cuts[:, None] - np.arange(longest), first)
+        error = (ends[cuts, None] - starts[begins] - width) / (0.1 + 0.22 * width**0.5)
+        own = 3 * np.log1p(error**2 / 6) + (inside[cuts] + wants_space * no_space[cuts])[:, None]
+        own -= inside[np.minimum(begins + 1, cuts[:, None])]
+        totals = costs[begins - first] + np.where(begins < cuts[:, None], own, _UNPRINTED_WORD)
+        rows, best = np.arange(len(cuts)), totals.argmin(1)
+        costs, chosen = totals[rows, best], begins[rows, best]
+        steps.append((first, chosen, last_ends[chosen - first]))
+        dropped = max(0, int(costs.argmin()) - _BEHIND)
+        first, costs = first + dropped, costs[dropped:]
+    cut, found = first + int(np.argmin(costs - unread[first : first + len(costs)])), []
+    for first, chosen, last_ends in reversed(steps):
+        found.append((int(chosen[cut - first]), cut))
+        cut = int(last_ends[cut - first])
+    return found[::-1]
+
+
+def _box(strip: _Strip, lines: Sequence[Line], start: int, end: int) -> Floats:
+    """A word that is broken over two lines is put where most of it is."""
+    start = min(start, len(strip.lines) - 1)
+    pieces = slice(start, max(end, start + 1))
+    owners = strip.lines[pieces]
+    line = owners[(len(owners) - 1) // 2]
+    spans = strip.spans[pieces][owners == line]
+    return np.array([spans.min(), lines[line].top, spans.max(), lines[line].bottom])
