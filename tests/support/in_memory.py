@@ -31,6 +31,9 @@ class InlineWorkers:
         except (ValueError, OSError) as error:
             raise WorkerError(str(error)) from error
 
+    def for_whole_document(self, pages):
+        return self
+
     async def close(self):
         pass
 

@@ -21,6 +21,7 @@ class Place:
     boxes: tuple[Box, ...] = ()
     lines: tuple[Box, ...] = ()  # If they have been measured.
     start: int = 0  # Of this part: a character of the element's text, or a row of its table.
+    starts_in_row: bool = False  # The place before has the beginning of that row.
 
     @property
     def box(self) -> Box:

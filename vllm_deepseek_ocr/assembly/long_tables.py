@@ -42,14 +42,15 @@ class _LongTable:
     def add(self, element: Element, rows: Table, vocabulary: Vocabulary) -> None:
         rows = rows[self._repeated_rows(rows) :]
         start = len(self.rows)
-        if rows and start > 1 and _is_split(self.rows[max(1, start - _RECENT_ROWS) :], rows):
+        body = self.rows[max(1, start - _RECENT_ROWS) :]
+        if is_split := bool(rows and body and _is_split(body, rows)):
             pairs = zip(self.rows[-1], rows.pop(0), strict=True)
             self.rows[-1], start = [_mended(*pair, vocabulary) for pair in pairs], start - 1
         self.rows += (
             [replace(cell, is_header=False) for cell in row] if _all_header(row) else row
             for row in rows
         )
-        self.places.append(replace(element.places[0], start=start))
+        self.places.append(replace(element.places[0], start=start, starts_in_row=is_split))
 
     def _repeated_rows(self, rows: Table) -> int:
         pairs = zip(self.rows[:_MOST_HEADER_ROWS], rows, strict=False)

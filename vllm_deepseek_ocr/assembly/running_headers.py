@@ -4,13 +4,15 @@ Only some models label them. The rest are known by their place, and by coming ag
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rapidfuzz import fuzz
 
-from vllm_deepseek_ocr.assembly.elements import RUNNING, Element
+from vllm_deepseek_ocr.assembly.elements import RUNNING, Element, elements_of
 from vllm_deepseek_ocr.schema.blocks import BlockType
+from vllm_deepseek_ocr.schema.layout import PageLayout
+from vllm_deepseek_ocr.schema.results import PageResult
 
 # Distances from the page's edge, as shares of its height.
 _ZONE, _MARGIN, _HEADINGS_MARGIN, _SAME_PLACE = 0.2, 0.12, 0.07, 0.025
@@ -60,6 +62,16 @@ def mark_running(pages: Mapping[int, Sequence[Element]]) -> dict[int, list[Eleme
         if all(one.type in RUNNING or one.is_warning for one in elements):
             elements[:] = map(_as_body, pages[number])
     return marked
+
+
+def running_ids(pages: Iterable[PageResult]) -> dict[int, list[str]]:
+    """For each page, its blocks that a whole document leaves out. It holds little in memory."""
+    starts = {
+        page.number: [replace(one, text=one.words[:300]) for one in elements_of(page, PageLayout())]
+        for page in pages
+    }
+    marked = mark_running(starts).items()
+    return {n: [one.id for one in own if one.id and one.type in RUNNING] for n, own in marked}
 
 
 def _as_body(element: Element) -> Element:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from vllm_deepseek_ocr import logs
+from vllm_deepseek_ocr.batch.corrections import recorded_corrections
+from vllm_deepseek_ocr.batch.material import corrected_pages
 from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.batch.run import run
@@ -16,7 +18,6 @@ from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.schema.results import Document
 from vllm_deepseek_ocr.storage.directory import Directory
-from vllm_deepseek_ocr.storage.results import stored_pages
 
 PathName = str | os.PathLike[str]
 P = ParamSpec("P")
@@ -78,4 +79,5 @@ def _document(output: Directory, model: str, entry: DocumentReport) -> Document:
     files = output / entry.source
     if entry.error:
         return Document(entry.source, model, files.path, error=entry.error)
-    return Document(entry.source, model, files.path, tuple(stored_pages(files, entry.numbers)))
+    pages = corrected_pages(files, entry.numbers, recorded_corrections(files))
+    return Document(entry.source, model, files.path, tuple(pages), problems=tuple(entry.problems))

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from natsort import natsorted, ns
+
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.imaging.files import NoImageError, open_image_file
 from vllm_deepseek_ocr.pages.sources import Input
@@ -15,36 +17,55 @@ from vllm_deepseek_ocr.storage.results import LOCK
 _DOCUMENT_NAME = re.compile(
     r".*\.(pdf|png|jpe?g|jp2|tiff?|webp|avif|hei[cf]|gif|bmp|safetensors)", re.I | re.S
 )
-_REPORT_NAME = re.compile(r"report(-\d+-of-\d+)?\.json")
+_REPORT_NAME = re.compile(r"report(-\d+-of-\d+)?\.json|index(-\d+-of-\d+)?\.html")
 
 
-def find_inputs(arguments: Iterable[Path], output: Path) -> tuple[list[Input], list[Path]]:
+def find_inputs(
+    arguments: Iterable[Path], output: Path, as_one_document: bool = False
+) -> tuple[list[Input], list[Path]]:
     """The inputs in order, and the files in folders that are neither PDFs nor images."""
-    inputs: dict[str, Input] = {}
-    skipped = []
+    found: list[Input] = []
+    skipped, loose = [], []
     for argument in arguments:
         if os.path.isdir(argument):
             if not os.access(argument, os.R_OK):
                 raise UsageError(f"Cannot list the folder {argument}: permission denied.")
-            found = []
+            files = []
             for path in _walk(argument, set()):
                 if _is_document(path):
-                    found.append(Input(path, path.relative_to(argument).as_posix()))
+                    files.append(path)
                 elif not _is_our_report(path, output):
                     skipped.append(path)
-        elif os.path.isfile(argument):
-            found = [Input(argument, argument.name)]
-        else:
+            if as_one_document:
+                found += [_one_document(argument, files)] if files else []
+            else:
+                found += [Input(path, path.relative_to(argument).as_posix()) for path in files]
+        elif not os.path.isfile(argument):
             problem = "is not a file or a folder" if os.path.exists(argument) else "does not exist"
             raise UsageError(f"{argument} {problem}.")
-        for new in found:
-            old = inputs.setdefault(new.name, new)
-            if os.path.realpath(old.path) != os.path.realpath(new.path):
-                raise _collision(old, new)
+        elif as_one_document:
+            loose.append(Path(os.path.abspath(argument)))
+        else:
+            found.append(Input(argument, argument.name))
+    if len(set(loose)) > 1:
+        found.append(_one_document(Path(os.path.commonpath(loose)), set(loose)))
+    elif loose:
+        found.append(Input(loose[0], loose[0].name))
+    inputs: dict[str, Input] = {}
+    for new in found:
+        old = inputs.setdefault(new.name, new)
+        if os.path.realpath(old.path) != os.path.realpath(new.path):
+            raise _collision(old, new)
     if not inputs:
         raise UsageError("Found no PDF and no image to convert.")
     _check_names(inputs, output)
     return list(inputs.values()), skipped
+
+
+def _one_document(folder: Path, files: Iterable[Path]) -> Input:
+    """In natural order: "page 2" comes before "Page 10"."""
+    parts = natsorted(sorted(files), alg=ns.PATH | ns.IGNORECASE)
+    return Input(folder, Path(os.path.abspath(folder)).name or "document", tuple(parts))
 
 
 def _walk(folder: Path, avoided: set[str]) -> Iterator[Path]:

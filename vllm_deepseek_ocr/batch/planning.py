@@ -1,16 +1,20 @@
 """Which pages of each input a run is to read."""
 
+import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 
 from vllm_deepseek_ocr.batch.report import DocumentReport
 from vllm_deepseek_ocr.batch.settings import Settings, digest
 from vllm_deepseek_ocr.batch.tracker import Tracker
 from vllm_deepseek_ocr.formats.document import MARKDOWN
 from vllm_deepseek_ocr.pages.ranges import chosen_pages
-from vllm_deepseek_ocr.pages.sources import Input, Source, inspect
+from vllm_deepseek_ocr.pages.sources import Input, Source, combined, inspect
 from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.storage.directory import Directory
+
+_PARTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ async def plan_document(run: RunContext, one: Input, entry: DocumentReport) -> D
     """None for a file that cannot be read, which is reported."""
     config, fail = run.config, run.tracker.document_failed
     try:
-        source = await config.workers.run(inspect, one.path, run.settings.password)
+        source = await _inspected(run, one)
     except WorkerError as error:
         is_stale = (run.output / one.name).exists(MARKDOWN)
         fail(entry, f"{error}{' Its folder holds older results.' * is_stale}")
@@ -53,3 +57,24 @@ async def plan_document(run: RunContext, one: Input, entry: DocumentReport) -> D
     run.tracker.progress.expect(len(numbers))
     entry.numbers = numbers if len(numbers) < source.page_count else range(1, len(numbers) + 1)
     return DocumentPlan(source, numbers, entry, digest(run.settings_key, source.sha256))
+
+
+async def _inspected(run: RunContext, one: Input) -> Source:
+    """In a folder that is one document, a file that cannot be read is a page that fails."""
+    workers, password = run.config.workers, run.settings.password
+
+    async def part(path: Path) -> Source:
+        try:
+            if (source := await workers.run(inspect, path, password)).origin is None:
+                return source
+            cause = "Embeddings cannot be part of another document."
+        except WorkerError as error:
+            cause = str(error)
+        return Source(path, None, (0, 0), "", 1, error=f"{path.name}: {cause}")
+
+    if not one.parts:
+        return await workers.run(inspect, one.path, password)
+    parts = []
+    for start in range(0, len(one.parts), _PARTS_AT_ONCE):
+        parts += await asyncio.gather(*map(part, one.parts[start : start + _PARTS_AT_ONCE]))
+    return combined(one.path, parts)

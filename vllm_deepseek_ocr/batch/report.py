@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from vllm_deepseek_ocr.assembly.corrections import Correction
 from vllm_deepseek_ocr.engines.engine import EngineStats
 from vllm_deepseek_ocr.schema.findings import KINDS, Evidence, Kind
 from vllm_deepseek_ocr.schema.results import STATUSES, PageResult, Status
@@ -28,8 +29,13 @@ class DocumentReport:
     doubtful: list[tuple[int, Status, str]] = field(default_factory=list)
     checks: Counter[Evidence | None] = field(default_factory=Counter)
     findings: Counter[tuple[Kind, bool]] = field(default_factory=Counter)  # And if repaired.
+    flagged: list[int] = field(default_factory=list)  # Other pages with unrepaired findings.
+    corrections: int = 0  # That were applied.
+    unfit: Sequence[Correction] = ()
+    problems: list[str] = field(default_factory=list)  # What was asked for and not done.
     error: str | None = None
     is_finished: bool = False
+    has_review: bool = False
 
     def add(self, page: PageResult) -> None:
         self.statuses[page.status] += 1
@@ -37,6 +43,8 @@ class DocumentReport:
         self.findings.update((finding.kind, finding.repaired) for finding in page.findings)
         if page.reason:
             self.doubtful.append((page.number, page.status, page.reason))
+        elif page.is_doubtful:
+            self.flagged.append(page.number)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -49,6 +57,8 @@ class DocumentReport:
                 {"number": number, "status": status, "reason": reason}
                 for number, status, reason in sorted(self.doubtful)
             ],
+            "corrections": {"applied": self.corrections, "unfit": [*map(asdict, self.unfit)]},
+            "problems": self.problems,
         }
 
 
@@ -81,7 +91,7 @@ class Report:
 
     @property
     def is_all_read(self) -> bool:
-        is_whole = all(entry.is_finished and not entry.error for entry in self.documents)
+        is_whole = all(d.is_finished and not (d.error or d.problems) for d in self.documents)
         return is_whole and not self.statuses["partial"] + self.statuses["failed"]
 
     def as_json(self) -> dict[str, Any]:
@@ -117,6 +127,9 @@ class Report:
             "Pages checked against": ", ".join(against) if set(checks) - {None} else "",
             "Findings": ", ".join(found),
             "Files that could not be read": sum(bool(d.error) for d in self.documents),
+            "Other problems": sum(len(d.problems) for d in self.documents),
+            "Corrections applied": sum(d.corrections for d in self.documents),
+            "Corrections that no longer fit": sum(len(d.unfit) for d in self.documents),
             "Files skipped as neither PDF nor image": len(self.skipped),
             "Pages kept from an earlier run": self.resumed,
             "Retries of bad readings": self.retries,

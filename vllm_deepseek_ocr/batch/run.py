@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from vllm_deepseek_ocr.batch.index import has_index, write_index
 from vllm_deepseek_ocr.batch.inputs import find_inputs
 from vllm_deepseek_ocr.batch.local import convert_locally
 from vllm_deepseek_ocr.batch.planning import RunContext
@@ -17,9 +18,10 @@ from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.setup import open_pipeline
-from vllm_deepseek_ocr.batch.shards import read_shard, report_name
+from vllm_deepseek_ocr.batch.shards import index_name, read_shard, report_name
 from vllm_deepseek_ocr.batch.tracker import Tracker
 from vllm_deepseek_ocr.errors import UsageError, first_of
+from vllm_deepseek_ocr.formats.catalog import REVIEW
 from vllm_deepseek_ocr.pages.embeddings import SUFFIX
 from vllm_deepseek_ocr.pages.ranges import page_ranges
 from vllm_deepseek_ocr.schema.serialize import encoded
@@ -65,7 +67,7 @@ async def _run(
     ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
     if settings.uses_ray and not (find_spec("ray") and find_spec("pyarrow")):
         raise UsageError("--ray needs an extra: pip install 'vllm-deepseek-ocr[ray]'.")
-    inputs, skipped = find_inputs(paths, output)
+    inputs, skipped = find_inputs(paths, output, settings.as_one_document)
     inputs = [one for one in inputs if shard is None or shard.holds(one.name)]
     if settings.server is None and any(one.path.suffix == SUFFIX for one in inputs):
         settings = replace(settings, vllm_flags=[*settings.vllm_flags, "--enable-mm-embeds"])
@@ -94,6 +96,8 @@ async def _run(
         finally:
             progress.close()
         save_report()
+        if REVIEW in settings.formats or has_index(directory, index_name(shard)):
+            write_index(directory, index_name(shard), report)
 
 
 async def _convert(context: RunContext) -> None:

@@ -3,13 +3,15 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from vllm_deepseek_ocr.batch.redo import redone_pages
 from vllm_deepseek_ocr.batch.vllm_flags import text_flags
 from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.formats.catalog import FORMATS, REVIEW, Format, formats_named
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.options import limit, option
@@ -24,7 +26,8 @@ from vllm_deepseek_ocr.readers.choice import (
 )
 from vllm_deepseek_ocr.readers.reader import Reader, Task
 
-_MACHINES = "several machines"
+_FORMATS, _MACHINES = "formats", "several machines"
+_USUAL_CHUNK, _SMALLEST_CHUNK = 2000, 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +36,27 @@ class Settings(PipelineOptions):
         None, "only these pages of each file, counting from 1", metavar="1-3,7"
     )
     password: str | None = option(None, "for PDFs that need one", is_secret=True, metavar="TEXT")
-    review: bool = option(False, "also write review.html for each document")
+    redo: str | int | Iterable[int] | None = option(
+        None, "read these finished pages again", metavar="1-3,7|doubtful"
+    )
+    as_one_document: bool = option(False, "read a folder's files as the pages of one document")
     keep_orientation: bool = option(False, "never turn a page")
+
+    review: bool = option(False, "also write review.html for each document", group=_FORMATS)
+    format: str | Iterable[str] | None = option(
+        None,
+        f"also write these: {','.join(FORMATS)}",
+        group=_FORMATS,
+        action="append",
+        metavar="LIST",
+    )
+    chunk_size: int = option(
+        _USUAL_CHUNK,
+        "the most characters of a chunk (default: %(default)s)",
+        group=_FORMATS,
+        type=int,
+        metavar="N",
+    )
 
     model: str | None = option(
         None, f"default: {DEFAULT_MODEL}, or the server's only model", group="model", metavar="NAME"
@@ -73,6 +95,14 @@ class Settings(PipelineOptions):
         super().__post_init__()
         if re.search("[\ud800-\udfff]", f"{self.prompt}{self.find}"):
             raise UsageError("The prompt is not valid UTF-8. Check the terminal's encoding.")
+        for name in ("redo", "format"):  # They are gone through more than once.
+            if isinstance(value := getattr(self, name), Iterator):
+                object.__setattr__(self, name, list(value))
+        redone_pages(self.redo)
+        if lack := next((one.lack for one in self.formats if one.lack), None):
+            raise UsageError(lack)
+        if not isinstance(self.chunk_size, int) or self.chunk_size < _SMALLEST_CHUNK:
+            raise UsageError(f"--chunk-size is at least {_SMALLEST_CHUNK}, not {self.chunk_size}.")
         if not isinstance(self.ray, bool):
             raise UsageError("ray is True or False. A cluster's address goes in ray_address.")
         if isinstance(self.vllm_flags, str):
@@ -95,6 +125,10 @@ class Settings(PipelineOptions):
             except UsageError as error:
                 errors.append(error)
         raise errors[0]
+
+    @property
+    def formats(self) -> list[Format]:
+        return list(dict.fromkeys(formats_named(self.format) + [REVIEW] * bool(self.review)))
 
     @property
     def uses_ray(self) -> bool:

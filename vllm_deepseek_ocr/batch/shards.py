@@ -34,3 +34,7 @@ def read_shard(text: str | None) -> Shard | None:
 
 def report_name(shard: Shard | None) -> str:
     return f"report-{shard.number}-of-{shard.count}.json" if shard else "report.json"
+
+
+def index_name(shard: Shard | None) -> str:
+    return f"index-{shard.number}-of-{shard.count}.html" if shard else "index.html"

@@ -1,8 +1,10 @@
 """Keeping a run's report, progress and log up to date."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vllm_deepseek_ocr.assembly.corrections import Correction
 from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.pipeline.page import PageOutput
@@ -25,6 +27,16 @@ class Tracker:
         _add(entry, output.result)
         self.report.retries += output.retries
         self.progress.advance()
+
+    def output_failed(self, entry: DocumentReport, problem: str) -> None:
+        entry.problems.append(problem)
+        logger.warning("%s: %s", entry.source, problem)
+
+    def corrected(self, entry: DocumentReport, total: int, unfit: Sequence[Correction]) -> None:
+        entry.corrections, entry.unfit = total - len(unfit), unfit
+        for one in unfit:
+            message = "%s, page %d: a correction no longer fits, since no block reads %r."
+            logger.warning(message, entry.source, one.page, one.was[:60])
 
     def document_failed(self, entry: DocumentReport, cause: str, expected_pages: int = 0) -> None:
         self.progress.expect(entry.statuses.total() - expected_pages)

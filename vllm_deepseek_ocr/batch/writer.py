@@ -1,21 +1,19 @@
-"""One document's folder during a run: resuming it, saving its pages and deriving its files."""
+"""One document's folder during a run: resuming it and saving its pages."""
 
 import asyncio
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
+from vllm_deepseek_ocr.batch.outputs import Outputs
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
-from vllm_deepseek_ocr.batch.settings import digest
-from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN, write_document
+from vllm_deepseek_ocr.batch.redo import redone_pages
 from vllm_deepseek_ocr.formats.markdown import with_markdown
-from vllm_deepseek_ocr.formats.review import REVIEW, write_review
 from vllm_deepseek_ocr.pipeline.page import PageOutput
-from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
+from vllm_deepseek_ocr.schema.results import PageResult
 from vllm_deepseek_ocr.storage.directory import FolderConflictError
-from vllm_deepseek_ocr.storage.results import Claim, ResultFolder, open_results, stored_pages
+from vllm_deepseek_ocr.storage.results import Claim, ResultFolder, open_results
 
 _STOPS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
@@ -37,6 +35,7 @@ def reporting_faults(run: RunContext, plan: DocumentPlan) -> Iterator[None]:
 def open_writer(run: RunContext, plan: DocumentPlan) -> Iterator["DocumentWriter"]:
     source, checking = plan.source, run.settings.checking(run.config.task)
     claim = Claim(source.path, source.sha256, source.page_count, plan.numbers, plan.key, checking)
+    claim = replace(claim, is_redo=run.settings.redo is not None)
     with open_results(run.output / plan.entry.source, claim) as folder:
         yield DocumentWriter(run, plan, folder)
 
@@ -48,10 +47,10 @@ class DocumentWriter:
     folder: ResultFolder
 
     async def resume(self) -> list[int]:
-        """The pages that no earlier run has finished."""
-        unread = []
+        """The pages that no earlier run has finished, and those that are to be read again."""
+        unread, is_redone = [], redone_pages(self.run.settings.redo)
         for number in self.plan.numbers:
-            if page := self.folder.finished_page(number):
+            if (page := self.folder.finished_page(number)) and not is_redone(page):
                 self.run.tracker.page_resumed(self.plan.entry, page)
             else:
                 unread.append(number)
@@ -59,40 +58,26 @@ class DocumentWriter:
         return unread
 
     async def save(self, output: PageOutput) -> None:
-        await asyncio.to_thread(
-            lambda: self.folder.save(with_markdown(output.result), output.figures, output.is_final)
-        )
-        self.run.tracker.page_saved(self.plan.entry, output)
+        page = await asyncio.to_thread(self._save, output)
+        self.run.tracker.page_saved(self.plan.entry, replace(output, result=page))
+
+    def _save(self, output: PageOutput) -> PageResult:
+        """Gives the page that is then stored."""
+        page, source = output.result, self.plan.source
+        earlier = self.folder.finished_page(page.number)
+        if earlier and (not output.is_final or (earlier.is_whole and not page.is_whole)):
+            problem = f"Page {page.number} keeps its earlier reading. {page.reason}"
+            self.run.tracker.output_failed(self.plan.entry, problem)
+            return earlier
+        if source.parts:
+            page = replace(
+                page, file=str(source.file_of(page.number).path.relative_to(source.path))
+            )
+        if self.folder.key != self.plan.key:
+            page = replace(page, model=self.run.config.engine.model)
+        self.folder.save(page := with_markdown(page), output.figures, output.is_final)
+        return page
 
     async def finish(self) -> None:
-        """Derives the files that are missing or out of date, from the stored pages."""
-        plan, folder, files = self.plan, self.folder, self.folder.files
-        numbers = await asyncio.to_thread(folder.numbers)
-        made_from, pages = digest(plan.key, numbers), partial(stored_pages, files, numbers)
-        if not (folder.is_made_from(made_from) and files.exists(MARKDOWN) and files.exists(JSON)):
-            await asyncio.to_thread(self._write_document, pages(), made_from)
-        if self.run.settings.review and not folder.is_derived(REVIEW):
-            workers = self.run.config.workers
-            if await write_review(files, plan.entry.source, plan.source, pages, workers):
-                folder.note_derived(REVIEW)
-        plan.entry.is_finished = True
-
-    def _write_document(self, pages: Iterable[PageResult], made_from: str) -> None:
-        folder = self.folder
-        folder.begin_change()
-        with folder.rewriting([MARKDOWN, JSON]):
-            write_document(folder.files, self._info(), pages)
-        folder.remove_stale()
-        folder.files.delete(REVIEW)  # It shows older results.
-        folder.note_made_from(made_from)
-
-    def _info(self) -> DocumentInfo:
-        config, source = self.run.config, self.plan.source
-        return DocumentInfo(
-            source=self.plan.entry.source,
-            model=config.engine.model,
-            reader=config.reader.name,
-            task=config.task.name,
-            sha256=source.sha256,
-            page_count=source.page_count,
-        )
+        await Outputs(self.run, self.plan, self.folder).derive()
+        self.plan.entry.is_finished = True

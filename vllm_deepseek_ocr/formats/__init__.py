@@ -1,1 +1,1 @@
-"""What is written from stored readings: Markdown, JSON and the review page. No model is needed."""
+"""What is written from stored readings. No model is needed."""

@@ -4,12 +4,12 @@ from html import escape
 from typing import Any
 
 import nh3
-from latex2mathml.converter import convert as to_mathml
 from markdown_it import MarkdownIt
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from vllm_deepseek_ocr.formats.block_markdown import block_markdown
 from vllm_deepseek_ocr.formats.inline import escaped
+from vllm_deepseek_ocr.formats.mathml import to_mathml
 from vllm_deepseek_ocr.readers import tables
 from vllm_deepseek_ocr.schema.blocks import Block
 
@@ -19,16 +19,10 @@ _TAGS = (
     "msub msup msubsup mfrac msqrt mroot mover munder munderover mtable mtr mtd"
 )
 _ATTRIBUTES = "rowspan colspan start display mathvariant stretchy accent linethickness"
-_LONGEST_FORMULA = 4000
 
 
 def _formula(latex: str, options: dict[str, Any]) -> str:
-    try:
-        if len(latex) <= _LONGEST_FORMULA:
-            return to_mathml(latex, display="block" if options["display_mode"] else "inline")
-    except Exception:  # A model's LaTeX may be anything, and the converter raises all kinds.
-        pass
-    return f"<code>{escape(latex)}</code>"
+    return to_mathml(latex, options["display_mode"]) or f"<code>{escape(latex)}</code>"
 
 
 _MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
@@ -37,8 +31,6 @@ _CLEANER = nh3.Cleaner(tags=set(_TAGS.split()), attributes={"*": set(_ATTRIBUTES
 
 
 def block_html(block: Block) -> str:
-    if block.type == "figure":
-        return escape(", ".join(block.images) or "A figure")
     if block.type != "table":
         return _cleaned(_MARKDOWN.render(block_markdown(block)))
     rendered = tables.to_html(

@@ -1,26 +1,47 @@
 """`document.md` and `document.json`."""
 
-from collections.abc import Iterable
-from dataclasses import asdict
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, fields
 
 from vllm_deepseek_ocr.formats.markdown import paragraphs, with_warning
+from vllm_deepseek_ocr.schema.layout import WordBox
 from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
 from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_to_json
 from vllm_deepseek_ocr.storage.directory import Directory
 
 MARKDOWN, JSON = "document.md", "document.json"
 
+# Takes a page, the ids of its running headers and footers, and its words if they were asked for.
+AddPage = Callable[[PageResult, Sequence[str], Sequence[WordBox] | None], None]
 
-def write_document(files: Directory, info: DocumentInfo, pages: Iterable[PageResult]) -> None:
+
+@contextmanager
+def writing_document(files: Directory, info: DocumentInfo) -> Iterator[AddPage]:
     """A page at a time, so that a document of any length fits in memory."""
-    head = encoded({"format_version": FORMAT_VERSION, **asdict(info)})
-    with files.replacing(MARKDOWN) as markdown, files.replacing(JSON) as json:
-        json.write(head[:-1] + b', "pages": [')
-        for index, page in enumerate(pages):
-            json.write((b",\n" if index else b"\n") + encoded(page_to_json(page)))
-            markdown.write(b"\n" * bool(index) + _section(page).encode(errors="replace"))
-        json.write(b"\n]}\n")
+
+    def add(page: PageResult, running: Sequence[str], words: Sequence[WordBox] | None) -> None:
+        record, is_first = page_to_json(page), not markdown.tell()
+        record |= {"running": running} if running else {}
+        record |= {} if words is None else {"words": [word._asdict() for word in words]}
+        pages.write((b"\n" if is_first else b",\n") + encoded(record))
+        markdown.write(b"\n" * (not is_first) + _section(page).encode(errors="replace"))
+
+    with files.replacing(MARKDOWN) as markdown, files.replacing(JSON) as pages:
+        pages.write(
+            encoded({"format_version": FORMAT_VERSION, **asdict(info)})[:-1] + b', "pages": ['
+        )
+        yield add
+        pages.write(b"\n]}\n")
         markdown.flush()  # If the disk is full, neither file is replaced.
+
+
+def stored_info(files: Directory) -> DocumentInfo | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record = json.loads(files.read(JSON))
+        return DocumentInfo(**{field.name: record[field.name] for field in fields(DocumentInfo)})
+    return None
 
 
 def _section(page: PageResult) -> str:

@@ -38,6 +38,10 @@ class MemoryBound:
         """For the rest of this job. An image file has a limit of its own."""
         self._most_bytes = max(self._most_bytes, _BYTES_A_PIXEL * pixels)
 
+    def allow_more(self, file_size: int) -> None:
+        """For the rest of this job, which holds such a file whole."""
+        self._most_bytes += 3 * file_size
+
     def _watch(self) -> None:
         process = psutil.Process()
         while self._is_working.wait():

@@ -86,6 +86,10 @@ class WorkerPool:
                     break
         raise WorkerError(self._cause_of(code))
 
+    def for_whole_document(self, pages: int) -> "WorkerPool":
+        """Another pool, for one job that goes over so many pages. Close it afterwards."""
+        return type(self)(self._seconds * (1 + pages / 100), 1, self._megabytes + pages)
+
     async def _keep(self, worker: "_Worker") -> None:
         if len(self._idle) < self.count:
             self._idle.append(worker)

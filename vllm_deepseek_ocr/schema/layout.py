@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm_deepseek_ocr.schema.blocks import Box
 from vllm_deepseek_ocr.schema.links import Link
 
 
-@dataclass(frozen=True, slots=True)
-class WordBox:
+class WordBox(NamedTuple):
     text: str  # In a script without spaces, one character.
     box: Box
     block: str | None = None  # Its id.
@@ -24,10 +23,14 @@ class PageLayout:
     has_good_text: bool = False  # The PDF can be searched as it is.
 
 
+def layout_to_json(layout: PageLayout) -> dict[str, Any]:
+    return vars(layout) | {"links": [*map(vars, layout.links)]}
+
+
 def layout_from_json(layout: dict[str, Any]) -> PageLayout:
     return PageLayout(
         {block: tuple(map(tuple, lines)) for block, lines in layout["lines"].items()},
         tuple(Link(**one | {"box": tuple(one["box"])}) for one in layout["links"]),
-        tuple(WordBox(**one | {"box": tuple(one["box"])}) for one in layout["words"]),
+        tuple(WordBox(text, tuple(box), *rest) for text, box, *rest in layout["words"]),
         layout["has_good_text"],
     )

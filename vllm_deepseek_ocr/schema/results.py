@@ -39,6 +39,8 @@ class PageResult:
     checked_against: Evidence | None = None
     findings: tuple[Finding, ...] = ()
     links: tuple[Link, ...] = ()
+    file: str | None = None  # In a folder that is one document.
+    model: str | None = None  # If `--redo` read it with other settings than the rest.
 
     @property
     def is_whole(self) -> bool:
@@ -68,6 +70,7 @@ class Document:
     folder: Path
     pages: tuple[PageResult, ...] = ()
     error: str | None = None  # Why the file was not read at all.
+    problems: tuple[str, ...] = ()  # What else was asked for and not done, such as a format.
 
     @property
     def markdown(self) -> str:

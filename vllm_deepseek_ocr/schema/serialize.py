@@ -10,7 +10,7 @@ from vllm_deepseek_ocr.schema.links import Link
 from vllm_deepseek_ocr.schema.results import Attempt, PageResult, with_ids
 
 FORMAT_VERSION = 1
-_OPTIONAL = ("reason", "attempts", "links", "label", "level", "images", "problem")
+_OPTIONAL = ("reason", "attempts", "links", "file", "model", "label", "level", "images", "problem")
 
 
 def page_to_json(page: PageResult) -> dict[str, Any]:

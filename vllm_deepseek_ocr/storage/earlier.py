@@ -17,7 +17,7 @@ def keep(files: Directory, names: Iterable[str], what: str) -> None:
     (files / place).create()
     for name in names:
         if name != _EARLIER:
-            files.copy(name, f"{place}/{name}")
+            files.copy(name, f"{place}/{name.rpartition('/')[2]}")
     logger.warning("%s: %s kept in %s.", files.path, what, place)
 
 

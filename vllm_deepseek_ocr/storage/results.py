@@ -9,7 +9,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,13 @@ class Claim:
     numbers: Sequence[int]
     key: str  # Of the input's content and the settings.
     checking: str  # Likewise, of the checks.
+    is_redo: bool = False  # Then its pages join the stored ones, whatever those were read with.
+
+    def has_read(self, record: Mapping[str, Any]) -> bool:
+        """Whether a stored page was read in this way. The first release noted no checks."""
+        return (
+            record.get("key") == self.key and record.get("checking", self.checking) == self.checking
+        )
 
 
 @contextmanager
@@ -55,11 +62,26 @@ class ResultFolder:
     def __init__(self, files: Directory, claim: Claim) -> None:
         self.files, self._state, self._claim = files, files / STATE, claim
         self._record, self._changing = self._read(_SOURCE), threading.Lock()
-        self._has_changed = False
+        self._has_changed = self._has_kept = False
         self._refuse_another_file()
+        if claim.is_redo:
+            self._adopt_settings()
         self._refuse_to_mix_settings()
         if "path" not in self._record:
             self._note(path=str(claim.path.resolve()), sha256=claim.sha256)
+
+    @property
+    def key(self) -> str:
+        return self._claim.key
+
+    def _adopt_settings(self) -> None:
+        claim, record = self._claim, self._record
+        digest = record.get("sha256") or _first_releases_digest(self.files, str(claim.path))
+        for page in (self._read(f"{number}.json") for number in self._stored_numbers()):
+            if digest == claim.sha256 and page and page["key"] == record.get("key", page["key"]):
+                checking = page.get("checking", record.get("checking", claim.checking))
+                self._claim = replace(claim, key=page["key"], checking=checking)
+                return
 
     def _refuse_another_file(self) -> None:
         owner = self._record.get("path")
@@ -77,7 +99,7 @@ class ResultFolder:
         others = set(self._stored_numbers()) - set(self._claim.numbers)
         for number in sorted(number for number in others if number <= self._claim.page_count):
             record = self._read(f"{number}.json")
-            if record.get("is_final") and record.get("key") != self._claim.key:
+            if record.get("is_final") and not self._claim.has_read(record):
                 raise FolderConflictError(
                     f"{self.files.path} holds other pages, such as page {number}, that were read "
                     "with other settings or from an older file. Leave out --pages to read them all "
@@ -85,10 +107,8 @@ class ResultFolder:
                 )
 
     def finished_page(self, number: int) -> PageResult | None:
-        record, claim = self._read(f"{number}.json"), self._claim
-        if record.get("key") != claim.key or not record.get("is_final"):
-            return None
-        if record.get("checking", claim.checking) != claim.checking:  # The first release had none.
+        record = self._read(f"{number}.json")
+        if not (record.get("is_final") and self._claim.has_read(record)):
             return None
         with suppress(KeyError, TypeError):
             page = page_from_json(record["page"])
@@ -112,11 +132,20 @@ class ResultFolder:
         if is_same and all(map(self.files.exists, figures)):  # It failed again in the same way.
             return
         self.begin_change()
+        if self._claim.is_redo:
+            self._keep_redone(name)
         if figures:  # The old record must not outlive the figures that it names.
             self._state.delete(name)
         for path, content in figures.items():
             self.files.write(path, content)
         self._state.write(name, _encoded(record))
+
+    def _keep_redone(self, name: str) -> None:
+        with self._changing:
+            if not self._has_kept and self._read(name).get("is_final"):
+                names = [one for one in ("document.md", "document.json") if self.files.exists(one)]
+                earlier.keep(self.files, names, "Its earlier reading is")
+                self._has_kept = True
 
     def begin_change(self) -> None:
         """Marks the output files as out of date, and keeps a copy of another reading."""
@@ -124,11 +153,12 @@ class ResultFolder:
             if self._has_changed:
                 return
             claim = self._claim
-            if self._record.get("key") != claim.key and self._holds_another_reading():
+            settings = {"key": claim.key, "checking": claim.checking}
+            if not settings.items() <= self._record.items() and self._holds_another_reading():
                 earlier.keep(self.files, self.files.names(), "Its earlier results are")
                 self._record["written"] = earlier.digests(self.files, self.files.names())
             path = str(claim.path.resolve())
-            self._note(path=path, sha256=claim.sha256, key=claim.key, made_from=None, derived={})
+            self._note(path=path, sha256=claim.sha256, **settings, made_from=None, derived={})
             self._has_changed = True
 
     def is_made_from(self, made_from: str) -> bool:
@@ -138,8 +168,18 @@ class ResultFolder:
         """Whether a file that is made on request is there, whole and up to date."""
         return self._record.get("derived", {}).get(name) == options and self.files.exists(name)
 
-    def note_derived(self, name: str, options: str = "") -> None:
-        self._note(derived=self._record.get("derived", {}) | {name: options})
+    @property
+    def knows_derived(self) -> bool:
+        """The first release did not note which of its files are up to date."""
+        return "derived" in self._record
+
+    def ever_derived(self) -> dict[str, str]:
+        """Such files, with the options that they were last made with."""
+        return dict(self._record.get("options", {}))
+
+    def note_derived(self, name: str, options: str = "", is_whole: bool = True) -> None:
+        derived = self._record.get("derived", {}) | {name: options if is_whole else None}
+        self._note(derived=derived, options=self.ever_derived() | {name: options})
 
     def note_made_from(self, made_from: str) -> None:
         self._note(made_from=made_from)
@@ -172,7 +212,7 @@ class ResultFolder:
 
     def _holds_another_reading(self) -> bool:
         records = (self._read(f"{number}.json") for number in self._stored_numbers())
-        return any(one.get("is_final") and one.get("key") != self._claim.key for one in records)
+        return any(one.get("is_final") and not self._claim.has_read(one) for one in records)
 
     def _stored_numbers(self) -> list[int]:
         return [int(found[1]) for found in map(_PAGE_NAME.fullmatch, self._state.names()) if found]

@@ -141,6 +141,7 @@ def _for_workers(run: RunContext, pool: Pool) -> Settings:
         reader=run.config.reader.name,
         api_key=settings.api_key or os.environ.get("VLLM_API_KEY"),
         pages=None,
+        format=None,
         concurrency=settings.concurrency if settings.server is None else pool.pages,
     )
 

@@ -1,0 +1,135 @@
+"""What a document's files are made from: its stored pages, its corrections and its input."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from vllm_deepseek_ocr.assembly.corrections import Correction, Corrections
+from vllm_deepseek_ocr.assembly.document import WholeDocument, assemble
+from vllm_deepseek_ocr.batch.settings import digest
+from vllm_deepseek_ocr.formats import layout
+from vllm_deepseek_ocr.formats.markdown import with_markdown
+from vllm_deepseek_ocr.pages import previews
+from vllm_deepseek_ocr.pages.sources import Source, read_outline
+from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
+from vllm_deepseek_ocr.schema.layout import PageLayout, layout_from_json, layout_to_json
+from vllm_deepseek_ocr.schema.outline import Outline
+from vllm_deepseek_ocr.schema.results import PageResult
+from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.storage.cache import Cache
+from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.storage.results import stored_pages
+
+R = TypeVar("R")
+
+_CACHE_VERSION = 1  # Raise it when measuring or previews change.
+
+
+def corrected_pages(
+    files: Directory, numbers: Iterable[int], corrections: Corrections
+) -> Iterator[PageResult]:
+    for page in stored_pages(files, numbers):
+        corrected, _ = corrections.applied(page)
+        yield page if corrected == page else with_markdown(corrected)
+
+
+@dataclass
+class Material:
+    files: Directory
+    source: Source
+    numbers: Sequence[int]
+    corrections: Corrections
+    workers: WorkerPool
+    with_words: bool = False
+    faults: dict[int, str] = field(default_factory=dict)  # Of pages that could not be rendered.
+    _whole: WholeDocument | None = None
+
+    def pages(self) -> Iterator[PageResult]:
+        return corrected_pages(self.files, self.numbers, self.corrections)
+
+    def unfit(self) -> list[Correction]:
+        """Also those for a page that is not there."""
+        by_page, numbers = self.corrections.by_page, set(self.numbers)
+        unfit = [one for number, own in by_page.items() if number not in numbers for one in own]
+        for page in stored_pages(self.files, sorted(numbers & by_page.keys())):
+            unfit += self.corrections.applied(page)[1]
+        return unfit
+
+    async def each(
+        self, work: Callable[[PageResult], Awaitable[R]]
+    ) -> AsyncIterator[tuple[PageResult, R]]:
+        """In order, with a few pages under way at once."""
+        ahead: deque[tuple[PageResult, asyncio.Future[R]]] = deque()
+        try:
+            for page in self.pages():
+                ahead.append((page, asyncio.ensure_future(work(page))))
+                if len(ahead) > self.workers.count:
+                    yield ahead[0][0], await ahead.popleft()[1]
+            while ahead:
+                yield ahead[0][0], await ahead.popleft()[1]
+        finally:
+            for _, task in ahead:
+                task.cancel()
+
+    async def whole(self) -> WholeDocument:
+        if self._whole is None:
+            layouts = [replace(one, words=()) async for _, one in self.each(self.layout)]
+            # The first release stored no links.
+            pages = (
+                replace(p, links=p.links or one.links)
+                for p, one in zip(self.pages(), layouts, strict=True)
+            )
+            measured = zip(pages, layouts, strict=True)
+            self._whole = await asyncio.to_thread(assemble, measured, await self._outline())
+        return self._whole
+
+    async def layout(self, page: PageResult) -> PageLayout:
+        async def measure(file: Source) -> bytes:
+            return encoded(
+                layout_to_json(await self.workers.run(layout.measure, file, page, self.with_words))
+            )
+
+        blocks = [(one.id, one.type, one.boxes, one.text) for one in page.blocks]
+        content = blocks and await self._cached("layout", page, [blocks, self.with_words], measure)
+        return layout_from_json(json.loads(content)) if content else PageLayout()
+
+    async def preview(self, page: PageResult) -> bytes:
+        async def render(file: Source) -> bytes:
+            return await self.workers.run(previews.preview, file, page.number, page.rotation)
+
+        return await self._cached("preview", page, None, render)
+
+    async def _cached(
+        self,
+        kind: str,
+        page: PageResult,
+        inputs: object,
+        make: Callable[[Source], Awaitable[bytes]],
+    ) -> bytes:
+        """Empty for a page without pixels."""
+        file = self.source.file_of(page.number)
+        if file.origin or not page.width:
+            return b""
+        key = digest(_CACHE_VERSION, file.sha256, file.pages_before, page.rotation, inputs)
+        cache, name = Cache.of(self.files), f"{kind}-{page.number}"
+        if (content := cache.get(name, key)) is None:
+            try:
+                content = await make(file)
+            except WorkerError as error:
+                self.faults[page.number] = str(error)
+                return b""
+            await asyncio.to_thread(cache.put, name, key, content)
+        return content
+
+    async def _outline(self) -> Outline:
+        try:
+            return (
+                await self.workers.run(read_outline, self.source)
+                if self.source.is_pdf
+                else Outline()
+            )
+        except WorkerError:  # Numbering and size are left to go by.
+            return Outline()

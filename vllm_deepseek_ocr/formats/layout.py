@@ -1,0 +1,153 @@
+"""Measuring a page against its reading: its lines, and its words. This runs in a worker process."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from vllm_deepseek_ocr.checking.trust import looks_garbled, script_of
+from vllm_deepseek_ocr.formats.mathml import to_tree
+from vllm_deepseek_ocr.formats.runs import runs_of, writable
+from vllm_deepseek_ocr.pages.letter_widths import ems
+from vllm_deepseek_ocr.pages.marks import Marks, find_marks
+from vllm_deepseek_ocr.pages.pdf import MOST_PIXELS
+from vllm_deepseek_ocr.pages.rendering import turned_links
+from vllm_deepseek_ocr.pages.sources import OPEN_SOURCE, Source
+from vllm_deepseek_ocr.pages.text_lines import Line, columns_of, lines_of
+from vllm_deepseek_ocr.pages.transforms import turned, within
+from vllm_deepseek_ocr.pages.word_fitting import fit_words, is_right_to_left
+from vllm_deepseek_ocr.pages.words import UNSPACED, Boxes
+from vllm_deepseek_ocr.readers import tables
+from vllm_deepseek_ocr.schema.blocks import Block, Box
+from vllm_deepseek_ocr.schema.layout import PageLayout, WordBox
+from vllm_deepseek_ocr.schema.results import PageResult
+
+_WORD = re.compile(rf"([{UNSPACED}]|[^\s{UNSPACED}]+)(\s*)")
+_NOWHERE = (0, 0, 0, 0)
+
+
+def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
+    raw = OPEN_SOURCE.render(source, page.number)
+    size = page.width, page.height
+    marks = find_marks(turned(within(raw.pixels, MOST_PIXELS), page.rotation), size)
+    regions = list({box: None for block in page.blocks for box in block.boxes})
+    owners, indices = marks.owners(regions), {box: index for index, box in enumerate(regions)}
+    # Blocks with one box share its ink, and those without have the ink that is left.
+    groups: dict[tuple[Box, ...], list[Block]] = defaultdict(list)
+    for block in page.blocks:
+        groups[block.boxes] += [block] * bool(block.text.strip() and block.type != "figure")
+    lines, words = {}, list[WordBox]()
+    for boxes, blocks in groups.items():
+        inks = [marks.boxes[owners == indices.get(box, -1)] for box in boxes or [_NOWHERE]]
+        if [block.type for block in blocks] == ["table"]:
+            words += _table_words(blocks[0], np.concatenate(inks), marks) if with_words else ()
+        elif blocks:
+            own = [line for ink in inks for line in (lines_of if boxes else _loose_lines)(ink)]
+            if boxes and len(blocks) == 1:
+                lines[str(blocks[0].id)] = tuple(_rounded(line.box) for line in own)
+            if with_words:
+                texts = [word for block in blocks for word in _block_words(block)]
+                words += _fitted(texts, own, marks, (*boxes, (0, 0, *size))[0])
+    has_good_text = _is_good_text(raw.reference.text, raw.reference.is_hidden, words)
+    return PageLayout(lines, turned_links(raw, page.rotation), tuple(words), has_good_text)
+
+
+def _rounded(box: Sequence[float]) -> Box:
+    left, top, right, bottom = map(round, box)
+    return left, top, right, bottom
+
+
+def _loose_lines(ink: Boxes) -> list[Line]:
+    """Of a page that was read without boxes, in one column or two."""
+    columns = columns_of(ink, np.zeros((0, 4)), 2)
+    if len(ink) and 0.3 < columns.mean() < 0.7:
+        return [line for column in (0, 1) for line in lines_of(ink[columns == column])]
+    return lines_of(ink)
+
+
+def _block_words(block: Block) -> list[WordBox]:
+    if block.type == "table":
+        cells = (cell for row in tables.from_html(block.text) for cell in row)
+        return [word for cell in cells for word in _words(_shown(cell.text), block)]
+    if block.type == "code":
+        return _words(writable(block.text), block)
+    return _words(_formula(block.text) if block.type == "formula" else _shown(block.text), block)
+
+
+def _shown(text: str) -> str:
+    return "".join(_formula(run.text) if run.is_formula else run.text for run in runs_of(text))
+
+
+def _formula(latex: str) -> str:
+    tree = to_tree(latex)
+    return writable(latex if tree is None else "".join(tree.itertext()))
+
+
+def _words(text: str, block: Block) -> list[WordBox]:
+    words: list[WordBox] = []
+    for word, space in _WORD.findall(f"{text} "):
+        if words and not words[-1].space_after and not ems(word):  # A mark over the last letter.
+            word = words.pop().text + word
+        words.append(WordBox(word, _NOWHERE, block.id, bool(space)))
+    return words
+
+
+def _table_words(block: Block, ink: Boxes, marks: Marks) -> list[WordBox]:
+    """Column by column, since a model's rows need not be level on the page."""
+    cells = tables.placed(tables.from_html(block.text))
+    count = tables.column_count(cells)
+    columns = columns_of(ink, marks.rules, count)
+    words = [_words(_shown(cell.text), block) for _, _, cell in cells]
+    if is_right_to_left("".join(word.text for own in words for word in own)):
+        columns = count - 1 - columns
+    homes = [column + (cell.columns - 1) // 2 for _, column, cell in cells]
+    fitted: dict[int, Iterator[WordBox]] = {}
+    for column in set(homes):
+        own = [
+            word for home, cell in zip(homes, words, strict=True) if home == column for word in cell
+        ]
+        box = (*block.boxes, (0, 0, *marks.size))[0]
+        fitted[column] = iter(_fitted(own, lines_of(ink[columns == column]), marks, box))
+    return [next(fitted[home]) for home, cell in zip(homes, words, strict=True) for _ in cell]
+
+
+def _fitted(
+    words: Sequence[WordBox], lines: Sequence[Line], marks: Marks, box: Box
+) -> list[WordBox]:
+    if not words:
+        return []
+    lines = lines or _even_lines(box, sum(ems(word.text) + 0.3 for word in words))
+    boxes = fit_words([(word.text, word.space_after) for word in words], lines)
+    return [
+        word._replace(box=marks.on_page(box.tolist()))
+        for word, box in zip(words, boxes, strict=True)
+    ]
+
+
+def _even_lines(box: Box, length: float) -> list[Line]:
+    """For a box in which no ink was found."""
+    left, top, right, bottom = box
+    count = max(1, round((length * (bottom - top) / (right - left) / 1.2) ** 0.5))
+    step = (bottom - top) / count
+    return [
+        Line(np.array([[left, right]], float), top + i * step, top + (i + 0.8) * step)
+        for i in range(count)
+    ]
+
+
+def _is_good_text(text: str, is_hidden: bool, words: Sequence[WordBox]) -> bool:
+    """Whether a search of the PDF's own text would find most of what was read."""
+    read = "".join(word.text for word in words)
+    ours, theirs = _triples(read), _triples(text)
+    # Some PDFs have their right-to-left words backwards.
+    shared = max((ours & theirs).total(), (_triples(read[::-1]) & theirs).total())
+    if shared >= 0.75 * ours.total():
+        return True
+    is_sound = not (is_hidden or looks_garbled(text.split())) and script_of(text) == script_of(read)
+    return is_sound and theirs.total() >= 0.75 * ours.total()
+
+
+def _triples(text: str) -> Counter[str]:
+    letters = "".join(filter(str.isalnum, text.casefold()))
+    return Counter(letters[index : index + 3] for index in range(max(1, len(letters) - 2)))

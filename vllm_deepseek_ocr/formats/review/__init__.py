@@ -1,0 +1,1 @@
+"""`review.html` for each document, and `index.html` for a run."""

@@ -1,0 +1,1 @@
+"""`searchable.pdf`. `font` and `document` need the extra `pdf`."""

@@ -1,0 +1,116 @@
+"""The original pages with invisible text. This runs in a worker process."""
+
+import io
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pikepdf
+from pikepdf import Dictionary, Name, Page, Pdf, Rectangle
+
+from vllm_deepseek_ocr.formats.searchable.font import InvisibleFont
+from vllm_deepseek_ocr.formats.searchable.layer import text_layer
+from vllm_deepseek_ocr.formats.searchable.pictures import Picture
+from vllm_deepseek_ocr.pages.memory import BOUND
+from vllm_deepseek_ocr.pages.sources import Source
+from vllm_deepseek_ocr.schema.blocks import Size
+from vllm_deepseek_ocr.schema.layout import WordBox
+
+_A4 = (595, 842)
+
+
+@dataclass(frozen=True)
+class PageContent:
+    """What goes onto one page."""
+
+    number: int
+    size: Size
+    rotation: int
+    words: tuple[WordBox, ...]
+    picture: Picture | None = None  # Of a page that is no PDF's.
+
+
+def write_pdf(source: Source, contents: Path, title: str | None, path: Path) -> None:
+    """`contents` is a file of those, pickled one after the other."""
+    BOUND.allow_more(contents.stat().st_size)
+    try:
+        with _open(source) if source.is_pdf else Pdf.new() as pdf:
+            if source.is_pdf and len(pdf.pages) != source.page_count:
+                raise ValueError("The PDF's list of pages is damaged")
+            parts: dict[Source, Pdf] = {}  # A page that is copied needs its own PDF to the end.
+            _add_text(pdf, source, _read(contents), parts)
+            if title and Name.Title not in pdf.docinfo:
+                pdf.docinfo.Title = title
+            pdf.save(path, encryption=pdf.is_encrypted)
+    except (pikepdf.PdfError, pikepdf.PasswordError) as error:
+        raise ValueError(f"The PDF cannot be rewritten: {error}") from None
+
+
+def _open(source: Source) -> Pdf:
+    """From memory, since a folder may have more PDFs than can be open at once."""
+    BOUND.allow_more(source.stamp[0])
+    content = io.BytesIO(source.path.read_bytes())
+    try:
+        return Pdf.open(content, password=source.password or "")
+    except pikepdf.PasswordError:  # The password may be meant for other files.
+        return Pdf.open(content)
+
+
+def _read(path: Path) -> Iterator[PageContent]:
+    with path.open("rb") as file:
+        while file.peek(1):
+            yield pickle.load(file)
+
+
+def _add_text(
+    pdf: Pdf, source: Source, contents: Iterator[PageContent], parts: dict[Source, Pdf]
+) -> None:
+    font, name = InvisibleFont(pdf), f"/Ocr{source.sha256[:8]}"
+    originals = list(pdf.pages)
+    for content in contents:
+        page = (
+            originals[content.number - 1]
+            if source.is_pdf
+            else _new_page(pdf, source, content, parts)
+        )
+        if content.words:
+            turn = (int(page.obj.get("/Rotate", 0)) // 90 * 90 + content.rotation) % 360
+            layer = text_layer(content.words, content.size, _shown_area(page), turn, font, name)
+            page.add_resource(font.object, Name.Font, Name(name))
+            # Before the page's own content, which may leave the coordinates changed.
+            page.contents_add(pdf.make_stream(layer), prepend=True)
+    font.finish()
+
+
+def _new_page(pdf: Pdf, source: Source, content: PageContent, parts: dict[Source, Pdf]) -> Page:
+    """A page that cannot be drawn is left empty, so that the others keep their numbers."""
+    file = source.file_of(content.number)
+    if file.is_pdf:
+        if file not in parts:
+            parts[file] = _open(file)
+        pdf.pages.append(parts[file].pages[content.number - file.pages_before - 1])
+        return pdf.pages[-1]
+    picture = content.picture
+    page = pdf.add_blank_page(page_size=picture.points if picture else _A4)
+    if picture:
+        image = pdf.make_stream(
+            picture.content,
+            Type=Name.XObject,
+            Subtype=Name.Image,
+            Width=picture.pixels[0],
+            Height=picture.pixels[1],
+            ColorSpace=Name.DeviceRGB if picture.mode == "RGB" else Name.DeviceGray,
+            BitsPerComponent=1 if picture.mode == "1" else 8,
+            Filter=Name.DCTDecode if picture.is_jpeg else Name.FlateDecode,
+        )
+        page.Resources = Dictionary(XObject=Dictionary(Scan=image))
+        page.Contents = pdf.make_stream(b"q %f 0 0 %f 0 0 cm /Scan Do Q" % picture.points)
+    return page
+
+
+def _shown_area(page: Page) -> Rectangle:
+    boxes = [list(map(float, box)) for box in (page.mediabox, page.cropbox)]
+    lows = [max(min(box[axis::2]) for box in boxes) for axis in (0, 1)]
+    highs = [min(max(box[axis::2]) for box in boxes) for axis in (0, 1)]
+    return Rectangle(*lows, *highs)

@@ -1,0 +1,1 @@
+"""`document.docx`. These modules need the extra `docx`."""

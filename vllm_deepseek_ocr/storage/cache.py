@@ -1,0 +1,28 @@
+"""What was worked out from a page and its file, so that a correction costs only its own page."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.storage.results import STATE
+
+
+@dataclass(frozen=True)
+class Cache:
+    """A file's first line is the key of all that the rest was made from."""
+
+    files: Directory
+
+    @classmethod
+    def of(cls, folder: Directory) -> "Cache":
+        (files := folder / f"{STATE}/cache").create()
+        return cls(files)
+
+    def get(self, name: str, key: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            own, _, content = self.files.read(name).partition(b"\n")
+            return content if own == key.encode() else None
+        return None
+
+    def put(self, name: str, key: str, content: bytes) -> None:
+        self.files.write(name, f"{key}\n".encode() + content)
