@@ -5,28 +5,41 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from vllm_deepseek_ocr.pages.ink import Mask
+from vllm_deepseek_ocr.pages.ink import Mask, find_rules
 from vllm_deepseek_ocr.schema.blocks import Box
 
 _LEAST_HEIGHT = 0.3  # Of the height of the page's print.
 _LEAST_GUTTER, _LEAST_WIDTH = 0.01, 0.15  # Of the page's width, and of that of its print.
 _LEAST_FILL = 0.7  # Of a column's width.
-_MOST_UNEVEN = 1.6  # The widest column over the narrowest.
+# The widest column over the narrowest: of a text and its sidebar, and of three or more.
+_MOST_UNEVEN_PAIR, _MOST_UNEVEN = 2.4, 1.6
+_SHORTEST_DIVIDER = 150  # In pixels.
+_HUGE_GUTTER, _HUGE_WIDTH = 2, 25  # The least, in heights of a letter.
 
 
-def find_columns(ink: Mask) -> list[Box]:
-    """In reading order, covering the page once. None if it has no columns."""
+def find_columns(ink: Mask, is_huge: bool = False) -> list[Box]:
+    """In reading order, covering the page once. None if it has no columns.
+
+    A huge page may have any number of them, at any distance, if their lines are long.
+    """
     height, width = ink.shape
+    ink = _without_dividers(ink)
     left, first, wide, high = cv2.boundingRect(ink)
-    band, runs = max(1, int(_LEAST_GUTTER * width)), []
-    ink = _with_headings_joined(ink, band)
+    if not wide:
+        return []
+    marks = np.asarray(cv2.connectedComponentsWithStats(ink)[2][1:, :4])
+    letter = float(np.median(marks[:, 3]))
+    gutter = min(_LEAST_GUTTER * width, _HUGE_GUTTER * letter if is_huge else width)
+    long_line = _HUGE_WIDTH * letter if is_huge else width
+    band, runs = max(1, int(gutter)), []
+    ink = _with_headings_joined(ink, marks, letter, band)
     for x in range(left + wide // 5, left + 4 * wide // 5, max(1, band // 2)):
         crossed = np.r_[first - 1, np.flatnonzero(ink[:, x : x + band].any(1)), first + high]
         longest = np.diff(crossed).argmax()
         runs.append((int(crossed[longest]) + 1, int(crossed[longest + 1])))
     # A short heading crosses only the first gutter, so the longest gap may not be all the columns'.
     found = (
-        _columns(ink, top, bottom)
+        _columns(ink, top, bottom, gutter, long_line)
         for top, bottom in sorted(set(runs), key=lambda run: run[0] - run[1])[:12]
         if bottom - top > _LEAST_HEIGHT * high
     )
@@ -39,17 +52,23 @@ def find_columns(ink: Mask) -> list[Box]:
     return [box for box in (*boxes, (0, bottom, width, height)) if box[1] < box[3]]
 
 
-def _with_headings_joined(ink: Mask, reach: int) -> Mask:
+def _without_dividers(ink: Mask) -> Mask:
+    """Without the rules down its gutters. Those across stay whole, and hold a table together."""
+    down, across = (find_rules(ink, _SHORTEST_DIVIDER, down=way) for way in (True, False))
+    rest = cv2.subtract(ink, cv2.dilate(down, np.ones((5, 5), np.uint8)))
+    return np.asarray(rest, np.uint8) | across
+
+
+def _with_headings_joined(ink: Mask, marks: np.ndarray, usual: float, reach: int) -> Mask:
     """The space between two large words can be as wide as a gutter."""
-    marks = cv2.connectedComponentsWithStats(ink)[2][1:, :4]
-    usual, joined = np.median(marks[:, 3]) if len(marks) else 0, ink.copy()
+    joined = ink.copy()
     for left, top, wide, high in marks[(marks[:, 3] > 1.8 * usual) & (marks[:, 3] < 8 * usual)]:
         spread = min(reach, high // 3)
         joined[top : top + high, max(0, left - spread) : left + wide + spread] = 1
     return joined
 
 
-def _columns(ink: Mask, top: int, bottom: int) -> list[Box]:
+def _columns(ink: Mask, top: int, bottom: int, gutter: float, long_line: float) -> list[Box]:
     """Between these rows, less any line that they cut through."""
     is_empty = np.r_[True, ~ink.any(1), True]
     empty = top - 1 + np.flatnonzero(is_empty[top : bottom + 2])
@@ -58,14 +77,16 @@ def _columns(ink: Mask, top: int, bottom: int) -> list[Box]:
     top, bottom = max(0, int(empty[0])), min(len(ink), int(empty[-1]) + 1)
     if not len(inked := np.flatnonzero(ink[top:bottom].any(0))):
         return []
-    gaps = np.flatnonzero(np.diff(inked) > _LEAST_GUTTER * ink.shape[1])
+    gaps = np.flatnonzero(np.diff(inked) > gutter)
     starts, ends = np.r_[inked[0], inked[gaps + 1]], np.r_[inked[gaps], inked[-1]] + 1
     widths = ends - starts
-    is_narrow = widths.min() < _LEAST_WIDTH * (ends[-1] - starts[0])
-    if not len(gaps) or is_narrow or widths.max() > _MOST_UNEVEN * widths.min():
+    most_uneven = _MOST_UNEVEN_PAIR if len(widths) == 2 else _MOST_UNEVEN
+    if not len(gaps) or widths.max() > most_uneven * widths.min():
         return []
-    # A table's columns stand further apart than columns of prose do.
-    if (starts[1:] - ends[:-1]).max() > 0.5 * widths.min():
+    # A table's columns are narrower, and stand further apart, than columns of prose.
+    is_narrow = widths.min() < _LEAST_WIDTH * (ends[-1] - starts[0])
+    is_far = (starts[1:] - ends[:-1]).max() > 0.5 * widths.min()
+    if (is_narrow or is_far) and widths.min() < long_line:
         return []
     if not all(_is_prose(ink[top:bottom, a:b]) for a, b in zip(starts, ends, strict=True)):
         return []

@@ -25,14 +25,25 @@ def find_ink(page: Page, palest: float = _PALEST) -> Mask:
     return _ink_in(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY), palest)
 
 
+def find_all_ink(page: Page, palest: float = _PALEST) -> Mask:
+    """With pale marks too, which `find_ink` passes over on a page that has dark ones."""
+    contrast, least = _contrast(cv2.cvtColor(page, cv2.COLOR_RGB2GRAY), palest)
+    return np.greater(contrast, least).view(np.uint8)
+
+
 def _ink_in(grey: cv2.typing.MatLike, palest: float = _PALEST) -> Mask:
+    contrast, least = _contrast(grey, palest)
+    # Otsu's threshold follows the letters' edges, but splits even a page of pure noise in two.
+    edge, _ = cv2.threshold(contrast[::3, ::3].copy(), 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+    return np.greater(contrast, max(int(edge), least)).view(np.uint8)
+
+
+def _contrast(grey: cv2.typing.MatLike, palest: float) -> tuple[cv2.typing.MatLike, int]:
+    """Each pixel's with the paper around it, and the most that noise explains."""
     step = max(1, min(max(grey.shape), 6 * min(grey.shape)) // 200)
     paper = cv2.medianBlur(np.ascontiguousarray(grey[::step, ::step]), 11)
     contrast = cv2.absdiff(grey, cv2.resize(paper, (grey.shape[1], grey.shape[0])))
-    least = palest + 6 * float(np.median(contrast[::9, ::9]))
-    # Otsu's threshold follows the letters' edges, but splits even a page of pure noise in two.
-    edge, _ = cv2.threshold(contrast[::3, ::3].copy(), 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
-    return np.greater(contrast, int(max(edge, least))).view(np.uint8)
+    return contrast, int(palest + 6 * np.median(contrast[::9, ::9]))
 
 
 def is_blank(page: Page) -> bool:
@@ -60,6 +71,14 @@ def is_sparse(ink: Mask) -> bool:
     """Whether there are only a few small marks, such as punched holes."""
     marks = (_marks(ink)[:, 2:] > _SPECK_PIXELS).any(1).sum()
     return bool(0 < marks <= _FEW_MARKS and ink.mean() < 0.02)
+
+
+def find_rules(ink: Mask, length: int, down: bool) -> Mask:
+    """Straight lines of at least this length, and at most a tenth as thick."""
+    shape = (length | 1, 1) if down else (1, length | 1)
+    long = cv2.morphologyEx(ink, cv2.MORPH_OPEN, np.ones(shape, np.uint8))
+    thick = cv2.morphologyEx(long, cv2.MORPH_OPEN, np.ones((length // 10 | 1,) * 2, np.uint8))
+    return np.asarray(cv2.subtract(long, thick), np.uint8)
 
 
 def _marks(ink: Mask) -> NDArray[np.int32]:
