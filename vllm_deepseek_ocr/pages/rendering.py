@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass, field, replace
 
 import cv2
+import numpy as np
 
 from vllm_deepseek_ocr.imaging.packing import Packed, packed
 from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.embeddings import Embeddings
 from vllm_deepseek_ocr.pages.ink import find_ink, is_blank, is_sparse
 from vllm_deepseek_ocr.pages.orientation import find_lines, turn_needed
-from vllm_deepseek_ocr.pages.oversized import find_parts
+from vllm_deepseek_ocr.pages.oversized import find_parts, has_only_rules
 from vllm_deepseek_ocr.pages.pdf import MOST_PIXELS
 from vllm_deepseek_ocr.pages.raw_page import Loss, RawPage
 from vllm_deepseek_ocr.pages.reference import ReferenceText
@@ -25,7 +26,7 @@ from vllm_deepseek_ocr.pages.transforms import (
     within,
 )
 from vllm_deepseek_ocr.pages.visible import visible_words
-from vllm_deepseek_ocr.pages.words import DOUBTFUL
+from vllm_deepseek_ocr.pages.words import DOUBTFUL, Words
 from vllm_deepseek_ocr.schema.blocks import Box, Size
 from vllm_deepseek_ocr.schema.links import Link
 
@@ -65,6 +66,8 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
         embeddings = b"" if origin.blank else Embeddings(source.path).as_npy()
         return RenderedPage(None, (origin.width, origin.height), embeddings=embeddings)
     raw = OPEN_SOURCE.render(source, number, with_words=to_check)
+    if raw.zoom > 1 and raw.reference.letters and not to_check:  # Its words show where to look.
+        raw = OPEN_SOURCE.render(source, number, with_words=True)
     page, size, reference = within(raw.pixels, MOST_PIXELS), raw.size, raw.reference
     blank = RenderedPage(None, size, dpi=raw.dpi, losses=raw.losses)
     zoom = raw.zoom * max(size) / max(page.shape)
@@ -88,15 +91,18 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
     page, size = turned(page, turn), size[::-1] if turn % 180 else size
     upright = RenderedPage(packed(page), size, turn, reference, letters, sparse, raw.dpi)
     upright = replace(upright, losses=raw.losses, links=turned_links(raw, turn))
-    if (boxes := find_parts(page, zoom, reference.letters)) is not None:
+    words = reference.words.boxes[~reference.words.are(DOUBTFUL)] * max(page.shape) / max(size)
+    if (boxes := find_parts(page, zoom, reference.letters, words)) is not None:
         on_page = [scaled_box(box, (page.shape[1], page.shape[0]), size) for box in boxes]
-        return _in_parts(upright, raw, on_page) or blank
+        return _in_parts(upright, raw, on_page, to_check) or blank
     if zoom > 2 and is_blank(page):
         return blank
     return with_edges(upright) if to_check else upright
 
 
-def _in_parts(page: RenderedPage, raw: RawPage, boxes: list[Box]) -> RenderedPage | None:
+def _in_parts(
+    page: RenderedPage, raw: RawPage, boxes: list[Box], to_check: bool
+) -> RenderedPage | None:
     """With each box in full detail, if they all fit in memory. None if they are all blank."""
     area = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
     zoom = min(raw.zoom, math.sqrt(_MOST_PIXELS_OF_PARTS / max(1, area)))
@@ -105,12 +111,31 @@ def _in_parts(page: RenderedPage, raw: RawPage, boxes: list[Box]) -> RenderedPag
         pixels = raw.enlarge(turned_box(box, -page.rotation % 360, page.size), zoom)
         pixels = turned(within(pixels, MOST_PIXELS), page.rotation)
         part = as_part(pixels, (box[2] - box[0], box[3] - box[1]))
-        if part.pixels is not None:  # It may hold only rules or a photograph.
-            parts.append((box, replace(part, is_sparse=part.letters < 3)))
+        if part.pixels is None or (part.letters < 3 and has_only_rules(pixels)):
+            continue
+        words = _words_in(page.reference.words, box)
+        is_wordless = part.letters < 3 and not len(words)  # It may hold only a photograph.
+        reference = ReferenceText(" ".join(words.texts), words=words)
+        part = replace(part, reference=reference, is_sparse=is_wordless)
+        parts.append((box, _part_with_edges(part) if to_check else part))
     if zoom < _LEAST_DETAIL * raw.zoom or len(boxes) > _MOST_PARTS:
         loss = Loss("The page is too large to be read in full detail. Cut it into smaller ones.")
         page = replace(page, losses=(*page.losses, loss))
     return replace(page, parts=tuple(parts)) if parts or page.losses != raw.losses else None
+
+
+def _words_in(words: Words, box: Box) -> Words:
+    """With boxes from its corner."""
+    middles = (words.boxes[:, :2] + words.boxes[:, 2:]) / 2
+    own = words.taken(np.flatnonzero(((middles >= box[:2]) & (middles < box[2:])).all(1)))
+    return replace(own, boxes=own.boxes - box[:2] * 2)
+
+
+def _part_with_edges(part: RenderedPage) -> RenderedPage:
+    """A lone mark fills its part as a drawing fills a page, but is no room for a page of text."""
+    if part.is_sparse:
+        return replace(part, edges=Edges.of(np.zeros((1, 1), np.uint8)), is_scan=True)
+    return with_edges(part)
 
 
 def as_part(pixels: Page, size: Size, aspect: float = math.inf) -> RenderedPage:

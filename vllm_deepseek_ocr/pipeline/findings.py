@@ -1,9 +1,11 @@
 """Holding a page's result against the page itself, and repairing what can be."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from vllm_deepseek_ocr.checking.check import Verdict, check
 from vllm_deepseek_ocr.checking.repair import Proposal, is_passage, repair
@@ -13,12 +15,20 @@ from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.retries import History, read_region
 from vllm_deepseek_ocr.pipeline.status import with_findings
-from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block
+from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block, Box
+from vllm_deepseek_ocr.schema.findings import Evidence, Finding
 from vllm_deepseek_ocr.schema.results import PageResult
 
 logger = logging.getLogger(__name__)
 
 _MOST_REGIONS = 6  # Read again, for one page.
+
+
+@dataclass(frozen=True)
+class _Checked:
+    blocks: tuple[Block, ...]
+    findings: tuple[Finding, ...]
+    against: Evidence
 
 
 async def with_second_reader(config: PipelineConfig, page: RenderedPage) -> RenderedPage:
@@ -32,27 +42,70 @@ async def with_second_reader(config: PipelineConfig, page: RenderedPage) -> Rend
 async def checked(
     config: PipelineConfig, page: RenderedPage, result: PageResult, history: History
 ) -> PageResult:
-    blocks = result.blocks
-    if page.edges is None or not blocks or any(block.label == PDF_TEXT for block in blocks):
+    blocks, asked = result.blocks, len(history.attempts)
+    has_edges = page.edges is not None or any(part.edges for _, part in page.parts)
+    if not (has_edges and blocks) or any(block.label == PDF_TEXT for block in blocks):
         return result
+    # After a bad reading, its parts have been tried already.
+    regions = _MOST_REGIONS if result.is_whole else 0
     try:
-        verdict = await _verdict(config, page, blocks)
+        done = await (_parts if page.parts else _whole)(config, page, blocks, history, regions)
     except WorkerError as error:
         logger.warning("Page %d could not be checked. %s", result.number, error)
         return result
-    result = replace(result, checked_against=verdict.checked_against)
-    if not config.repairs:
-        return with_findings(result, [proposal.finding for proposal in verdict.proposals])
-    proposals = list(verdict.proposals)
-    gaps = [index for index, proposal in enumerate(proposals) if proposal.gap]
-    # After a bad reading, its parts have been tried already.
-    for index in gaps[:_MOST_REGIONS] if result.is_whole else ():
-        proposals[index] = await _read_again(config, page, blocks, proposals[index], history)
+    result = replace(result, blocks=done.blocks, checked_against=done.against)
+    if len(history.attempts) > asked:
         result = replace(result, attempts=tuple(history.attempts))
     if result.is_whole and history.fault:
         result = replace(result, reason=" ".join(filter(None, (result.reason, history.fault))))
-    blocks, findings = repair(blocks, proposals)
-    return with_findings(replace(result, blocks=blocks), findings)
+    return with_findings(result, done.findings)
+
+
+async def _whole(
+    config: PipelineConfig,
+    page: RenderedPage,
+    blocks: Sequence[Block],
+    history: History,
+    regions: int,
+) -> _Checked:
+    """`regions` is how many may be read again."""
+    verdict = await _verdict(config, page, blocks)
+    proposals = list(verdict.proposals)
+    if not config.repairs:
+        findings = tuple(proposal.finding for proposal in proposals)
+        return _Checked(tuple(blocks), findings, verdict.checked_against)
+    for index in [index for index, proposal in enumerate(proposals) if proposal.gap][:regions]:
+        proposals[index] = await _read_again(config, page, blocks, proposals[index], history)
+    return _Checked(*repair(blocks, proposals), verdict.checked_against)
+
+
+async def _parts(
+    config: PipelineConfig,
+    page: RenderedPage,
+    blocks: Sequence[Block],
+    history: History,
+    regions: int,
+) -> _Checked:
+    """Each as a page of its own, since only there can its print be seen."""
+    rest = iter(blocks)
+    kept: list[Block] = []
+    findings: list[Finding] = []
+    letters: Counter[Evidence] = Counter()
+    for (box, part), count in zip(page.parts, history.blocks_of_parts, strict=True):
+        if not (own := [block.moved(-box[0], -box[1]) for block in islice(rest, count)]):
+            continue
+        asked = len(history.attempts)
+        done = await _whole(config, await with_second_reader(config, part), own, history, regions)
+        again = [replace(one, box=_on_page(one.box, box)) for one in history.attempts[asked:]]
+        history.attempts[asked:], regions = again, regions - len(again)
+        kept += [block.moved(*box[:2]) for block in done.blocks]
+        findings += [replace(one, box=_on_page(one.box, box)) for one in done.findings]
+        letters[done.against] += part.letters
+    return _Checked(tuple(kept), tuple(findings), letters.most_common(1)[0][0])
+
+
+def _on_page(box: Box, part: Box) -> Box:
+    return box[0] + part[0], box[1] + part[1], box[2] + part[0], box[3] + part[1]
 
 
 async def _verdict(config: PipelineConfig, page: RenderedPage, blocks: Sequence[Block]) -> Verdict:

@@ -31,6 +31,7 @@ class History:
     attempts: list[Attempt] = field(default_factory=list)
     planned: int = 1  # The requests that are no retries.
     loops: int = 0
+    blocks_of_parts: list[int] = field(default_factory=list)  # How many each planned part gave.
     fault: str | None = None  # Not the model's own, so another run may do better.
 
     @property
@@ -73,7 +74,9 @@ class _Retrier:
             if strips and not parts:
                 parts = await self.config.workers.run(regions.strips, page, strips)
             self.history.planned = sum(part.pixels is not None for _, part in parts)
-            return await self._in_parts(parts, (0, 0), _MOST_SPLITS - 1, guarded=False)
+            readings = await self._each(parts, (0, 0), _MOST_SPLITS - 1, guarded=False)
+            self.history.blocks_of_parts = [len(reading.blocks) for reading in readings]
+            return _joined(readings)
         return Reading(problem="gave no answer")
 
     async def _best(self, page: RenderedPage, at: _Offset, splits: int, guarded: bool) -> Reading:
@@ -86,22 +89,19 @@ class _Retrier:
                     guarded = True
             if best.problem and splits and self.config.task.transcribes:
                 parts = await self.config.workers.run(regions.split, page)
-                best = _better(best, await self._in_parts(parts, at, splits - 1, guarded), page)
+                best = _better(
+                    best, _joined(await self._each(parts, at, splits - 1, guarded)), page
+                )
         return best
 
-    async def _in_parts(
+    async def _each(
         self, parts: Sequence[Region], at: _Offset, splits: int, guarded: bool
-    ) -> Reading:
-        readings = [
+    ) -> list[Reading]:
+        return [
             await self._best(part, (at[0] + box[0], at[1] + box[1]), splits, guarded)
             for box, part in parts
             if part.pixels is not None
         ]
-        blocks = tuple(block for reading in readings for block in reading.blocks)
-        problems = [reading.problem for reading in readings if reading.problem]
-        problem = problems[0] if problems else None if blocks else "wrote nothing"
-        raw = "\n\n".join(reading.raw for reading in readings)
-        return Reading(blocks, raw, ScoredText.joined(one.kept for one in readings), problem)
 
     async def _attempt(self, page: RenderedPage, at: _Offset, guarded: bool) -> Reading:
         reading = await read_once(self.config, page, self.draft, guarded)
@@ -119,6 +119,14 @@ def _noting_faults(history: History) -> Iterator[None]:
         history.fault = f"The engine gave no answer: {str(error).rstrip('.')}."
     except WorkerError as error:
         history.fault = str(error)
+
+
+def _joined(readings: Sequence[Reading]) -> Reading:
+    blocks = tuple(block for reading in readings for block in reading.blocks)
+    problems = [reading.problem for reading in readings if reading.problem]
+    problem = problems[0] if problems else None if blocks else "wrote nothing"
+    raw = "\n\n".join(reading.raw for reading in readings)
+    return Reading(blocks, raw, ScoredText.joined(one.kept for one in readings), problem)
 
 
 def _better(first: Reading, retry: Reading, page: RenderedPage) -> Reading:
