@@ -1,5 +1,7 @@
 """Pages that are not what they first seem: too large, the wrong way up, or not all drawn."""
 
+from itertools import pairwise
+
 import numpy as np
 import pypdf
 import pytest
@@ -13,6 +15,8 @@ from tests.pages.test_pixels import rendered
 from tests.support.real_data import real_data
 from vllm_deepseek_ocr.pages.columns import find_columns
 from vllm_deepseek_ocr.pages.ink import find_ink
+from vllm_deepseek_ocr.pages.pdf import Pdf
+from vllm_deepseek_ocr.pages.show_through import is_show_through
 
 JAPANESE = "川の水位は三日で下がった"
 
@@ -78,10 +82,11 @@ def test_little_print_on_a_huge_page_is_read_in_full_detail(read, memory_engine,
         write_lines(canvas, sentences(1, 2), -6000, 6000, 8)
         write_lines(canvas, sentences(2, 1), 3000, -4000, 8)
 
-    memory_engine.answer = lambda seen: block("text", f"Part {len(memory_engine.seen)} " * 9)
+    texts = [page_text(1, 2), page_text(2, 1)]
+    memory_engine.answer = lambda seen: block("text", texts[len(memory_engine.seen) - 1])
     page = read(write_pdf(tmp_path / "a.pdf", size=(14_000, 14_000), draw=draw))
-    assert (page.status, page.rotation) == ("ok", turn)
-    assert [one.text[:6] for one in page.blocks] == ["Part 1", "Part 2"]
+    assert (page.status, page.rotation, page.checked_against) == ("ok", turn, "pdf_text")
+    assert [one.text for one in page.blocks] == texts
     for seen, lines in zip(memory_engine.seen, (2, 1), strict=True):
         rows = (np.asarray(seen.picture) < 128).any(1)
         assert 12 * lines < rows.sum() < 20 * lines
@@ -165,6 +170,27 @@ def test_show_through_is_blank_and_faded_print_is_not(
     assert (rendered(tmp_path / "a.jpg").pixels is None) == is_blank
 
 
+@pytest.mark.parametrize("kind", ["upside down", "amounts"])
+def test_faded_print_that_is_flush_right_is_no_show_through(tmp_path, kind):
+    def draw(canvas):
+        for row in range(15):
+            canvas.drawRightString(450, 700 - 22 * row, f"Lot {3 ** (row + 4)}")
+
+    pdf = write_pdf(tmp_path / "a.pdf", [0], lines=30, draw=draw if kind == "amounts" else None)
+    front = scan(pdf).rotate(180 * (kind == "upside down")).filter(ImageFilter.GaussianBlur(1.5))
+    assert not is_show_through((np.asarray(front) * 0.11 + 212).astype(np.uint8))
+
+
+def test_sideways_labels_all_over_a_page_do_not_turn_its_upright_text(tmp_path):
+    def draw(canvas):
+        write_lines(canvas, sentences(1, 2), 60, 700)
+        canvas.rotate(90)
+        for bottom in (130, 480):
+            write_lines(canvas, [line[:14] for line in sentences(bottom, 25)], bottom, -80, 12)
+
+    assert Pdf(write_pdf(tmp_path / "a.pdf", draw=draw), None).render(1).reference.turn is None
+
+
 @pytest.mark.parametrize("count", [2, 3, 4])
 @pytest.mark.parametrize(
     "heading", ["", "Notes from the upper valley", "Notes from all over the valley, for spring"]
@@ -187,6 +213,18 @@ def test_columns_are_cut_apart_under_their_heading(tmp_path, count, heading):
     for column, (left, top, right, bottom) in enumerate(boxes):
         assert left < 2 * (40 + step * column) < right
         assert (top < 195, bottom, ink[top:, left].any()) == (True, len(ink), False)
+
+
+@pytest.mark.parametrize(("lefts", "is_ruled"), [((20, 210, 400), True), ((20, 390), False)])
+def test_ruled_and_uneven_columns_are_cut_apart(lefts, is_ruled):
+    ink = np.zeros((800, 600), np.uint8)
+    ink[20:40, 20:560] = 1
+    for left, after in pairwise((*lefts, 590)):
+        ink[60:760, left : after - 20] = (np.arange(700) % 12 < 7)[:, None]
+        ink[55:770, after - 10] = is_ruled and after < 590
+    heading, *columns = find_columns(ink)
+    assert 40 <= heading[3] <= 60
+    assert [box[0] for box in columns] == pytest.approx([0, *(x - 10 for x in lefts[1:])], abs=2)
 
 
 def test_reported_cases():

@@ -33,7 +33,7 @@ def find_direction(layer: pdfium.PdfTextPage, count: int) -> Direction:
     turns = -(90 * np.array(quarters) + layer.page.get_rotation()) % 360
     usual = int(np.bincount(turns).argmax())
     is_usual = turns == usual
-    is_sure = is_usual.mean() >= _NEARLY_ALL or _is_body(layer, indices, is_usual)
+    is_sure = is_usual.mean() >= _NEARLY_ALL or _is_body(layer, indices, is_usual, usual)
     styles, few = Styles(layer, usual), indices[:: max(1, len(indices) // 9)]
     hidden = [
         styles.of(run, i)[1] & HIDDEN for run, i in zip(styles.runs_of(few), few, strict=True)
@@ -41,12 +41,16 @@ def find_direction(layer: pdfium.PdfTextPage, count: int) -> Direction:
     return Direction(usual, usual if is_sure else None, 2 * sum(map(bool, hidden)) > len(few))
 
 
-def _is_body(layer: pdfium.PdfTextPage, indices: list[int], is_usual: np.ndarray) -> bool:
+def _is_body(
+    layer: pdfium.PdfTextPage, indices: list[int], is_usual: np.ndarray, turn: int
+) -> bool:
     """As a sideways table is, under an upright running header."""
     if is_usual.mean() < _MOST:
         return False
     left, bottom, right, top = layer.page.get_bbox()
     places = (boxes_of(layer, indices)[:, :2] - (left, bottom)) / (right - left, top - bottom)
     is_inside = (abs(places - 0.5) < 0.5 - MARGIN).all(1)
+    if turn:  # Upright words in the body may be the text, and the others a chart's labels.
+        return bool(is_inside.sum() > 10 and is_usual[is_inside].all())
     is_wide = (np.ptp(places[is_usual], axis=0) > _WIDE).all()
     return bool(is_wide or (is_inside.sum() > 10 and is_usual[is_inside].mean() >= _NEARLY_ALL))
