@@ -1,6 +1,7 @@
 """A reading beside its page: all that the checks go by."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -11,10 +12,13 @@ from vllm_deepseek_ocr.checking.model_text import ModelText
 from vllm_deepseek_ocr.checking.page_text import PageText
 from vllm_deepseek_ocr.checking.repair import Gap, Splice
 from vllm_deepseek_ocr.checking.trust import Trust, judge
+from vllm_deepseek_ocr.pages.areas import share_on
 from vllm_deepseek_ocr.pages.reference import ReferenceText
 from vllm_deepseek_ocr.pages.strokes import Edges
-from vllm_deepseek_ocr.pages.words import DOUBTFUL, Boxes
+from vllm_deepseek_ocr.pages.words import DOUBTFUL, Boxes, Flags
 from vllm_deepseek_ocr.schema.blocks import Block, Box, Size
+
+_FEWEST_EDGES = 0.05  # Of a word's box.
 
 
 class Comparison:
@@ -43,7 +47,13 @@ class Comparison:
         for word in np.flatnonzero(~self.has_tokens).tolist():  # A form's blank may be filled in.
             is_known[word] &= "_" not in self.words.texts[word]
         self.coverage = Coverage(blocks, edges, self.words, is_known, size)
-        self.layout = Layout(self.words, size)
+        self.layout, self._edges = Layout(self.words, size), edges
+
+    @cached_property
+    def is_on_print(self) -> Flags:
+        """For each word. Tesseract also makes words of show-through and of paper's grain."""
+        edges = self._edges.without(self.words, np.zeros(len(self.words), bool), self.size)
+        return share_on(edges, self.words.boxes, self.size) > _FEWEST_EDGES
 
     def box_of(self, words: Sequence[int]) -> Box:
         return box_around(self.words.boxes[list(words)], self.size)

@@ -56,6 +56,8 @@ def _disputed_letters(comparison: Comparison, boxes: Sequence[Box]) -> int:
     """Of the words there that neither the model nor their font vouches for. Either may be wrong."""
     words, is_vouched_for = comparison.words, comparison.is_matched | comparison.trust.is_confirmed
     is_inside = share_under(np.array(boxes, float), words.boxes, comparison.size) > 0.5
+    if not comparison.is_pdf:
+        is_inside &= comparison.trust.is_sure | comparison.is_on_print
     return sum(compress(map(len, words.texts), is_inside & ~is_vouched_for))
 
 
