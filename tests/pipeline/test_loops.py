@@ -38,6 +38,20 @@ def stepping(texts, width, step):
     return "".join(block("text", texts[i % len(texts)], box) for i, box in enumerate(boxes))
 
 
+def creeping(texts, right, down, count=90):
+    corners = ((20 + right * i, 45 + down * i) for i in range(count))
+    boxes = [
+        (x, y, x + (right - 1 if not down else 200), y + (down - 1 if down else 60))
+        for x, y in corners
+    ]
+    return "".join(block("text", texts[i % len(texts)], box) for i, box in enumerate(boxes))
+
+
+def form(texts):
+    boxes = [(600, top, 900, top + 13) for top in range(45, 980, 18)]
+    return "".join(block("text", texts[i % len(texts)], box) for i, box in enumerate(boxes))
+
+
 def one_hot(rows):
     return [random.Random(row).sample([0, 0, 0, 1], 4) for row in range(rows)]
 
@@ -55,6 +69,22 @@ LOOPS = {
     "drifting boxes": ("".join(block("text", SENTENCE, drifting(i)) for i in range(300)), 2000),
     "boxes that step down": (stepping(["Quay dues"], 900, 12), 4000),
     "two blocks that step down": (stepping(["Quay dues", "Paid in full"], 900, 12), 4200),
+    "boxes that creep aslant": (creeping(["Quay dues"], 7, 10), 2400),
+    "boxes that creep sideways": (creeping(["Dues"], 10, 0), 2400),
+    "six blocks that creep": (
+        creeping(["Oak", "Elm", "Ash", "Yew", "Fir", "Box"], 0, 7, 130),
+        2600,
+    ),
+    "slivers of figures": (creeping([""], 0, 7).replace("text", "image"), 2000),
+    "boxes that creep in one tag": (
+        f"<|ref|>a<|/ref|><|det|>{[[60, y, 500, y + 3] for y in range(45, 900, 4)]}",
+        900,
+    ),
+    "a word, more or fewer times": (
+        stepping(["Dues " * (7 + i // 2) for i in range(18)], 25, 15),
+        1800,
+    ),
+    "a sentence down a column": (form([SENTENCE]), 4200),
     "boxes too small for their text": (stepping([SENTENCE], 30, 9), 2200),
     "boxes without their tags": (re.sub(r"<\|.*?\|>", "", stepping(["Dues"], 900, 12)), 2000),
     "many boxes in one tag": ("<|ref|>a<|/ref|><|det|>[" + "[10, 20, 30, 40], " * 900, 700),
@@ -87,6 +117,10 @@ HONEST = {
         for i, name in enumerate("ABCDEFGHIJKLMNOPQRST")
     ),
     "rows of four numbers": "\n".join(map(str, one_hot(80))),
+    "nested rows": "\n".join(f'"[{r}]" `[{r}]` |[{r}]| y[{r}]' for r in one_hot(30)),
+    "one answer down a form": form(["None"]),
+    "two answers down a form": form(["Pass", "Fail"]),
+    "rows to sign": form(["Guest: ______ Room: ______"]),
     "a matrix in code": f"x = array({one_hot(60)})\ny = {one_hot(60)}",
     "a sheet of small labels": "".join(
         block("text", "Fragile", (x, y, x + 180, y + 40))

@@ -39,7 +39,9 @@ _TOKEN = re.compile(
     r"|(?P<word>[^\W\d_]{1,24})"
 )
 # Four numbers are a box after a det tag, or after the label that is left of one. Others are data.
-_BEFORE_BOX = re.compile(r"(?:\|det\|> ?\[?|[^\s=(\[,:{$>]\[)\Z")
+_AFTER_TAG = re.compile(r"\|det\|> ?\[?\Z")
+_AFTER_LABEL = re.compile(r"[^\s=(\[,:{$>\"'`|]\[\Z")
+_SMALLEST_BOX = 50
 _LONGEST_TOKEN, _STRIDE = 48, 192
 _ROW_END = re.compile(r"</tr>|<nl>|\S[ \t]*+\n")
 _REST_OF_ROW = re.compile(r"[^\n]{0,400}?(?:</tr>|<nl>)")
@@ -122,8 +124,10 @@ class LoopDetector:
             return [(token.lastgroup, token[0])] if token.lastgroup else []
         start = token.start()
         follows_box = self._box_end >= start - 2 and self.text[self._box_end] == ","
-        if not (follows_box or _BEFORE_BOX.search(self.text, max(0, start - 10), start)):
-            return [("number", number) for number in re.findall(r"\d+", token[0])]
+        before, numbers = self.text[max(0, start - 10) : start], re.findall(r"\d+", token[0])
+        is_labelled = _AFTER_LABEL.search(before) and area(*map(int, numbers)) >= _SMALLEST_BOX
+        if not (follows_box or is_labelled or _AFTER_TAG.search(before)):
+            return [("number", number) for number in numbers]
         self._box_end = token.end()
         return [("box", token[0])]
 
@@ -176,7 +180,8 @@ class LoopDetector:
 
     def _weigh_box(self, text: str, position: int) -> int:
         box = [int(number) for number in re.findall(r"\d+", text)]
-        self._copies.start_block(box, position)
+        # DocTags count to 500, and the others to 1,000.
+        self._copies.start_block([n * (1 + text.startswith("<loc_")) for n in box], position)
         is_wrong = max(box) > 1000 or not area(*box) or any(_are_alike(box, b) for b in self._boxes)
         self._boxes.append(box)
         return _BOX_ON_A_BOX if is_wrong else _NEW_BOX
