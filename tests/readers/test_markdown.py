@@ -13,6 +13,7 @@ from vllm_deepseek_ocr.readers.markdown import read_markdown
         "Sum\n---",
         "> 5 mg\n- a\n    b",
         "~~~\na\n~~~",
+        "- a\n  ~~~\n  b",
         "``` and so on\na",
         "a\n  # of days\n#\n#\tb",
         "a\rb\0c",
@@ -34,6 +35,15 @@ def test_text_stays_as_it_is(text):
             [("text", "1. Run"), ("code", "# a\n\n  b"), ("text", "2. Stop")],
         ),
         ("- Run\n  ```\n  a\n- Stop", [("text", "- Run"), ("code", "a"), ("text", "- Stop")]),
+        *(
+            (f"- Run\n{fence}\n- Stop", [("text", "- Run"), ("code", "# a"), ("text", "- Stop")])
+            for fence in ("  ~~~py\n  # a\n  ~~~", "\t```\n\t# a\n\t```")
+        ),
+        ("2. ```py\n   # a\n   ```\n3. b", [("text", "2."), ("code", "# a"), ("text", "3. b")]),
+        (
+            "- Run\n  ```py go.py\n  # a\n  ```",
+            [("text", "- Run"), ("text", "go.py"), ("code", "# a")],
+        ),
         ("```\n<table><tr>\n```\nb", [("code", "<table><tr>"), ("text", "b")]),
         (
             "a\nb <table><tr><td>\n\n```\n</table> c\nd",

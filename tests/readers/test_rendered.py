@@ -53,6 +53,7 @@ OWN = [
     *("__init__", "2~3", "~5", "~~~", "($)", "$5", "US$", "5$", "$HOME/$PATH", "#", "#1", ">", "|"),
     *("D:\\mill\\_old\\*.log", "\\\\host\\$c", "\\d+\\.", "a\\", "&amp;", "R&D", "<a>", "a<b", "<"),
     *("[1]", "[a](b)", "[a]:", "![a]", "|---|", ":-:", "`tis", "```", "雨", "é"),
+    *("底*高*长", "*p<0.1;", "**p<0.05;", "4.5**"),
 ]
 STYLED = {
     "**very wet**": "«Bvery wet»",
@@ -60,6 +61,10 @@ STYLED = {
     "**Note:**this": "«BNote:»this",
     "雨**大。**雨": "雨«B大。»雨",
     "**a *b***": "«Ba «Ib»»",
+    "**£9**": "«B£9»",
+    "**-2**": "«B-2»",
+    "*¡Ya!*": "«I¡Ya!»",
+    "**N**orth": "«BN»orth",
     "~~old~~": "«Sold»",
     "`a_b*`": "«Ca_b*»",
     "\\(a_i * b_i\\)": "«Ma_i * b_i»",
@@ -111,6 +116,25 @@ def test_headings_and_cells_show_their_own_characters(words):
         ("Bring:- Ropes- Lamps- Maps", "Bring:\n- Ropes\n- Lamps\n- Maps"),
         ("- 打开阀门- 关闭阀门", "- 打开阀门\n- 关闭阀门"),
         ("- Navier- Stokes in non- English texts", "- Navier-Stokes in non-English texts"),
+        ("- Lift the lid- Add salt- Stir well.", "- Lift the lid\n- Add salt\n- Stir well."),
+        ("- Visit Rome- Visit Oslo", "- Visit Rome\n- Visit Oslo"),
+        ("- Boot the VM- Log in- Print it", "- Boot the VM\n- Log in\n- Print it"),
+        ("- 2 eggs- 3 figs", "- 2 eggs\n- 3 figs"),
+        ("- A 2- GB card for tier- 1 sites", "- A 2-GB card for tier-1 sites"),
+        ("- Has a self- Test mode", "- Has a self-Test mode"),
+        ("- Ask Anne- Marie in Guinea- Bissau", "- Ask Anne-Marie in Guinea-Bissau"),
+        ("- 分析成本- 效益关系", "- 分析成本-效益关系"),
+        ("CPU- BOUND or CPU+GPU, C++ or C- code", "CPU-BOUND or CPU+GPU, C++ or C-code"),
+        ("Rh- mothers, a B- grade, CCC- by S&P", "Rh- mothers, a B- grade, CCC- by S&P"),
+        (
+            "in- vs. out- group, on- as well as off- line",
+            "in- vs. out-group, on- as well as off-line",
+        ),
+        ("my go- to tool", "my go-to tool"),
+        ("**Wet all\nweek** long", "<b>Wet all\nweek</b> long"),
+        ("- **a\n- b**", "- \\*\\*a\n- b\\*\\*"),
+        ("$3 = A$ 4", "\\$3 = A\\$ 4"),
+        ("$4 xy$ and $\\beta;$", "$4 xy$ and $\\beta;$"),
         ("- See pages 10- 20", "- See pages 10-20"),
         ("As follows:- It rained.", "As follows:- It rained."),
         ("black- and- white, door- to- door", "black-and-white, door-to-door"),
@@ -144,6 +168,11 @@ def test_no_formula_is_a_link(label):
     blocks = parse(block(label, cells if label == "table" else link), (999, 999), "markdown")
     assert "example.org" in page_markdown(blocks)
     assert "\\href" not in page_markdown(blocks)
+
+
+def test_a_path_beside_a_price_stays_in_a_cell_that_spans():
+    cells = '<table><tr><td colspan="2">$9 in E:\\style\\url</td></tr></table>'
+    assert page_markdown([Block("table", text=cells)]) == cells
 
 
 @pytest.mark.parametrize(

@@ -48,8 +48,11 @@ def _table(table: tables.Table) -> str:
 
 def _html_cell(text: str) -> str:
     """A renderer may see a formula in HTML where we see none."""
-    text = "".join(prose + formula for prose, formula in split_at_formulas(text))
-    return without_live_commands(text) if "$" in text else text
+    parts = list(split_at_formulas(text))
+    text = "".join(prose + formula for prose, formula in parts)
+    # Only \let does anything without an argument in braces, and a path has none.
+    may_act = any(re.search(r"\{|let\b", prose) for prose, _ in parts)
+    return without_live_commands(text) if "$" in text and may_act else text
 
 
 def _pipe_cell(text: str) -> str:

@@ -4,17 +4,20 @@ import re
 from collections.abc import Iterator
 
 CODE = r"(?<![`\w])`(?P<code>[^`\s](?:[^`\n]*+(?<!\s))?)`(?![`\w])"
+# An amount before a word that is no product of variables, or before another such as "US$ 10".
+_PRICE = r"\d[\d.,]*+ (?![a-z]{2,3}(?:[$^]| [+=] ))\(?[A-Za-z]{2}|\d[^$\n]*+(?<=[A-Z])\$ \d"
 # Each alternative stops at the next opening mark of its kind, which keeps the search linear.
 _FORMULA = re.compile(
     rf"\\[\\$]|{CODE}"
     r"|\\\((?P<inline>(?:[^\\]|\\[^()])++)\\\)"
     r"|\\\[(?P<display>(?:[^\\]|\\[^\[\]])++)\\\]"
     r"|\$\$(?P<dollars>[^$]++)\$\$"
-    r"|(?<![A-Za-z0-9])\$(?=\S)(?!\d[\d.,]*+ \(?[A-Za-z]{2})(?P<dollar>[^$\n]++)"
+    rf"|(?<![A-Za-z0-9])\$(?=\S)(?!{_PRICE})(?P<dollar>[^$\n]++)"
     r"(?<![\s\\])\$(?!\d)"
 )
 # What stands between two currency signs, and no formula does.
 _BROKEN_OFF = re.compile(r"\A[)\],.;:/?]|(?<![\^_\\])[(\[/,:;=+\-\u2013]\Z")
+_CLAUSE = re.compile(r"(?=.*(?:(?<![\w:.\\])\\[A-Za-z]|\^)).*[,;:]")  # As in "$\alpha,$".
 _PROSE = re.compile(r"\b[^\W\d_]{2,}+[,.]? [^\W\d_]{2}| [^\W\d_]{2,}+ |[\u3040-\u9fff]")
 _MATHS = re.compile(r"[\\^_=<>]")
 # KaTeX and MathJax make links, pictures, styles and macros of these.
@@ -43,7 +46,8 @@ def split_at_formulas(text: str) -> Iterator[tuple[str, str]]:
 
 def _is_formula(content: str) -> bool:
     is_prose = _PROSE.search(content) and not _MATHS.search(content)
-    return bool(content.strip()) and not (is_prose or _BROKEN_OFF.search(content))
+    is_broken_off = _BROKEN_OFF.search(content) and not _CLAUSE.fullmatch(content)
+    return bool(content.strip()) and not (is_prose or is_broken_off)
 
 
 def harmless(latex: str) -> str:

@@ -4,36 +4,58 @@ import re
 from itertools import pairwise
 
 _HYPHEN = re.compile(r"`[^`\n]++`|(?<!\w)(?P<left>\w++)- (?=(?P<right>\w++)(?P<goes_on>- ?\w)?)")
-_CONJUNCTIONS = {"and", "or", "to", "through", "und", "oder", "bis", "bzw", "en", "och", "og"}
+_CONJUNCTION = re.compile(
+    r"(?:and|or|nor|to|through|versus|vs|as well as|rather than|but (?:not|also)"
+    r"|und|oder|bis|bzw|sowie|en|och|og|et|ou)\b"
+)
+_ENDS_IN_TO = {"go", "how", "lean"}
 # A dash after one of these may be a minus sign.
 _SYMBOL = re.compile(r"[A-Z][A-Za-z]{0,3}\d{0,3}[a-z]?")
-_BLOOD_GROUP, _BLOOD = re.compile("A|B|AB|O|Rh"), re.compile(r"\b(?:blood|donor|transfus)", re.I)
-_ANION = re.compile(r"Cl|Br|OH|CN|H?[CNPS]O\d{1,2}")
-_COMPOUND_END = re.compile(r"\w+(?:ed|ing|dependent)|like|type|free|rich|cells?|level|specific")
-_NEVER_JOINED = {"is", "are", "was", "were", "in", "for", "of", "with", "the", "at", "on", "but"}
+_BLOOD_GROUP, _BLOOD = re.compile("A|B|O"), re.compile(r"\b(?:blood|donor|transfus|Rh\b)", re.I)
+_ALWAYS_SIGNED = re.compile(r"AB|Rh|Cl|Br|OH|CN|H?[CNPS]O\d{1,2}")
+_SIGNED_PAIR = re.compile(
+    r"(?:[A-F]|AAA?|BBB?|CCC?) (?:grades?|average|ratings?)|[FHI] (?:an)?ions?"
+    r"|[ABO] (?:patient|recipient)s?"
+)
+_COMPOUND_END = re.compile(
+    r"\w{2,}(?<!e)ed|\w+(?:ing|dependent)|like|type|free|rich|cells?|level|specific|style|only"
+    r"|positive|negative"
+)
+_NEVER_JOINED = re.compile("is|are|was|were|has|have|in|for|of|with|the|at|on|but|by|from")
 
-_JOINT = re.compile(r"\\\(.{0,400}?\\\)|(?P<left>(?<!\w)\w++|[^\w\s])- (?=(?P<right>\S))")
-_PREFIX = re.compile(r"non|anti|pre|post|pro|mid|ex|sub|inter|intra|trans|pan|semi|multi|cross|neo")
+_JOINT = re.compile(
+    r"\\\(.{0,400}?\\\)"
+    r"|(?P<left>(?<!\w)\w++|[^\w\s])- (?=(?P<right>\w++|\S)(?P<article> (?:the|an?|your) )?)"
+)
+_PREFIX = re.compile(
+    r"[^\W\d_]|non|anti|pre|post|pro|mid|ex|sub|inter|intra|trans|pan|semi|multi|cross|neo|self"
+    r"|co|un|all|top|under|over|ultra|super|meta|quasi|pseudo|micro|macro|mini|bi|half|near|per"
+)
 _ITEM_END = ".;:!?\u3002\uff1b\uff1a\uff01\uff1f"
+_WORD = re.compile(r"\w+")
 
 
 def closed_up(text: str) -> str:
     """As in "end- to- end". "Pre- and post-war" and "O- blood" are right as they are."""
-    with_plus = set(re.findall(r"\b(\w++)\+", text))
+    with_plus = set(re.findall(r"\b(\w++)\+(?![\w+])", text))
     is_about_blood = bool(_BLOOD.search(text))
 
     def is_minus(left: str, right: str) -> bool:
-        if not _SYMBOL.fullmatch(left) or _COMPOUND_END.fullmatch(right):
+        if _SIGNED_PAIR.fullmatch(f"{left} {right}"):
+            return True
+        if not _SYMBOL.fullmatch(left) or _COMPOUND_END.fullmatch(right.lower()):
             return False
         is_group = is_about_blood and _BLOOD_GROUP.fullmatch(left)
-        is_grade = (left.isupper() or len(left) == 1) and right in _NEVER_JOINED
-        return bool(is_group or is_grade or left in with_plus or _ANION.fullmatch(left))
+        is_grade = left.isupper() and _NEVER_JOINED.fullmatch(right)
+        return bool(is_group or is_grade or left in with_plus or _ALWAYS_SIGNED.fullmatch(left))
 
     def written(found: re.Match[str]) -> str:
         left, right = found["left"], found["right"]
-        if not left or (not found["goes_on"] and (right in _CONJUNCTIONS or is_minus(left, right))):
+        if not left:
             return found[0]
-        return f"{left}-"
+        is_suspended = _CONJUNCTION.match(text, found.end()) and left.lower() not in _ENDS_IN_TO
+        is_open = not found["goes_on"] and (is_suspended or is_minus(left, right))
+        return found[0] if is_open else f"{left}-"
 
     return _HYPHEN.sub(written, text)
 
@@ -58,22 +80,60 @@ def _unglued_line(line: str) -> str:
 
 
 def _item_starts(line: str, joints: list[re.Match[str]]) -> list[re.Match[str]]:
-    """In a list of sentences, only a sentence's end is one. Otherwise a capital letter is."""
-    after_stops = [joint for joint in joints if joint["left"] in _ITEM_END]
-    if after_stops or line.rstrip().endswith(tuple(_ITEM_END)):
-        return after_stops
-    cuts, names = [], []
-    for joint in joints:
-        left, right = joint["left"], joint["right"]
-        if not right.isalnum() and right not in '*(\\"\u201c':
-            continue
-        if "\u3040" <= right <= "\u9fff" and not left.isascii():
-            cuts.append(joint)
-        elif right.islower() or _PREFIX.fullmatch(left.lower()):
-            continue
-        elif left[0].islower() or left == "*" or (right.isupper() and not left[0].isalpha()):
-            cuts.append(joint)
-        elif right.isupper() and len(left) > 2:
-            names.append(joint)
-    # "Apples- Pears- Plums" is a list, and "Navier- Stokes" is not.
-    return cuts or (names if len(names) > 1 else [])
+    """A joint in doubt is none, since a hyphen keeps all that the model wrote."""
+    stops = [joint for joint in joints if joint["left"] in _ITEM_END]
+    joints = [joint for joint in joints if _may_part(joint)]
+    first = found[0] if (found := _WORD.search(line)) else ""
+    sure = stops + [joint for joint in joints if _is_sure(joint, first)]
+    likely = [joint for joint in joints if _is_likely(joint, first)]
+    # In a list of sentences, a hyphen is more often a word's. A last full stop says less.
+    if stops or (not sure and len(likely) < 2 and line.rstrip().endswith(tuple(_ITEM_END))):
+        cuts = sure
+    elif cuts := sure + likely:
+        cuts += [joint for joint in joints if _is_possible(joint)]
+    else:
+        cuts = joints if _is_list_of_names(line, joints) else []
+    return sorted(set(cuts), key=re.Match.start)
+
+
+def _may_part(joint: re.Match[str]) -> bool:
+    left, right = joint["left"], joint["right"]
+    if left in _ITEM_END or (left.isascii() and _PREFIX.fullmatch(left.lower())):
+        return False
+    return (right[0].isalnum() and not right[0].islower()) or right in '*(\\"\u201c'
+
+
+def _is_sure(joint: re.Match[str], first: str) -> bool:
+    """The next item starts or ends as the first does, or starts as an instruction does."""
+    left, right = joint["left"], joint["right"]
+    if _is_unspaced(joint):
+        return right[0] == first[0] or right[-1] == first[-1]
+    return right.istitle() and (right == first != left or bool(joint["article"] and left.islower()))
+
+
+def _is_likely(joint: re.Match[str], first: str) -> bool:
+    left, right = joint["left"], joint["right"]
+    if right[0].isdigit():  # As in "top- 5", unless the items are quantities.
+        return left[0].islower() and first.isdigit()
+    return left[0].islower() or left == "*" or (right[0].isupper() and not left[0].isalnum())
+
+
+def _is_possible(joint: re.Match[str]) -> bool:
+    """After an acronym, a number or a name, in a line that is known to be a list."""
+    left, right = joint["left"], joint["right"]
+    if _is_unspaced(joint):
+        return True
+    is_word = right.istitle() and right.isalpha() and not _COMPOUND_END.fullmatch(right.lower())
+    return is_word and bool(joint["article"] or left.isupper() or left.isdigit())
+
+
+def _is_list_of_names(line: str, joints: list[re.Match[str]]) -> bool:
+    """As "Apples- Pears- Plums" is, and "Navier- Stokes in Baden- Baden" is not."""
+    if len(joints) < 2 or all(map(_is_unspaced, joints)):
+        return len(joints) > 1
+    words = _WORD.findall(line, joints[0].start(), joints[-1].end("right"))
+    return all(word[0].isupper() and len(word) > 2 for word in words)
+
+
+def _is_unspaced(joint: re.Match[str]) -> bool:
+    return "\u3040" <= joint["right"][0] <= "\u9fff" and not joint["left"].isascii()

@@ -26,9 +26,9 @@ _NEXT_TABLE_IN_LINE = re.compile(
 )
 _STRAY_ENDS = re.compile(r"</(?:table|thead|tbody|tr|td|th)>")
 _FENCE_START = re.compile(r"`++[\w+#-]{0,20} *+\n")
-_INDENTED_FENCE = re.compile(
-    r"( {1,12}+)(`{3,}+)[\w+#-]{0,20} *+\n((?:(?!\1\2 *+$)(?:\1[^\n]*+| *+)\n)*+)(\1\2 *+$)?",
-    re.MULTILINE,
+_FENCE_IN_LIST = re.compile(
+    r"(?P<indent>[ \t]{0,12}+)(?P<item>(?:[-+*]|\d{1,9}[.)]) )?(?P<marks>`{3,}+|~{3,}+)"
+    r"(?:[A-Za-z0-9_+#-]{1,20}+(?P<words> ++[^`\s][^`\n]*+)?)? *+\n"
 )
 _HEADING_START = re.compile(r"#++ ([ \xa0]*+\S)?")
 _exact_fence = make_fence_rule(exact_match=True)
@@ -44,13 +44,37 @@ def _fence(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 def _indented_fence(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     """As in a list's item. It ends with the lines that are indented as far."""
-    if not (found := _INDENTED_FENCE.match(state.src, state.bMarks[line])) or not found[3]:
+    found = _FENCE_IN_LIST.match(state.src, state.bMarks[line])
+    if not found or not (depth := len(found["indent"].expandtabs(4) + (found["item"] or ""))):
+        return False
+    # These are as likely to be the page's own characters, unless they are closed.
+    must_close = found["item"] or found["words"] or found["marks"][0] == "~"
+    code: list[str] = []
+    last, is_closed = line, False
+    while last + 1 < end and not is_closed:
+        text = _unindented(state.src[state.bMarks[last + 1] : state.eMarks[last + 1]], depth)
+        is_closed = text is not None and text.rstrip() == found["marks"]
+        if text is None or (must_close and not is_closed and found["marks"] in text):
+            break
+        last += 1
+        if not is_closed:
+            code.append(text)
+    if not code or (must_close and not is_closed):
         return False
     token = state.push("fence", "code", 0)
-    token.content = re.sub(f"(?m)^{found[1]}", "", found[3])
-    token.meta["span"] = found.span()
-    state.line = bisect_left(state.bMarks, found.end(), line + 1)
+    token.content = "\n".join(code)
+    start = found.start("marks") if found["item"] else found.start()
+    token.meta.update(span=(start, state.eMarks[last]), words=found["words"])
+    state.line = last + 1
     return True
+
+
+def _unindented(line: str, depth: int) -> str | None:
+    """None if it has text and is not indented that far. Tabs further in stay."""
+    for length in range(min(depth, len(line) - len(line.lstrip(" \t"))) + 1):
+        if len(line[:length].expandtabs(4)) >= depth:
+            return line[length:]
+    return None if line.strip() else ""
 
 
 def _html_tables(state: StateBlock, line: int, end: int, silent: bool) -> bool:
@@ -86,6 +110,7 @@ def read_markdown(text: str) -> list[Block]:
         if token is None:
             blocks += _prose(_STRAY_ENDS.sub("", source))
         elif token.type == "fence":
+            blocks += _prose(token.meta.get("words") or "")
             blocks.append(Block("code", text=token.content.rstrip()))
         else:
             blocks.append(Block("table", text=tables.to_html(tables.from_html(source))))
