@@ -33,6 +33,9 @@ class TreePeak:
         self.most, self.is_done = 0, threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
+    def now(self):
+        return _over_tree("status", "RssAnon|RssShmem")
+
     def stop(self):
         self.is_done.set()
         mapped = _over_tree("smaps_rollup", "Pss_File")
@@ -40,7 +43,7 @@ class TreePeak:
 
     def _watch(self):
         while not self.is_done.wait(0.1):
-            self.most = max(self.most, _over_tree("status", "RssAnon|RssShmem"))
+            self.most = max(self.most, self.now())
 
 
 def _over_tree(file, fields):

@@ -57,7 +57,7 @@ def write_article(path, seed, script=None):
     author = Author(seed, script or SCRIPTS[seed % len(SCRIPTS)])
     page = Typesetter(
         path,
-        _font(author.script, chance),
+        font_for(author.script, chance),
         size=chance.choice([9, 10, 11]),
         leading=chance.choice([1.2, 1.3, 1.5]),
         turn=chance.choice([0, 0, 0, 0, 0, 90, 180, 270]),
@@ -97,7 +97,7 @@ def _fill(page, author, has_room):
             page.paragraph(text, printed=printed)
 
 
-def _font(script, chance):
+def font_for(script, chance):
     if script == "latin":
         return chance.choice(["Times-Roman", "Helvetica"])
     letters = {"ligatures": "", "chinese": _CHINESE + "\u3002", "hebrew": _HEBREW}[script]

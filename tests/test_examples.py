@@ -4,6 +4,10 @@ import sys
 import pytest
 
 from testkit.data import ROOT
+from testkit.outputs import REPORT
+from testkit.pdfs import write_pdf
+from testkit.stand_in import honest
+from vllm_deepseek_ocr import convert
 
 EXAMPLES = ROOT / "examples"
 MARKDOWN = "<|grounding|>Convert the document to markdown."
@@ -35,3 +39,14 @@ def test_demo_converts_the_sample(tmp_path):
         assert words in printed
     assert "Tokens a decoding step" in printed
     assert (tmp_path / "sample.pdf/review.html").exists()
+
+
+@pytest.mark.usefixtures("inline_workers")
+def test_search_cites_the_page_and_box(memory_engine, tmp_path, out):
+    memory_engine.answer = lambda seen: REPORT if seen.mark == 2 else honest(seen)
+    convert(write_pdf(tmp_path / "a.pdf", [1, 2]), out, format="chunks", chunk_size=50, check=False)
+    printed = run("search.py", out, 'kept" gauges (', "--hits=1").splitlines()
+    assert printed[:2] == [
+        "a.pdf > Rainfall in the Upper Valley",
+        "  page 2, box [72, 152, 1121, 219]",
+    ]

@@ -1,15 +1,15 @@
 """Pages with their right readings, born-digital and as scans."""
 
 import io
-import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image
 
 from testkit.articles import SCRIPTS, write_article
+from testkit.scans import skewed_blocks, write_scan
 from vllm_deepseek_ocr.checking.check import check
 from vllm_deepseek_ocr.checking.repair import repair
 from vllm_deepseek_ocr.pages import rendering
@@ -56,28 +56,12 @@ def _page(source, number):
 
 
 def scanned(sample, chance):
-    """Skewed by up to a degree, blurred, grey and noisy, and through JPEG."""
+    """Skewed by up to a degree."""
     angle, size = chance.uniform(-1, 1), sample.page.size
-    picture = Image.fromarray(sample.page.pixels).convert("L")
-    picture = picture.rotate(angle, Image.Resampling.BICUBIC, fillcolor=255)
-    grey = np.asarray(picture.filter(ImageFilter.GaussianBlur(0.5))) * 0.8 + 30
-    grey += np.random.default_rng(chance.getrandbits(32)).normal(0, 4, grey.shape)
-    Image.fromarray(grey.clip(0, 255).astype(np.uint8)).save(
-        file := io.BytesIO(), "JPEG", quality=70
-    )
+    picture = Image.fromarray(sample.page.pixels)
+    file = write_scan(picture, io.BytesIO(), angle, chance.getrandbits(32))
     page = rendering.with_edges(rendering.RenderedPage(np.asarray(Image.open(file)), size))
-
-    def skewed(blocks):
-        return blocks and [
-            replace(block, boxes=tuple(_turned(box, angle, size) for box in block.boxes))
-            for block in blocks
-        ]
-
-    return replace(sample, page=page, blocks=skewed(sample.blocks), as_read=skewed(sample.as_read))
-
-
-def _turned(box, degrees, size):
-    cos, sin, centre = math.cos(math.radians(degrees)), math.sin(math.radians(degrees)), size
-    corners = np.array([(x, y) for x in box[::2] for y in box[1::2]]) - np.divide(centre, 2)
-    corners = corners @ [[cos, -sin], [sin, cos]] + np.divide(centre, 2)
-    return tuple(round(edge) for edge in (*corners.min(0), *corners.max(0)))
+    as_read = sample.as_read and skewed_blocks(sample.as_read, angle, size)
+    return replace(
+        sample, page=page, blocks=skewed_blocks(sample.blocks, angle, size), as_read=as_read
+    )

@@ -156,7 +156,7 @@ def test_a_changed_input_is_redone_and_leaves_nothing_behind(run, stand_in, pdf,
     os.utime(pdf, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert run(pdf)[0].markdown == f"{page_text(8)}\n\n{page_text(9)}"
     assert not list((out / "a.pdf/figures").iterdir())
-    assert not (out / "a.pdf/review.html").exists()
+    assert (out / "a.pdf/review.html").read_text().count("<section") == 2
 
 
 def test_what_is_damaged_or_missing_is_made_again(run, stand_in, pdf, out):

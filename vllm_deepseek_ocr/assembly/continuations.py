@@ -63,7 +63,10 @@ def goes_on(first: Element, last: Element, after: Element, following: Element | 
     if number and following and reference_number(following.words) == number + 1:
         return True
     if is_cut_off(end):
-        return starts_small(start) or ems(end) > _LONG
+        may_be_whole = is_item and end[-1].isalpha() and bool(_lines(last))
+        return starts_small(start) or (
+            ems(end) > _LONG and (not may_be_whole or _fills_its_line(last, after))
+        )
     if _AUTHOR.match(opening) and _AUTHOR.match(start):
         return False
     if starts_small(start) and (not ends_sentence(end) or _MAY_GO_ON.search(end[-10:])):

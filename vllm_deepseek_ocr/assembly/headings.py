@@ -32,6 +32,11 @@ class _Kind:
     style: str | None = None
     depth: int = 0
 
+    def is_like(self, other: "_Kind") -> bool:
+        """Small capitals make a size less sure."""
+        limit = _SAME_SIZE ** (2 if self.in_capitals and other.in_capitals else 1)
+        return 1 / limit < self.size / other.size < limit
+
 
 def with_levels(
     elements: Sequence[Element], bookmarks: Sequence[Bookmark], title: int | None
@@ -94,10 +99,7 @@ def _ranked_kinds(elements: Sequence[Element], headings: Sequence[int]) -> list[
         for kind in kinds:
             kind.size = median(sizes[index] for index in kind.members)
     for new in _plain_kinds(elements, plain, sizes):
-        alike = [
-            one for one in kinds if one.style and 1 / _SAME_SIZE < one.size / new.size < _SAME_SIZE
-        ]
-        if alike:
+        if alike := [one for one in kinds if one.style and one.is_like(new)]:
             min(alike, key=lambda one: one.in_capitals != new.in_capitals).members += new.members
         else:
             smaller = (i for i, one in enumerate(kinds) if one.size * _SAME_SIZE < new.size)

@@ -35,21 +35,18 @@ class _LongTable:
         if self._repeated_rows(rows):
             return place.page > last.page or place.top < last.top or last.top < 1 - _LOW
         widths = [(one.box[2] - one.box[0]) / max(1, one.size[0]) for one in (last, place)]
-        return min(widths) > 0.75 * max(widths) and not _is_header(
+        return min(widths) > 0.75 * max(widths) and not _starts_with_header(
             rows, self.rows[1:][-_RECENT_ROWS:]
         )
 
     def add(self, element: Element, rows: Table, vocabulary: Vocabulary) -> None:
-        rows = rows[self._repeated_rows(rows) :]
-        start = len(self.rows)
-        body = self.rows[max(1, start - _RECENT_ROWS) :]
+        repeated, start = self._repeated_rows(rows), len(self.rows)
+        self.rows[:repeated] = [_as_header(row, True) for row in self.rows[:repeated]]
+        rows, body = rows[repeated:], self.rows[max(1, repeated, start - _RECENT_ROWS) :]
         if is_split := bool(rows and body and _is_split(body, rows)):
             pairs = zip(self.rows[-1], rows.pop(0), strict=True)
             self.rows[-1], start = [_mended(*pair, vocabulary) for pair in pairs], start - 1
-        self.rows += (
-            [replace(cell, is_header=False) for cell in row] if _all_header(row) else row
-            for row in rows
-        )
+        self.rows += (_as_header(row, False) if tables.is_header(row) else row for row in rows)
         self.places.append(replace(element.places[0], start=start, starts_in_row=is_split))
 
     def _repeated_rows(self, rows: Table) -> int:
@@ -88,8 +85,8 @@ def _text(cell: Cell) -> str:
     return without_links(cell.text).strip()
 
 
-def _all_header(row: Sequence[Cell]) -> bool:
-    return all(cell.is_header for cell in row)
+def _as_header(row: Sequence[Cell], is_header: bool) -> list[Cell]:
+    return [replace(cell, is_header=is_header) for cell in row]
 
 
 def _has_number(row: Sequence[Cell]) -> bool:
@@ -108,7 +105,7 @@ def _column(rows: Table, index: int) -> list[str]:
     return [_text(row[index]) for row in rows if index < len(row)]
 
 
-def _is_header(rows: Table, body: Table) -> bool:
+def _starts_with_header(rows: Table, body: Table) -> bool:
     """Whether the first row has words where the rows before it, or after it, have numbers."""
     for index, text in enumerate(map(_text, rows[0])):
         if re.search(r"[^\W\d_]{2}", text) and not re.search(r"\d|^n/?a$|^none$", text, re.I):

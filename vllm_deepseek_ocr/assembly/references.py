@@ -8,7 +8,7 @@ from itertools import pairwise
 from vllm_deepseek_ocr.assembly.elements import Element
 from vllm_deepseek_ocr.assembly.links import without_links
 
-_NUMBER = re.compile(r"(?:^|(?<=\s))\[(\d{1,4})\] (?=[^\W\d_]|[\"\u201c\ufdd0])")
+_NUMBER = re.compile(r"(?:^|(?<=[\s.]))\[(\d{1,4})\] (?=[^\W\d_]|[\"\u201c\ufdd0])")
 
 
 def reference_number(text: str) -> int | None:

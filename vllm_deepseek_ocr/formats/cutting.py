@@ -85,7 +85,7 @@ def _best_cut(text: str, room: int) -> int:
 
 
 def _table_pieces(element: Element, size: int, fits: Fits) -> Iterator[Element]:
-    """Each has the table's first row, unless that takes up half of it."""
+    """Each has the table's header, unless that takes up half of it."""
     rows = tables.from_html(element.text)
     ends = _row_ends(rows)
 
@@ -95,15 +95,17 @@ def _table_pieces(element: Element, size: int, fits: Fits) -> Iterator[Element]:
             element, text=tables.to_html(own), places=_between(element.places, start, end)
         )
 
-    head = ends[0] if fits(replace(element, text=tables.to_html(rows[: ends[0]] * 2))) else 0
+    head = ends[bisect_left(ends, tables.header_rows(rows))]
+    if head == len(rows) or not fits(replace(element, text=tables.to_html(rows[:head] * 2))):
+        head = 0
     start = 0
     while start < len(rows):
-        first = bisect_right(ends, max(start, head) if len(ends) > 1 else start)
+        first = bisect_right(ends, max(start, head))
         options = ends[first : first + size // 4]
         count = bisect_left(options, True, key=lambda end: not fits(piece(head, start, end)))
         end = options[max(0, count - 1)]
-        if count and fits(own := piece(head, start, end)):
-            yield own
+        if count:
+            yield piece(head, start, end)
         else:  # One row is too long for a chunk, and goes as text.
             lines = (cell.text for row in rows[start:end] for cell in row)
             own = replace(piece(0, start, end), type="text", text="\n\n".join(filter(None, lines)))

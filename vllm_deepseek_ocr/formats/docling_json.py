@@ -150,7 +150,7 @@ def _provenance(element: Element, length: int) -> list[ProvenanceItem]:
 
 def _table(element: Element) -> TableData:
     rows = tables.from_html(element.text)
-    placed = tables.placed(rows)
+    placed, header_rows = tables.placed(rows), tables.header_rows(rows)
     cells = [
         TableCell(
             text=plain(runs_of(cell.text)),
@@ -160,7 +160,7 @@ def _table(element: Element) -> TableData:
             end_row_offset_idx=row + cell.rows,
             start_col_offset_idx=column,
             end_col_offset_idx=column + cell.columns,
-            column_header=row == 0 or all(one.is_header for one in rows[row]),
+            column_header=row < header_rows,
         )
         for row, column, cell in placed
     ]

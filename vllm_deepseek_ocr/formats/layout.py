@@ -99,9 +99,12 @@ def _table_words(block: Block, ink: Boxes, marks: Marks) -> list[WordBox]:
     count = tables.column_count(cells)
     columns = columns_of(ink, marks.rules, count)
     words = [_words(_shown(cell.text), block) for _, _, cell in cells]
-    if is_right_to_left("".join(word.text for own in words for word in own)):
-        columns = count - 1 - columns
     homes = [column + (cell.columns - 1) // 2 for _, column, cell in cells]
+    texts = ["".join(word.text for word in own) for own in words]
+    if is_right_to_left("".join(texts)):  # A model may start its rows from either side.
+        written = np.bincount(homes, [*map(ems, texts)], count)
+        printed = np.bincount(columns, ink[:, 2] - ink[:, 0], count)
+        columns = columns if written @ printed > written @ printed[::-1] else count - 1 - columns
     fitted: dict[int, Iterator[WordBox]] = {}
     for column in set(homes):
         own = [

@@ -44,7 +44,7 @@ def is_right_to_left(text: str) -> bool:
 def fit_words(words: Sequence[tuple[str, bool]], lines: Sequence[Line]) -> list[Floats]:
     """A box for each word. The flag says whether a space follows it."""
     strip = _strip(lines, is_right_to_left("".join(text for text, _ in words)))
-    widths = np.array([max(0.2, ems(text)) for text, _ in words])
+    widths = np.array([max(0.2, ems(text)) for text, _ in words], float)
     is_spaced = np.array([space_after for _, space_after in words])
     gaps = strip.starts[1:] - strip.ends[:-1]
     between = np.where(is_spaced, _SPACE, np.median(gaps) if len(gaps) else 0)[:-1].sum()

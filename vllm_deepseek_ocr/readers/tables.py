@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 _TAG = re.compile(
@@ -52,6 +53,15 @@ def placed(table: Table) -> list[Placed]:
             free_from |= dict.fromkeys(range(column, end), row + cell.rows)
             found.append(Placed(row, column, cell))
     return found
+
+
+def is_header(row: Iterable[Cell]) -> bool:
+    return all(cell.is_header for cell in row)
+
+
+def header_rows(table: Table) -> int:
+    """At least one, as in Markdown."""
+    return max(1, len([*takewhile(is_header, table)]))
 
 
 def column_count(cells: Iterable[Placed]) -> int:

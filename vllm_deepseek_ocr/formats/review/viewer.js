@@ -26,7 +26,8 @@ function show(entry, whenShown = null) {
   entry.scrollIntoView({ block: "nearest" });
   byId("page-number").value = numberOf(entry);
   byId("show-list").ariaExpanded = "false";
-  if (location.hash !== entry.hash) location.replace(entry.hash);
+  clearTimeout(state.addressTimer); // Browsers refuse too many changes of address.
+  state.addressTimer = setTimeout(() => history.replaceState(null, "", entry.hash), 100);
   showWhenLoaded();
 }
 

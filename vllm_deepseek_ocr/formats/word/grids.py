@@ -7,7 +7,7 @@ from typing import Any
 from vllm_deepseek_ocr.formats.runs import runs_of
 from vllm_deepseek_ocr.formats.word.text import TextWriter
 from vllm_deepseek_ocr.formats.word.xml import node
-from vllm_deepseek_ocr.readers.tables import Cell, Placed, Table, column_count, placed
+from vllm_deepseek_ocr.readers.tables import Cell, Placed, Table, column_count, header_rows, placed
 
 _MOST_COLUMNS = 63  # Word's limit.
 
@@ -26,14 +26,15 @@ def word_tables(table: Table, writer: TextWriter, width: int) -> Iterator[Any]:
             "w:tblPr", node("w:tblStyle", val="TableGrid"), node("w:tblW", w=5000, type="pct")
         )
         widths = node("w:tblGrid", *(node("w:gridCol", w=width // len(columns)) for _ in columns))
-        rows = (_row(index, row, columns, writer) for index, row in enumerate(grid))
+        rows = [_row(index, row, columns, writer) for index, row in enumerate(grid)]
+        for row in rows[: header_rows(table)]:
+            row.insert(0, node("w:trPr", node("w:tblHeader")))
         yield node("w:tbl", properties, widths, *rows)
         yield node("w:p")  # Or Word would run two tables together.
 
 
 def _row(index: int, cells: dict[int, Placed], columns: range, writer: TextWriter) -> Any:
-    row = node("w:tr", *[node("w:trPr", node("w:tblHeader"))] * (index == 0))
-    column = columns.start
+    row, column = node("w:tr"), columns.start
     while column < columns.stop:
         top, _, cell = cells.get(column, Placed(index, column, Cell("")))
         span = min(cell.columns, columns.stop - column)

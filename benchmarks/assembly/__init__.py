@@ -1,0 +1,1 @@
+"""How well pages are put together, and what the formats cost."""

@@ -1,0 +1,205 @@
+"""review.html and index.html, in real browsers."""
+
+import json
+import shutil
+
+import pytest
+from selenium.webdriver import ActionChains, Keys
+
+from testkit.browsers import is_installed, open_browser, resize
+from testkit.command import wait_until
+from testkit.outputs import REPORT, block, grounded, table
+from testkit.pdfs import page_text, write_pdf
+from testkit.stand_in import Answer
+from testkit.typesetting import Typesetter
+from tests.support.checking import NOTE, RAIN, RIVER
+
+ATTACK = (
+    "<img src=x onerror=\"document.title='ran'\"></script><script>document.title='ran'</script>"
+)
+NAME = "<img src=x onerror=alert(1)> #1.pdf"
+MANY = "".join(
+    block("text", f"{page_text(i, 3)}", (60, 20 + 30 * i, 940, 45 + 30 * i)) for i in range(30)
+)
+IS_IN_VIEW = """
+const box = arguments[0].getClientRects()[0];
+const seen = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
+return arguments[0].contains(seen);
+"""
+
+pytestmark = pytest.mark.usefixtures("inline_workers")
+
+
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(
+    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.full)]
+)
+def browser(request, downloads):
+    if not is_installed(request.param):
+        pytest.skip(f"{request.param} or its driver is not on the PATH")
+    with open_browser(request.param, downloads) as opened:
+        yield opened
+
+
+class Tab:
+    def __init__(self, browser):
+        self.browser = browser
+
+    def open(self, path, page=1):
+        self.browser.get("about:blank")
+        self.browser.get(f"{path.as_uri()}#page-{page}")
+        wait_until(lambda: self.shown() == page, 20)
+
+    def one(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def all(self, selector):
+        return self.browser.find_elements("css selector", selector)
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+    def shown(self):
+        script = "return [...document.querySelectorAll('.page:not([hidden])')].map(one => one.id)"
+        pages = self.browser.execute_script(script)
+        return int(pages[0].removeprefix("page-")) if len(pages) == 1 else None
+
+    def is_in_view(self, selector):
+        return self.browser.execute_script(IS_IN_VIEW, self.one(selector))
+
+
+@pytest.fixture
+def tab(browser):
+    resize(browser, 1300, 800)
+    yield Tab(browser)
+    browser.execute_script("onbeforeunload = null; localStorage.clear()")
+
+
+@pytest.fixture
+def convert_again(run, stand_in, tmp_path):
+    answers = {
+        1: REPORT,
+        2: block("text", f"{ATTACK} \\(\\text{{{ATTACK}}}\\)") + block("table", table([[ATTACK]])),
+        3: Answer(ATTACK, status=400),
+        4: MANY,
+    }
+    stand_in.answer = lambda seen: answers.get(seen.mark, "")
+    pdf = write_pdf(tmp_path / NAME, [1, 2, 3, 4], lines=2)
+    return lambda **settings: run(pdf, check=False, **settings)
+
+
+@pytest.fixture
+def review(convert_again, out, tmp_path):
+    convert_again(review=True)
+    return tmp_path / shutil.copy(out / NAME / "review.html", tmp_path / "alone.html")
+
+
+def test_a_box_and_its_text_lead_to_each_other_at_any_zoom(tab, review):
+    tab.open(review, 4)
+    box, text = '#page-4 [data-for="b28"]', '#page-4 [data-name="b28"]'
+    assert not tab.is_in_view(text)
+    tab.one(box).click()
+    assert tab.is_in_view(text)
+    width = tab.one("#page-4 img").size["width"]
+    tab.press("+++")
+    assert tab.one("#page-4 img").size["width"] > 2.5 * width > 1191
+    assert not tab.is_in_view('#page-4 [data-for="b1"]')
+    tab.one('#page-4 [data-name="b1"]').click()
+    assert (
+        tab.browser.execute_script("return document.querySelector('#page-4 .viewer').scrollTop")
+        < 200
+    )
+    assert [one.get_attribute("data-for") for one in tab.all(".box.chosen")] == ["b1"]
+
+
+def test_formulas_and_figures_are_shown_and_a_pages_text_stays_text(tab, review):
+    tab.open(review)
+    assert len(tab.all("#page-1 math")) == 2
+    wait_until(lambda: tab.all("#page-1 canvas"), 20)
+    assert tab.one("#page-1 canvas").get_property("width") == pytest.approx(0.5 * 1191, abs=2)
+    whole, box = tab.one("#page-1 img").rect, tab.one("#page-1 .box.figure").rect
+    assert (box["x"] - whole["x"]) / whole["width"] == pytest.approx(0.1, abs=0.005)
+    assert box["height"] / whole["height"] == pytest.approx(0.3, abs=0.005)
+    tab.press("n")
+    assert tab.one("#page-2 td").text == ATTACK
+    assert (tab.browser.title, len(tab.all("script")), len(tab.all("img"))) == (NAME, 1, 4)
+
+
+def test_the_keyboard_steps_through_pages_and_blocks_and_a_filter_keeps_the_place(tab, review):
+    tab.open(review)
+    tab.press(*[Keys.DOWN] * 8)
+    assert (tab.shown(), tab.one(".block.chosen").get_attribute("data-id")) == (2, "p2-b1")
+    tab.press("d")
+    assert (tab.shown(), tab.is_in_view("#page-3 .reason")) == (3, True)
+    tab.press("g", "2", Keys.ENTER)
+    tab.one("#only-doubtful").click()
+    listed = [one.text.split()[0] for one in tab.all("#entries a") if one.is_displayed()]
+    assert (tab.shown(), listed) == (2, ["2", "3"])
+    tab.one("#only-doubtful").click()
+    tab.press("/", "upper valley", Keys.ENTER)
+    assert tab.shown() == 1
+
+
+def test_it_fits_a_phone(tab, review):
+    resize(tab.browser, 360, 700)
+    tab.open(review)
+    assert tab.browser.execute_script("return document.body.scrollWidth") <= 360
+    assert all(
+        map(tab.is_in_view, ["#save", "#next-page", "#page-1 .box.heading", "#page-1 .block"])
+    )
+    tab.one("#show-list").click()
+    tab.one('#entries a[href="#page-3"]').click()
+    wait_until(lambda: tab.shown() == 3, 20)
+    assert tab.is_in_view("#page-3 .reason")
+
+
+def test_findings_are_stepped_through_from_the_index(tab, run, stand_in, out, tmp_path):
+    page = Typesetter(tmp_path / "a #1.pdf")
+    for text in (RAIN, RIVER, NOTE):
+        page.paragraph(text)
+    stand_in.answer = lambda seen: grounded(page.blocks[::2])
+    (bad := tmp_path / "bad.pdf").write_bytes(b"%PDF-")
+    run([page.save(), bad], review=True, repair=False)
+    tab.browser.get((out / "index.html").as_uri())
+    assert [one.text.split()[:2] for one in tab.all("#doubts li")] == [
+        ["failed", "bad.pdf"],
+        ["partial", "a"],
+    ]
+    tab.one("#doubts a").click()
+    wait_until(lambda: tab.shown() == 1, 20)
+    tab.press("f")
+    assert RIVER in tab.one(".item.chosen").text
+    assert tab.is_in_view(".box.finding.chosen")
+
+
+def test_edits_are_saved_applied_and_carried_into_the_next_review(
+    tab, convert_again, out, downloads
+):
+    def save_and_run():
+        tab.one("#save").click()
+        file = downloads / "corrections.json"
+        wait_until(lambda: file.exists() and file.stat().st_size, 20)
+        shutil.move(file, folder / file.name)
+        return convert_again()[0].pages[0].markdown
+
+    folder = convert_again(review=True, format="joined")[0].folder
+    tab.open(folder / "review.html")
+    tab.press("jje", " Twice <b>.")
+    tab.browser.execute_script("onbeforeunload = null")
+    tab.browser.refresh()
+    wait_until(lambda: tab.all(".corrected"), 20)
+    assert "each day. Twice" in save_and_run()
+
+    tab.browser.refresh()
+    wait_until(lambda: tab.shown() == 1, 20)
+    ActionChains(tab.browser).double_click(tab.one("#page-1 .box.table")).perform()
+    tab.all(".editor textarea")[-1].send_keys(" & <i")
+    tab.one(".editor button").click()
+    markdown = save_and_run()
+    assert "| April | 112 & &lt;i |" in markdown
+    assert markdown.split("\n\n")[1] in (folder / "joined.md").read_text()
+    assert len(json.loads((folder / "corrections.json").read_text())["corrections"]) == 2

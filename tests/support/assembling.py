@@ -1,0 +1,34 @@
+"""Whole documents from blocks, with no file and so no measured lines."""
+
+from vllm_deepseek_ocr.assembly.document import assemble
+from vllm_deepseek_ocr.readers import tables
+from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.schema.layout import PageLayout
+from vllm_deepseek_ocr.schema.outline import Outline
+from vllm_deepseek_ocr.schema.results import PageResult, with_ids
+
+
+def at(top, text, kind="text", height=60, left=100, right=900, **fields):
+    """On a page of 1000 by 1000."""
+    return Block(kind, ((left, top, right, top + height),), text, **fields)
+
+
+def table_at(top, rows, height=300):
+    cells = [
+        [c if isinstance(c, tables.Cell) else tables.Cell(str(c)) for c in row] for row in rows
+    ]
+    return at(top, tables.to_html(cells), "table", height)
+
+
+def page_of(number, blocks, status="ok", **fields):
+    return with_ids(PageResult(number, 1000, 1000, status, blocks=tuple(blocks), **fields))
+
+
+def whole(*pages, **outline):
+    """Each page is a result, or a list of blocks."""
+    pages = (p if isinstance(p, PageResult) else page_of(n, p) for n, p in enumerate(pages, 1))
+    return assemble(((page, PageLayout()) for page in pages), Outline(**outline))
+
+
+def texts(document):
+    return [element.text for element in document.elements]
