@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from vllm_deepseek_ocr.model.offline import prepare
     from vllm_deepseek_ocr.schema.blocks import Block
     from vllm_deepseek_ocr.schema.findings import Finding
+    from vllm_deepseek_ocr.schema.links import Link
     from vllm_deepseek_ocr.schema.results import Attempt, Document, PageResult
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Document",
     "EngineError",
     "Finding",
+    "Link",
     "PageResult",
     "convert",
     "prepare",
@@ -28,6 +30,7 @@ _HOMES = {
     "Document": "schema.results",
     "EngineError": "errors",
     "Finding": "schema.findings",
+    "Link": "schema.links",
     "PageResult": "schema.results",
     "convert": "batch.api",
     "prepare": "model.offline",
