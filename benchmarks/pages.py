@@ -8,9 +8,10 @@ from PIL import Image
 from benchmarks import floor
 from testkit import engines
 from testkit.data import blotches
+from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.pages import rendering
 from vllm_deepseek_ocr.pages.sources import inspect
-from vllm_deepseek_ocr.readers.deepseek import TASKS
+from vllm_deepseek_ocr.readers.deepseek import build_prompt, wording_of
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ def reader(model, settings):
     from vllm import SamplingParams
 
     with engines.offline_engine(model, mm_processor_cache_gb=0, **settings) as llm:
+        prompt = build_prompt("", 1, wording_of(family_of(vars(llm.model_config.hf_config))))
 
         def read(pages, extras, max_tokens):
             engines.forget(llm)
-            prompts = [engines.request(page, task=TASKS["markdown"]) for page in pages]
+            prompts = [engines.request(page) | {"prompt": prompt} for page in pages]
             sampling = [
                 SamplingParams(temperature=0, max_tokens=max_tokens, logprobs=0, extra_args=extra)
                 for extra in extras

@@ -11,6 +11,8 @@ import os
 from itertools import islice, takewhile
 from pathlib import Path
 
+import torch
+
 from benchmarks.pages import reader, rendered
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart, ratio, spread
@@ -18,7 +20,27 @@ from testkit.engines import BUILT_IN
 from vllm_deepseek_ocr.batch.inputs import find_inputs
 from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS, METHOD
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.names import GUARD
+from vllm_deepseek_ocr.export.checkpoint import Checkpoint
+from vllm_deepseek_ocr.imaging.geometry import UNLIMITED, UNLIMITED2, family_of
+from vllm_deepseek_ocr.names import GUARD, UNLIMITED_GUARD
+
+FP8 = {"fp8_weights": {"quantization": "fp8"}, "fp8_kv_cache": {"kv_cache_dtype": "fp8"}}
+
+
+def drift(reading, plain):
+    """Of a reading in 8 bits from that in 16. Logprobs are compared while the tokens agree."""
+    gaps = [
+        abs(one - other)
+        for ours, theirs, *scores in zip(
+            reading.tokens, plain.tokens, reading.logprobs, plain.logprobs, strict=True
+        )
+        for _, one, other in zip(
+            takewhile(bool, map(operator.eq, ours, theirs)), *scores, strict=False
+        )
+    ]
+    figures = agreement(reading.tokens, plain.tokens)
+    del figures["first_differences"]
+    return figures | {"mean_logprob_change": round(sum(gaps) / len(gaps), 4) if gaps else None}
 
 
 def agreement(ours, theirs):
@@ -56,6 +78,7 @@ def main():
     add("--runs", type=int, default=3)
     add("--dtype", default="auto")
     add("--ours", type=json.loads, default={}, metavar="JSON", help="LLM arguments for our engine")
+    add("--no-fp8", dest="fp8", action="store_false", help="leave out FP8 weights and KV cache")
     args = parser.parse_args()
     try:
         pages = list(islice(pages_in(args.inputs), args.pages))
@@ -65,13 +88,23 @@ def main():
         parser.error("the inputs have no page with anything on it")
 
     pictures, extras = [page[0] for page in pages], [{"draft_text": page[1]} for page in pages]
-    drafts = {} if "speculative_config" in args.ours else {"spec_method": METHOD}
-    sides = {"ours": ({}, drafts | args.ours), "peer": (BUILT_IN, {"logits_processors": [GUARD]})}
+    checkpoint = Checkpoint(args.model)
+    family = family_of(checkpoint.config)
+    has_options = family is not UNLIMITED2  # vLLM gives that one neither drafts nor FP8.
+    drafts = (
+        {"spec_method": METHOD} if has_options and "speculative_config" not in args.ours else {}
+    )
+    guard = UNLIMITED_GUARD if family in (UNLIMITED, UNLIMITED2) else GUARD
+    sides = {"ours": ({}, drafts | args.ours), "peer": (BUILT_IN, {"logits_processors": [guard]})}
+    is_plain = "quantization_config" not in checkpoint.config
+    if args.fp8 and has_options and is_plain and torch.cuda.is_available():
+        sides |= {name: ({}, drafts | args.ours | settings) for name, settings in FP8.items()}
     runs = {}
     for name, (env, settings) in sides.items():
         with apart(reader, args.model, {"dtype": args.dtype} | settings, env=env) as read:
             runs[name] = [read(pictures, extras, args.max_tokens) for _ in range(args.runs)]
-    our_rates, rates = ([len(pages) / run.seconds for run in runs[name]] for name in runs)
+    speeds = {name: [len(pages) / run.seconds for run in own] for name, own in runs.items()}
+    our_rates, rates = speeds["ours"], speeds["peer"]
     figures = {
         "pages": len(pages),
         **agreement(runs["ours"][-1].tokens, runs["peer"][-1].tokens),
@@ -79,6 +112,12 @@ def main():
         "pages_per_second": spread(our_rates, 4),
         "peer_pages_per_second": spread(rates, 4),
     }
+    for name in FP8:
+        figures[name] = "not run"
+        if name in runs:
+            figures[name] = drift(runs[name][-1], runs["ours"][-1]) | {
+                "speedup": ratio(speeds[name], our_rates)
+            }
     report(figures, weights=f"those of {args.model}, dtype {args.dtype}", as_json=args.json)
 
 

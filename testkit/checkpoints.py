@@ -105,6 +105,31 @@ def make_config(version, *, full_encoder=False, full_decoder=False, **decoder_ch
     }
 
 
+def unlimited_config(version=1, window=128, **sizes):
+    """config.json for Unlimited-OCR or Unlimited-OCR-2, which have DeepSeek-OCR's encoder."""
+    config = make_config(1, **sizes) | {"model_type": "unlimited-ocr", "rswa_window": window}
+    config["architectures"] = ["UnlimitedOCRForCausalLM"]
+    config["language_config"]["architectures"] = ["DeepseekOCRForCausalLM"]  # As published.
+    layers = config["num_hidden_layers"]
+    if version == 2:
+        config["sparse_attention_config"] = {
+            **dict.fromkeys(
+                ["use_sparse_attention", "image_bucket_constraint", "dash_image_only"], True
+            ),
+            **dict.fromkeys(["sparse_main_rope_mode", "sparse_rope_mode"], "page2d"),
+            **{"training_stage": "dash", "dash_stage0": "head_cls", "sparse_rope_page_span": 0},
+            **{"dash_sigma": 1.0, "dash_topk_blocks": 12, "dash_scaling_factor": 128.0},
+            **{"dash_prior_floor": 1e-4, "sparse_attention_freq": [1] * layers},
+            **{"sparse_block_size": 32, "sparse_local_block": window // 32},
+            **{"sparse_rope_page_pairs": 1, "sparse_rope_page_mod": 2},
+            **{"sparse_rope_page_theta": 256.0, "sparse_rope_tok_theta": 10000.0},
+            "sparse_index_dim": config["hidden_size"] // config["num_attention_heads"],
+            "image_token_id": 259 + TAGS.index("<image>"),
+            "page_token_id": 259 + TAGS.index("<|User|>"),  # It is renamed in the tokenizer.
+        }
+    return config
+
+
 def tensor_shapes(config):
     parts, projector = config["vision_config"]["width"], config["projector_config"]
     if clip := parts.get("clip-l-14-224"):
@@ -132,7 +157,7 @@ def write_checkpoint(folder, config, weights=None):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "processor_config.json").write_text('{"processor_class": "DeepseekVLV2Processor"}')
-    _write_tokenizer(folder)
+    _write_tokenizer(folder, has_pages="sparse_attention_config" in config)
     if weights := seeded_weights(config) if weights is None else weights:
         save_file(weights, folder / "model.safetensors")
     return str(folder)
@@ -156,14 +181,15 @@ def _seeded(name, shape):
     return values.bfloat16()
 
 
-def _write_tokenizer(folder):
+def _write_tokenizer(folder, has_pages=False):
     """One token a byte, and the published special tokens."""
     symbols = [BOS, EOS, PAD, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     tokenizer = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(symbols)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.post_processor = processors.TemplateProcessing(f"{BOS} $A", special_tokens=[(BOS, 0)])
-    tokenizer.add_special_tokens([AddedToken(t, normalized=False) for t in (BOS, EOS, PAD, *TAGS)])
+    tags = [tag.replace("<|User|>", "<PAGE>") for tag in TAGS] if has_pages else TAGS
+    tokenizer.add_special_tokens([AddedToken(t, normalized=False) for t in (BOS, EOS, PAD, *tags)])
     tokenizer.save(str(folder / "tokenizer.json"))
     settings = {
         "tokenizer_class": "LlamaTokenizerFast",  # As published, though it is byte-level.
@@ -260,4 +286,10 @@ def _decoder(config):
     for i in range(config["num_hidden_layers"]):
         mlp = experts if i else _swiglu("mlp", width, config["intermediate_size"])
         shapes |= _under(f"layers.{i}", _llama_block(width, width) | mlp)
+        if sparse := config.get("sparse_attention_config"):
+            size = sparse["sparse_index_dim"]
+            router = {f"{part}_proj.weight": [size, width] for part in "qk"} | {"head_cls": [size]}
+            router |= {f"{part}_norm.weight": [size] for part in "qk"}
+            shapes |= _under(f"layers.{i}.self_attn.dash_router", router)
+            shapes[f"layers.{i}.self_attn.indexer.q_proj.weight"] = [size, width]
     return shapes

@@ -14,6 +14,8 @@ from transformers import (
     CLIPVisionConfig,
     DeepseekOcr2Config,
     DeepseekOcr2ForConditionalGeneration,
+    UnlimitedOcrConfig,
+    UnlimitedOcrForConditionalGeneration,
 )
 from transformers.models.clip.modeling_clip import CLIPEncoder
 
@@ -141,3 +143,30 @@ def _native_config(config):
             "mlp_layer_types": ["dense"] + ["sparse"] * (config["num_hidden_layers"] - 1),
         },
     )
+
+
+def unlimited_model(folder):
+    """transformers' own Unlimited-OCR."""
+    config = json.loads(Path(folder, "config.json").read_text())
+    clip = config["vision_config"]["width"]["clip-l-14-224"]
+    sizes = _native_config(config)
+    sam = sizes.vision_config.sam_config.to_diff_dict()
+    native = UnlimitedOcrConfig(
+        vision_config={
+            "sam_config": {key: value for key, value in sam.items() if key != "model_type"},
+            "encoder_config": {
+                "hidden_size": clip["width"],
+                "intermediate_size": 4 * clip["width"],
+                "num_hidden_layers": clip["layers"],
+                "num_attention_heads": clip["heads"],
+            },
+        },
+        text_config={key: config[key] for key in TINY_DECODER}
+        | {"sliding_window": config["rswa_window"]},
+        image_token_id=259,
+    )
+    model, report = UnlimitedOcrForConditionalGeneration.from_pretrained(
+        folder, config=native, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model

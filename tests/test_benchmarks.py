@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from benchmarks.verify import agreement, pages_in
+from benchmarks.pages import Reading
+from benchmarks.verify import agreement, drift, pages_in
 from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
 from testkit.data import ROOT, blotches
 from testkit.pdfs import mark_of, sentences, write_pdf
@@ -25,6 +26,12 @@ def test_agreement_ends_at_each_pages_first_difference():
         "identical_pages": 1,
         "first_differences": {"page 2": "token 2", "page 3": "token 3"},
     }
+
+
+def test_drift_compares_logprobs_only_while_the_tokens_agree():
+    narrow, plain = Reading(1, [[1, 2, 9]], [[-1, -2, -9]]), Reading(1, [[1, 2, 3]], [[-1, -1, 0]])
+    expected = {"token_agreement": 0.6667, "identical_pages": 0, "mean_logprob_change": 0.5}
+    assert drift(narrow, plain) == expected
 
 
 def test_verify_gives_each_page_its_own_text_layer(tmp_path):

@@ -1,8 +1,14 @@
 """The names under which vLLM knows our parts."""
 
-MODELS = {
-    "DeepseekOCRForCausalLM": "vllm_deepseek_ocr.model.classes:DeepseekOCRForCausalLM",
-    "DeepseekOCR2ForCausalLM": "vllm_deepseek_ocr.model.classes:DeepseekOCR2ForCausalLM",
+_CLASSES = {
+    "DeepseekOCRForCausalLM": "classes:DeepseekOCRForCausalLM",
+    "DeepseekOCR2ForCausalLM": "classes:DeepseekOCR2ForCausalLM",
+    "DeepseekOcr2ForConditionalGeneration": "classes:DeepseekOCR2ForCausalLM",
+    "UnlimitedOCRForCausalLM": "unlimited:UnlimitedOCRForCausalLM",
 }
+MODELS = {name: f"vllm_deepseek_ocr.model.{path}" for name, path in _CLASSES.items()}
 GUARD = "vllm_deepseek_ocr.decoding.guard:RepeatGuard"
-TOKENIZER_MODE = "deepseek_ocr"
+UNLIMITED_GUARD = "vllm_deepseek_ocr.decoding.guard:UnlimitedRepeatGuard"
+# vLLM picks a renderer by the tokenizer's mode.
+TOKENIZER_MODE, PAGED_TOKENIZER_MODE = "deepseek_ocr", "deepseek_ocr_paged"
+RENDERERS = {TOKENIZER_MODE: "Renderer", PAGED_TOKENIZER_MODE: "PagedRenderer"}

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from vllm_deepseek_ocr.names import MODELS, TOKENIZER_MODE
+from vllm_deepseek_ocr.names import MODELS, RENDERERS
 
 
 @cache
 def register() -> None:
     from vllm import ModelRegistry
-    from vllm.model_executor.models.config import register_model_config
+    from vllm.model_executor.models.config import MODELS_CONFIG_MAP, register_model_config
     from vllm.renderers.registry import RENDERER_REGISTRY
     from vllm.tokenizers import TokenizerRegistry
     from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
@@ -16,13 +16,17 @@ def register() -> None:
     from vllm_deepseek_ocr.drafts.options import METHOD
     from vllm_deepseek_ocr.engines.orphans import end_with_parent_if_asked
     from vllm_deepseek_ocr.model.defaults import Defaults
+    from vllm_deepseek_ocr.model.native import register_saved_configs
 
     end_with_parent_if_asked()
     for architecture, model_class in MODELS.items():
         ModelRegistry.register_model(architecture, model_class)
+        MODELS_CONFIG_MAP.pop(architecture, None)  # Ours calls it. Or every process would warn.
         register_model_config(architecture, Defaults)
-    TokenizerRegistry.register(TOKENIZER_MODE, "vllm.tokenizers.hf", "CachedHfTokenizer")
-    RENDERER_REGISTRY.register(TOKENIZER_MODE, "vllm_deepseek_ocr.model.renderer", "Renderer")
+    for mode, renderer in RENDERERS.items():
+        TokenizerRegistry.register(mode, "vllm.tokenizers.hf", "CachedHfTokenizer")
+        RENDERER_REGISTRY.register(mode, "vllm_deepseek_ocr.model.renderer", renderer)
+    register_saved_configs()
     register_speculative_method(METHOD, "vllm_deepseek_ocr.drafts.config.TextLayerConfig")
 
 

@@ -70,7 +70,7 @@ def make_parser():
         type=Path,
         default=Path(tempfile.gettempdir(), f"gpu-benchmark-{os.getuid()}"),
         metavar="DIR",
-        help="where the weights, 7 GB, are kept between parts",
+        help="where the weights, 7 GB and 25 more for the last cases, are kept between parts",
     )
     return parser
 
@@ -104,14 +104,14 @@ def pin_workload(results, args):
     return workload
 
 
-def prepare(args, workload):
-    """What every case is told. The weights are written if they are not there."""
-    if args.small:
-        model = args.model or write_weights(args.scratch / "small", config_for(workload))
-        recordings = [write_small_recording(args.scratch / "small-pages")]
-    else:
-        config, recordings = config_for(workload), args.replay
-        model = args.model or write_weights(args.scratch / "full", config, args.checkpoint)
+def prepare(args, workload, variant):
+    """What a case is told. Its weights are written if they are not there."""
+    name = "-".join(filter(None, ("small" if args.small else "full", variant)))
+    config, tokenizer = config_for(workload, variant), None if args.small else args.checkpoint
+    model = args.model or write_weights(args.scratch / name, config, tokenizer, variant)
+    recordings = (
+        [write_small_recording(args.scratch / "small-pages")] if args.small else args.replay
+    )
     paths = {"folder": args.results, "model": model, "recordings": recordings}
     return paths | {"workload": asdict(workload), "given": args.settings}
 
@@ -126,11 +126,12 @@ def job(name, shared):
 def measure(args, results, workload):
     for name in args.cases if args.again or args.retry else ():
         results.forget(name, only_failures=not args.again)
-    if any(results.missing(name, CASES[name].measures) for name in args.cases):
+    # With the user's own checkpoint, there are no other kinds of it.
+    names = [name for name in args.cases if not (args.model and CASES[name].variant)]
+    if names := [name for name in names if results.missing(name, CASES[name].measures)]:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the engine is ended too.
-        shared = prepare(args, workload)
         run_part(
-            [job(name, shared) for name in args.cases],
+            (job(name, prepare(args, workload, CASES[name].variant)) for name in names),
             results,
             deadline=_START + args.seconds,
             patience=args.patience,

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
+from benchmarks.verify import FP8
 from vllm_deepseek_ocr.drafts.options import METHOD
-from vllm_deepseek_ocr.names import GUARD
+from vllm_deepseek_ocr.names import GUARD, UNLIMITED_GUARD
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Case:
     built_in: bool = False
     pinned_width: int = 0  # Otherwise our drafts' width is fitted step by step.
     concurrency_scale: float = 1
+    variant: str | None = None  # Another kind of checkpoint, as weights.py writes it.
 
     def scaled(self, workload):
         return replace(workload, concurrency=round(workload.concurrency * self.concurrency_scale))
@@ -51,6 +53,7 @@ CASES = {
     "no_drafts": Case(("scans", "tokens", "scans_at_eighth")),
     "ours_float32": Case(("tokens",), _DRAFTS | _EXACT),
     "builtin_float32": Case(("tokens",), _EXACT, built_in=True),
+    **{name: Case(("born_digital", "tokens"), _DRAFTS | one) for name, one in FP8.items()},
     "routing": Case(("routing",), {"enable_return_routed_experts": True, "enforce_eager": True}),
     "width_4": Case(_WIDTH, pinned_width=4),
     "width_2": Case(_WIDTH, pinned_width=2),
@@ -61,6 +64,14 @@ CASES = {
     ),
     "builtin_ngrams": Case(("preprocessed",), _NGRAMS, built_in=True),
     "builtin_more_pages": Case(("preprocessed",), built_in=True, concurrency_scale=1.5),
+    "fp8_checkpoint": Case(("tokens",), _DRAFTS, variant="fp8_all"),
+    "compressed_checkpoint": Case(("tokens",), _DRAFTS, variant="compressed_all"),
+    "compressed_decoder": Case(("tokens",), _DRAFTS, variant="compressed_decoder"),
+    "builtin_compressed_decoder": Case(("tokens",), built_in=True, variant="compressed_decoder"),
+    "unlimited": Case(("tokens",), _DRAFTS, variant="unlimited"),
+    "builtin_unlimited": Case(("tokens",), built_in=True, variant="unlimited"),
+    "unlimited_2": Case(("tokens",), variant="unlimited_2"),
+    "builtin_unlimited_2": Case(("tokens",), built_in=True, variant="unlimited_2"),
 }
 
 
@@ -71,7 +82,9 @@ def engine_settings(case, workload, given):
         compilation["max_decode_cudagraph_capture_requests"] = workload.concurrency
         # No page comes twice, so caches would only cost it hashing. Ours keeps its defaults.
         settings |= {"mm_processor_cache_gb": 0, "enable_prefix_caching": False}
-        settings["logits_processors"] = [GUARD]
+        settings["logits_processors"] = [
+            UNLIMITED_GUARD if "unlimited" in str(case.variant) else GUARD
+        ]
     if width := case.pinned_width:
         settings["speculative_config"] = {
             "method": METHOD,

@@ -4,14 +4,19 @@ import json
 
 from benchmarks.gpu.cases import CASES
 from benchmarks.gpu.results import FAILURE, has_failed
-from benchmarks.verify import agreement
+from benchmarks.verify import FP8, agreement
 
 _PARITY = {
     "with_builtin": ("ours", "builtin"),
     "with_builtin_in_float32": ("ours_float32", "builtin_float32"),
     "with_drafts_off": ("ours", "no_drafts"),
     "of_builtin_with_itself_tuned": ("builtin", "builtin_tuned"),  # What rounding alone does.
+    **{
+        f"of_{name}_with_builtin": (name, f"builtin_{name}")
+        for name in ("compressed_decoder", "unlimited", "unlimited_2")
+    },
 }
+_QUANTISED = (*FP8, "fp8_checkpoint", "compressed_checkpoint", "compressed_decoder")
 _SWEEP = (
     "pages_per_second",
     "concurrency",
@@ -52,6 +57,7 @@ def summarise(results):
         "sweep": {" ".join(key): {name: runs[key][name] for name in _SWEEP} for key in runs},
         "routing": good.get(("routing", "routing")),
         "parity": {name: _parity(good, *cases) for name, cases in _PARITY.items()},
+        "drift_from_16_bits": {case: _parity(good, case, "ours") for case in _QUANTISED},
         "compiled_by_requests": _each(saved, "compiled_by_requests"),
         "start_seconds": {case: engine["start_seconds"] for case, engine in engines.items()},
         **headline,  # Last, where the end of a long output shows it.

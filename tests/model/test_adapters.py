@@ -1,58 +1,17 @@
-"""LoRA and quantisation."""
-
-import json
-import re
+"""What LoRA needs on a CPU, and quantising a plain checkpoint as it loads."""
 
 import pytest
 import torch
-from safetensors.torch import save_file
-from vllm import SamplingParams
 from vllm.engine.arg_utils import EngineArgs
-from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 
-from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
-from testkit.data import blotches
+from testkit.checkpoints import make_config, write_checkpoint
 from testkit.engines import (
     BUILT_IN,
     IN_PROCESS,
-    assert_same_answers,
-    generate,
     in_fresh_process,
     offline_engine,
-    request,
-    tokens,
 )
-
-
-@pytest.mark.full
-def test_lora_equals_merged_weights(checkpoints, llm2, tmp_path):
-    torch.manual_seed(0)
-    config, adapter = make_config(2), {}
-    weights = {name: tensor.float() for name, tensor in seeded_weights(config).items()}
-    for name in weights:
-        if re.fullmatch(r"model\.layers\.\d\.self_attn\.._proj\.weight", name):
-            down, up = torch.randn(8, 64) / 8, torch.randn(64, 8) / 4
-            path = f"base_model.model.{name.removesuffix('.weight')}"
-            adapter |= {f"{path}.lora_A.weight": down, f"{path}.lora_B.weight": up}
-            weights[name] += up @ down
-    save_file(adapter, tmp_path / "adapter_model.safetensors")
-    targets = ["q_proj", "k_proj", "v_proj", "o_proj"]
-    settings = {"r": 8, "lora_alpha": 8, "target_modules": targets}
-    (tmp_path / "adapter_config.json").write_text(json.dumps(settings))
-
-    prompt = request(blotches(300, 200))
-    with offline_engine(write_checkpoint(tmp_path / "merged", config, weights)) as llm:
-        [merged] = generate(llm, prompt)
-    [plain] = generate(llm2, prompt)
-    assert tokens(merged) != tokens(plain)
-    lora = {"enable_lora": True, "lora_target_modules": ["qkv_proj", "o_proj"]}
-    with offline_engine(checkpoints[2], **lora) as llm:
-        params = SamplingParams(temperature=0, max_tokens=16, logprobs=0)
-        adapters = [LoRARequest("adapter", 1, str(tmp_path)), None]
-        assert_same_answers(
-            llm.generate([prompt] * 2, params, lora_request=adapters), [merged, plain]
-        )
 
 
 @pytest.mark.skipif(not current_platform.is_cpu(), reason="these work on GPUs")

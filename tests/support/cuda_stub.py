@@ -41,7 +41,7 @@ class _Configured(BaseException):
 
 
 def resolve_all(cases, checkpoints):
-    platform = _install_platform()
+    platform = install_platform()
     results = {}
     for name, case in cases.items():
         type(platform).card = CARDS[case.card]
@@ -49,7 +49,7 @@ def resolve_all(cases, checkpoints):
     return results
 
 
-def _install_platform():
+def install_platform(card_name="H100"):
     for name in _NEED_A_DRIVER:
         sys.modules[name] = ModuleType(name)
     import vllm.platforms
@@ -57,7 +57,7 @@ def _install_platform():
     from vllm.platforms.interface import DeviceCapability
 
     class StubPlatform(CudaPlatformBase):
-        card = CARDS["H100"]
+        card = CARDS[card_name]
 
         @classmethod
         def get_device_name(cls, device_id=0):

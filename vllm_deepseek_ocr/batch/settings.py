@@ -12,7 +12,7 @@ from vllm_deepseek_ocr.batch.redo import redone_pages
 from vllm_deepseek_ocr.batch.vllm_flags import text_flags
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.formats.catalog import FORMATS, REVIEW, Format, formats_named
-from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
+from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2, UNLIMITED, UNLIMITED2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.options import limit, option
 from vllm_deepseek_ocr.pipeline.options import PipelineOptions
@@ -71,7 +71,11 @@ class Settings(PipelineOptions):
         None, "tiny, small, base, large or gundam (the default)", group="model", metavar="NAME"
     )
     max_tiles: int | None = option(
-        None, "2 to 9 (default: 6)", group="model", type=int, metavar="N"
+        None,
+        "2 to 9 (default: 6); for Unlimited-OCR, up to 32",
+        group="model",
+        type=int,
+        metavar="N",
     )
 
     task: str | None = option(None, "default: markdown", group="task", choices=TASK_NAMES)
@@ -145,7 +149,10 @@ class Settings(PipelineOptions):
             if self.processor_options and not reader.has_modes:
                 raise ValueError(f"{reader.name} has no modes or tiles to choose from.")
             is_second = re.search(r"ocr[-_]?2(?:\b|For)", own_name(model), re.I)
-            Options(OCR2 if is_second else OCR).updated(self.processor_options)
+            others = {family.name.lower(): family for family in (UNLIMITED, UNLIMITED2)}
+            Options(others.get(reader.name, OCR2 if is_second else OCR)).updated(
+                self.processor_options
+            )
             return reader.task(self.task, self.find, self.prompt)
         except ValueError as error:
             raise UsageError(str(error)) from None

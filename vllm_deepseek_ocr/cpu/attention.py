@@ -34,8 +34,9 @@ class _Request:
     rows: slice  # Its new tokens, within the batch.
     length: int  # Its tokens in the cache, the new ones included.
     blocks: Tensor
-    mask: Tensor | None  # Needed only for several new tokens after old ones.
+    mask: Tensor | None  # Needed only for several new tokens after old ones, or for a window.
     scratch: Tensor  # Room for its blocks, side by side.
+    is_windowed: bool = False
 
 
 class PagedBackend(AttentionBackend):
@@ -46,6 +47,10 @@ class PagedBackend(AttentionBackend):
     @staticmethod
     def get_name() -> str:
         return "CUSTOM"
+
+    @classmethod
+    def supports_rswa(cls) -> bool:
+        return True
 
     @staticmethod
     def get_impl_cls() -> type["_Attention"]:
@@ -82,18 +87,36 @@ class _Builder(AttentionMetadataBuilder[Any]):
         batch = common_attn_metadata
         spans = pairwise(batch.query_start_loc[: batch.num_reqs + 1].tolist())
         requests = []
-        for (start, stop), length, blocks in zip(
-            spans, batch.seq_lens.tolist(), batch.block_table_tensor, strict=False
+        for index, ((start, stop), length) in enumerate(
+            zip(spans, batch.seq_lens.tolist(), strict=False)
         ):
             new, mask = stop - start, None
             if 1 < new < length:
                 mask = torch.ones(new, length, dtype=torch.bool).tril_(length - new)
-            used = cdiv(length, self.kv_cache_spec.block_size)
-            if new:
-                requests.append(
-                    _Request(slice(start, stop), length, blocks[:used], mask, self._scratch)
-                )
+            blocks = batch.block_table_tensor[index, : cdiv(length, self.kv_cache_spec.block_size)]
+            request = _Request(slice(start, stop), length, blocks, mask, self._scratch)
+            if new and batch.rswa_prefix_lens is not None:
+                request = self._windowed(request, int(batch.rswa_prefix_lens[index]))
+            requests += [request] * bool(new)
         return requests
+
+    def _windowed(self, request: _Request, prompt: int) -> _Request:
+        """For Unlimited-OCR, in which a token sees the prompt and only the latest of the output.
+
+        vLLM has given the blocks between those to other requests.
+        """
+        window, size = self.vllm_config.model_config.rswa_window, self.kv_cache_spec.block_size
+        if window is None or request.length <= prompt + window:
+            return request
+        queries = torch.arange(request.length)[request.rows.start - request.rows.stop :, None]
+        keys = torch.arange(request.length)
+        keys = keys[
+            (keys < cdiv(prompt, size) * size) | (keys // size >= (queries[0] - window + 1) // size)
+        ]
+        mask = (keys <= queries) & ((keys < prompt) | (queries - keys < window))
+        return _Request(
+            request.rows, len(keys), request.blocks[keys[::size] // size], mask, self._scratch, True
+        )
 
 
 class _Attention(AttentionImpl[Any]):
@@ -152,7 +175,7 @@ class _Attention(AttentionImpl[Any]):
         for request in attn_metadata:
             q, out = query[request.rows], output[request.rows]
             is_few = len(q) * self.num_heads <= _FEW_QUERIES * self.num_kv_heads
-            if is_few and q.dtype == torch.float32:
+            if is_few and q.dtype == torch.float32 and not request.is_windowed:
                 attend_in_place(q * self.scale, cache, request.blocks, request.length, out)
                 continue
             history = torch.index_select(cache, 0, request.blocks, out=request.scratch.resize_(0))

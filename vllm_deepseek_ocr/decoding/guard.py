@@ -17,7 +17,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import (
     LogitsProcRequestState,
 )
 
-from vllm_deepseek_ocr.decoding.guard_options import MAX_WHITELIST, read_guard_options
+from vllm_deepseek_ocr.decoding.guard_options import MAX_WHITELIST, USUAL, read_guard_options
 
 _TABLE_CELL_TAGS = ("<td>", "</td>")
 # Comparisons made at once. Thousands of rows fit at the usual settings: this only keeps
@@ -27,6 +27,8 @@ _NGRAM, _WINDOW, _LISTED, _WHITELIST = range(4)
 
 
 class RepeatGuard(LogitsProcessor):
+    usual = USUAL
+
     def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
         # The front end loads this class too, and must not import the worker's code.
         from vllm.v1.worker.gpu.buffer_utils import UvaBackedTensor
@@ -40,10 +42,10 @@ class RepeatGuard(LogitsProcessor):
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
-        read_guard_options(sampling_params.extra_args)
+        read_guard_options(sampling_params.extra_args, cls.usual)
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
-        options = read_guard_options(sampling_params.extra_args)
+        options = read_guard_options(sampling_params.extra_args, self.usual)
         whitelist = self.default_whitelist if options.whitelist is None else options.whitelist
         window = options.window_size if options.ngram_size else 0
         values = (options.ngram_size, window, len(whitelist), *whitelist)
@@ -82,6 +84,10 @@ class RepeatGuard(LogitsProcessor):
         tokens = torch.where(ages <= ctx.expanded_local_pos[:, None], drafted, committed)
         counted = (positions >= self.requests.prompt_len.gpu[slots]) & (ages < windows[:, None])
         return tokens.masked_fill_(~counted, -1)
+
+
+class UnlimitedRepeatGuard(RepeatGuard):
+    usual = (35, 128)  # Its authors' for one page.
 
 
 def _ban_repeats(logits: Tensor, recent: Tensor, settings: Tensor, longest: int) -> None:

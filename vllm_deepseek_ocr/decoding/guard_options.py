@@ -7,6 +7,7 @@ from typing import Any
 MAX_NGRAM = 256
 MAX_WINDOW = 8192
 MAX_WHITELIST = 256
+USUAL = (30, 90)  # DeepSeek's n-gram size and window for a page.
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,13 @@ class GuardOptions:
     whitelist: tuple[int, ...] | None  # None for the tokenizer's table cell tags.
 
 
-def read_guard_options(extra_args: Mapping[str, Any] | None) -> GuardOptions:
+def read_guard_options(
+    extra_args: Mapping[str, Any] | None, usual: tuple[int, int] = USUAL
+) -> GuardOptions:
     """Other keys of `extra_args` belong to other plugins."""
     given = {name: value for name, value in (extra_args or {}).items() if value is not None}
-    ngram = _integer("ngram_size", given.get("ngram_size", 30), MAX_NGRAM)
-    window = _integer("window_size", given.get("window_size", 90), MAX_WINDOW)
+    ngram = _integer("ngram_size", given.get("ngram_size", usual[0]), MAX_NGRAM)
+    window = _integer("window_size", given.get("window_size", usual[1]), MAX_WINDOW)
     if window < ngram:
         raise ValueError(
             f"window_size ({window}) must be at least ngram_size ({ngram}), or no repeat could be "

@@ -6,7 +6,7 @@ from typing import Any
 
 from addict import Dict
 
-from vllm_deepseek_ocr.imaging.geometry import OCR, Family, family_of
+from vllm_deepseek_ocr.imaging.geometry import OCR2, Family, family_of
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,14 @@ class EncoderSizes:
 def read_sizes(config: Mapping[str, Any]) -> EncoderSizes:
     """Sizes from the content of config.json. What it lacks has the published value."""
     root = Dict(config)
-    family = family_of(root.architectures)
+    family = family_of(config)
+    if root.vision_config.sam_config:
+        root = _as_published(root)
     parts = root.vision_config.width
     sam = parts.sam_vit_b
     middle_width, out_width = sam.downsample_channels or (512, 1024)
     tower: ClipSizes | QuerySizes
-    if family is OCR:
+    if family is not OCR2:
         tower = _clip_sizes(parts["clip-l-14-224"])
     else:
         tower = _query_sizes(parts["qwen2-0-5b"])
@@ -87,6 +89,29 @@ def read_sizes(config: Mapping[str, Any]) -> EncoderSizes:
                 f"The config's {name} is {part.width} wide, which {part.heads} heads do not divide."
             )
     return EncoderSizes(family, sam_sizes, tower, root.projector_config.n_embed or 1280)
+
+
+def _as_published(native: Dict) -> Dict:
+    """From the config of transformers' own DeepSeek-OCR-2."""
+    sam, tower = native.vision_config.sam_config, native.vision_config.encoder_config
+    root = Dict(projector_config={"n_embed": native.text_config.hidden_size})
+    root.vision_config.image_size = sam.image_size
+    root.vision_config.width.sam_vit_b = Dict(
+        sam,
+        width=sam.hidden_size,
+        layers=sam.num_hidden_layers,
+        heads=sam.num_attention_heads,
+        mlp_width=sam.mlp_dim,
+        neck_width=sam.output_channels,
+    )
+    root.vision_config.width["qwen2-0-5b"] = Dict(
+        dim=tower.hidden_size,
+        layers=tower.num_hidden_layers,
+        heads=tower.num_attention_heads,
+        kv_heads=tower.num_key_value_heads,
+        mlp_width=tower.intermediate_size,
+    )
+    return root
 
 
 def _clip_sizes(clip: Dict) -> ClipSizes:

@@ -2,13 +2,16 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from vllm_deepseek_ocr.errors import EngineError
+from vllm_deepseek_ocr.imaging.geometry import UNLIMITED, UNLIMITED2, family_of
 from vllm_deepseek_ocr.readers.choice import HOW_TO_NAME, reader_named_in
 
 # Their models' names can be trusted, so a run with nothing left to read needs no network.
-_AUTHORS = ("deepseek-ai/", "ibm-granite/", "zai-org/", "datalab-to/")
+_AUTHORS = ("deepseek-ai/", "ibm-granite/", "zai-org/", "datalab-to/", "baidu/")
 
 
 def architectures_of(model: str, *other_names: str) -> list[str]:
@@ -18,12 +21,19 @@ def architectures_of(model: str, *other_names: str) -> list[str]:
         return []
     try:
         config = Path(model, "config.json") if os.path.exists(model) else _downloaded(model)
-        return list(map(str, json.loads(config.read_bytes()).get("architectures") or ()))
+        return architectures_in(json.loads(config.read_bytes()))
     except Exception as error:  # The hub's client has many classes of its own.
         if is_named:
             return []
         cause = f"its config cannot be read ({error})"
         raise EngineError(f"vLLM could not start {model}: {cause}. {HOW_TO_NAME}") from error
+
+
+def architectures_in(config: Mapping[str, Any]) -> list[str]:
+    """Unlimited-OCR-2 has the first one's name, so it is given vLLM's for its decoder."""
+    names = list(map(str, config.get("architectures") or ()))
+    is_second = UNLIMITED.architecture in names and family_of(config) is UNLIMITED2
+    return ["UnlimitedOCR2TextForCausalLM"] if is_second else names
 
 
 def _downloaded(model: str) -> Path:

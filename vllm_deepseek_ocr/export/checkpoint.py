@@ -12,6 +12,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors import safe_open
 from torch import Tensor
 
+from vllm_deepseek_ocr.encoder.native import published_name
 from vllm_deepseek_ocr.encoder.pages import Encoder
 from vllm_deepseek_ocr.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.errors import EngineError
@@ -48,7 +49,10 @@ class Checkpoint:
                 folder = snapshot_download(self.name, allow_patterns="*.safetensors")
             for path in sorted(Path(folder).glob("*.safetensors")):
                 with safe_open(path, "pt") as file:
-                    found |= {name: file.get_tensor(name) for name in wanted & set(file.keys())}
+                    stored = {published_name(name): name for name in file.keys()}  # noqa: SIM118
+                    found |= {
+                        name: file.get_tensor(stored[name]) for name in wanted & stored.keys()
+                    }
             if missing := sorted(wanted - found.keys()):
                 raise ValueError(f"its safetensors files lack {', '.join(missing[:5])}.")
             if packed := [name for name, tensor in found.items() if tensor.itemsize < 2]:

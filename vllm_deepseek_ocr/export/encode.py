@@ -57,7 +57,7 @@ def encode(
     _check_stems(inputs)
     checkpoint = Checkpoint(model)
     try:
-        chosen = Options(family_of(checkpoint.architectures)).updated(options)
+        chosen = Options(family_of(checkpoint.config)).updated(options)
     except ValueError as error:
         raise UsageError(str(error)) from None
     writer, written, failed = _Writer(checkpoint, chosen, output_directory(output), as_bin), 0, 0

@@ -51,7 +51,7 @@ def deepseek_prefill(checkpoint: Checkpoint, page: Page) -> Prefill:
         angles = torch.outer(torch.arange(length), frequencies).repeat(1, 2)
         return angles.cos(), angles.sin()
 
-    options = Options(family_of(checkpoint.architectures))
+    options = Options(family_of(checkpoint.config))
     layout = options.layout(page.shape[1], page.shape[0])
     views = cut_views(page, layout)
     embeddings = torch.from_numpy(embed(checkpoint.encoder(), views))

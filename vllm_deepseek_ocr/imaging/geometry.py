@@ -1,8 +1,9 @@
 """The authors' modes, and the views and tokens that each makes of a page of a given size."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 # SAM's 16-pixel patches, halved twice by its last two convolutions.
 PIXELS_PER_TOKEN = 64
@@ -38,13 +39,16 @@ class Layout:
 
 @dataclass(frozen=True)
 class Family:
-    """What sets the two models' geometry apart."""
+    """What sets a model's geometry apart."""
 
     name: str
     architecture: str
     modes: tuple[Mode, ...]
     tile_side: int
     newlines: bool
+    most_tiles: int = MAX_TILES
+    usual_tiles: int = 6
+    tiles_several_images: bool = True  # Otherwise those of one request get only a global view.
 
     def layout(self, mode: Mode, max_tiles: int, width: int, height: int) -> Layout:
         grid = (0, 0)
@@ -66,7 +70,7 @@ class Family:
     @property
     def largest_page(self) -> tuple[int, int]:
         """The size that takes the most tokens: one column of tiles has the most newlines."""
-        return self.tile_side, self.tile_side * MAX_TILES
+        return self.tile_side, self.tile_side * self.most_tiles
 
     @property
     def max_tokens(self) -> int:
@@ -75,9 +79,9 @@ class Family:
     @cached_property
     def token_counts(self) -> list[int]:
         """Every number of tokens that an image can take, in order."""
-        layouts = [self.layout(mode, MAX_TILES, 1, 1) for mode in self.modes]
-        untiled = self.layout(GUNDAM, MAX_TILES, 1, 1)
-        layouts += [replace(untiled, columns=c, rows=r) for c, r in _grids(MAX_TILES)]
+        layouts = [self.layout(mode, self.most_tiles, 1, 1) for mode in self.modes]
+        untiled = self.layout(GUNDAM, self.most_tiles, 1, 1)
+        layouts += [replace(untiled, columns=c, rows=r) for c, r in _grids(self.most_tiles)]
         return sorted(set(map(self.count_tokens, layouts)))
 
 
@@ -95,14 +99,32 @@ OCR2 = Family(
     tile_side=768,
     newlines=False,
 )
+UNLIMITED = replace(
+    OCR,
+    name="Unlimited-OCR",
+    architecture="UnlimitedOCRForCausalLM",
+    most_tiles=32,
+    usual_tiles=32,
+    tiles_several_images=False,
+)
+UNLIMITED2 = replace(
+    UNLIMITED,
+    name="Unlimited-OCR-2",
+    modes=(BASE, GUNDAM),
+    most_tiles=16,
+    usual_tiles=16,
+    tiles_several_images=True,
+)
+_FAMILIES = {family.architecture: family for family in (OCR, OCR2, UNLIMITED)}
+_FAMILIES["DeepseekOcr2ForConditionalGeneration"] = OCR2  # As transformers names it.
 
 
-def family_of(architectures: Iterable[str]) -> Family:
-    names = list(architectures)
-    for family in (OCR, OCR2):
-        if family.architecture in names:
-            return family
-    raise ValueError(f"Not a DeepSeek-OCR checkpoint: its architectures are {names}.")
+def family_of(config: Mapping[str, Any]) -> Family:
+    """From the content of config.json."""
+    names = list(config.get("architectures") or ())
+    if not (family := next(filter(None, map(_FAMILIES.get, names)), None)):
+        raise ValueError(f"Not a DeepSeek-OCR checkpoint: its architectures are {names}.")
+    return UNLIMITED2 if family is UNLIMITED and config.get("sparse_attention_config") else family
 
 
 def _grids(max_tiles: int) -> list[tuple[int, int]]:

@@ -6,7 +6,6 @@ from numbers import Integral
 
 from vllm_deepseek_ocr.imaging.geometry import (
     GUNDAM,
-    MAX_TILES,
     MIN_TILES,
     Family,
     Layout,
@@ -21,8 +20,11 @@ _NAMES = ("mode", "max_tiles", "max_image_tokens", *_SPELLING, "max_crops")
 class Options:
     family: Family
     mode: Mode = GUNDAM
-    max_tiles: int = 6
+    max_tiles: int = 0  # For the family's usual number.
     max_image_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "max_tiles", self.max_tiles or self.family.usual_tiles)
 
     def updated(self, given: Mapping[str, object] | None) -> "Options":
         """These options, overridden by a server's or a request's. None means not given."""
@@ -35,7 +37,7 @@ class Options:
         return replace(
             self,
             mode=_read_mode(given, self.family) or self.mode,
-            max_tiles=_read_max_tiles(given) or self.max_tiles,
+            max_tiles=_read_max_tiles(given, self.family.most_tiles) or self.max_tiles,
             max_image_tokens=_read_token_limit(given, self.family) or self.max_image_tokens,
         )
 
@@ -61,12 +63,12 @@ def _read_integer(given: Mapping[str, object], name: str) -> int:
     return int(value)
 
 
-def _read_max_tiles(given: Mapping[str, object]) -> int | None:
+def _read_max_tiles(given: Mapping[str, object], most: int) -> int | None:
     counts = {n: _read_integer(given, n) for n in ("max_tiles", "max_crops") if n in given}
     for name, count in counts.items():
-        if not MIN_TILES <= count <= MAX_TILES:
+        if not MIN_TILES <= count <= most:
             raise ValueError(
-                f"Processor option {name} must be from {MIN_TILES} to {MAX_TILES}, not {count}. "
+                f"Processor option {name} must be from {MIN_TILES} to {most}, not {count}. "
                 "For no tiles, use mode='base'."
             )
     if len(set(counts.values())) > 1:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_deepseek_ocr.readers.deepseek import build_prompt
+from vllm_deepseek_ocr.readers.deepseek import Wording, build_prompt
 
 Part = dict[str, Any]
 Message = tuple[str, list[Part]]  # Its role and its content.
@@ -20,7 +20,7 @@ class Turn:
     answer: str  # The start of an answer, for the model to continue.
 
 
-def read_turn(messages: list[Message], continue_answer: bool) -> Turn:
+def read_turn(messages: list[Message], continue_answer: bool, wording: Wording) -> Turn:
     """The last user turn is the task. Without an image, it refers to the last one sent."""
     parts = _last_user_turn(messages)
     media = [part for part in parts if not _is_text(part)] or _last_attachment(messages)
@@ -32,7 +32,9 @@ def read_turn(messages: list[Message], continue_answer: bool) -> Turn:
             )
     role, last_parts = messages[-1]
     answer = _text(last_parts) if continue_answer and role == "assistant" else ""
-    return Turn(list(map(_spelled_out, media)), build_prompt(_text(parts), len(media)), answer)
+    return Turn(
+        list(map(_spelled_out, media)), build_prompt(_text(parts), len(media), wording), answer
+    )
 
 
 def _last_user_turn(messages: list[Message]) -> list[Part]:

@@ -1,6 +1,7 @@
 """The model classes: our encoder in front of vLLM's DeepSeek decoder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
@@ -15,7 +16,6 @@ from vllm.model_executor.models.interfaces import (
 from vllm.model_executor.models.module_mapping import MultiModelKeys
 from vllm.model_executor.models.utils import (
     AutoWeightsLoader,
-    WeightsMapper,
     init_vllm_registered_model,
     maybe_prefix,
 )
@@ -28,50 +28,66 @@ from vllm_deepseek_ocr.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.model.batches import plan_batches, warm_up
 from vllm_deepseek_ocr.model.graphs import EncoderGraphs
 from vllm_deepseek_ocr.model.layers import VllmLayers
+from vllm_deepseek_ocr.model.names import MAPPER
+from vllm_deepseek_ocr.model.native import as_published
 from vllm_deepseek_ocr.model.processor import (
     DummyInputsBuilder,
     ProcessingInfo,
     Processor,
 )
-from vllm_deepseek_ocr.model.weights import DECODER, UNUSED, Manifest
+from vllm_deepseek_ocr.model.quantisation import (
+    plain_layers,
+    require_loaded,
+    restore_plain_attention,
+)
+from vllm_deepseek_ocr.model.weights import Manifest
 from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN
 
 # Only loggers under "vllm" are shown.
 logger = init_logger(f"vllm.{__name__}")
 
-_with_processor = MULTIMODAL_REGISTRY.register_processor(
+with_processor = MULTIMODAL_REGISTRY.register_processor(
     Processor, info=ProcessingInfo, dummy_inputs=DummyInputsBuilder
 )
 
 
-class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderGraphs):
+@contextmanager
+def _offering_the_built_in_model() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, AssertionError) as error:
+        cause = (
+            f"{error}" if isinstance(error, ValueError) else f"A tensor fits no layer: {error!r}."
+        )
+        raise ValueError(
+            f"{cause} To try vLLM's built-in model in place of this plugin's, run `vllm serve` "
+            "with VLLM_PLUGINS=deepseek_ocr_cpu."
+        ) from error
+
+
+class OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderGraphs):
     language_model: Any
     supports_encoder_tp_data = True
 
-    hf_to_vllm_mapper = WeightsMapper(
-        orig_to_new_prefix={
-            UNUSED: None,
-            **{prefix: f"language_model.{prefix}" for prefix in DECODER},
-            "model.": "encoder.",
-        }
-    )
+    hf_to_vllm_mapper = MAPPER
 
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__()
         self.config = vllm_config.model_config.hf_config
-        sizes = read_sizes(self.config.to_dict())
+        with _offering_the_built_in_model():
+            sizes = read_sizes(self.config.to_dict())
         logger.info_once(
             "Serving %s with vllm-deepseek-ocr (%s.%s).",
             sizes.family.name,
-            __name__,
+            type(self).__module__,
             type(self).__name__,
         )
         self.manifest = Manifest(vllm_config, sizes)
-        self.is_loaded = False
+        self.is_loaded, plain = False, plain_layers(vllm_config)
         batches = plan_batches(vllm_config, sizes.family)
         self.warm_up_tokens = batches.step_tokens
         with self._mark_tower_model(vllm_config, "image"):
-            layers = VllmLayers(vllm_config, sizes, maybe_prefix(prefix, "encoder"))
+            layers = VllmLayers(vllm_config, sizes, maybe_prefix(prefix, "encoder"), plain)
             self.encoder = Encoder(sizes, layers, batches.pixels)
         with self._mark_language_model(vllm_config):
             self.language_model = init_vllm_registered_model(
@@ -79,6 +95,7 @@ class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, Encoder
                 hf_config=self.config.text_config,
                 prefix=maybe_prefix(prefix, "language_model"),
             )
+            restore_plain_attention(self.language_model, plain)
         self.make_empty_intermediate_tensors = self.language_model.make_empty_intermediate_tensors
 
     @classmethod
@@ -111,8 +128,12 @@ class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, Encoder
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
         forget_tables(self)
         # A running model may be sent a few tensors at a time, as in reinforcement learning.
-        weights = self.manifest.check(weights, complete=not self.is_loaded)
-        return AutoWeightsLoader(self).load_weights(weights, mapper=self.hf_to_vllm_mapper)
+        checked = self.manifest.check(as_published(weights), complete=not self.is_loaded)
+        with _offering_the_built_in_model():
+            loaded = AutoWeightsLoader(self).load_weights(checked, mapper=self.hf_to_vllm_mapper)
+            if self.manifest.packed and self.manifest.quantisation and not self.is_loaded:
+                require_loaded(self, loaded)
+        return loaded
 
     def process_weights_after_loading(self) -> None:
         forget_tables(self)
@@ -124,11 +145,11 @@ class _OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, Encoder
         )
 
 
-@_with_processor
-class DeepseekOCRForCausalLM(_OcrModel):
+@with_processor
+class DeepseekOCRForCausalLM(OcrModel):
     """SAM, then CLIP."""
 
 
-@_with_processor
-class DeepseekOCR2ForCausalLM(_OcrModel):
+@with_processor
+class DeepseekOCR2ForCausalLM(OcrModel):
     """SAM, then a Qwen2 stack with learned queries."""

@@ -4,13 +4,16 @@ from typing import Any
 
 from vllm.config import ModelConfig, MultiModalConfig, VllmConfig
 from vllm.logger import init_logger
-from vllm.model_executor.models.config import VerifyAndUpdateConfig
+from vllm.model_executor.models.config import UnlimitedOCRForCausalLMConfig, VerifyAndUpdateConfig
 from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.drafts.defaults import fit_widths
-from vllm_deepseek_ocr.imaging.geometry import family_of
+from vllm_deepseek_ocr.encoder import native
+from vllm_deepseek_ocr.imaging.geometry import UNLIMITED, UNLIMITED2, Family, family_of
 from vllm_deepseek_ocr.imaging.options import Options
-from vllm_deepseek_ocr.names import GUARD, TOKENIZER_MODE
+from vllm_deepseek_ocr.model.native import adapt_decoder_config
+from vllm_deepseek_ocr.model.quantisation import unpack_on_a_cpu
+from vllm_deepseek_ocr.names import GUARD, PAGED_TOKENIZER_MODE, TOKENIZER_MODE, UNLIMITED_GUARD
 
 logger = init_logger(f"vllm.{__name__}")
 
@@ -24,15 +27,22 @@ _CPU_VIEW_CACHE_GB = 0.05  # There, the weights are in the same memory.
 class Defaults(VerifyAndUpdateConfig):
     @staticmethod
     def verify_and_update_model_config(model_config: ModelConfig) -> None:
-        server_options(model_config)  # Bad options stop the start before any weights load.
+        family = server_options(model_config).family  # Bad options stop the start at once.
+        if family in (UNLIMITED, UNLIMITED2):
+            UnlimitedOCRForCausalLMConfig.verify_and_update_model_config(model_config)
+        if native.ARCHITECTURE in model_config.architectures:
+            adapt_decoder_config(model_config.hf_text_config)
+        unpack_on_a_cpu(model_config)
         if model_config.tokenizer_mode == "auto":
-            model_config.tokenizer_mode = TOKENIZER_MODE  # Which also picks the renderer.
+            model_config.tokenizer_mode = (
+                PAGED_TOKENIZER_MODE if family is UNLIMITED2 else TOKENIZER_MODE
+            )
         multimodal = model_config.get_multimodal_config()
         if multimodal.mm_processor_cache_gb == MultiModalConfig().mm_processor_cache_gb:
             on_cpu = current_platform.is_cpu()
             multimodal.mm_processor_cache_gb = _CPU_VIEW_CACHE_GB if on_cpu else _VIEW_CACHE_GB
         _default_sampling(model_config)
-        _attach_guard(model_config)
+        _attach_guard(model_config, UNLIMITED_GUARD if family in (UNLIMITED, UNLIMITED2) else GUARD)
 
     @staticmethod
     def verify_and_update_config(vllm_config: VllmConfig) -> None:
@@ -45,6 +55,11 @@ class Defaults(VerifyAndUpdateConfig):
                 "pages a second, run independent replicas, one for each GPU, behind a load "
                 "balancer."
             )
+        family = server_options(vllm_config.model_config).family
+        if family in (UNLIMITED, UNLIMITED2):
+            _configure_attention(vllm_config, family)
+        if family is UNLIMITED2:  # vLLM has chosen its graphs, and it takes no drafts.
+            return
         if current_platform.is_cuda_alike():
             # It imports vLLM's arguments, which may be what is loading this plugin.
             from vllm_deepseek_ocr.model.batching import set_gpu_defaults
@@ -59,7 +74,18 @@ class Defaults(VerifyAndUpdateConfig):
 def server_options(model_config: ModelConfig) -> Options:
     given = dict(model_config.get_multimodal_config().mm_processor_kwargs or {})
     given.pop("device", None)  # vLLM puts --mm-processor-device here. Pillow needs none.
-    return Options(family_of(model_config.architectures)).updated(given)
+    return Options(family_of(vars(model_config.hf_config))).updated(given)
+
+
+def _configure_attention(vllm_config: VllmConfig, family: Family) -> None:
+    """Of the two Unlimited-OCR models. On a GPU, vLLM knows which backends have their masks."""
+    if not current_platform.is_cpu():
+        return UnlimitedOCRForCausalLMConfig.verify_and_update_config(vllm_config)
+    if family is UNLIMITED2:
+        raise ValueError(
+            "Unlimited-OCR-2 needs a GPU: vLLM has its sparse attention for no other device."
+        )
+    vllm_config.cache_config.enable_prefix_caching = False  # Output is cached under another mask.
 
 
 def _default_sampling(model_config: ModelConfig) -> None:
@@ -74,11 +100,11 @@ def _default_sampling(model_config: ModelConfig) -> None:
     model_config.override_generation_config = ours | model_config.override_generation_config
 
 
-def _attach_guard(model_config: ModelConfig) -> None:
+def _attach_guard(model_config: ModelConfig, guard: str) -> None:
     processors = model_config.logits_processors or []
-    if model_config.runner_type != "generate" or GUARD in processors:
+    if model_config.runner_type != "generate" or GUARD in processors or guard in processors:
         return
     if model_config.return_sampling_mask or current_platform.uses_standalone_cpu_model_runner():
         logger.warning_once("The repeat guard is off: vLLM takes no logits processors here.")
         return
-    model_config.logits_processors = [*processors, GUARD]
+    model_config.logits_processors = [*processors, guard]

@@ -22,7 +22,7 @@ from vllm.v1.worker.encoder_cudagraph_defs import (
 
 from vllm_deepseek_ocr.encoder.pages import Encoder, views_by_side
 from vllm_deepseek_ocr.encoder.positions import forget_tables
-from vllm_deepseek_ocr.imaging.geometry import MAX_TILES, PIXELS_PER_TOKEN, Layout
+from vllm_deepseek_ocr.imaging.geometry import PIXELS_PER_TOKEN, Layout
 
 Pages = dict[str, Any]  # "overviews" and "tiles", each with a tensor for every page.
 
@@ -46,7 +46,9 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
     def get_encoder_cudagraph_budget_range(self, vllm_config: VllmConfig) -> tuple[int, int]:
         """Up to one of the encoder's batches, and at least the largest page's tiles."""
         family, batch = self.encoder.sizes.family, self.encoder.batch_pixels // PIXELS_PER_TOKEN**2
-        return _tokens(family.view_sides[0]), max(batch, MAX_TILES * _tokens(family.tile_side))
+        return _tokens(family.view_sides[0]), max(
+            batch, family.most_tiles * _tokens(family.tile_side)
+        )
 
     def get_encoder_cudagraph_item_specs(self, mm_kwargs: Pages) -> list[EncoderItemSpec]:
         family, specs = self.encoder.sizes.family, []

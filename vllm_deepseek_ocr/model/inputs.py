@@ -66,7 +66,7 @@ class DataParser(MultiModalDataParser):
         config = self.model_config
         if not config.get_multimodal_config().enable_mm_embeds:
             raise ValueError(f"Image embeddings need --enable-mm-embeds. {_FLOAT_PICTURE}")
-        family, width = family_of(config.architectures), config.get_inputs_embeds_size()
+        family, width = family_of(vars(config.hf_config)), config.get_inputs_embeds_size()
         if embeddings.ndim != 2 or embeddings.shape[1] != width:
             raise ValueError(
                 f"An image's embeddings must have shape [tokens, {width}], "

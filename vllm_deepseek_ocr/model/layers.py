@@ -1,6 +1,6 @@
 """vLLM's layers for the encoder: tensor parallel, data parallel and quantised."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, cast
 
 import torch
@@ -25,16 +25,22 @@ from vllm_deepseek_ocr.encoder.layers import FeedForward, Layers
 from vllm_deepseek_ocr.encoder.sizes import EncoderSizes, QuerySizes
 from vllm_deepseek_ocr.model.compiled import SamFeedForward, TowerFeedForward, token_by_token
 
-# Quantised checkpoints are made for the built-in model, which quantises only these layers
-# of the encoder.
+# Of the encoder's layers, the built-in model quantises only these.
 QUANTISED = "vision_model.transformer."
 _FUSED = "fused_sam_attention"  # A key of --additional-config.
 
 
 class VllmLayers(Layers):
-    def __init__(self, vllm_config: VllmConfig, sizes: EncoderSizes, prefix: str) -> None:
+    def __init__(
+        self,
+        vllm_config: VllmConfig,
+        sizes: EncoderSizes,
+        prefix: str,
+        plain: Set[str] = frozenset(),
+    ) -> None:
+        """`plain` are layers that a quantised checkpoint has in 16 bits."""
         super().__init__(wants_fused(vllm_config, sizes))
-        self.prefix = prefix
+        self.prefix, self.plain = prefix, plain
         self.quant_config = vllm_config.quant_config
         devices = vllm_config.parallel_config.tensor_parallel_size
         tower = sizes.tower
@@ -81,8 +87,9 @@ class VllmLayers(Layers):
         return encode(views)
 
     def _settings(self, name: str) -> dict[str, Any]:
+        is_quantised = name.startswith(QUANTISED) and f"model.{name}" not in self.plain
         return {
-            "quant_config": self.quant_config if name.startswith(QUANTISED) else None,
+            "quant_config": self.quant_config if is_quantised else None,
             "prefix": f"{self.prefix}.{name}",
             "return_bias": False,
             "disable_tp": self.data_parallel,

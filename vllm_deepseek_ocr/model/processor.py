@@ -24,7 +24,7 @@ from vllm.multimodal.processing import (
 )
 from vllm.utils.cache import LRUCache
 
-from vllm_deepseek_ocr.imaging.geometry import MAX_TILES, Layout
+from vllm_deepseek_ocr.imaging.geometry import BASE, Layout
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.imaging.views import Views, cut_views
 from vllm_deepseek_ocr.model.defaults import server_options
@@ -77,8 +77,10 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         self.by_uuid_lock = Lock()
 
     def apply(self, inputs: ProcessorInputs, timing_ctx: TimingContext) -> MultiModalInput:
-        self.check_placeholders(
-            inputs.prompt, inputs.mm_data_items.get_count("image", strict=False)
+        images = inputs.mm_data_items.get_count("image", strict=False)
+        self.check_placeholders(inputs.prompt, images)
+        inputs = replace(
+            inputs, hf_processor_mm_kwargs=self.options_for(inputs.hf_processor_mm_kwargs, images)
         )
         try:
             return super().apply(inputs, timing_ctx)
@@ -86,6 +88,13 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
             if str(error).startswith("Cache miss"):  # vLLM's words, which give no remedy.
                 raise ValueError(_LEFT_OUT) from error
             raise
+
+    def options_for(self, given: Mapping[str, object], images: int) -> Mapping[str, object]:
+        """A request's options, as they hold for so many images."""
+        options = self.info.options.updated(given)
+        if images > 1 and options.mode.tiled and not options.family.tiles_several_images:
+            return {"mode": BASE.name, "max_image_tokens": options.max_image_tokens}
+        return given
 
     def check_placeholders(self, prompt: Sequence[int], images: int) -> None:
         if (placeholders := list(prompt).count(self.info.image_token_id)) != images:
@@ -106,7 +115,7 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         # Whatever the server's options are, a request may ask for the most.
         most = {
             "mode": "gundam",
-            "max_tiles": MAX_TILES,
+            "max_tiles": self.info.options.family.most_tiles,
             "max_image_tokens": self.info.options.family.max_tokens,
         }
         inputs = super().get_dummy_inputs(seq_len, mm_counts, mm_options)

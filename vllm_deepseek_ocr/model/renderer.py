@@ -10,13 +10,15 @@ from typing import Any
 from vllm.renderers.chat_utils import parse_chat_messages, parse_chat_messages_async
 from vllm.renderers.hf import HfRenderer
 from vllm.renderers.params import ChatParams, TokenizeParams
+from vllm.renderers.unlimited_ocr2 import UnlimitedOCR2Renderer
 
+from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.model.chat import Turn, parts_of, read_turn
 from vllm_deepseek_ocr.model.inputs import count_pixels, pictures_in, require_embeddings
 from vllm_deepseek_ocr.model.media import Fetcher, refusing_bad_parts
 from vllm_deepseek_ocr.model.pool import PicturePool
 from vllm_deepseek_ocr.model.processor import Processor
-from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN, placeholder_error
+from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN, placeholder_error, wording_of
 
 
 class Renderer(HfRenderer):
@@ -81,7 +83,8 @@ class Renderer(HfRenderer):
             return prompt
         processor.info.validate_num_items("image", len(pictures))
         processor.check_placeholders(prompt["prompt_token_ids"], len(pictures))
-        options = processor.info.options.updated(prompt.get("mm_processor_kwargs"))
+        given = processor.options_for(prompt.get("mm_processor_kwargs") or {}, len(pictures))
+        options = processor.info.options.updated(given)
         cache = self._mm_processor_only_cache if has_own_cache else self.mm_processor_cache
 
         def is_cached(key: str) -> bool:
@@ -114,6 +117,7 @@ class Renderer(HfRenderer):
         turn = read_turn(
             [(message.get("role"), message["content"]) for message in messages],
             bool(params.chat_template_kwargs.get("continue_final_message")),
+            wording_of(family_of(vars(self.model_config.hf_config))),
         )
         if urls := sum("image_url" in part for part in turn.images):  # Before any is fetched.
             self.get_mm_processor().info.validate_num_items("image", urls)
@@ -138,6 +142,10 @@ class Renderer(HfRenderer):
             image_id = self.get_tokenizer().convert_tokens_to_ids(IMAGE_TOKEN)
             if count := list(prompt.get("prompt_token_ids", ())).count(image_id):
                 raise placeholder_error(count, 0)
+
+
+class PagedRenderer(Renderer, UnlimitedOCR2Renderer):
+    """With vLLM's check that <PAGE> is before each image, without which the engine would die."""
 
 
 def _in_long_form(messages: list[Any]) -> list[Any]:

@@ -39,7 +39,7 @@ _TOKEN = re.compile(
     r"|(?P<word>[^\W\d_]{1,24})"
 )
 # Four numbers are a box after a det tag, or after the label that is left of one. Others are data.
-_AFTER_TAG = re.compile(r"\|det\|> ?\[?\Z")
+_AFTER_TAG = re.compile(r"(?:\|det\|>|<BLOCK>)[a-z_]*+(?:<LEVEL\d>)? ?\[?\Z")
 _AFTER_LABEL = re.compile(r"[^\s=(\[,:{$>\"'`|]\[\Z")
 _SMALLEST_BOX = 50
 _LONGEST_TOKEN, _STRIDE = 48, 192
@@ -124,7 +124,7 @@ class LoopDetector:
             return [(token.lastgroup, token[0])] if token.lastgroup else []
         start = token.start()
         follows_box = self._box_end >= start - 2 and self.text[self._box_end] == ","
-        before, numbers = self.text[max(0, start - 10) : start], re.findall(r"\d+", token[0])
+        before, numbers = self.text[max(0, start - 40) : start], re.findall(r"\d+", token[0])
         is_labelled = _AFTER_LABEL.search(before) and area(*map(int, numbers)) >= _SMALLEST_BOX
         if not (follows_box or is_labelled or _AFTER_TAG.search(before)):
             return [("number", number) for number in numbers]

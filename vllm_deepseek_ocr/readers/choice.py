@@ -4,13 +4,12 @@ import re
 from collections.abc import Sequence
 
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.readers import chat, deepseek, glm, granite, surya, v4_vision
+from vllm_deepseek_ocr.readers import chat, deepseek, glm, granite, surya, unlimited, v4_vision
 from vllm_deepseek_ocr.readers.reader import Reader
 
 DEFAULT_MODEL = "deepseek-ai/DeepSeek-OCR"
-READERS = {
-    family.READER.name: family.READER for family in (deepseek, granite, glm, surya, v4_vision, chat)
-}
+_FAMILIES = (deepseek, unlimited, granite, glm, surya, v4_vision, chat)
+READERS = {r.name: r for r in (*(family.READER for family in _FAMILIES), unlimited.READER_2)}
 TASK_NAMES = list(dict.fromkeys([*deepseek.TASKS, *glm.TASKS]))
 HOW_TO_NAME = f"Name its family with --reader: {', '.join(READERS)} (for any vision chat model)."
 

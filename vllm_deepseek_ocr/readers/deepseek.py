@@ -1,7 +1,9 @@
 """The prompts that DeepSeek's OCR models were trained on."""
 
 import re
+from dataclasses import dataclass
 
+from vllm_deepseek_ocr.imaging.geometry import UNLIMITED, UNLIMITED2, Family
 from vllm_deepseek_ocr.readers.grounding import parse
 from vllm_deepseek_ocr.readers.reader import Reader, Task
 
@@ -14,6 +16,24 @@ TASKS = {
     "figure": "Parse the figure.",
     "describe": "Describe this image in detail.",
 }
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How a model of this family is asked."""
+
+    image: str  # What stands for each image, before the task.
+    task: str  # If none is given.
+    task_for_several: str
+
+
+WORDING = Wording(f"{IMAGE_TOKEN}\n", TASKS["markdown"], TASKS["markdown"])
+UNLIMITED_WORDING = Wording(IMAGE_TOKEN, "document parsing.", "Multi page parsing.")
+UNLIMITED2_WORDING = Wording(f"<PAGE>{IMAGE_TOKEN}", "Multi page parsing.", "Multi page parsing.")
+
+
+def wording_of(family: Family) -> Wording:
+    return {UNLIMITED: UNLIMITED_WORDING, UNLIMITED2: UNLIMITED2_WORDING}.get(family, WORDING)
 
 
 def task_text(task: str | None = None, find: str | None = None, prompt: str | None = None) -> str:
@@ -31,18 +51,20 @@ def task_text(task: str | None = None, find: str | None = None, prompt: str | No
     return TASKS[task or "markdown"]
 
 
-def build_prompt(text: str, images: int) -> str:
-    """The authors' form, less the start token: each image and a newline, then the task.
+def build_prompt(text: str, images: int, wording: Wording = WORDING) -> str:
+    """The authors' form, less the start token: each image, then the task.
 
     Placeholders typed in the text are moved to the front. No text means the markdown task.
     """
-    pieces = text.split(IMAGE_TOKEN)
+    pieces = text.replace(wording.image, IMAGE_TOKEN).split(IMAGE_TOKEN)
     if len(pieces) - 1 > images:
         raise placeholder_error(len(pieces) - 1, images)
     task = " ".join(filter(None, map(str.strip, pieces)))
     if not task and not images:
         raise ValueError("The request has neither an image nor any text. Attach a page.")
-    return f"{IMAGE_TOKEN}\n" * images + (task or TASKS["markdown"])
+    return wording.image * images + (
+        task or (wording.task_for_several if images > 1 else wording.task)
+    )
 
 
 def placeholder_error(placeholders: int, images: int) -> ValueError:
@@ -63,7 +85,7 @@ def _task(task: str | None, find: str | None, prompt: str | None) -> Task:
 READER = Reader(
     name="deepseek-ocr",
     models="deepseek-ocr",
-    architecture="DeepseekOCR2?ForCausalLM",
+    architecture="DeepseekOCR2?ForCausalLM|DeepseekOcr2ForConditionalGeneration",
     task=_task,
     parse=parse,
     # The authors' n-gram size for PDFs, in a window that holds a loop of several paragraphs.

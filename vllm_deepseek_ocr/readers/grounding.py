@@ -46,13 +46,13 @@ def parse(raw: str, size: Size, task: str) -> list[Block]:
         head = _STRIPPED_LINE if names_text else _STRIPPED_LABEL
         raw = head.sub(rf"{_REF}\1{_REF_END}{_DET}\2{_DET_END}", raw)
     before, *sections = raw.split(_REF)
-    blocks = read_markdown(_cleaned(before))
+    blocks = read_markdown(without_tags(before))
     for section in sections:
         name, boxes, text = _read_head(section, size)
         is_cut_label = _REF_END not in section and any(t.startswith(name) for t in _TYPES)
         is_label = name in _TYPES or (_LABEL.fullmatch(name) and text.strip())
         if not names_text and (is_label or is_cut_label):
-            blocks += _labelled(name, boxes, text)
+            blocks += labelled(_TYPES.get(name, "text"), name, boxes, text)
         else:
             blocks += [Block("line", boxes, name)] if name or boxes else []
             blocks += read_markdown(text)
@@ -65,9 +65,9 @@ def _read_head(section: str, size: Size) -> tuple[str, tuple[Box, ...], str]:
     if not closed:
         name, det, rest = section.partition(_DET)
         rest = det + rest
-    name, rest = _cleaned(name).strip(), rest.lstrip()
+    name, rest = without_tags(name).strip(), rest.lstrip()
     if not rest.startswith(_DET):
-        return name, (), _cleaned(rest)
+        return name, (), without_tags(rest)
     # Whatever stands between the det tags and is no coordinate stays, as text.
     rest = rest.removeprefix(_DET)
     end = found.end() if (found := _COORDINATES.match(rest)) else 0
@@ -75,16 +75,15 @@ def _read_head(section: str, size: Size) -> tuple[str, tuple[Box, ...], str]:
     for group in rest[:end].split("]")[:-1]:
         numbers = re.findall(r"-?\d+(?:\.\d+)?", group)
         boxes += pixel_boxes([float(number) for number in numbers], _SCALE, size)
-    return name, tuple(boxes), _cleaned(rest[end:])
+    return name, tuple(boxes), without_tags(rest[end:])
 
 
-def _cleaned(text: str) -> str:
+def without_tags(text: str) -> str:
     return _NOISE.sub("", text)
 
 
-def _labelled(label: str, boxes: tuple[Box, ...], text: str) -> list[Block]:
+def labelled(kind: BlockType, label: str, boxes: tuple[Box, ...], text: str) -> list[Block]:
     """The block that a head announces, and any tables or other kinds that its text holds."""
-    kind = _TYPES.get(label, "text")
     if kind == "formula" and text.count("\\[") == 1 and text.rstrip().endswith("\\]"):
         text = "\n".join(filter(str.strip, text.split("\n")))
     parts = read_markdown(text)

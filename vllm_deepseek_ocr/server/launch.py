@@ -18,7 +18,6 @@ from vllm_deepseek_ocr.readers.choice import (
     DEFAULT_MODEL,
     choose_reader,
     reader_for,
-    reader_named_in,
 )
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
@@ -26,8 +25,6 @@ from vllm_deepseek_ocr.server.settings import ServerSettings
 def launch(flags: Sequence[str], settings: ServerSettings) -> None:
     cli_env_setup()
     arguments = vllm_arguments(flags, settings)
-    if settings.reader is None:  # A model of no known family is refused now, and not once loaded.
-        reader_for(_names(arguments), architectures_of(*_names(arguments)))
     configure_logging_from_args(arguments)
     with children_ending_with_us():
         ServeSubcommand.cmd(arguments)
@@ -48,8 +45,12 @@ def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
         raise UsageError(str(error)) from None
     if arguments.grpc or envs.VLLM_USE_RUST_FRONTEND:
         raise UsageError("/v1/ocr needs vLLM's Python HTTP server, not its gRPC or Rust one.")
-    told = next(filter(None, map(reader_named_in, _names(arguments))), None)
-    reader = choose_reader(settings.reader or (told.name if told else None))
+    names = _names(arguments)  # A model of no known family is refused now, and not once loaded.
+    reader = (
+        choose_reader(settings.reader)
+        if settings.reader
+        else reader_for(names, architectures_of(*names))
+    )
     choose_drafts(arguments, settings.drafts and reader.suits_drafts)
     return arguments
 

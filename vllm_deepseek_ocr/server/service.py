@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_deepseek_ocr.engines.configs import architectures_in
 from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.imaging.options import Options
@@ -40,7 +41,9 @@ class Service:
         if settings.reader:
             self._reader = choose_reader(settings.reader)
         else:
-            self._reader = reader_for([config.model, *names], config.architectures)
+            self._reader = reader_for(
+                [config.model, *names], architectures_in(vars(config.hf_config))
+            )
         self._reader.parse("", (1, 1), "markdown")  # Its imports would hold up the first request.
         self.workers = WorkerPool(
             settings.render_timeout, usual_count() + 1, settings.render_memory_mb
@@ -91,7 +94,7 @@ class Service:
             if options and not reader.has_modes:
                 raise ValueError(f"{reader.name} has no modes to choose from.")
             if options:
-                Options(family_of(self._config.architectures)).updated(options)
+                Options(family_of(vars(self._config.hf_config))).updated(options)
             task = reader.task(request.task, None, None)
         except ValueError as error:
             raise HttpError(str(error)) from None
