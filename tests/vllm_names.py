@@ -7,6 +7,8 @@ _RUNNER = "vllm.v1.worker.gpu"
 # By module.
 IMPORTED = {
     "vllm.compilation.decorators": "should_torch_compile_mm_encoder support_torch_compile",
+    "vllm.forward_context": "get_forward_context",
+    f"{_LAYERS}.dash_attention": "PAGE_POSITIONS_KEY TOKEN_ROLES_KEY prompt_page_positions",
     "vllm.config": """
         CUDAGraphMode CompilationMode ModelConfig MultiModalConfig SpeculativeConfig VllmConfig""",
     "vllm.config.cache": "CacheDType",
@@ -35,7 +37,9 @@ IMPORTED = {
         ColumnParallelLinear QKVParallelLinear RowParallelLinear UnquantizedLinearMethod""",
     f"{_LAYERS}.rotary_embedding": "RotaryEmbedding",
     f"{_LAYERS}.vocab_parallel_embedding": "UnquantizedEmbeddingMethod VocabParallelEmbedding",
-    f"{_MODELS}.config": "MODELS_CONFIG_MAP VerifyAndUpdateConfig register_model_config",
+    f"{_MODELS}.config": """
+        MODELS_CONFIG_MAP UnlimitedOCRForCausalLMConfig VerifyAndUpdateConfig
+        register_model_config""",
     f"{_MODELS}.deepencoder": "deepencoder_rel_pos_attention",
     f"{_MODELS}.interfaces": """
         MultiModalEmbeddings SupportsEncoderCudaGraph SupportsLoRA SupportsMultiModal SupportsPP""",
@@ -62,6 +66,9 @@ IMPORTED = {
         MultiModalItemTracker load_chat_template parse_chat_messages parse_chat_messages_async""",
     "vllm.renderers.hf": "HfRenderer",
     "vllm.renderers.params": "ChatParams TokenizeParams",
+    "vllm.renderers.unlimited_ocr2": "UnlimitedOCR2Renderer",
+    "vllm.transformers_utils.config": "get_safetensors_params_metadata",
+    "vllm.transformers_utils.configs.deepseek_vl2": "DeepseekVLV2Config",
     "vllm.renderers.registry": "RENDERER_REGISTRY",
     "vllm.sampling_params": "RequestOutputKind SamplingParams SamplingType",
     "vllm.sequence": "IntermediateTensors",
@@ -140,7 +147,13 @@ OVERRIDDEN = {
     "vllm.renderers.hf.HfRenderer": """
         process_for_engine process_for_engine_async render_messages render_messages_async
         tokenize_prompt tokenize_prompt_async""",
+    "vllm.renderers.unlimited_ocr2.UnlimitedOCR2Renderer": """
+        process_for_engine process_for_engine_async render_messages render_messages_async
+        tokenize_prompt tokenize_prompt_async""",
+    "vllm.transformers_utils.configs.deepseek_vl2.DeepseekVLV2Config": "model_type",
+    f"{_MODELS}.utils.WeightsMapper": "map_name",
     "vllm.v1.attention.backend.AttentionBackend": """
+        supports_rswa
         forward_includes_kv_cache_update get_builder_cls get_impl_cls get_name supported_dtypes
         supported_kv_cache_dtypes supported_kv_cache_layouts""",
     "vllm.v1.attention.backend.AttentionImpl": "__init__ forward",
@@ -273,7 +286,7 @@ ATTRIBUTES = {
     "vllm.usage.usage_lib.UsageContext": "LLM_CLASS",
     "vllm.utils.cpu_resource_utils.MemoryNodeInfo": "available_memory",
     "vllm.v1.attention.backend.AttentionImpl": "head_size kv_cache_dtype num_heads scale",
-    "vllm.v1.attention.backend.AttentionMetadataBuilder": "kv_cache_spec",
+    "vllm.v1.attention.backend.AttentionMetadataBuilder": "kv_cache_spec vllm_config",
     "vllm.v1.attention.backend.AttentionType": "DECODER",
     "vllm.v1.attention.backend.CommonAttentionMetadata": """
         block_table_tensor num_reqs query_start_loc seq_lens""",

@@ -21,6 +21,10 @@ HEAD = ["Station", "Rain", "Remarks"]
         (OPEN, "Oslo.", f"{OPEN} Oslo."),
         ("It was inter-", "national.", "It was international."),
         ("A long-term plan and a long-", "term view.", "A long-term plan and a long-term view."),
+        ("It is for the long-", "term view.", "It is for the long-term view."),
+        ("We paid the vend-", "or in May.", "We paid the vendor in May."),
+        (f"{OPEN[:-3]} Jane Doe, Head of Water", "Mr John Smith", None),
+        ("1.2 Pay within thirty", "(30) days.", "1.2 Pay within thirty (30) days."),
         ("It is state-of-", "the-art.", "It is state-of-the-art."),
         ("Both pre-", "and post-war.", "Both pre- and post-war."),
         ("As shown by Okafor et al.", "in May.", "As shown by Okafor et al. in May."),
@@ -114,6 +118,14 @@ def test_a_table_is_merged_and_its_split_row_mended(repeated):
 def test_other_tables_stay_apart(top, second):
     first = [table_at(top, [HEAD, ["Ridge", 8, "Dry"], ["Bridge", 9, "Wet"]])]
     assert len(tables_in(whole(first, second))) == 2
+
+
+@pytest.mark.parametrize(
+    "row", [["van Dijk", "Manager", "Delft"], ["", "Dinner", "Hotel"], ["Names", "Role", "City"]]
+)
+def test_whole_rows_are_neither_fused_nor_dropped(row):
+    first = [["Name", "Role", "City"], ["Ann Lee", "Chair", "York"], ["Jo Smith", "Clerk", "Leeds"]]
+    assert tables_in(whole([table_at(600, first)], [table_at(100, [row])])) == [[*first, row]]
 
 
 def test_generated_documents_meet_the_targets(tmp_path):

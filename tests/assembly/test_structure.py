@@ -31,6 +31,11 @@ def test_running_headers_and_page_numbers_are_taken_out():
     [
         lambda n: at(90, f"Chapter {n}", "heading", 25),
         lambda n: at(30, f"Invoice {1000 + 7 * n}", height=20),
+        lambda n: at(30, f"Invoice No. {1000 + n}", height=20),
+        lambda n: at(30, f"Question {n}", "heading", 20),
+        lambda n: at(890, ["42", "I", "75%", "$250", "7", "12"][n - 1], height=20),
+        lambda n: at(890, f"{n} Ibid., p. 44.", height=20),
+        lambda n: at(820, "Total due: EUR 450.00", height=20),
         lambda n: at(500, "Signed for the board", height=20),
         lambda n: at(900, "Ibid.", "footnote", 20),
     ],
@@ -70,6 +75,7 @@ def levels(*headings, **outline):
         (["I. Rain", "H. Hail", "I. Ice", "II. Snow", "A. Ash"], [2, 3, 3, 2, 3]),
         (["1. Rain", "A. Ridge", "B. Mill", "2. Snow", "A. Ridge"], [2, 3, 3, 2, 3]),
         (["1 Rain", "2 Snow", "A. Tables", "A.1 Totals", "B. Maps"], [2, 2, 2, 3, 2]),
+        (["1. Terms", "1.1 Rent", "2. Notice", "Schedule 1"], [2, 3, 2, 2]),
         (["Part I", "Chapter 1", "1.1 Rain", "Chapter 2"], [2, 3, 4, 3]),
         (["第一章 雨", "第一节 山", "第二章 雪"], [2, 3, 2]),
         (

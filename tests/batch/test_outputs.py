@@ -11,7 +11,9 @@ from testkit.data import ROOT
 from testkit.outputs import block
 from testkit.pdfs import page_text, scan, write_pdf
 from testkit.stand_in import Answer, honest
+from tests.support.assembling import at, page_of
 from vllm_deepseek_ocr import convert
+from vllm_deepseek_ocr.assembly.corrections import Correction, Corrections
 from vllm_deepseek_ocr.batch import formats
 from vllm_deepseek_ocr.formats import catalog
 
@@ -108,6 +110,29 @@ def test_corrections_outlive_an_older_file_a_damaged_one_and_a_new_reading(run, 
     (folder / "corrections.json").unlink()
     assert run(pdf, mode="base")[0].pages[0].markdown == page_text(1)
     assert "Mine 2." in (folder / "earlier/2/corrections.json").read_text()
+
+
+def test_a_second_download_counts_and_a_replaced_correction_is_kept(run, pdf, folder):
+    run(pdf)
+    correct(folder, 1, "First.")
+    run(pdf)
+    correct(folder, 1, "Second.")
+    (folder / "corrections.json").rename(folder / "corrections (1).json")
+    assert run(pdf)[0].pages[0].markdown == "Second."
+    assert "First." in (folder / "earlier/1/corrections.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("correction", "is_unfit"),
+    [
+        (Correction(1, "p1-b1", "Yes", "Maybe"), False),
+        (Correction(1, "p1-b3", "Yas", "No"), True),
+        (Correction(1, "p1-b3", "Yes", "No", file="other.png"), True),
+    ],
+)
+def test_a_correction_never_lands_on_another_block(correction, is_unfit):
+    page = page_of(1, [at(100, text) for text in ("Maybe", "No", "Yes")], file="a.png")
+    assert Corrections([correction]).applied(page) == (page, [correction] * is_unfit)
 
 
 def test_a_correction_that_no_longer_fits_is_reported_at_every_run(run, stand_in, pdf, folder, out):

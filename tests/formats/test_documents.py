@@ -84,6 +84,23 @@ def test_a_long_table_is_cut_between_rows_and_each_piece_names_only_its_pages():
     assert sum(chunk["text"].count("| p") for chunk in chunks) == 60
 
 
+def test_no_cut_makes_a_list_of_prose():
+    text = "It rained for days on end, all over the valley - and then more, until 1986. So it went."
+    for size in range(50, 90):
+        assert not any(
+            re.match(r"- |\d+\. ", one["text"]) for one in chunks_of(whole([at(300, text)]), size)
+        )
+
+
+def test_aligned_formulas_keep_their_rows_and_bullets_are_a_list():
+    blocks = [
+        at(300, r"\begin{aligned} a&=b\\ c&=d \end{aligned}", "formula"),
+        at(400, "\u2022 Dry"),
+    ]
+    word = docx.Document(io.BytesIO(word_document(whole(blocks), "a", read)))
+    assert (len(word.element.xpath("//m:mr")), word.paragraphs[-1].style.name) == (2, "List Bullet")
+
+
 PIECES = [
     *"*_$<>&|#`\\[]-\n \0\x0b\ud800\ufffe",
     "1. ",

@@ -4,6 +4,7 @@ import numpy as np
 import pikepdf
 import pypdfium2
 import pytest
+from PIL import Image, ImageFilter
 
 from testkit.articles import write_article
 from testkit.books import write_book
@@ -115,3 +116,19 @@ def test_a_folder_of_all_kinds_becomes_one_pdf_and_a_second_pass_adds_nothing(
     assert texts[1].split() == f"{page_text(2)} {attack}".split()
     run(first, format="pdf", check=False)
     assert text_of(out / "searchable.pdf/searchable.pdf", 1) == texts[1]
+
+
+def test_a_fine_grid_that_a_poor_scan_has_broken_is_not_taken_for_letters(
+    run, stand_in, tmp_path, out
+):
+    page = Typesetter(tmp_path / "original.pdf", "Helvetica", 9)
+    page.canvas.setLineWidth(0.4)
+    page.table([[f"Row{i:02}", f"Mended{i:02}", f"{i * 37:04}.50"] for i in range(20)])
+    grey = np.asarray(scan(page.save()).convert("L").filter(ImageFilter.GaussianBlur(0.7)))
+    noisy = grey * 0.7 + 30 + np.random.default_rng(0).normal(0, 14, grey.shape)
+    Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(tmp_path / "a.png", dpi=(144, 144))
+    stand_in.answer = lambda seen: grounded(page.blocks)
+    run(tmp_path / "a.png", format="pdf", check=False, keep_orientation=True)
+    assert (
+        share_in_place(page.path, out / "a.png/searchable.pdf", text_of(page.path).split()) >= 0.9
+    )

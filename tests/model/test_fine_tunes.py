@@ -27,8 +27,8 @@ USUAL_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj",
 PAGE = request(blotches(900, 400))
 
 
-def with_adapter(model, targets):
-    torch.manual_seed(0)
+def with_adapter(model, targets, seed=0):
+    torch.manual_seed(seed)
     return get_peft_model(model, LoraConfig(r=8, target_modules=targets, init_lora_weights=False))
 
 
@@ -111,7 +111,7 @@ def test_unmerged_adapters_equal_merged_weights_with_drafts_and_the_guard(checkp
     tuned = with_adapter(native_model(checkpoints[2], torch.float32), targets)
     tuned.save_pretrained(tmp_path / "native")
     merged = [save_whole(tuned.merge_and_unload(), tmp_path / "native-merged", checkpoints[2])]
-    tuned = with_adapter(linear_layers(weights), targets)
+    tuned = with_adapter(linear_layers(weights), targets, seed=1)
     tuned.save_pretrained(tmp_path / "authors")
     weights |= tuned.merge_and_unload().state_dict()
     merged.append(write_checkpoint(tmp_path / "authors-merged", config, weights))

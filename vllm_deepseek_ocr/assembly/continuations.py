@@ -54,11 +54,11 @@ def goes_on(first: Element, last: Element, after: Element, following: Element | 
     opening = last.text.rstrip().rpartition("\n")[2].lstrip() if "\n" in last.text else first.words
     is_item = last.type == "list_item" or bool(ITEM.match(opening))
     if ITEM.match(start) or after.type == "list_item":
-        # "see Table" and "12. It shows", or "as in" and "[7] and others".
+        # "see Table" and "12. It shows", "as in" and "[7] and", or "thirty" and "(30) days".
         is_no_list = not (is_item or _FIRST_ITEM.match(start) or after.type == "list_item")
-        is_cited = bool(re.match(r"\[\d+\] [a-z]", start))
+        is_inline = re.match(r"(?:\[\d+\]|\(\d\d+\)) [a-z]", start) and opening[:1] != start[0]
         is_open = not ends_sentence(end) and not end.endswith((":", ";"))
-        return is_open and (is_cited or (is_no_list and _looks_cut(last, after, is_item)))
+        return is_open and bool(is_inline or (is_no_list and _looks_cut(last, after, is_item)))
     number = reference_number(opening)
     if number and following and reference_number(following.words) == number + 1:
         return True
@@ -99,6 +99,10 @@ def indent(element: Element) -> float | None:
 def _looks_cut(last: Element, after: Element, is_item: bool) -> bool:
     """For a text without a full stop, before one that may as well start a sentence."""
     text, lines = last.words, _lines(last)
+    if ems(after.words) < 5 * _LONG and not re.search(
+        r"[.!?:\u3002\uff01\uff1f\u061f]", after.words
+    ):
+        return False  # A name or an address, and not the rest of a sentence.
     is_prose = len(text) > 60 and not is_item and bool(re.search(r"(?: |^)[^\W\d_]+$", text[-30:]))
     if not lines:
         return is_prose or (ems(text) > 2 * _LONG and bool(_UNSPACED.match(text[-1])))

@@ -1,7 +1,8 @@
 """The parts of a whole document. Each is one block of a page, or several that belong together."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 from vllm_deepseek_ocr.assembly.links import with_links, without_links
@@ -10,6 +11,7 @@ from vllm_deepseek_ocr.schema.layout import PageLayout
 from vllm_deepseek_ocr.schema.results import PageResult
 
 RUNNING = ("page_header", "page_footer")
+_BULLET = re.compile(r"^[\u2022\u2023\u25aa\u25cf\u25e6] *(?=\S)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ def elements_of(page: PageResult, layout: PageLayout) -> Iterator[Element]:
         text = f"Page {page.number}: {page.status}. {' '.join((page.reason or '').split())}"
         yield Element("footnote", text=text, places=(Place(page.number, size),), is_warning=True)
     for block in with_links(page):
+        if block.type == "text":
+            block = replace(block, text=_BULLET.sub("- ", block.text))
         if block.text.strip() or block.type == "figure":
             place = Place(page.number, size, block.boxes, layout.lines.get(block.id or "", ()))
             yield Element(

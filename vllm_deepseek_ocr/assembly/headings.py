@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from statistics import median
+from statistics import median, median_high
 
 from rapidfuzz import fuzz
 
@@ -46,10 +46,13 @@ def with_levels(
     headings = [
         i for i, one in enumerate(elements) if (one.type == "heading" or i in known) and i != title
     ]
-    levels, level = {} if title is None else {title: 1}, _TOP_LEVEL - 1
+    levels, outer = {} if title is None else {title: 1}, list[tuple[int, int]]()
     for kind in _ranked_kinds(elements, headings):
         votes = Counter(known[index] for index in kind.members if index in known)
-        level = votes.most_common(1)[0][0] if votes else level + 1
+        # A kind that comes only at the end, as schedules do, holds none of those before it.
+        above = [level for first, level in outer if first < median_high(kind.members)]
+        level = votes.most_common(1)[0][0] if votes else max(above, default=_TOP_LEVEL - 1) + 1
+        outer.append((min(kind.members), level))
         levels |= {index: min(known.get(index, level), _LOWEST_LEVEL) for index in kind.members}
     return [
         replace(one, type="heading", level=levels[index]) if index in levels else one

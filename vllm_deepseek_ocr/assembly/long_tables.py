@@ -14,7 +14,9 @@ from vllm_deepseek_ocr.assembly.links import without_links
 from vllm_deepseek_ocr.readers import tables
 from vllm_deepseek_ocr.readers.tables import Cell, Table
 
-_LOW = 0.6  # Of the page's height. A table that ends above this had room to go on.
+# A table that ends above these shares of its page had room to go on. The second is for one
+# whose header does not come again, so that less speaks for it.
+_LOW, _VERY_LOW = 0.6, 0.75
 _MOST_HEADER_ROWS, _RECENT_ROWS = 4, 30
 _NUMBER = re.compile(r"[^\w]*\d[\d\W]*(?:[a-zA-Z]{1,2})?")
 
@@ -34,6 +36,8 @@ class _LongTable:
             return False
         if self._repeated_rows(rows):
             return place.page > last.page or place.top < last.top or last.top < 1 - _LOW
+        if last.bottom < _VERY_LOW:
+            return False
         widths = [(one.box[2] - one.box[0]) / max(1, one.size[0]) for one in (last, place)]
         return min(widths) > 0.75 * max(widths) and not _starts_with_header(
             rows, self.rows[1:][-_RECENT_ROWS:]
@@ -97,8 +101,9 @@ def _is_same_row(one: Sequence[Cell], other: Sequence[Cell]) -> bool:
     keys = [
         "".join(filter(str.isalnum, "".join(map(_text, row)).casefold())) for row in (one, other)
     ]
+    least = 94 if len(keys[0]) > 30 else 100  # A long header may be misread.
     digits = [re.findall(r"\d", key) for key in keys]
-    return bool(keys[0]) and digits[0] == digits[1] and fuzz.ratio(*keys) > 93
+    return bool(keys[0]) and digits[0] == digits[1] and fuzz.ratio(*keys) >= least
 
 
 def _column(rows: Table, index: int) -> list[str]:
@@ -106,13 +111,15 @@ def _column(rows: Table, index: int) -> list[str]:
 
 
 def _starts_with_header(rows: Table, body: Table) -> bool:
-    """Whether the first row has words where the rows before it, or after it, have numbers."""
-    for index, text in enumerate(map(_text, rows[0])):
-        if re.search(r"[^\W\d_]{2}", text) and not re.search(r"\d|^n/?a$|^none$", text, re.I):
-            for others in (_column(body, index), _column(rows[1:], index)):
-                if len(others) > 1 and all(map(_NUMBER.fullmatch, others)):
-                    return True
-    return False
+    """Whether the first row has only names where the rows before it, or after it, have numbers."""
+    tops = [
+        text
+        for index, text in enumerate(map(_text, rows[0]))
+        for others in (_column(body, index), _column(rows[1:], index))
+        if len(others) > 1 and all(map(_NUMBER.fullmatch, others))
+    ]
+    is_name = re.compile(r"(?!N/?A$|None$)[^\W\d_a-z]\D+").fullmatch
+    return any(map(is_name, tops)) and not any(map(_NUMBER.fullmatch, tops))
 
 
 def _is_split(body: Table, rows: Table) -> bool:
@@ -127,14 +134,16 @@ def _is_split(body: Table, rows: Table) -> bool:
         return False
     others = [*body, *rows[1:_RECENT_ROWS]]
     leads = _column(others, 0)
-    if not starts[0]:
-        return any(starts) and all(leads)
-    if all(ITEM.match(lead) for lead in leads if lead) and ends[0]:
+    if all(ITEM.match(lead) for lead in leads if lead) and ends[0] and starts[0]:
         return not ITEM.match(starts[0]) and not ends_sentence(ends[0]) and len(ends[0]) > 30
+    # A row with a blank first cell may also share the one above, or give a total.
+    is_leadless = not starts[0] and all(leads)
+    is_lone = is_leadless and len(starts) > 2 and sum(map(bool, starts)) == 1
     for index, (end, start) in enumerate(zip(ends, starts, strict=True)):
         is_odd = starts_small(start) and not any(map(starts_small, _column(others, index)))
         is_open = end and not ends_sentence(end) and not ITEM.match(start)
-        if start and is_open and (is_odd or (len(end) > 20 and is_cut_off(end))):
+        is_long = len(end) > 20 or not all(starts)
+        if start and is_open and is_long and (is_odd or is_lone or is_cut_off(end)):
             return True
     return False
 

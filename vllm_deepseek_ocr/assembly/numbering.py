@@ -72,12 +72,12 @@ def _number(text: str, last: dict[str, int]) -> Number | None:
     if not set(letters) <= set(_ROMAN_DIGITS):
         return as_letter
     # "I." follows "H.", and "V." follows "IV.".
-    as_roman = Number(styles[1], 0, _roman_value(letters))
+    as_roman = Number(styles[1], 0, roman_value(letters))
     misses = [abs(one.value - last.get(one.style, 0) - 1) for one in (as_letter, as_roman)]
     return as_letter if len(letters) == 1 and misses[0] <= misses[1] else as_roman
 
 
-def _roman_value(letters: str) -> int:
+def roman_value(letters: str) -> int:
     digits = [_ROMAN_DIGITS[letter] for letter in letters]
     return sum(-a if a < b else a for a, b in zip(digits, [*digits[1:], 0], strict=True))
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.assembly.elements import RUNNING, Element, elements_of
+from vllm_deepseek_ocr.assembly.numbering import roman_value
 from vllm_deepseek_ocr.schema.blocks import BlockType
 from vllm_deepseek_ocr.schema.layout import PageLayout
 from vllm_deepseek_ocr.schema.results import PageResult
@@ -19,11 +20,13 @@ _ZONE, _MARGIN, _HEADINGS_MARGIN, _SAME_PLACE = 0.2, 0.12, 0.07, 0.025
 _NEARBY = 4  # Pages. Left and right ones may differ, and so do chapters.
 _MOST_BLOCKS, _MOST_LETTERS = 4, 200
 _ROMAN = r"(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
-_PAGE_NUMBER = re.compile(
-    rf"\W{{0,3}}(?:(?:page|p\.|seite|p[aá]gina|第) ?)?(?:\d{{1,3}}|{_ROMAN})"
-    r"(?: ?(?:of|/|von|de|sur|di) ?\d{1,4})? ?[页頁]?\W{0,3}",
-    re.IGNORECASE,
+_DASHES = r"[-\u2013\u2014~|(\[)\]. ]{0,3}"
+_PAGE_NUMBER = re.compile(rf"{_DASHES}(?:\d{{1,4}}|(?P<roman>{_ROMAN})){_DASHES}", re.IGNORECASE)
+# These two are for a text whose numbers have become zeros.
+_NAMES_PAGE = re.compile(
+    r"(?:\bpage|^p\.|\bseite|\bp[aá]gina) ?0|^\W*0 ?(?:of|/|von|de|sur|di) ?0\W*$|0 ?[页頁]"
 )
+_NUMBERED_HEADER = re.compile(r"0\W+\w+ .*[^.]|\w+ .*\w(?<!\bno)(?<!\bnr)(?<!number)[^\w:#]+0")
 _WORD = r"(?:cont(?:inued|inuation|'d|\u2019d|d|inua|inuación)?|suite|fortsetzung|续|續|続き)\.?"
 _CONTINUED = re.compile(
     rf"\W*(?:[(\[\uff08]{_WORD}[)\]\uff09]|[-\u2013\u2014,:.] ?{_WORD})\W*$", re.I
@@ -42,6 +45,10 @@ class _Candidate:
     depth: float | None  # From the page's edge. None without a box.
     pattern: str  # Its text without its numbers.
     numbers: list[int]
+
+    @property
+    def is_number(self) -> bool:
+        return bool(_PAGE_NUMBER.fullmatch(self.pattern)) and self.element.type != "heading"
 
     def is_within(self, margin: float) -> bool:
         return self.depth is None or self.depth < margin
@@ -75,7 +82,7 @@ def running_ids(pages: Iterable[PageResult]) -> dict[int, list[str]]:
 
 
 def _as_body(element: Element) -> Element:
-    if _PAGE_NUMBER.fullmatch(element.words) and element.places[0].top > 1 - _MARGIN:
+    if element.words == str(element.page) and element.places[0].top > 1 - _MARGIN:
         return replace(element, type="page_footer")
     return replace(element, type="text") if element.type in RUNNING else element
 
@@ -97,6 +104,8 @@ def _candidates(elements: Sequence[Element], kind: BlockType) -> Iterator[_Candi
         )
         if not is_line or (depth or 0) > _ZONE:
             return
+        if (found := _PAGE_NUMBER.fullmatch(text)) and found["roman"]:
+            text = str(roman_value(found["roman"]))
         numbers = [int(digits) for digits in re.findall(r"\d+", text)]
         yield _Candidate(index, element, depth, re.sub(r"\d+", "0", text), numbers)
 
@@ -108,43 +117,67 @@ def _outermost_running(
     for one in own:
         if one.element.type in RUNNING or (one.depth or 0) > reach:
             continue
-        if _is_running(one, [other for other in others if _repeats(one, other)], page, pages):
+        if _is_running(one, others, page, pages):
             yield one
         else:
             reach = min(reach, (one.depth or 0) + 0.005)
 
 
 def _is_running(
-    one: _Candidate, repeats: Sequence[_Candidate], page: Sequence[Element], pages: int
+    one: _Candidate, others: Sequence[_Candidate], page: Sequence[Element], pages: int
 ) -> bool:
-    element = one.element
-    is_number = _PAGE_NUMBER.fullmatch(element.words) and element.type != "heading"
-    if _GOES_ON.fullmatch(element.words) or (is_number and one.depth and one.depth < _MARGIN):
+    element, is_lone = one.element, len(one.pattern) < 20 and one.is_within(_MARGIN)
+    steps = [(other, _steps(one, other)) for other in others if _is_alike(one, other)]
+    same = {other.element.page for other, own in steps if not own}
+    counting = {
+        other.element.page for other, own in steps if own == [other.element.page - element.page]
+    }
+    if _GOES_ON.fullmatch(element.words) or (is_lone and _NAMES_PAGE.search(one.pattern)):
         return True
+    if one.is_number:
+        return bool(counting) or (
+            one.depth is not None and is_lone and one.numbers == [element.page]
+        )
+    repeats = same | counting if counting and _may_count_pages(one, page) else same
     is_outermost = one.depth is not None and one.depth < _HEADINGS_MARGIN
-    enough = 1 if is_outermost or (pages < 5 and one.is_within(_MARGIN)) else 2
-    if len({other.element.page for other in repeats}) < enough:
+    is_continued = bool(_CONTINUED.search(element.words))
+    if not one.is_within(_MARGIN):  # A form that is filled in many times has much that repeats.
+        is_header = element.places[0].top < 0.5
+        if not is_header or len(repeats) < (
+            2 if is_continued or element.type == "heading" else _NEARBY
+        ):
+            return False
+    elif len(repeats) < (1 if is_outermost or pages < 5 else 2):
         return False
-    if is_outermost or any(other.element.page < element.page for other in repeats):
+    if is_outermost or min(repeats) < element.page:
         return True
-    # Where it first stands it may be a title, or the start of a form that is filled in many times.
-    is_over_heading = any(other.type == "heading" for other in page[one.index + 1 : one.index + 2])
-    if element.type == "heading":
-        return bool(_CONTINUED.search(element.words)) and is_over_heading
+    if element.type == "heading":  # Where it first stands, it is a title.
+        following = page[one.index + 1 : one.index + 2]
+        return is_continued and any(other.type == "heading" for other in following)
     return one.is_within(_MARGIN)
 
 
-def _repeats(one: _Candidate, other: _Candidate) -> bool:
-    """With the same numbers, but for one that goes up with the pages."""
+def _is_alike(one: _Candidate, other: _Candidate) -> bool:
     if abs((one.depth or 0) - (other.depth or 0)) > _SAME_PLACE:
         return False
-    if len(one.numbers) != len(other.numbers) or fuzz.ratio(one.pattern, other.pattern) < 94:
+    return len(one.numbers) == len(other.numbers) and fuzz.ratio(one.pattern, other.pattern) >= 94
+
+
+def _steps(one: _Candidate, other: _Candidate) -> list[int]:
+    return [b - a for a, b in zip(one.numbers, other.numbers, strict=True) if a != b]
+
+
+def _may_count_pages(one: _Candidate, page: Sequence[Element]) -> bool:
+    """The numbers of questions, invoices and footnotes may go up with the pages too."""
+    if _NAMES_PAGE.search(one.pattern):
+        return True
+    in_margins = (
+        e for e in page if not _MARGIN < (e.places[0].top + e.places[0].bottom) / 2 < 1 - _MARGIN
+    )
+    if one.depth is None or any(_PAGE_NUMBER.fullmatch(other.words) for other in in_margins):
         return False
-    steps = [b - a for a, b in zip(one.numbers, other.numbers, strict=True) if a != b]
-    may_count = one.is_within(_HEADINGS_MARGIN if one.element.type == "heading" else _MARGIN)
-    if one.depth is None:  # "Chapter 2" may well start page 2.
-        may_count = bool(re.search(r"^\W*0\W*$|\bpage 0", one.pattern))
-    return not steps or (may_count and steps == [other.element.page - one.element.page])
+    margin = _HEADINGS_MARGIN if one.element.type == "heading" else _MARGIN
+    return one.depth < margin and bool(_NUMBERED_HEADER.fullmatch(one.pattern))
 
 
 def _mark_continuations(pages: Mapping[int, list[Element]]) -> None:

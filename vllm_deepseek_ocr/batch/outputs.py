@@ -11,7 +11,7 @@ from vllm_deepseek_ocr.batch.corrections import recorded_corrections, take_corre
 from vllm_deepseek_ocr.batch.formats import WRITERS, Order
 from vllm_deepseek_ocr.batch.material import Material
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
-from vllm_deepseek_ocr.batch.settings import digest
+from vllm_deepseek_ocr.batch.settings import USUAL_CHUNK, digest
 from vllm_deepseek_ocr.formats.catalog import CHUNKS, FORMATS, PDF, REVIEW, WORDS, Format
 from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN, stored_info, writing_document
 from vllm_deepseek_ocr.pages.workers import WorkerError
@@ -62,7 +62,8 @@ class Outputs:
             if one.file in earlier and self.folder.files.exists(one.file)
         }
         wanted |= {
-            one: str(settings.chunk_size) if one is CHUNKS else "" for one in settings.formats
+            one: str(settings.chunk_size or USUAL_CHUNK) if one is CHUNKS else ""
+            for one in settings.formats
         }
         return wanted | ({WORDS: ""} if PDF in wanted else {})
 

@@ -11,7 +11,7 @@ from typing import Any
 from vllm_deepseek_ocr.batch.redo import redone_pages
 from vllm_deepseek_ocr.batch.vllm_flags import text_flags
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.formats.catalog import FORMATS, REVIEW, Format, formats_named
+from vllm_deepseek_ocr.formats.catalog import CHUNKS, FORMATS, REVIEW, Format, formats_named
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2, UNLIMITED, UNLIMITED2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.options import limit, option
@@ -27,7 +27,7 @@ from vllm_deepseek_ocr.readers.choice import (
 from vllm_deepseek_ocr.readers.reader import Reader, Task
 
 _FORMATS, _MACHINES = "formats", "several machines"
-_USUAL_CHUNK, _SMALLEST_CHUNK = 2000, 50
+USUAL_CHUNK, _SMALLEST_CHUNK = 2000, 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +50,9 @@ class Settings(PipelineOptions):
         action="append",
         metavar="LIST",
     )
-    chunk_size: int = option(
-        _USUAL_CHUNK,
-        "the most characters of a chunk (default: %(default)s)",
+    chunk_size: int | None = option(
+        None,
+        f"the most characters of a chunk (default: {USUAL_CHUNK})",
         group=_FORMATS,
         type=int,
         metavar="N",
@@ -105,7 +105,9 @@ class Settings(PipelineOptions):
         redone_pages(self.redo)
         if lack := next((one.lack for one in self.formats if one.lack), None):
             raise UsageError(lack)
-        if not isinstance(self.chunk_size, int) or self.chunk_size < _SMALLEST_CHUNK:
+        if (size := self.chunk_size) is not None and not (
+            isinstance(size, int) and size >= _SMALLEST_CHUNK
+        ):
             raise UsageError(f"--chunk-size is at least {_SMALLEST_CHUNK}, not {self.chunk_size}.")
         if not isinstance(self.ray, bool):
             raise UsageError("ray is True or False. A cluster's address goes in ray_address.")
@@ -132,7 +134,8 @@ class Settings(PipelineOptions):
 
     @property
     def formats(self) -> list[Format]:
-        return list(dict.fromkeys(formats_named(self.format) + [REVIEW] * bool(self.review)))
+        implied = [CHUNKS] * bool(self.chunk_size) + [REVIEW] * bool(self.review)
+        return list(dict.fromkeys(formats_named(self.format) + implied))
 
     @property
     def uses_ray(self) -> bool:

@@ -55,6 +55,10 @@ class DocumentWriter:
             else:
                 unread.append(number)
             await asyncio.sleep(0)
+        if not unread and (redo := self.run.settings.redo) is not None:
+            self.run.tracker.progress.show(
+                f"{self.plan.entry.source}: --redo {redo} finds no page."
+            )
         return unread
 
     async def save(self, output: PageOutput) -> None:

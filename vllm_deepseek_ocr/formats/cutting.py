@@ -22,6 +22,7 @@ _BREAKS = [
     )
 ]
 _KEPT_WHOLE = re.compile(rf"{LINK.pattern}|\\\((?:[^\\]|\\[^()])*+\\\)|\$[^$\n]*?[\\^_][^$\n]*+\$")
+_MARKER = re.compile(r"\s*(?:[-+*]|\d{1,9}[.)])\s")
 _SHRINK = 0.8
 
 
@@ -79,7 +80,9 @@ def _best_cut(text: str, room: int) -> int:
             break
     masked = _KEPT_WHOLE.sub(lambda found: "x" * len(found[0]), text[:room])
     for pattern in _BREAKS:
-        if ends := [found.end() for found in pattern.finditer(masked, room // 3)]:
+        ends = [found.end() for found in pattern.finditer(masked, room // 3)]
+        # In the middle of a line, a dash or a number starts no item.
+        if ends := [end for end in ends if text[end - 1] == "\n" or not _MARKER.match(text, end)]:
             return ends[-1]
     return room
 

@@ -14,8 +14,14 @@ def to_mathml(latex: str, is_displayed: bool = False) -> str | None:
         Exception
     ):  # A model's LaTeX may be anything, and the converter raises all kinds.
         if len(latex) <= _LONGEST:
-            return convert(latex, display="block" if is_displayed else "inline")
+            return convert(_in_known_terms(latex), display="block" if is_displayed else "inline")
     return None
+
+
+def _in_known_terms(latex: str) -> str:
+    """The converter lacks these two environments, which models often write."""
+    latex = latex.replace("{aligned}", "{align*}").replace(r"\end{gathered}", r"\end{array}")
+    return latex.replace(r"\begin{gathered}", r"\begin{array}{c}")
 
 
 def to_tree(latex: str, is_displayed: bool = False) -> ElementTree.Element | None:

@@ -69,7 +69,8 @@ def find_marks(page: Page, size: Size) -> Marks:
         ink = np.asarray(cv2.warpAffine(ink, turn, (width, height)), np.uint8)
     length = max(40, int(_RULE * max(ink.shape)))
     across, down = _rules(ink, (1, length)), _rules(ink, (length, 1))
-    letters, scale = ink & ~(across | down), size[0] / width
+    broken = _broken_rules(ink, (1, length)) | _broken_rules(ink, (length, 1))
+    letters, scale = ink & ~(across | down | broken), size[0] / width
     return Marks(_boxes(letters)[:_MOST_MARKS] * scale, _boxes(down) * scale, size, skew)
 
 
@@ -94,6 +95,15 @@ def _rules(ink: Mask, shape: tuple[int, int]) -> Mask:
     thick = np.ones((max(shape) // 10,) * 2, np.uint8)
     thin = cv2.subtract(found, cv2.morphologyEx(found, cv2.MORPH_OPEN, thick))
     return np.asarray(cv2.dilate(thin, np.ones((3, 3), np.uint8)), np.uint8)
+
+
+def _broken_rules(ink: Mask, shape: tuple[int, int]) -> Mask:
+    """A scan leaves only pieces of a fine rule. Unlike letters, they have paper on both sides."""
+    cover = cv2.blur(cv2.dilate(ink * 255, np.ones((3, 3), np.uint8)), shape[::-1])
+    axis, reach = int(shape[0] > shape[1]), max(4, max(shape) // 18)
+    beside = np.maximum(np.roll(cover, reach, axis), np.roll(cover, -reach, axis))
+    found = ((cover > 120) & (beside < 30)).view(np.uint8)
+    return np.asarray(cv2.dilate(found, np.ones((3, 3), np.uint8)), np.uint8)
 
 
 def _boxes(ink: Mask) -> Boxes:

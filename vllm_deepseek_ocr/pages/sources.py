@@ -68,8 +68,10 @@ def combined(folder: Path, files: Sequence[Source]) -> Source:
 
 
 def read_outline(source: Source) -> Outline:
+    """Some programs give a file's name as its title."""
     with closing(Pdf(source.path, source.password)) as pdf:
-        return pdf.outline()
+        outline = pdf.outline()
+    return replace(outline, title="") if outline.title == source.path.stem else outline
 
 
 class OpenSource:

@@ -37,6 +37,10 @@ class Directory:
     def names(self) -> list[str]:
         return os.listdir(self.path)
 
+    def changed(self, name: str) -> float:
+        """When it was last written."""
+        return os.lstat(self.path / name).st_mtime
+
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
 

@@ -7,11 +7,13 @@ const keyOf = (one) => JSON.stringify([one.page, one.block, one.was]);
 const applied = new Map(saved.corrections.map((one) => [keyOf(one), one]));
 const edits = new Map(storedEdits().map((one) => [keyOf(one), one]));
 
-// One that was saved from an earlier version of this page is in the hands of the runs since.
 function storedEdits() {
   try {
     const stored = JSON.parse(localStorage.getItem(storageKey)) ?? [];
-    return stored.filter((one) => [undefined, version].includes(one.savedIn));
+    // One that was saved, and that the run since has not seen, counts as unsaved again.
+    return stored
+      .filter((one) => applied.get(keyOf(one))?.text !== one.text)
+      .map((one) => ({ ...one, savedIn: one.savedIn === version ? version : undefined }));
   } catch {
     return [];
   }
@@ -30,14 +32,16 @@ function storeEdits() {
   }
 }
 
-function record({ page, block, was }, text) {
-  edits.set(keyOf({ page, block, was }), { page, block, was, text });
+function record(identity, text) {
+  edits.set(keyOf(identity), { ...identity, text });
   storeEdits();
 }
 
 function identityOf(block) {
   const { id, text, was } = block.dataset;
-  return { page: Number(block.closest(".page").id.slice("page-".length)), block: id, was: JSON.parse(was ?? text) };
+  const section = block.closest(".page");
+  const page = Number(section.id.slice("page-".length));
+  return { page, block: id, was: JSON.parse(was ?? text), file: JSON.parse(section.dataset.file) };
 }
 
 function textOf(block) {
