@@ -19,9 +19,12 @@ from tests.vllm_names import ATTRIBUTES, IMPORTED, KERNELS, MENTIONED, OVERRIDDE
 
 PACKAGE = "vllm_deepseek_ocr"
 
-pytestmark = pytest.mark.skipif(
-    not current_platform.is_cpu(), reason="our CPU platform cannot be imported beside another"
-)
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.skipif(
+        not current_platform.is_cpu(), reason="our CPU platform cannot be imported beside another"
+    ),
+]
 
 
 def listed(table):

@@ -128,6 +128,7 @@ def test_whole_rows_are_neither_fused_nor_dropped(row):
     assert tables_in(whole([table_at(600, first)], [table_at(100, [row])])) == [[*first, row]]
 
 
+@pytest.mark.full
 def test_generated_documents_meet_the_targets(tmp_path):
     samples = [corpus.generated(tmp_path, seed, pages=5) for seed in range(104, 112)]
     counts = sum((score_structure(one, one.assembled()) for one in samples), Counter())

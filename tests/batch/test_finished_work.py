@@ -133,6 +133,7 @@ def test_a_users_documents_in_the_output_folder_are_read(run, pdf, out, tmp_path
         assert report_in(out)["skipped"] == []
 
 
+@pytest.mark.full
 def test_a_low_limit_on_open_files_loses_nothing(stand_in, tmp_path, out):
     for number in range(80):
         write_pdf(tmp_path / f"in/{number}.pdf", [1], size=(520, 300), lines=2)

@@ -41,6 +41,7 @@ def on_device(values):
 
 
 @pytest.mark.parametrize("width", [DEFAULT_WIDTH, *slow(3, 8)])
+@pytest.mark.full
 def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
     from vllm_deepseek_ocr.drafts import kernels
 

@@ -48,6 +48,7 @@ def encode(command, checkpoints, tmp_path):
     return run
 
 
+@pytest.mark.full
 def test_embeddings_are_what_the_engines_decoder_gets(encode, page, llm, version, checkpoints):
     file = encode(page, "--max-tiles=4", version=version) / "page.v1.safetensors"
     output, [expected] = generate_with_embeddings(llm, request(blotches(*A4, 51), max_tiles=4))

@@ -86,10 +86,10 @@ def test_quantised_checkpoints_are_checked_layer_by_layer(checkpoints, stored_qu
     config = EngineArgs(checkpoints[1]).create_engine_config()
     config.model_config.quantization = "fp8"
     if stored_quantised:
-        config.model_config.hf_config.quantization_config = {"quant_method": "fp8"}
+        config.model_config.model_arch_config.quantization_config = {"quant_method": "fp8"}
     manifest, weights = Manifest(config, read_sizes(make_config(1))), seeded_weights(make_config(1))
     weights["model.vision_model.embeddings.position_ids"] = torch.arange(257)
-    layer = "model.layers.1.mlp.experts.2.up_proj"
+    layer = "model.layers.1.self_attn.o_proj"  # Fused with no other, so it can be packed alone.
     del weights[f"{layer}.weight"]
     with pytest.raises(ValueError, match=f"lacks {layer}.weight\\.$"):
         list(manifest.check(weights.items(), complete=True))

@@ -98,6 +98,7 @@ def test_a_huge_page_without_print_is_blank(read, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["pdf", "png"])
+@pytest.mark.full
 def test_a_long_strip_is_read_in_parts_that_cut_no_line(tmp_path, kind):
     length = {"pdf": 40_000, "png": 6000}[kind]
     lines = sentences(1, count := int(length / 13.5) - 4)

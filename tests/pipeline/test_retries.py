@@ -78,6 +78,7 @@ def test_a_bad_page_is_read_in_halves_and_its_boxes_are_mapped_back(
     assert {len(seen.request.options) for seen in memory_engine.seen} == {0}
 
 
+@pytest.mark.full
 def test_a_hopeless_scan_keeps_its_good_part(read, memory_engine, png, out):
     empty_loop = Answer("", "loop", "e" * 50)
     page = read(png, lambda seen: LOOP if seen.picture.size == A4 else empty_loop)
@@ -88,6 +89,7 @@ def test_a_hopeless_scan_keeps_its_good_part(read, memory_engine, png, out):
     assert "> **Page 1: partial.** The model repeated" in (out / "a.png/document.md").read_text()
 
 
+@pytest.mark.full
 def test_the_worst_page_is_read_eleven_times(read, memory_engine, png):
     cut_off = (1, 2, 7)  # The page and its halves. Each quarter loops, twice.
     page = read(

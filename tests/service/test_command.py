@@ -45,7 +45,7 @@ def test_drafts_are_on_unless_the_user_chose_otherwise(flags, drafts, method):
 
 def test_the_model_may_be_anywhere_or_left_out(tmp_path):
     def model(*flags):
-        arguments = vllm_arguments(flags, ServerSettings())
+        arguments = vllm_arguments(flags, ServerSettings(reader="deepseek-ocr"))
         return arguments.model_tag or arguments.model
 
     assert model() == model("--served-model-name=a") == "deepseek-ai/DeepSeek-OCR"
