@@ -2,6 +2,7 @@
 
 The engine is made to write each page's own text, so that a lost or swapped page shows. Fails
 unless every document gets its own pages or a 4xx, memory stays flat and `/health` stays quick.
+With --job, the documents are one batch job instead, and each must be answered rightly and once.
 """
 
 import random
@@ -17,6 +18,7 @@ import httpx
 import numpy as np
 
 from benchmarks.report import argument_parser, report
+from benchmarks.service_job import run_jobs
 from benchmarks.soak import by_quarter, has_grown, megabytes
 from testkit.checkpoints import make_config, write_checkpoint
 from testkit.pdfs import sentences, write_pdf
@@ -25,6 +27,7 @@ from testkit.service import events, ocr_service
 CLIENTS, SAMPLES, MAX_SECONDS = 16, 40, 3600
 MAX_HEALTH_MS = 200
 MOST_MB = 20
+WEIGHTS = "random, with replayed outputs"
 
 
 def make_documents(folder, count):
@@ -110,15 +113,20 @@ def load(service, documents):
 
 def main():
     parser = argument_parser(__doc__)
-    parser.add_argument("--documents", type=int, default=500)
+    parser.add_argument("--documents", type=int, help="default: 500, or 2000 with --job")
+    parser.add_argument("--job", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = write_checkpoint(folder / "model", make_config(1))
-        documents = make_documents(folder / "in", args.documents)
+        if args.job:
+            figures = run_jobs(model, folder, args.documents or 2000)
+            report(figures, weights=WEIGHTS, as_json=args.json)
+            sys.exit(int(any(figures[name] for name in ("lost", "answered_twice", "wrong"))))
+        documents = make_documents(folder / "in", args.documents or 500)
         with ocr_service(model, folder, f"--max-document-mb={MOST_MB}") as service:
             figures = load(service, documents)
-    report(figures, weights="random, with replayed outputs", as_json=args.json)
+    report(figures, weights=WEIGHTS, as_json=args.json)
     grew = has_grown(figures)
     is_slow = figures["health_p99_ms"] > MAX_HEALTH_MS
     sys.exit(int(grew or is_slow or any(figures[n] for n in ("wrong", "failed", "files_left"))))

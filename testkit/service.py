@@ -4,6 +4,7 @@ import json
 import os
 import socket
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +12,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from testkit import replay
-from testkit.command import PROGRAM
+from testkit.command import PROGRAM, wait_until
 from testkit.data import data_url
 from testkit.outputs import block
 from testkit.servers import serve
@@ -25,6 +26,12 @@ class Service:
         self.server, self.folder = server, folder
         headers = {"Authorization": f"Bearer {KEY}"}
         self.http = httpx.Client(base_url=server.url, headers=headers, timeout=600)
+
+    @cached_property
+    def mistral(self):
+        from mistralai.client import Mistral
+
+        return Mistral(api_key=KEY, server_url=self.server.url, timeout_ms=600_000)
 
     def record(self, plain=ECHO, guarded=ECHO):
         (draft := self.folder / "new").write_text(json.dumps({"plain": plain, "guarded": guarded}))
@@ -40,6 +47,18 @@ class Service:
 
     def stream(self, document, **fields):
         return self.http.stream("POST", "/v1/ocr", json=body(document, stream=True, **fields))
+
+    def start_job(self, lines):
+        content = {"file_name": "job.jsonl", "content": b"\n".join(lines)}
+        file = self.mistral.files.upload(file=content, purpose="batch")
+        return self.mistral.batch.jobs.create(endpoint="/v1/ocr", input_files=[file.id])
+
+    def ended(self, job, seconds=600):
+        wait_until(lambda: self.mistral.batch.jobs.get(job_id=job.id).completed_at, seconds)
+        return self.mistral.batch.jobs.get(job_id=job.id)
+
+    def lines_of(self, file_id):
+        return list(map(json.loads, self.mistral.files.download(file_id=file_id).iter_lines()))
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
@@ -57,6 +76,10 @@ def body(document, **fields):
     content = document.read_bytes() if isinstance(document, Path) else document
     url = content if isinstance(content, str) else data_url(content, "application/pdf")
     return {"model": "mistral-ocr-latest", "document": {"document_url": url}, **fields}
+
+
+def job_line(custom_id, document, **fields):
+    return json.dumps({"custom_id": custom_id, "body": body(document, **fields)}).encode()
 
 
 @contextmanager
@@ -80,10 +103,11 @@ def events(answer):
 
 @contextmanager
 def ocr_service(model, folder, *flags):
-    (folder / "tmp").mkdir()
+    (folder / "tmp").mkdir(exist_ok=True)
     env = os.environ | {"REPLAY_FILE": str(folder / "replay.json"), "TMPDIR": str(folder / "tmp")}
     env["VLLM_RPC_BASE_PATH"] = "/tmp"  # A socket's path must be short.
     flags = [*replay.FLAGS, f"--api-key={KEY}", '--mm-processor-kwargs={"mode": "tiny"}', *flags]
+    flags.append(f"--data-dir={folder / 'data'}")
     with serve(model, folder, *flags, program=PROGRAM, env=env) as server:
         server.client.api_key = KEY
         service = Service(server, folder)

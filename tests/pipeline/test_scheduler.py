@@ -67,6 +67,21 @@ def test_pages_are_delivered_as_they_finish_and_a_free_slot_is_filled_at_once(en
     assert (client.numbers, client.times) == ([2, 3, 4, 1], [3, 6, 9, 10])
 
 
+def test_background_jobs_together_take_turns_as_one(engine, job):
+    engine.answer, client = taking(lambda _: 1), Client()
+
+    async def compete():
+        scheduler = Scheduler(1, workers=2)
+        many = (replace(job([n, n + 1]), is_background=True) for n in range(10, 40, 2))
+        background = asyncio.gather(*(scheduler.read_in_order(one, Client()) for one in many))
+        await asyncio.sleep(0.5)
+        await scheduler.read_in_order(job([1, 2, 3]), client)
+        await background
+
+    run_in_virtual_time(compete())
+    assert client.times == [3, 5, 7]
+
+
 def test_a_page_keeps_its_slot_until_it_is_saved(job):
     client = Client(seconds=5)
     run_in_virtual_time(Scheduler(2, workers=2).read(job([1, 2, 3]), client))

@@ -5,7 +5,7 @@ from testkit.pdfs import write_pdf
 from testkit.service import ocr_service
 
 LIMITS = ["--max-document-mb=2", "--max-document-pages=100", "--max-documents=3"]
-LIMITS += ["--concurrency=2", "--client-timeout=15", "--render-timeout=60"]
+LIMITS += ["--concurrency=2", "--client-timeout=15", "--render-timeout=60", "--max-file-mb=4"]
 
 
 @pytest.fixture(scope="package")

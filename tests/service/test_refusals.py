@@ -33,7 +33,7 @@ def assert_refused(answer, words, status=400):
         ({"password": "\ud800"}, "password"),
         ({"document": None}, "document_url"),
         ({"document": "a.pdf"}, "must be a JSON object"),
-        ({"document": {"type": "file", "file_id": "1"}}, "file_id is not supported"),
+        ({"document": {"file_id": "1", "image_url": "a"}}, "or else file_id"),
         ({"document": {"image_url": {"url": "x", "detail": "high"}}}, "'detail' is not"),
         ({"document": {"image_url": {"\ud800": 1}}}, "is not supported"),
         ({"pages": [{}] * 150_000}, "at most 200,000 values"),

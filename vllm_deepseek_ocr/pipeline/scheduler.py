@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,6 +30,8 @@ class Job:
     config: PipelineConfig
     source: Source
     numbers: Sequence[int]
+    is_background: bool = False  # All such jobs together take turns with the others as one.
+    around_page: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 class Scheduler:
@@ -40,6 +43,7 @@ class Scheduler:
         """`on_read` sees every page, even one that is never delivered."""
         self._limiter = PageLimiter(concurrency, workers + 1)
         self._workers, self._on_read = workers, on_read
+        self._background = asyncio.Lock()
 
     @classmethod
     def start(cls, config: PipelineConfig, concurrency: int | None, most: int) -> "Scheduler":
@@ -83,12 +87,14 @@ class Scheduler:
     ) -> Slot:
         async def read() -> None:
             on_rendered = partial(self._limiter.note_rendered, slot)
-            output = await read_page(job.config, job.source, number, on_rendered)
+            with job.around_page():
+                output = await read_page(job.config, job.source, number, on_rendered)
             logger.debug("%s, page %d: %s.", job.source.path, number, output.result.status)
             if self._on_read:
                 self._on_read(output)
             await deliver(output)
 
-        slot = await self._limiter.acquire()
+        async with self._background if job.is_background else nullcontext():
+            slot = await self._limiter.acquire()
         tasks.create_task(read()).add_done_callback(slot.release)
         return slot

@@ -9,9 +9,12 @@ from starlette.types import Receive, Scope, Send
 from vllm import envs
 from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddleware
 
+from vllm_deepseek_ocr.server.files.signing import SIGNED_FOLDER
+
 # For probes, Prometheus and the API's description, whose clients cannot send a key.
 OPEN_PATHS = ("/health", "/ping", "/metrics", "/docs", "/openapi.json")
-_OPEN_FOLDERS = ("/static/",)  # The scripts of /docs, with --enable-offline-docs.
+# The scripts of /docs, with --enable-offline-docs, and files whose URLs are their own proof.
+_OPEN_FOLDERS = ("/static/", SIGNED_FOLDER)
 
 
 def require_key(app: FastAPI) -> None:

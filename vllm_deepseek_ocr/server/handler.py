@@ -1,29 +1,26 @@
 """One request from its first byte to its last, so that whatever ends it also cleans up."""
 
 import asyncio
-import json
 import tempfile
 from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from vllm_deepseek_ocr.errors import EngineError, first_of
+from vllm_deepseek_ocr.errors import first_of
 from vllm_deepseek_ocr.pages.turns import OWNER
 from vllm_deepseek_ocr.server import upload
-from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.errors import CLIENT_LEFT, as_http_error
 from vllm_deepseek_ocr.server.request import OcrRequest
-from vllm_deepseek_ocr.server.response import OcrPage
+from vllm_deepseek_ocr.server.response import as_bytes
 from vllm_deepseek_ocr.server.service import CheckedRequest, Service
 
-_KEEP_ALIVE_SECONDS, _RETRY_SECONDS = 10, 5
+_KEEP_ALIVE_SECONDS = 10
 _CHUNK_BYTES = 2**20
-_CLIENT_LEFT = 499  # Nobody receives it, but without a status the metrics would count a 500.
 _JSON = {"content-type": "application/json"}
 _EVENTS = {
     "content-type": "text/event-stream",
@@ -44,7 +41,7 @@ class OcrHandler(Response):
             with suppress(ClientDisconnect):
                 await self._answer_or_fail(Request(scope, receive))
             if self._sent is None:
-                await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
+                await Response(status_code=CLIENT_LEFT)(scope, receive, send)
         finally:
             if self.background:  # vLLM's count for /load.
                 await self.background()
@@ -58,11 +55,10 @@ class OcrHandler(Response):
                 await _while_connected(http, self._answer(request, ticket.path))
             ending = b""
         except Exception as error:
-            failure = _as_http_error(first_of(error))
-            ending = _json(failure.as_json())
+            failure = as_http_error(first_of(error))
+            ending = as_bytes(failure.as_json())
             if self._sent is None:
-                later = {"retry-after": str(_RETRY_SECONDS)} if failure.status == 429 else {}
-                await self._begin(_JSON | later, failure.status)
+                await self._begin(_JSON | failure.headers, failure.status)
             elif self._sent is _EVENTS:
                 ending = _event("error", ending)
             else:
@@ -83,21 +79,16 @@ class OcrHandler(Response):
         await self._begin(_EVENTS)
         async with asyncio.TaskGroup() as tasks:
             comments = tasks.create_task(keep_alive())
-            await self._service.read(checked, lambda page: self._write(_event("page", _json(page))))
+            await self._service.read(
+                checked, lambda page: self._write(_event("page", as_bytes(page)))
+            )
             comments.cancel()
-        await self._write(_event("done", _json(checked.summary)))
+        await self._write(_event("done", as_bytes(checked.summary)))
 
     async def _as_json(self, checked: CheckedRequest, folder: Path) -> None:
         """Collected on disk, since a long document's figures can take gigabytes."""
         with tempfile.TemporaryFile(dir=folder) as file:
-
-            async def add(page: OcrPage) -> None:
-                comma = b"," * (page.index + 1 != checked.job.numbers[0])
-                await asyncio.to_thread(file.write, comma + _json(page))
-
-            file.write(_json(checked.summary)[:-1] + b',"pages":[')
-            await self._service.read(checked, add)
-            file.write(b"]}")
+            await self._service.write_json(checked, file)
             file.seek(0)
             await self._begin(_JSON)
             while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
@@ -128,22 +119,6 @@ async def _while_connected(http: Request, work: Coroutine[Any, Any, None]) -> No
     async with asyncio.TaskGroup() as tasks:
         watching = tasks.create_task(watch())
         tasks.create_task(work).add_done_callback(lambda _: watching.cancel())
-
-
-def _as_http_error(error: BaseException) -> HttpError:
-    if isinstance(error, EngineError):
-        return HttpError(str(error), 503)
-    if isinstance(error, OSError):
-        return HttpError(f"The server cannot store the document: {error.strerror}.", 503)
-    if isinstance(error, HttpError):
-        return error
-    raise error
-
-
-def _json(value: BaseModel | dict[str, Any]) -> bytes:
-    # ASCII, since some clients also split events at Unicode's line separators.
-    fields = value.model_dump() if isinstance(value, BaseModel) else value
-    return json.dumps(fields, separators=(",", ":")).encode()
 
 
 def _event(name: str, data: bytes) -> bytes:

@@ -19,12 +19,15 @@ from vllm_deepseek_ocr.readers.choice import (
     choose_reader,
     reader_for,
 )
+from vllm_deepseek_ocr.server.database import Database
+from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
 
 def launch(flags: Sequence[str], settings: ServerSettings) -> None:
     cli_env_setup()
     arguments = vllm_arguments(flags, settings)
+    _check_data_folder(settings, arguments.port)
     configure_logging_from_args(arguments)
     with children_ending_with_us():
         ServeSubcommand.cmd(arguments)
@@ -53,6 +56,16 @@ def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
     )
     choose_drafts(arguments, settings.drafts and reader.suits_drafts)
     return arguments
+
+
+def _check_data_folder(settings: ServerSettings, port: int) -> None:
+    """Now, and not after the model has loaded. Without the flag, /v1/ocr must work regardless."""
+    if settings.data_dir:
+        try:
+            with Database(settings.data_folder(port)).reading():
+                pass
+        except HttpError as error:
+            raise UsageError(error.message) from None
 
 
 def _names(arguments: Namespace) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -13,7 +13,10 @@ from vllm_deepseek_ocr.server.errors import HttpError, bad_document
 
 Name = Annotated[str, Field(max_length=1024)]
 Count = Annotated[int, Field(ge=0)]
+Model = TypeVar("Model", bound=BaseModel)
 
+OTHER_FIELDS_BYTES = 2**18
+_JSON_BYTES_A_BYTE = 1.45  # Base64, with escaped slashes and line breaks.
 _LONGEST_URL, _LONGEST_PAGES, _MOST_VALUES = 16_384, 100_000, 200_000
 _HOW = "To upload a file, use curl -F file=@a.pdf."
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
@@ -30,19 +33,13 @@ class _Fields(BaseModel):
 
 
 class DocumentField(_Fields):
-    """A base64 data URL, or an http(s) or file URL that the operator allows."""
+    """An uploaded file, a base64 data URL, a signed URL, or a URL that the operator allows."""
 
-    type: Literal["document_url", "image_url"] | None = None
+    type: Literal["document_url", "image_url", "file"] | None = None
+    file_id: Name | None = None
     document_url: str | None = None
     image_url: str | None = None
     document_name: Name | None = Field(None, description="Named in errors.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_file_ids(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "file_id" in given:
-            raise ValueError("file_id is not supported, as no files are kept. Send a data URL")
-        return given
 
     @field_validator("image_url", mode="before")
     @classmethod
@@ -57,9 +54,9 @@ class DocumentField(_Fields):
         return given.get("url")
 
     @model_validator(mode="after")
-    def _need_one_url(self) -> "DocumentField":
-        if bool(self.document_url) == bool(self.image_url):
-            raise ValueError("Give either document_url or image_url")
+    def _need_one_source(self) -> "DocumentField":
+        if sum(map(bool, (self.document_url, self.image_url, self.file_id))) != 1:
+            raise ValueError("Give either document_url or image_url, or else file_id")
         return self
 
     @property
@@ -108,9 +105,17 @@ class OcrRequest(_Fields):
         return page_ranges(self.pages, first_page=0)
 
 
+def most_json_bytes(document_bytes: int) -> int:
+    return int(document_bytes * _JSON_BYTES_A_BYTE) + OTHER_FIELDS_BYTES
+
+
 def checked(fields: Any) -> OcrRequest:
+    return checked_as(OcrRequest, fields)
+
+
+def checked_as(kind: type[Model], fields: Any) -> Model:
     try:
-        return OcrRequest.model_validate(fields)
+        return kind.model_validate(fields)
     except ValidationError as errors:
         error = errors.errors()[0]
     field = ".".join(map(str, error["loc"]))[:200]
@@ -127,30 +132,32 @@ def checked(fields: Any) -> OcrRequest:
 def read_json_body(body: Path, document: Path) -> OcrRequest | HttpError:
     """A data URL is decoded into `document`, and left out of the request that is returned."""
     try:
-        request = checked(_parsed(body))
-        if request.document is None:
-            raise bad_document("Give a document_url or an image_url.")
-        url = request.document.url
-        if head := _DATA_URL.match(url):
-            document.write_bytes(_decoded(url[head.end() :]))
-            request.document.document_url = request.document.image_url = None
-        elif len(url) > _LONGEST_URL or url.lower().startswith("data:"):
-            raise bad_document(
-                "A file's content must be base64, after data:application/pdf;base64, or the like."
-            )
+        unpack_document(request := checked(parsed(body.read_bytes())), document)
     except HttpError as error:
         return error
     return request
 
 
-def _parsed(body: Path) -> Any:
-    content = body.read_bytes()
+def unpack_document(request: OcrRequest, document: Path) -> None:
+    if request.document is None:
+        raise bad_document("Give a document_url, an image_url or a file_id.")
+    url = request.document.url
+    if head := _DATA_URL.match(url):
+        document.write_bytes(_decoded(url[head.end() :]))
+        request.document.document_url = request.document.image_url = None
+    elif len(url) > _LONGEST_URL or url.lower().startswith("data:"):
+        raise bad_document(
+            "A file's content must be base64, after data:application/pdf;base64, or the like."
+        )
+
+
+def parsed(content: bytes, advice: str = _HOW) -> Any:
     if sum(map(content.count, b",[{")) > _MOST_VALUES:  # Each takes many times its size.
-        raise HttpError(f"The body is not JSON of at most {_MOST_VALUES:,} values. {_HOW}")
+        raise HttpError(f"The body is not JSON of at most {_MOST_VALUES:,} values. {advice}")
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise HttpError(f"The body is not JSON ({str(error)[:200]}). {_HOW}") from None
+        raise HttpError(f"The body is not JSON ({str(error)[:200]}). {advice}") from None
 
 
 def _decoded(text: str) -> bytes:

@@ -1,6 +1,7 @@
 """The fields of an answer, under Mistral's names."""
 
-from typing import Literal
+import json
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -83,3 +84,9 @@ class Summary(BaseModel):
 
 class OcrResponse(Summary):
     pages: list[OcrPage]
+
+
+def as_bytes(value: BaseModel | dict[str, Any]) -> bytes:
+    # ASCII, since some clients also split events and lines at Unicode's line separators.
+    fields = value.model_dump() if isinstance(value, BaseModel) else value
+    return json.dumps(fields, separators=(",", ":")).encode()

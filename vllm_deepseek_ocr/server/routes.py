@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.datastructures import State
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
@@ -14,11 +15,19 @@ from vllm.renderers.chat_utils import load_chat_template
 from vllm_deepseek_ocr import logs
 from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 from vllm_deepseek_ocr.errors import UsageError
+from vllm_deepseek_ocr.server import models
 from vllm_deepseek_ocr.server.auth import require_key
+from vllm_deepseek_ocr.server.database import Database
 from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.files import routes as files
+from vllm_deepseek_ocr.server.files.store import FileStore
 from vllm_deepseek_ocr.server.handler import OcrHandler
+from vllm_deepseek_ocr.server.jobs import routes as jobs
+from vllm_deepseek_ocr.server.jobs.runner import JobRunner
 from vllm_deepseek_ocr.server.request import OcrRequest
+from vllm_deepseek_ocr.server.request_log import RequestLog
 from vllm_deepseek_ocr.server.response import OcrResponse
+from vllm_deepseek_ocr.server.routing import refuse
 from vllm_deepseek_ocr.server.service import Service
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
@@ -36,6 +45,13 @@ class Routes:
 
     def attach_router(self, app: FastAPI) -> None:
         require_key(app)
+        # As --middleware, it lies outside vLLM's own and sees their refusals too.
+        log = f"{RequestLog.__module__}.{RequestLog.__name__}"
+        app.state.args.middleware = [*app.state.args.middleware, log]
+        for error in (HttpError, ClientDisconnect):
+            app.add_exception_handler(error, refuse)
+        for router in (files.router, jobs.router, models.router):
+            app.include_router(router)
         app.post(
             "/v1/ocr",
             summary="Read a PDF or an image",
@@ -53,8 +69,11 @@ class Routes:
         engine = VllmEngine(engine_client, names[0], chat_template=template, has_many_clients=True)
         # Plain `vllm serve` has no flags of ours.
         logs.configure(getattr(args, "ocr_verbose", False))
+        settings = getattr(args, "ocr_settings", ServerSettings())
+        store = FileStore(Database(settings.data_folder(args.port)), settings)
         try:
-            state.ocr = Service(engine, names, getattr(args, "ocr_settings", ServerSettings()))
+            state.ocr = Service(engine, names, settings, store)
+            state.ocr_jobs = JobRunner(state.ocr)
         except UsageError as error:  # Plain `vllm serve`, with a model that is not for us.
             state.ocr = HttpError(f"{error} That is a flag of vllm-ocr serve.", 404)
 

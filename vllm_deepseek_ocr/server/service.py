@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 from vllm_deepseek_ocr.engines.configs import architectures_in
 from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
@@ -20,9 +21,11 @@ from vllm_deepseek_ocr.server import metrics
 from vllm_deepseek_ocr.server.admission import Admission
 from vllm_deepseek_ocr.server.errors import HttpError, bad_document, too_large
 from vllm_deepseek_ocr.server.fetch import Fetcher
+from vllm_deepseek_ocr.server.files.signing import file_signed_in
+from vllm_deepseek_ocr.server.files.store import FileStore
 from vllm_deepseek_ocr.server.page_builder import PageBuilder
-from vllm_deepseek_ocr.server.request import OcrRequest
-from vllm_deepseek_ocr.server.response import OcrPage, Summary, Usage
+from vllm_deepseek_ocr.server.request import DocumentField, OcrRequest
+from vllm_deepseek_ocr.server.response import OcrPage, Summary, Usage, as_bytes
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
 
@@ -34,8 +37,11 @@ class CheckedRequest:
 
 
 class Service:
-    def __init__(self, engine: VllmEngine, names: Sequence[str], settings: ServerSettings) -> None:
+    def __init__(
+        self, engine: VllmEngine, names: Sequence[str], settings: ServerSettings, files: FileStore
+    ) -> None:
         """`names` are those under which the model is served."""
+        self.files = files
         self.settings, self._engine, self._names = settings, engine, names
         self._config = config = engine.client.model_config
         if settings.reader:
@@ -48,24 +54,22 @@ class Service:
         self.workers = WorkerPool(
             settings.render_timeout, usual_count() + 1, settings.render_memory_mb
         )
-        pages = settings.concurrency or engine.start(settings.drafts)
-        self._scheduler = Scheduler(pages, self.workers.count, on_read=metrics.count)
+        self.concurrency = settings.concurrency or engine.start(settings.drafts)
+        self._scheduler = Scheduler(self.concurrency, self.workers.count, on_read=metrics.count)
         self._fetcher = Fetcher(config, settings.max_bytes)
         self._second_reader = settings.find_second_reader()
         self.admission = Admission(settings)
 
-    async def check(self, request: OcrRequest, path: Path) -> CheckedRequest:
+    async def check(self, request: OcrRequest, path: Path, is_job: bool = False) -> CheckedRequest:
         """Everything that can be refused is refused here."""
         config, settings = self._pipeline_config(request), self.settings
-        if request.document and request.document.url:
-            path = await self._fetcher.fetch(request.document.url, path)
+        path, name = await self._obtain(request.document, path)
         if (size := path.stat().st_size) > settings.max_bytes:
             raise too_large(settings.max_bytes)
         try:
             source = await self.workers.run(inspect, path, request.password)
         except WorkerError as error:
-            name = (request.document and request.document.document_name) or "document"
-            raise HttpError(f"{name}: {error}", field="document") from None
+            raise HttpError(f"{name or 'document'}: {error}", field="document") from None
         if source.origin:
             raise bad_document("These are embeddings. Send them in a chat, or to convert.")
         if not (numbers := chosen_pages(request.ranges, source.page_count)):
@@ -79,13 +83,26 @@ class Service:
             )
         usage = Usage(pages_processed=len(numbers), doc_size_bytes=size)
         summary = Summary(model=self._names[0], usage_info=usage)
-        return CheckedRequest(request, Job(config, source, numbers), summary)
+        return CheckedRequest(request, Job(config, source, numbers, is_job), summary)
 
-    def _pipeline_config(self, request: OcrRequest) -> PipelineConfig:
-        name, reader = request.model, self._reader
+    async def _obtain(self, document: DocumentField | None, spare: Path) -> tuple[Path, str | None]:
+        """Its path and its name. One that came in the body is at `spare` already."""
+        if document is None:
+            return spare, None
+        name, url, database = document.document_name, document.url, self.files.database
+        if file_id := document.file_id or await asyncio.to_thread(file_signed_in, database, url):
+            file = await asyncio.to_thread(self.files.copy, file_id, spare)
+            return spare, name or file.filename
+        return await self._fetcher.fetch(url, spare) if url else spare, name
+
+    def check_model(self, name: str | None) -> None:
         if not (name is None or name in self._names or name.startswith("mistral-ocr")):
             served = ", ".join(self._names)
             raise HttpError(f"model: There is no {name!r}. Use {served}.", 404, "model")
+
+    def _pipeline_config(self, request: OcrRequest) -> PipelineConfig:
+        reader = self._reader
+        self.check_model(request.model)
         if request.confidence_scores_granularity and "logprobs" not in self._config.logprobs_mode:
             field = "confidence_scores_granularity"
             raise HttpError(f"{field}: This server's --logprobs-mode gives logits.", field=field)
@@ -121,4 +138,15 @@ class Service:
         async def build(output: PageOutput) -> None:
             await deliver(await asyncio.to_thread(builder.build, output))
 
-        await self._scheduler.read_in_order(checked.job, build)
+        job = checked.job
+        with metrics.queued(len(job.numbers), job.is_background) as timed:
+            await self._scheduler.read_in_order(replace(job, around_page=timed), build)
+
+    async def write_json(self, checked: CheckedRequest, file: BinaryIO) -> None:
+        async def add(page: OcrPage) -> None:
+            comma = b"," * (page.index + 1 != checked.job.numbers[0])
+            await asyncio.to_thread(file.write, comma + as_bytes(page))
+
+        file.write(as_bytes(checked.summary)[:-1] + b',"pages":[')
+        await self.read(checked, add)
+        file.write(b"]}")

@@ -1,0 +1,14 @@
+# vLLM's own image has its CUDA build and the compilers that it needs at run time.
+FROM vllm/vllm-openai:v0.35.0
+
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends tesseract-ocr \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml README.md LICENSE /src/
+COPY vllm_deepseek_ocr /src/vllm_deepseek_ocr
+RUN python3 -m pip install --no-cache-dir /src && rm -rf /src
+
+VOLUME /data
+EXPOSE 8000
+ENTRYPOINT ["vllm-ocr", "serve", "--data-dir=/data"]

@@ -1,0 +1,71 @@
+"""For `benchmarks.service --job`: a job with interactive requests beside it and a kill halfway."""
+
+import time
+from collections import Counter
+
+import numpy as np
+
+from benchmarks.soak import megabytes
+from testkit.pdfs import sentences, write_pdf
+from testkit.service import job_line, ocr_service
+
+MAX_SECONDS, PAUSE_SECONDS, IDLE_SAMPLES = 7200, 2, 10
+
+
+def run_jobs(model, folder, count):
+    """One of a tenth of the size comes first, to compare memory with."""
+    page = write_pdf(folder / "page.pdf", [0], lines=1)
+    waits, memory = [], []
+    with ocr_service(model, folder) as service:
+        service.pages(page)  # The first page compiles kernels.
+        idle = [latency(service, page) for _ in range(IDLE_SAMPLES)]
+        small = service.start_job(lines(folder, count // 10))
+        watch(service, small, count // 10, page, [], small_memory := [])
+        job = service.start_job(lines(folder, count))
+        seconds = watch(service, job, count // 2, page, waits, memory)
+    # Leaving the block has sent SIGKILL to all the server's processes.
+    with ocr_service(model, folder) as service:
+        seconds += watch(service, job, count, page, waits, memory)
+        job = service.ended(job)
+        answers = service.lines_of(job.output_file)
+    times = Counter(int(answer["custom_id"]) for answer in answers)
+    return {
+        "documents": count,
+        "lost": sum(not times[mark] for mark in range(1, count + 1)),
+        "answered_twice": sum(number > 1 for number in times.values()),
+        "wrong": sum(not is_right(answer) for answer in answers),
+        "documents_a_second": round(count / seconds, 2),
+        "interactive_requests": len(waits),
+        "interactive_idle_p50_ms": round(np.median(idle)),
+        **{f"interactive_p{p}_ms": round(np.percentile(waits, p)) for p in (50, 95, 100)},
+        "small_job_mb": round(max(small_memory)),
+        "job_mb": round(max(memory)),
+    }
+
+
+def lines(folder, count):
+    for mark in range(1, count + 1):
+        yield job_line(str(mark), write_pdf(folder / "document.pdf", [mark], lines=1))
+
+
+def is_right(answer):
+    found = [page["markdown"] for page in answer["response"]["body"]["pages"]]
+    return found == sentences(int(answer["custom_id"]), 1)
+
+
+def latency(service, page):
+    start = time.monotonic()
+    assert service.pages(page)[0]["status"] == "ok"
+    return 1000 * (time.monotonic() - start)
+
+
+def watch(service, job, until, page, waits, memory):
+    """Returns the seconds that the job took to have so many answers."""
+    start = time.monotonic()
+    while True:
+        waits.append(latency(service, page))
+        memory.append(megabytes(service.server))
+        if service.mistral.batch.jobs.get(job_id=job.id).completed_requests >= until:
+            return time.monotonic() - start
+        assert time.monotonic() - start < MAX_SECONDS
+        time.sleep(PAUSE_SECONDS)

@@ -1,0 +1,153 @@
+"""A file is a row in the database, and its content under `files/`, named by its id alone."""
+
+import os
+import shutil
+import sqlite3
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from vllm_deepseek_ocr.server.database import Database, unusable
+from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.settings import ServerSettings
+
+_UPLOADED = {"ocr": "ocr_input", "batch": "batch_request"}
+PURPOSES = tuple(_UPLOADED)
+_ABANDONED_SECONDS = 3600  # Content that has had no row for so long was cut off by a crash.
+_NEEDED = "SELECT value FROM jobs, json_each(input_files) WHERE completed_at IS NULL"
+_CURRENT = f"(expires_at > :now OR id IN ({_NEEDED}))"
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    id: str
+    filename: str
+    purpose: str
+    sample_type: str
+    bytes: int
+    created_at: int
+    expires_at: int
+
+    def as_json(self) -> dict[str, Any]:
+        source = "upload" if self.sample_type in _UPLOADED.values() else "mistral"
+        return asdict(self) | {"object": "file", "source": source, "deleted": False}
+
+
+class FileStore:
+    """Its methods block."""
+
+    def __init__(self, database: Database, settings: ServerSettings) -> None:
+        self.database, self._settings = database, settings
+        self._folder = database.folder / "files"
+
+    def path(self, file_id: str) -> Path:
+        """Only for an id that came from the database."""
+        return self._folder / file_id
+
+    def add(self, content: BinaryIO, name: str, purpose: str, hours: float | None) -> StoredFile:
+        size = content.seek(0, os.SEEK_END)
+        content.seek(0)
+        with self.database.reading() as db:
+            self.check_room(db, size)
+        file = self.describe(str(uuid.uuid4()), name, purpose, _UPLOADED[purpose], size, hours)
+        try:
+            self.append(file.id, 0, content)
+            with self.database.writing() as db:
+                self.check_room(db, size)
+                insert(db, file)
+        except Exception as error:
+            self.path(file.id).unlink(missing_ok=True)
+            raise unusable(error) if isinstance(error, OSError) else error from None
+        return file
+
+    def describe(
+        self, id: str, name: str, purpose: str, kind: str, size: int, hours: float | None = None
+    ) -> StoredFile:
+        now, longest = int(time.time()), self._settings.keep_days * 24
+        expiry = now + round(min(hours or longest, longest) * 3600)
+        return StoredFile(id, name, purpose, kind, size, now, expiry)
+
+    def append(self, file_id: str, start: int, content: BinaryIO) -> int:
+        """Replaces all from `start` on. Returns the new size once it would survive a power cut."""
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        with self.path(file_id).open("ab") as file:
+            file.truncate(start)
+            shutil.copyfileobj(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        if start == 0:
+            os.fsync(folder := os.open(self._folder, os.O_RDONLY))
+            os.close(folder)
+        return self.path(file_id).stat().st_size
+
+    def check_room(self, db: sqlite3.Connection, size: int) -> None:
+        """Answers count, but are never refused, as that would throw work away."""
+        [used] = db.execute(
+            "SELECT (SELECT total(bytes) FROM files) + "
+            "(SELECT total(output_bytes + error_bytes) FROM jobs WHERE completed_at IS NULL)"
+        ).fetchone()
+        if used + size > (most := self._settings.max_storage_gb) * 2**30:
+            message = f"The server keeps at most {most:g} GB (--max-storage-gb). Delete some files."
+            raise HttpError(message, 507)
+
+    def get(self, file_id: str) -> StoredFile:
+        with self.database.reading() as db:
+            return find(db, file_id)
+
+    def copy(self, file_id: str, to: Path) -> StoredFile:
+        """So that deleting the file harms no request that is reading it."""
+        file = self.get(file_id)
+        try:
+            source = self.path(file.id).open("rb")
+        except FileNotFoundError:
+            raise no_such_file(file_id) from None
+        with source, to.open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+        return file
+
+    def newest_first(self) -> Sequence[StoredFile]:
+        with self.database.reading() as db:
+            query = f"SELECT * FROM files WHERE {_CURRENT} ORDER BY rowid DESC"
+            return [StoredFile(*row) for row in db.execute(query, {"now": time.time()})]
+
+    def delete(self, file_id: str) -> None:
+        with self.database.writing() as db:
+            file = find(db, file_id)
+            if db.execute(f"SELECT ? IN ({_NEEDED})", [file.id]).fetchone()[0]:
+                raise HttpError("A job is still reading this file. Cancel that first.", 409)
+            self.path(file.id).unlink(missing_ok=True)  # First, as the disk may be full.
+            db.execute("DELETE FROM files WHERE id = ?", [file.id])
+
+    def remove_old(self) -> None:
+        with self.database.writing() as db:
+            now = time.time()
+            old = db.execute(f"SELECT id FROM files WHERE NOT {_CURRENT}", {"now": now}).fetchall()
+            for [file_id] in old:
+                self.path(file_id).unlink(missing_ok=True)
+            db.executemany("DELETE FROM files WHERE id = ?", old)
+            rows = db.execute(
+                "SELECT id, NULL FROM files UNION ALL "
+                "SELECT output_file, error_file FROM jobs WHERE completed_at IS NULL"
+            )
+            known = {file_id for row in rows for file_id in row}
+            for path in self._folder.glob("????????-????-????-????-????????????"):
+                if path.name not in known and path.stat().st_mtime < now - _ABANDONED_SECONDS:
+                    path.unlink()
+
+
+def insert(db: sqlite3.Connection, file: StoredFile) -> None:
+    db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(file))
+
+
+def find(db: sqlite3.Connection, file_id: str) -> StoredFile:
+    query = f"SELECT * FROM files WHERE id = :id AND {_CURRENT}"
+    if row := db.execute(query, {"id": file_id, "now": time.time()}).fetchone():
+        return StoredFile(*row)
+    raise no_such_file(file_id)
+
+
+def no_such_file(file_id: str) -> HttpError:
+    return HttpError(f"There is no file {file_id[:100]!a}. It may have expired.", 404, "file_id")

@@ -1,0 +1,93 @@
+"""The routes for jobs, in Mistral's shapes."""
+
+import asyncio
+import json
+from datetime import datetime
+from pathlib import Path
+from sqlite3 import Row
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import Field
+
+from vllm_deepseek_ocr.server import upload
+from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.jobs.request import JobRequest, read_job_body
+from vllm_deepseek_ocr.server.jobs.runner import JobRunner
+from vllm_deepseek_ocr.server.jobs.store import JobStore, as_json
+from vllm_deepseek_ocr.server.response import as_bytes
+from vllm_deepseek_ocr.server.routing import Listing, OurService, described_body, ticket_for
+
+router = APIRouter(prefix="/v1/batch/jobs", tags=["Jobs"])
+_MOST_INLINE_MB = 64
+
+
+async def _runner_of(http: Request, _: OurService) -> JobRunner:
+    return http.app.state.ocr_jobs
+
+
+Runner = Annotated[JobRunner, Depends(_runner_of)]
+
+
+class JobListing(Listing):
+    status: list[str] = Field([])
+    model: str | None = None
+    created_after: datetime | None = None
+    order_by: Literal["created", "-created"] = "-created"
+
+
+@router.post("", openapi_extra=described_body(JobRequest))
+async def create_job(http: Request, service: OurService, runner: Runner) -> dict[str, Any]:
+    with ticket_for(http, service) as ticket:
+        request = await upload.json_body(
+            http, ticket, service.settings, service.workers, read_job_body
+        )
+        service.check_model(request.model)
+        job = await asyncio.to_thread(_create, runner.store, request, ticket.path)
+    return as_json(job, runner.obstacle)
+
+
+def _create(store: JobStore, request: JobRequest, inline: Path) -> Row:
+    if request.input_files:
+        return store.create(request, request.input_files)
+    with inline.open("rb") as lines:
+        return store.create(request, [store.files.add(lines, "requests.jsonl", "batch", None).id])
+
+
+@router.get("")
+def list_jobs(
+    wanted: Annotated[JobListing, Query()], http: Request, runner: Runner
+) -> dict[str, Any]:
+    """Any other parameter must be in a job's metadata, which is how Mistral's client sends it."""
+    known = {*JobListing.model_fields, "created_by_me", "agent_id"}
+    metadata = {name: value for name, value in http.query_params.items() if name not in known}
+    jobs = [as_json(job, runner.obstacle) for job in runner.store.oldest_first()]
+    return wanted.page_of(
+        job
+        for job in (jobs if wanted.order_by == "created" else reversed(jobs))
+        if not wanted.status or job["status"] in wanted.status
+        if wanted.model in (None, job["model"])
+        if not wanted.created_after or job["created_at"] >= int(wanted.created_after.timestamp())
+        if metadata.items() <= (job["metadata"] or {}).items()
+    )
+
+
+@router.get("/{job_id}")
+def get_job(job_id: str, runner: Runner, inline: bool = False) -> Response:
+    """With `inline`, a job that has ended has the lines of both its files in `outputs`."""
+    job = as_json(runner.store.get(job_id), runner.obstacle)
+    if inline and job["completed_at"]:
+        store = runner.store.files
+        files = [store.get(id) for id in (job["output_file"], job["error_file"]) if id]
+        if sum(file.bytes for file in files) > _MOST_INLINE_MB * 2**20:
+            message = f"inline: The answers are over {_MOST_INLINE_MB} MB. Download output_file."
+            raise HttpError(message, field="inline")
+        lines = (line for file in files for line in store.path(file.id).read_bytes().splitlines())
+        job["outputs"] = list(map(json.loads, lines))
+    return Response(as_bytes(job), media_type="application/json")
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(job_id: str, runner: Runner) -> dict[str, Any]:
+    """The answers that it has are kept."""
+    return as_json(runner.store.ask_to_cancel(job_id), runner.obstacle)

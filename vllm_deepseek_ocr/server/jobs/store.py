@@ -1,0 +1,170 @@
+"""Jobs in the database. An answer is stored in the transaction that ends its request's wait, so
+no crash loses or repeats one."""
+
+import json
+import os
+import sqlite3
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, BinaryIO
+
+from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.files.store import FileStore, find, insert
+from vllm_deepseek_ocr.server.jobs.request import MOST_REQUESTS, JobRequest, line_starts
+
+_LINES_AT_ONCE = 500
+_OUTPUTS = {"output": "batch_result", "error": "batch_error"}
+_CUT_SHORT = {"CANCELLED": "was cancelled", "TIMEOUT_EXCEEDED": "ran out of timeout_hours"}
+
+
+@dataclass(frozen=True)
+class WaitingLine:
+    job: str
+    number: int  # From 1, through all the job's files.
+    file: str
+    start: int
+
+
+class JobStore:
+    """Its methods block."""
+
+    def __init__(self, files: FileStore) -> None:
+        self.files, self._database = files, files.database
+
+    def create(self, request: JobRequest, file_ids: Sequence[str]) -> sqlite3.Row:
+        starts, total = {}, 0
+        for file in map(self.files.get, dict.fromkeys(file_ids)):
+            if file.sample_type != "batch_request":
+                message = f"input_files: {file.filename!r} was not uploaded with purpose batch."
+                raise HttpError(message, field="input_files")
+            starts[file.id] = line_starts(self.files.path(file.id), MOST_REQUESTS - total)
+            total += len(starts[file.id])
+        if not total:
+            raise HttpError("input_files: They hold no request.", field="input_files")
+        job_id, output, errors = (str(uuid.uuid4()) for _ in range(3))
+        now, numbers = time.time(), count(1)
+        with self._database.writing() as db:
+            self.files.check_room(db, 0)
+            for file_id in starts:
+                find(db, file_id)  # It may have been deleted meanwhile.
+                rows = ((job_id, next(numbers), file_id, start) for start in starts[file_id])
+                db.executemany("INSERT INTO waiting VALUES (?, ?, ?, ?)", rows)
+            db.execute(
+                "INSERT INTO jobs (id, model, metadata, input_files, status, created_at, deadline, "
+                "total, output_file, error_file) VALUES (?, ?, ?, ?, 'QUEUED', ?, ?, ?, ?, ?)",
+                [
+                    *(job_id, request.model, json.dumps(request.metadata), json.dumps([*starts])),
+                    *(int(now), now + request.timeout_hours * 3600, total, output, errors),
+                ],
+            )
+            return _job(db, job_id)
+
+    def get(self, job_id: str) -> sqlite3.Row:
+        with self._database.reading() as db:
+            return _job(db, job_id)
+
+    def oldest_first(self, unfinished: bool = False) -> list[sqlite3.Row]:
+        with self._database.reading() as db:
+            query = "SELECT * FROM jobs WHERE completed_at IS NULL OR NOT ? ORDER BY rowid"
+            return db.execute(query, [unfinished]).fetchall()
+
+    def ask_to_cancel(self, job_id: str) -> sqlite3.Row:
+        with self._database.writing() as db:
+            db.execute(
+                "UPDATE jobs SET status = 'CANCELLATION_REQUESTED' "
+                "WHERE id = ? AND completed_at IS NULL",
+                [job_id],
+            )
+            return _job(db, job_id)
+
+    def begin(self, job_id: str) -> None:
+        with self._database.writing() as db:
+            db.execute(
+                "UPDATE jobs SET status = 'RUNNING', started_at = ? "
+                "WHERE id = ? AND status = 'QUEUED'",
+                [int(time.time()), job_id],
+            )
+
+    def next_lines(self, job_id: str, after: int) -> list[WaitingLine]:
+        with self._database.reading() as db:
+            query = "SELECT * FROM waiting WHERE job = ? AND number > ? ORDER BY number LIMIT ?"
+            return [WaitingLine(*row) for row in db.execute(query, [job_id, after, _LINES_AT_ONCE])]
+
+    def answer(self, line: WaitingLine, answer: BinaryIO, is_error: bool) -> None:
+        output, counter = ("error", "failed") if is_error else ("output", "succeeded")
+        with self._database.writing() as db:
+            query = "DELETE FROM waiting WHERE job = ? AND number = ?"
+            if not db.execute(query, [line.job, line.number]).rowcount:
+                return
+            job = _job(db, line.job)
+            answer.seek(0)
+            size = self.files.append(job[f"{output}_file"], job[f"{output}_bytes"], answer)
+            db.execute(
+                f"UPDATE jobs SET {output}_bytes = ?, {counter} = {counter} + 1 WHERE id = ?",
+                [size, line.job],
+            )
+
+    def finish(self, job_id: str) -> None:
+        """Its outputs become files, with all the answers that it has."""
+        with self._database.writing() as db:
+            job = _job(db, job_id)
+            for output, kind in _OUTPUTS.items():
+                file_id, size = job[f"{output}_file"], job[f"{output}_bytes"]
+                if size:
+                    os.truncate(self.files.path(file_id), size)
+                    name = f"{job_id}_{output}.jsonl"
+                    insert(db, self.files.describe(file_id, name, "batch", kind, size))
+            status = "SUCCESS"
+            if db.execute("DELETE FROM waiting WHERE job = ?", [job_id]).rowcount:
+                was_asked = job["status"] == "CANCELLATION_REQUESTED"
+                status = "CANCELLED" if was_asked else "TIMEOUT_EXCEEDED"
+            query = "UPDATE jobs SET status = ?, completed_at = ? WHERE id = ?"
+            db.execute(query, [status, int(time.time()), job_id])
+
+    def remove_old(self, days: float) -> None:
+        self.files.remove_old()
+        with self._database.writing() as db:
+            db.execute("DELETE FROM jobs WHERE completed_at < ?", [time.time() - days * 86400])
+
+
+def unanswered(job: sqlite3.Row) -> int:
+    return int(job["total"] - job["succeeded"] - job["failed"])
+
+
+def as_json(job: sqlite3.Row, obstacle: str | None) -> dict[str, Any]:
+    """`obstacle` is why no job can go on just now."""
+    has_ended, errors = job["completed_at"] is not None, []
+    if job["failed"]:
+        errors.append({"message": "Requests failed. See the error file.", "count": job["failed"]})
+    if why := _CUT_SHORT.get(job["status"]):
+        errors.append({"message": f"Not read, as the job {why}.", "count": unanswered(job)})
+    if obstacle and not has_ended:
+        errors.append({"message": f"{obstacle} The job waits.", "count": unanswered(job)})
+    plain = ("id", "model", "status", "created_at", "started_at", "completed_at")
+    return {
+        **{name: job[name] for name in plain},
+        **{name: json.loads(job[name]) for name in ("input_files", "metadata")},
+        **{
+            f"{output}_file": job[f"{output}_file"]
+            if has_ended and job[f"{output}_bytes"]
+            else None
+            for output in _OUTPUTS
+        },
+        "object": "batch",
+        "endpoint": "/v1/ocr",
+        "errors": errors,
+        "total_requests": job["total"],
+        "completed_requests": job["succeeded"] + job["failed"],
+        "succeeded_requests": job["succeeded"],
+        "failed_requests": job["failed"],
+    }
+
+
+def _job(db: sqlite3.Connection, job_id: str) -> sqlite3.Row:
+    job: sqlite3.Row | None = db.execute("SELECT * FROM jobs WHERE id = ?", [job_id]).fetchone()
+    if job is None:
+        raise HttpError(f"There is no job {job_id[:100]!a}. It may have expired.", 404, "job_id")
+    return job

@@ -1,0 +1,58 @@
+"""What the routes for files and jobs share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+
+from vllm_deepseek_ocr.server.admission import Ticket
+from vllm_deepseek_ocr.server.errors import CLIENT_LEFT, HttpError, as_http_error
+from vllm_deepseek_ocr.server.response import as_bytes
+from vllm_deepseek_ocr.server.service import Service
+
+
+async def _service_of(http: Request) -> Service:
+    if isinstance(service := http.app.state.ocr, HttpError):
+        raise HttpError(service.message, service.status)
+    return service
+
+
+OurService = Annotated[Service, Depends(_service_of)]
+
+
+async def refuse(_: Request, error: Exception) -> Response:
+    if not isinstance(error, HttpError):
+        return Response(status_code=CLIENT_LEFT)
+    return Response(as_bytes(error.as_json()), error.status, error.headers, "application/json")
+
+
+@contextmanager
+def ticket_for(http: Request, service: Service) -> Iterator[Ticket]:
+    """Every upload counts against --max-documents."""
+    try:
+        with service.admission.ticket(http.client.host if http.client else "") as ticket:
+            yield ticket
+    except OSError as error:
+        raise as_http_error(error) from None
+
+
+class Listing(BaseModel):
+    page: int = Field(0, ge=0)
+    page_size: int = Field(100, ge=1, le=1000)
+
+    def page_of(self, items: Iterable[dict[str, Any]]) -> dict[str, Any]:
+        found, start = list(items), self.page * self.page_size
+        data = found[start : start + self.page_size]
+        return {"object": "list", "data": data, "total": len(found)}
+
+
+def described_body(fields: type[BaseModel], with_file: bool = False) -> dict[str, Any]:
+    """For /docs. FastAPI would read into memory any body that it knows of."""
+    schema = fields.model_json_schema()
+    if with_file:
+        schema["properties"]["file"] = {"type": "string", "format": "binary"}
+    kind = "multipart/form-data" if with_file else "application/json"
+    return {"requestBody": {"required": True, "content": {kind: {"schema": schema}}}}
