@@ -11,8 +11,8 @@ from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddlew
 
 from vllm_deepseek_ocr.server.files.signing import SIGNED_FOLDER
 
-# For probes, Prometheus and the API's description, whose clients cannot send a key.
-OPEN_PATHS = ("/health", "/ping", "/metrics", "/docs", "/openapi.json")
+# For probes, Prometheus, the API's description and the upload page, which cannot be sent a key.
+OPEN_PATHS = ("/health", "/ping", "/metrics", "/docs", "/openapi.json", "/ocr")
 # The scripts of /docs, with --enable-offline-docs, and files whose URLs are their own proof.
 _OPEN_FOLDERS = ("/static/", SIGNED_FOLDER)
 

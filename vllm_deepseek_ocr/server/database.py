@@ -13,6 +13,7 @@ UNUSABLE = 507  # The status for any fault of the folder.
 _BUSY_SECONDS = 60
 _TABLES = (
     "CREATE TABLE secret (value BLOB NOT NULL)",
+    "CREATE TABLE results (file TEXT PRIMARY KEY, bytes INTEGER)",  # Those of the upload page.
     """CREATE TABLE files (
         id TEXT PRIMARY KEY, filename TEXT, purpose TEXT, sample_type TEXT,
         bytes INTEGER, created_at INTEGER, expires_at INTEGER

@@ -21,9 +21,10 @@ from vllm_deepseek_ocr.server.database import Database
 from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.files import routes as files
 from vllm_deepseek_ocr.server.files.store import FileStore
-from vllm_deepseek_ocr.server.handler import OcrHandler
 from vllm_deepseek_ocr.server.jobs import routes as jobs
 from vllm_deepseek_ocr.server.jobs.runner import JobRunner
+from vllm_deepseek_ocr.server.ocr_handler import OcrHandler
+from vllm_deepseek_ocr.server.page import routes as page
 from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.request_log import RequestLog
 from vllm_deepseek_ocr.server.response import OcrResponse
@@ -50,7 +51,7 @@ class Routes:
         app.state.args.middleware = [*app.state.args.middleware, log]
         for error in (HttpError, ClientDisconnect):
             app.add_exception_handler(error, refuse)
-        for router in (files.router, jobs.router, models.router):
+        for router in (files.router, jobs.router, page.router, models.router):
             app.include_router(router)
         app.post(
             "/v1/ocr",

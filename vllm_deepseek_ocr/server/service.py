@@ -11,11 +11,11 @@ from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 from vllm_deepseek_ocr.imaging.geometry import family_of
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.pages.ranges import chosen_pages
-from vllm_deepseek_ocr.pages.sources import inspect
+from vllm_deepseek_ocr.pages.sources import Source, inspect
 from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool, usual_count
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.page import PageOutput
-from vllm_deepseek_ocr.pipeline.scheduler import Job, Scheduler
+from vllm_deepseek_ocr.pipeline.scheduler import Deliver, Job, Scheduler
 from vllm_deepseek_ocr.readers.choice import choose_reader, reader_for
 from vllm_deepseek_ocr.server import metrics
 from vllm_deepseek_ocr.server.admission import Admission
@@ -62,7 +62,7 @@ class Service:
 
     async def check(self, request: OcrRequest, path: Path, is_job: bool = False) -> CheckedRequest:
         """Everything that can be refused is refused here."""
-        config, settings = self._pipeline_config(request), self.settings
+        config, settings = self.pipeline_config(request), self.settings
         path, name = await self._obtain(request.document, path)
         if (size := path.stat().st_size) > settings.max_bytes:
             raise too_large(settings.max_bytes)
@@ -70,20 +70,23 @@ class Service:
             source = await self.workers.run(inspect, path, request.password)
         except WorkerError as error:
             raise HttpError(f"{name or 'document'}: {error}", field="document") from None
-        if source.origin:
-            raise bad_document("These are embeddings. Send them in a chat, or to convert.")
         if not (numbers := chosen_pages(request.ranges, source.page_count)):
             message = f"pages: The document has only pages 0 to {source.page_count - 1}."
             raise HttpError(message, field="pages")
-        if len(numbers) > (most := settings.max_document_pages):
-            raise HttpError(
-                f"This is {len(numbers):,} pages, over the limit of {most:,} "
-                "(--max-document-pages). Ask for a part at a time, with pages.",
-                field="pages",
-            )
+        self.check_pages(source, len(numbers))
         usage = Usage(pages_processed=len(numbers), doc_size_bytes=size)
         summary = Summary(model=self._names[0], usage_info=usage)
         return CheckedRequest(request, Job(config, source, numbers, is_job), summary)
+
+    def check_pages(self, source: Source, count: int) -> None:
+        if source.origin:
+            raise bad_document("These are embeddings. Send them in a chat, or to convert.")
+        if count > (most := self.settings.max_document_pages):
+            raise HttpError(
+                f"This is {count:,} pages, over the limit of {most:,} "
+                "(--max-document-pages). Ask for a part at a time, with pages.",
+                field="pages",
+            )
 
     async def _obtain(self, document: DocumentField | None, spare: Path) -> tuple[Path, str | None]:
         """Its path and its name. One that came in the body is at `spare` already."""
@@ -100,7 +103,7 @@ class Service:
             served = ", ".join(self._names)
             raise HttpError(f"model: There is no {name!r}. Use {served}.", 404, "model")
 
-    def _pipeline_config(self, request: OcrRequest) -> PipelineConfig:
+    def pipeline_config(self, request: OcrRequest) -> PipelineConfig:
         reader = self._reader
         self.check_model(request.model)
         if request.confidence_scores_granularity and "logprobs" not in self._config.logprobs_mode:
@@ -138,9 +141,11 @@ class Service:
         async def build(output: PageOutput) -> None:
             await deliver(await asyncio.to_thread(builder.build, output))
 
-        job = checked.job
+        await self.read_pages(checked.job, build)
+
+    async def read_pages(self, job: Job, deliver: Deliver) -> None:
         with metrics.queued(len(job.numbers), job.is_background) as timed:
-            await self._scheduler.read_in_order(replace(job, around_page=timed), build)
+            await self._scheduler.read_in_order(replace(job, around_page=timed), deliver)
 
     async def write_json(self, checked: CheckedRequest, file: BinaryIO) -> None:
         async def add(page: OcrPage) -> None:

@@ -117,6 +117,10 @@ class ResultFolder:
                 return page
         return None
 
+    def has_every_page(self) -> bool:
+        """Whether each that was asked for has been read in this way, if only to fail."""
+        return all(self._claim.has_read(self._read(f"{n}.json")) for n in self._claim.numbers)
+
     def numbers(self) -> list[int]:
         """Those that this run asks for, and all that others have read in the same way."""
         asked = set(self._claim.numbers)

@@ -120,13 +120,22 @@ function edit(block) {
   fields[0].focus();
 }
 
-function save() {
+function download(file) {
+  make("a", { href: URL.createObjectURL(file), download: "corrections.json" }).click();
+  return "Put the downloaded corrections.json in this document's folder, and run the same command again.";
+}
+
+async function save() {
   const corrections = [...new Map([...applied, ...edits]).values()].map(({ savedIn, ...one }) => one);
   const file = new Blob([JSON.stringify({ ...saved, corrections }, null, 1)], { type: "application/json" });
-  make("a", { href: URL.createObjectURL(file), download: "corrections.json" }).click();
-  for (const one of edits.values()) one.savedIn = version;
+  const sent = [...edits.values()];
+  try {
+    say(await (frameElement?.saveCorrections ?? download)(file)); // The upload page frames this one.
+  } catch (error) {
+    return say(`The corrections are not saved. ${error.message}`);
+  }
+  for (const one of sent) one.savedIn = version;
   storeEdits();
-  say("Put the downloaded corrections.json in this document's folder, and run the same command again.");
 }
 
 byId("edit").addEventListener("click", () => edit(state.item));

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from vllm_deepseek_ocr.assembly.corrections import Correction
 from vllm_deepseek_ocr.formats.block_html import block_html
-from vllm_deepseek_ocr.formats.review.templates import macros, own_file, policy
+from vllm_deepseek_ocr.formats.review.templates import macros, own_file, policy, review_script
 from vllm_deepseek_ocr.schema.blocks import Box
 from vllm_deepseek_ocr.schema.results import STATUSES, DocumentInfo, PageResult, Status
 from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION
@@ -43,7 +43,7 @@ def review_start(
     version: str,
 ) -> bytes:
     """`version` changes with what the page shows."""
-    counts, script = Counter(one.status for one in entries), own_file("viewer.js", "editor.js")
+    counts, script = Counter(one.status for one in entries), review_script()
     about = {"format_version": FORMAT_VERSION, "source": info.source, "sha256": info.sha256}
     html = macros("page.html").start(
         name=info.source,

@@ -30,8 +30,13 @@ def own_file(*names: str) -> Markup:
     return Markup("\n".join(files.joinpath(name).read_text("utf-8") for name in names))
 
 
-def policy(script: str = "") -> str:
-    """Nothing is loaded, and no script runs but this one."""
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    sources = f"img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+def review_script() -> Markup:
+    return own_file("viewer.js", "editor.js")
+
+
+def policy(*scripts: str) -> str:
+    """Nothing is loaded, and no script runs but these."""
+    digests = (base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts)
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
+    sources = f"img-src data:; style-src 'unsafe-inline'; script-src {allowed}"
     return f"default-src 'none'; base-uri 'none'; form-action 'none'; {sources}"

@@ -6,6 +6,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -47,6 +48,21 @@ class FileStore:
         """Only for an id that came from the database."""
         return self._folder / file_id
 
+    def results(self, file_id: str) -> Path:
+        """The folder for what the upload page makes of it, which is deleted with it."""
+        return self.database.folder / "results" / file_id
+
+    def note_results(self, file_id: str) -> None:
+        """Their size, for the limit on space."""
+        size = 0
+        for path in self.results(file_id).rglob("*"):
+            with suppress(FileNotFoundError):
+                size += path.stat().st_size
+        with self.database.writing() as db:
+            query = "REPLACE INTO results SELECT id, ? FROM files WHERE id = ?"
+            if not db.execute(query, [size, file_id]).rowcount:  # It was deleted meanwhile.
+                self._remove(db, file_id)
+
     def add(self, content: BinaryIO, name: str, purpose: str, hours: float | None) -> StoredFile:
         size = content.seek(0, os.SEEK_END)
         content.seek(0)
@@ -86,7 +102,7 @@ class FileStore:
     def check_room(self, db: sqlite3.Connection, size: int) -> None:
         """Answers count, but are never refused, as that would throw work away."""
         [used] = db.execute(
-            "SELECT (SELECT total(bytes) FROM files) + "
+            "SELECT (SELECT total(bytes) FROM files) + (SELECT total(bytes) FROM results) + "
             "(SELECT total(output_bytes + error_bytes) FROM jobs WHERE completed_at IS NULL)"
         ).fetchone()
         if used + size > (most := self._settings.max_storage_gb) * 2**30:
@@ -118,16 +134,21 @@ class FileStore:
             file = find(db, file_id)
             if db.execute(f"SELECT ? IN ({_NEEDED})", [file.id]).fetchone()[0]:
                 raise HttpError("A job is still reading this file. Cancel that first.", 409)
-            self.path(file.id).unlink(missing_ok=True)  # First, as the disk may be full.
-            db.execute("DELETE FROM files WHERE id = ?", [file.id])
+            self._remove(db, file.id)
+
+    def _remove(self, db: sqlite3.Connection, file_id: str) -> None:
+        """The content goes first, as the disk may be full."""
+        self.path(file_id).unlink(missing_ok=True)
+        shutil.rmtree(self.results(file_id), ignore_errors=True)
+        db.execute("DELETE FROM files WHERE id = ?", [file_id])
+        db.execute("DELETE FROM results WHERE file = ?", [file_id])
 
     def remove_old(self) -> None:
         with self.database.writing() as db:
             now = time.time()
             old = db.execute(f"SELECT id FROM files WHERE NOT {_CURRENT}", {"now": now}).fetchall()
             for [file_id] in old:
-                self.path(file_id).unlink(missing_ok=True)
-            db.executemany("DELETE FROM files WHERE id = ?", old)
+                self._remove(db, file_id)
             rows = db.execute(
                 "SELECT id, NULL FROM files UNION ALL "
                 "SELECT output_file, error_file FROM jobs WHERE completed_at IS NULL"

@@ -1,0 +1,1 @@
+"""The upload page at `/ocr`, and the routes behind it, which are not public."""

@@ -1,0 +1,105 @@
+"""What the page asks of an uploaded file: to read it, to correct it, and for a format of it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from starlette.requests import Request
+
+from vllm_deepseek_ocr.assembly.corrections import CORRECTIONS, CorrectionsError, read_corrections
+from vllm_deepseek_ocr.batch.writer import DocumentWriter
+from vllm_deepseek_ocr.formats.catalog import FORMATS
+from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN
+from vllm_deepseek_ocr.schema.results import PageResult
+from vllm_deepseek_ocr.server import upload
+from vllm_deepseek_ocr.server.admission import Ticket
+from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.handler import JSON_HEADERS, Handler, while_connected
+from vllm_deepseek_ocr.server.page.document import open_document, read, write_zip
+from vllm_deepseek_ocr.server.response import as_bytes
+
+_FILES = {"markdown": MARKDOWN, "json": JSON, "zip": MARKDOWN}
+_FILES |= {name: one.file for name, one in FORMATS.items()}
+_DOWNLOAD = {
+    "content-type": "application/octet-stream",
+    "content-disposition": "attachment",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-store",
+}
+_MOST_CORRECTIONS_MB = 32
+
+
+class _DocumentHandler(Handler):
+    def opened(
+        self, http: Request, format: str | None = None
+    ) -> AbstractAsyncContextManager[DocumentWriter]:
+        password = unquote(http.headers.get("x-document-password", "")) or None
+        return open_document(self.service, http.path_params["file_id"], password, format)
+
+    @asynccontextmanager
+    async def once_read(
+        self, http: Request, format: str | None = None
+    ) -> AsyncIterator[DocumentWriter]:
+        async with self.opened(http, format) as writer:
+            if not await asyncio.to_thread(writer.folder.has_every_page):
+                raise HttpError("Some pages have not been read yet. Reload the page.", 409)
+            yield writer
+
+
+class Reading(_DocumentHandler):
+    async def serve(self, http: Request, ticket: Ticket) -> None:
+        await while_connected(http, self._stream(http))
+
+    async def _stream(self, http: Request) -> None:
+        async def show(page: PageResult) -> None:
+            fields = ("number", "status", "reason", "markdown", "is_doubtful")
+            await self.send_event("page", {name: getattr(page, name) for name in fields})
+
+        async with self.opened(http) as writer, self.events():
+            await self.send_event("begin", {"pages": len(writer.plan.numbers)})
+            await read(self.service, writer, show)
+        await self.send_event("done", {"problems": writer.plan.entry.problems})
+
+
+class Download(_DocumentHandler):
+    async def serve(self, http: Request, ticket: Ticket) -> None:
+        await while_connected(http, self._send_format(http, ticket.path))
+
+    async def _send_format(self, http: Request, spare: Path) -> None:
+        if (name := http.path_params["format"]) not in _FILES:
+            raise HttpError(f"Choose a format from: {', '.join(_FILES)}.", 404)
+        async with self.once_read(http, name if name in FORMATS else None) as writer:
+            await writer.finish()
+            path = writer.folder.files.path / _FILES[name]
+            problems = " ".join(writer.plan.entry.problems)[:1000]
+            if not path.exists():
+                raise HttpError(problems, 422)
+            if name == "zip":
+                await asyncio.to_thread(write_zip, path.parent, path := spare)
+        with path.open("rb") as file:
+            await self.send_file(_DOWNLOAD | {"x-problems": quote(problems)}, file)
+
+
+class Correction(_DocumentHandler):
+    async def serve(self, http: Request, ticket: Ticket) -> None:
+        service = self.service
+        content = await upload.json_body(http, ticket, service.settings, service.workers, _checked)
+        async with self.once_read(http) as writer:
+            await asyncio.to_thread(writer.folder.files.write, CORRECTIONS, content)
+            await writer.finish()
+        entry = writer.plan.entry
+        counts = {"applied": entry.corrections, "unfit": len(entry.unfit)}
+        await self.begin(JSON_HEADERS)
+        await self.write(as_bytes(counts | {"problems": entry.problems}))
+
+
+def _checked(body: Path, _: Path) -> bytes | HttpError:
+    if body.stat().st_size > _MOST_CORRECTIONS_MB * 2**20:
+        return HttpError(f"The corrections are over {_MOST_CORRECTIONS_MB} MB.", 413)
+    try:
+        read_corrections(content := body.read_bytes())
+    except CorrectionsError as error:
+        return HttpError(str(error))
+    return content
