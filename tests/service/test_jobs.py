@@ -64,6 +64,16 @@ def test_a_bad_line_fails_alone(service, pdf):
     assert "colour: This field is not supported" in failures[2]["error"]["message"]
 
 
+def test_a_file_that_is_gone_fails_its_request_and_stalls_no_job(service):
+    file = service.mistral.files.upload(file={"file_name": "a", "content": b"%PDF"})
+    (path := service.folder / "data/files" / file.id).unlink()
+    path.mkdir()
+    line = json.dumps({"body": {"document": {"file_id": file.id}}}).encode()
+    job = service.ended(service.start_job([line]), 60)
+    path.rmdir()
+    assert "Is a directory" in service.lines_of(job.error_file)[0]["error"]["message"]
+
+
 def test_inline_requests_and_answers_and_the_list(service, pdf):
     jobs, requests = service.mistral.batch.jobs, [{"custom_id": "a", "body": body(pdf, pages=[0])}]
     job = jobs.create(endpoint="/v1/ocr", requests=requests, metadata={"team": "tax"}, model="ocr")

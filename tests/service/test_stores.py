@@ -12,7 +12,7 @@ from vllm_deepseek_ocr.server.database import Database
 from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.files.store import FileStore
 from vllm_deepseek_ocr.server.jobs.request import JobRequest
-from vllm_deepseek_ocr.server.jobs.store import JobStore
+from vllm_deepseek_ocr.server.jobs.store import JobStore, as_json
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
 
@@ -45,11 +45,26 @@ def test_an_answer_that_was_cut_off_or_repeated_leaves_no_trace(files):
     with pytest.raises(HttpError, match="No space left"):
         jobs.answer(second, Breaking(b"tw"), False)
     assert jobs.next_lines(job["id"], 0) == [second, third]
+    with files.path(job["output_file"]).open("r+b") as output:
+        assert output.read() == b"one\n"
+        output.write(b"what a kill left")
     jobs.answer(second, io.BytesIO(b"two\n"), False)
     with pytest.raises(HttpError):
         jobs.answer(third, Breaking(b"thr"), False)
     jobs.finish(job["id"])
     assert files.path(job["output_file"]).read_bytes() == b"one\ntwo\n"
+
+
+def test_a_job_whose_answers_were_removed_by_hand_fails(files):
+    jobs, job = job_of(files, add(files, b"1\n2"))
+    first, second = jobs.next_lines(job["id"], 0)
+    jobs.answer(first, io.BytesIO(b"one\n"), False)
+    files.path(job["output_file"]).unlink()
+    jobs.answer(second, io.BytesIO(b"two\n"), False)
+    assert jobs.get(job["id"])["deadline"] < time.time()
+    jobs.finish(job["id"])
+    ended = as_json(jobs.get(job["id"]), None)
+    assert (ended["status"], ended["output_file"]) == ("FAILED", None)
 
 
 def test_space_is_limited_and_deleting_frees_it(files):

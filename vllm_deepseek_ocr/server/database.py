@@ -62,7 +62,7 @@ class Database:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with closing(sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)) as db:
                 db.row_factory = sqlite3.Row
-                _prepare(db)
+                _prepare(db, self._path)
                 with db:
                     db.execute(begin)
                     yield db
@@ -75,12 +75,13 @@ def unusable(error: Exception) -> HttpError:
     return HttpError(f"The server cannot use its --data-dir: {cause}.", UNUSABLE)
 
 
-def _prepare(db: sqlite3.Connection) -> None:
+def _prepare(db: sqlite3.Connection, path: Path) -> None:
     if (version := _version(db)) > FORMAT_VERSION:
         raise sqlite3.DatabaseError(
             f"it has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade"
         )
     if version == 0:
+        path.chmod(0o600)
         with db:
             db.execute("BEGIN IMMEDIATE")
             if _version(db) == 0:  # Another front end may have come first.

@@ -56,14 +56,15 @@ class Service:
         )
         self.concurrency = settings.concurrency or engine.start(settings.drafts)
         self._scheduler = Scheduler(self.concurrency, self.workers.count, on_read=metrics.count)
-        self._fetcher = Fetcher(config, settings.max_bytes)
+        # One for jobs, so that their slow downloads hold up nobody else's.
+        self._fetchers = {is_job: Fetcher(config, settings.max_bytes) for is_job in (False, True)}
         self._second_reader = settings.find_second_reader()
         self.admission = Admission(settings)
 
     async def check(self, request: OcrRequest, path: Path, is_job: bool = False) -> CheckedRequest:
         """Everything that can be refused is refused here."""
         config, settings = self.pipeline_config(request), self.settings
-        path, name = await self._obtain(request.document, path)
+        path, name = await self._obtain(request.document, path, self._fetchers[is_job])
         if (size := path.stat().st_size) > settings.max_bytes:
             raise too_large(settings.max_bytes)
         try:
@@ -88,7 +89,9 @@ class Service:
                 field="pages",
             )
 
-    async def _obtain(self, document: DocumentField | None, spare: Path) -> tuple[Path, str | None]:
+    async def _obtain(
+        self, document: DocumentField | None, spare: Path, fetcher: Fetcher
+    ) -> tuple[Path, str | None]:
         """Its path and its name. One that came in the body is at `spare` already."""
         if document is None:
             return spare, None
@@ -96,7 +99,7 @@ class Service:
         if file_id := document.file_id or await asyncio.to_thread(file_signed_in, database, url):
             file = await asyncio.to_thread(self.files.copy, file_id, spare)
             return spare, name or file.filename
-        return await self._fetcher.fetch(url, spare) if url else spare, name
+        return await fetcher.fetch(url, spare) if url else spare, name
 
     def check_model(self, name: str | None) -> None:
         if not (name is None or name in self._names or name.startswith("mistral-ocr")):

@@ -18,6 +18,7 @@ from vllm_deepseek_ocr.server.settings import ServerSettings
 _UPLOADED = {"ocr": "ocr_input", "batch": "batch_request"}
 PURPOSES = tuple(_UPLOADED)
 _ABANDONED_SECONDS = 3600  # Content that has had no row for so long was cut off by a crash.
+_ANY_ID = "????????-????-????-????-????????????"
 _NEEDED = "SELECT value FROM jobs, json_each(input_files) WHERE completed_at IS NULL"
 _CURRENT = f"(expires_at > :now OR id IN ({_NEEDED}))"
 
@@ -88,15 +89,21 @@ class FileStore:
 
     def append(self, file_id: str, start: int, content: BinaryIO) -> int:
         """Replaces all from `start` on. Returns the new size once it would survive a power cut."""
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        with self.path(file_id).open("ab") as file:
-            file.truncate(start)
-            shutil.copyfileobj(content, file)
-            file.flush()
-            os.fsync(file.fileno())
+        for folder in (self._folder, self.results("")):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        try:
+            with self.path(file_id).open("ab") as file:
+                file.truncate(start)
+                shutil.copyfileobj(content, file)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError:
+            with suppress(OSError):  # Deleting something else needs a little room too.
+                os.truncate(self.path(file_id), start)
+            raise
         if start == 0:
-            os.fsync(folder := os.open(self._folder, os.O_RDONLY))
-            os.close(folder)
+            os.fsync(listing := os.open(self._folder, os.O_RDONLY))
+            os.close(listing)
         return self.path(file_id).stat().st_size
 
     def check_room(self, db: sqlite3.Connection, size: int) -> None:
@@ -154,9 +161,9 @@ class FileStore:
                 "SELECT output_file, error_file FROM jobs WHERE completed_at IS NULL"
             )
             known = {file_id for row in rows for file_id in row}
-            for path in self._folder.glob("????????-????-????-????-????????????"):
+            for path in (*self._folder.glob(_ANY_ID), *self.results("").glob(_ANY_ID)):
                 if path.name not in known and path.stat().st_mtime < now - _ABANDONED_SECONDS:
-                    path.unlink()
+                    self._remove(db, path.name)
 
 
 def insert(db: sqlite3.Connection, file: StoredFile) -> None:

@@ -1,5 +1,6 @@
 """One line of a job, from its request to the line that answers it."""
 
+import errno
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,8 @@ from vllm_deepseek_ocr.server.response import as_bytes
 from vllm_deepseek_ocr.server.service import Service
 
 logger = logging.getLogger(__name__)
+
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EMFILE, errno.ENOMEM)
 
 
 async def write_answer(
@@ -49,8 +52,10 @@ async def write_answer(
 
 
 def _of_the_request(error: BaseException) -> HttpError:
-    if isinstance(error, EngineError | OSError):
+    if isinstance(error, EngineError) or getattr(error, "errno", None) in _SHORTAGES:
         raise error
+    if isinstance(error, OSError):
+        return HttpError(f"The server cannot read this request's file: {error.strerror}.", 500)
     if isinstance(error, HttpError):
         if error.status == UNUSABLE:
             raise error

@@ -9,6 +9,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -36,6 +37,7 @@ class JobRunner:
         self._budget = PageBudget(service.concurrency)
         self._running: dict[str, asyncio.Task[None]] = {}
         self._obstacles: dict[object, str] = {}
+        self._thread = ThreadPoolExecutor(1)  # Waiting for the database must hold up no request.
         self._task = asyncio.create_task(self._run())
 
     @property
@@ -79,7 +81,6 @@ class JobRunner:
     async def _finish(self, job_id: str) -> None:
         if task := self._running.pop(job_id, None):
             task.cancel()
-            await asyncio.wait([task])
         await self._stored(self.store.finish, job_id)
         logger.info("Job %s has ended.", job_id)
 
@@ -95,6 +96,8 @@ class JobRunner:
                 last = lines[-1].number
 
     async def _answer(self, line: WaitingLine, share: Share) -> None:
+        if line.job not in self._running:  # A task that was failing can miss its cancellation.
+            return
         with (
             tempfile.TemporaryDirectory(prefix="vllm-ocr-") as folder,
             tempfile.TemporaryFile(dir=folder) as answer,
@@ -105,7 +108,8 @@ class JobRunner:
             await self._stored(self.store.answer, line, answer, is_error)
 
     async def _stored(self, method: Callable[..., T], *arguments: object) -> T:
-        return await self._patiently(partial(asyncio.to_thread, method, *arguments))
+        run = asyncio.get_running_loop().run_in_executor
+        return await self._patiently(lambda: run(self._thread, method, *arguments))
 
     async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Tries until the disk or the engine lets it succeed."""
@@ -113,9 +117,11 @@ class JobRunner:
             while True:
                 try:
                     return await attempt()
-                except (HttpError, OSError, EngineError) as error:
-                    if (message := as_http_error(error).message) not in self._obstacles.values():
-                        logger.warning("%s Jobs wait.", message)
+                except Exception as error:
+                    is_known = isinstance(error, HttpError | OSError | EngineError)
+                    message = as_http_error(error).message if is_known else f"{error!r}."
+                    if message not in self._obstacles.values():
+                        logger.warning("%s Jobs wait.", message, exc_info=not is_known)
                     self._obstacles[attempt] = message
                 await asyncio.sleep(_RETRY_SECONDS)
         finally:

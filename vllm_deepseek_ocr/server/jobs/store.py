@@ -96,10 +96,13 @@ class JobStore:
     def answer(self, line: WaitingLine, answer: BinaryIO, is_error: bool) -> None:
         output, counter = ("error", "failed") if is_error else ("output", "succeeded")
         with self._database.writing() as db:
+            job = _job(db, line.job)
+            if self._is_damaged(job, output):
+                db.execute("UPDATE jobs SET deadline = 0 WHERE id = ?", [line.job])
+                return
             query = "DELETE FROM waiting WHERE job = ? AND number = ?"
             if not db.execute(query, [line.job, line.number]).rowcount:
                 return
-            job = _job(db, line.job)
             answer.seek(0)
             size = self.files.append(job[f"{output}_file"], job[f"{output}_bytes"], answer)
             db.execute(
@@ -111,9 +114,12 @@ class JobStore:
         """Its outputs become files, with all the answers that it has."""
         with self._database.writing() as db:
             job = _job(db, job_id)
+            damaged = [output for output in _OUTPUTS if self._is_damaged(job, output)]
             for output, kind in _OUTPUTS.items():
                 file_id, size = job[f"{output}_file"], job[f"{output}_bytes"]
-                if size:
+                if output in damaged:
+                    db.execute(f"UPDATE jobs SET {output}_bytes = 0 WHERE id = ?", [job_id])
+                elif size:
                     os.truncate(self.files.path(file_id), size)
                     name = f"{job_id}_{output}.jsonl"
                     insert(db, self.files.describe(file_id, name, "batch", kind, size))
@@ -122,7 +128,12 @@ class JobStore:
                 was_asked = job["status"] == "CANCELLATION_REQUESTED"
                 status = "CANCELLED" if was_asked else "TIMEOUT_EXCEEDED"
             query = "UPDATE jobs SET status = ?, completed_at = ? WHERE id = ?"
-            db.execute(query, [status, int(time.time()), job_id])
+            db.execute(query, ["FAILED" if damaged else status, int(time.time()), job_id])
+
+    def _is_damaged(self, job: sqlite3.Row, output: str) -> bool:
+        """As when somebody has made room on the disk by hand."""
+        path = self.files.path(job[f"{output}_file"])
+        return bool((path.stat().st_size if path.exists() else 0) < job[f"{output}_bytes"])
 
     def remove_old(self, days: float) -> None:
         self.files.remove_old()
@@ -141,6 +152,9 @@ def as_json(job: sqlite3.Row, obstacle: str | None) -> dict[str, Any]:
         errors.append({"message": "Requests failed. See the error file.", "count": job["failed"]})
     if why := _CUT_SHORT.get(job["status"]):
         errors.append({"message": f"Not read, as the job {why}.", "count": unanswered(job)})
+    if job["status"] == "FAILED":
+        message = "Its answers were removed from the server's --data-dir. Start it again."
+        errors.append({"message": message, "count": job["total"]})
     if obstacle and not has_ended:
         errors.append({"message": f"{obstacle} The job waits.", "count": unanswered(job)})
     plain = ("id", "model", "status", "created_at", "started_at", "completed_at")

@@ -14,7 +14,7 @@ from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.tracker import Tracker
 from vllm_deepseek_ocr.batch.writer import DocumentWriter, open_writer
-from vllm_deepseek_ocr.errors import UsageError, first_of
+from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN
 from vllm_deepseek_ocr.pages.ranges import page_ranges
 from vllm_deepseek_ocr.pages.sources import Input
@@ -38,7 +38,9 @@ async def open_document(
     """Finishing it also makes `format`."""
     file = await asyncio.to_thread(service.files.get, file_id)
     config = service.pipeline_config(OcrRequest.model_validate({"include_image_base64": True}))
-    options = asdict(replace(PipelineOptions.taken_from(service.settings), reader=config.reader.name))
+    options = asdict(
+        replace(PipelineOptions.taken_from(service.settings), reader=config.reader.name)
+    )
     try:
         settings = Settings(**options, password=password, format=format)
     except UsageError as error:
@@ -54,9 +56,8 @@ async def open_document(
     try:
         with open_writer(run, plan) as writer:
             yield writer
-    except* FolderConflictError as errors:
-        message = f"The document is busy, perhaps in another tab. {first_of(errors)}"
-        raise HttpError(message, 409) from None
+    except* FolderConflictError:
+        raise HttpError("The document is busy, perhaps in another tab.", 409) from None
     finally:
         await asyncio.to_thread(service.files.note_results, file.id)
 
