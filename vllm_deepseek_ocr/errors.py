@@ -9,6 +9,10 @@ class EngineError(RuntimeError):
     """The engine did not start or has died, or the server cannot be used."""
 
 
+class StoreError(EngineError):
+    """The object store cannot be used."""
+
+
 class ExportError(ValueError):
     """The model has values that the files cannot hold."""
 

@@ -17,7 +17,9 @@ from vllm_deepseek_ocr.batch.run import run
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.schema.results import Document
+from vllm_deepseek_ocr.storage.bucket import BucketDirectory
 from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.storage.store import Location, Store, location
 
 PathName = str | os.PathLike[str]
 P = ParamSpec("P")
@@ -59,25 +61,34 @@ def convert(arguments: ConvertArguments) -> list[Document]:
 
     Raises:
         ValueError: The arguments are wrong.
-        EngineError: There is no engine or server. Finished pages are saved for the next call.
+        EngineError: There is no engine, server or bucket. Finished pages are kept for next time.
         OSError: The disk is full. Likewise.
     """
     inputs, output, report = arguments.inputs, _path(arguments.output), Report()
     paths = list(map(_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
     with logs.warnings_shown(arguments.progress):
         run(paths, output, Settings.taken_from(arguments), report, Progress(arguments.progress))
-    return [_document(Directory(output), report.model, entry) for entry in report.documents]
+    is_bucket = isinstance(output, str)
+    files = (
+        BucketDirectory.at(str(output), Store(arguments.timeout))
+        if is_bucket
+        else Directory(Path(output))
+    )
+    return [_document(files, report.model, entry) for entry in report.documents]
 
 
-def _path(name: PathName) -> Path:
+def _path(name: PathName) -> Location:
     if name == "":
         raise UsageError("A path is empty. For the current folder, use '.'.")
-    return Path(name).expanduser()
+    place = location(os.fspath(name))
+    return place if isinstance(place, str) else place.expanduser()
 
 
 def _document(output: Directory, model: str, entry: DocumentReport) -> Document:
     files = output / entry.source
     if entry.error:
-        return Document(entry.source, model, files.path, error=entry.error)
+        return Document(entry.source, model, files.location, error=entry.error)
     pages = corrected_pages(files, entry.numbers, recorded_corrections(files))
-    return Document(entry.source, model, files.path, tuple(pages), problems=tuple(entry.problems))
+    return Document(
+        entry.source, model, files.location, tuple(pages), problems=tuple(entry.problems)
+    )

@@ -2,64 +2,91 @@
 
 import os
 import re
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from natsort import natsorted, ns
 
+from vllm_deepseek_ocr.batch.bucket_inputs import is_object, objects_below
+from vllm_deepseek_ocr.batch.copies import Copies
+from vllm_deepseek_ocr.batch.file_kinds import is_document, is_hidden_file, is_hidden_folder
 from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.imaging.files import NoImageError, open_image_file
 from vllm_deepseek_ocr.pages.sources import Input
 from vllm_deepseek_ocr.storage.results import LOCK
+from vllm_deepseek_ocr.storage.store import Location
 
-# A file with such a name is expected to be read, so it is never skipped, whatever it holds.
-_DOCUMENT_NAME = re.compile(
-    r".*\.(pdf|png|jpe?g|jp2|tiff?|webp|avif|hei[cf]|gif|bmp|safetensors)", re.I | re.S
-)
 _REPORT_NAME = re.compile(r"report(-\d+-of-\d+)?\.json|index(-\d+-of-\d+)?\.html")
 
 
 def find_inputs(
-    arguments: Iterable[Path], output: Path, as_one_document: bool = False
-) -> tuple[list[Input], list[Path]]:
-    """The inputs in order, and the files in folders that are neither PDFs nor images."""
+    arguments: Iterable[Location],
+    output: Location,
+    as_one_document: bool = False,
+    copies: Copies | None = None,
+) -> tuple[list[Input], list[Location]]:
+    """The inputs in order, and the files in folders that are neither PDFs nor images.
+
+    An input in a bucket needs `copies`, and gets the path that its copy will have.
+    """
     found: list[Input] = []
-    skipped, loose = [], []
+    skipped: list[Location] = []
+    loose = []
     for argument in arguments:
-        if os.path.isdir(argument):
-            if not os.access(argument, os.R_OK):
-                raise UsageError(f"Cannot list the folder {argument}: permission denied.")
-            files = []
-            for path in _walk(argument, set()):
-                if _is_document(path):
-                    files.append(path)
-                elif not _is_our_report(path, output):
-                    skipped.append(path)
-            if as_one_document:
-                found += [_one_document(argument, files)] if files else []
-            else:
-                found += [Input(path, path.relative_to(argument).as_posix()) for path in files]
-        elif not os.path.isfile(argument):
-            problem = "is not a file or a folder" if os.path.exists(argument) else "does not exist"
-            raise UsageError(f"{argument} {problem}.")
+        path, files, others = _listed(argument, copies)
+        skipped += [other for other in others if not _is_our_report(other, output)]
+        if files is None and as_one_document:
+            loose.append(Path(os.path.abspath(path)))
+        elif files is None:
+            found.append(Input(path, path.name))
         elif as_one_document:
-            loose.append(Path(os.path.abspath(argument)))
+            found += [_one_document(path, files)] if files else []
         else:
-            found.append(Input(argument, argument.name))
+            found += [Input(file, file.relative_to(path).as_posix()) for file in files]
     if len(set(loose)) > 1:
         found.append(_one_document(Path(os.path.commonpath(loose)), set(loose)))
     elif loose:
         found.append(Input(loose[0], loose[0].name))
+    if not found:
+        raise UsageError("Found no PDF and no image to convert.")
+    try:
+        # In a bucket, places are compared by where their copies would be.
+        place = copies.path_of(output) if copies and isinstance(output, str) else Path(output)
+        return _each_once(found, place), skipped
+    except UsageError as error:
+        raise UsageError(copies.with_urls(str(error)) if copies else str(error)) from None
+
+
+def _each_once(found: Iterable[Input], output: Path) -> list[Input]:
     inputs: dict[str, Input] = {}
     for new in found:
         old = inputs.setdefault(new.name, new)
         if os.path.realpath(old.path) != os.path.realpath(new.path):
             raise _collision(old, new)
-    if not inputs:
-        raise UsageError("Found no PDF and no image to convert.")
     _check_names(inputs, output)
-    return list(inputs.values()), skipped
+    return list(inputs.values())
+
+
+def _listed(
+    argument: Location, copies: Copies | None
+) -> tuple[Path, list[Path] | None, Sequence[Location]]:
+    """Its path, its documents if it is a folder, and its other files."""
+    if isinstance(argument, str):
+        assert copies is not None
+        if is_object(argument, copies.store):
+            return copies.path_of(argument), None, []
+        return copies.path_of(argument), *objects_below(argument, copies)
+    if os.path.isfile(argument):
+        return argument, None, []
+    if not os.path.isdir(argument):
+        problem = "is not a file or a folder" if os.path.exists(argument) else "does not exist"
+        raise UsageError(f"{argument} {problem}.")
+    if not os.access(argument, os.R_OK):
+        raise UsageError(f"Cannot list the folder {argument}: permission denied.")
+    documents: list[Path] = []
+    others: list[Path] = []
+    for path in _walk(argument, set()):
+        (documents if is_document(path) else others).append(path)
+    return argument, documents, others
 
 
 def _one_document(folder: Path, files: Iterable[Path]) -> Input:
@@ -77,39 +104,22 @@ def _walk(folder: Path, avoided: set[str]) -> Iterator[Path]:
         yield folder  # Reading it fails, and so it is reported.
         return
     for path in paths:
-        is_hidden = path.name.startswith(".") or path.name == "__MACOSX"
         if not os.path.isdir(path):
-            if not is_hidden or (_DOCUMENT_NAME.fullmatch(path.name) and path.name[1] != "_"):
+            if not is_hidden_file(path.name):
                 yield path
         elif (
-            not is_hidden
+            not is_hidden_folder(path.name)
             and os.path.realpath(path) not in avoided
             and not os.path.exists(path / LOCK)
         ):
             yield from _walk(path, avoided)
 
 
-def _is_our_report(path: Path, output: Path) -> bool:
-    return bool(_REPORT_NAME.fullmatch(path.name)) and path.parent.resolve() == output.resolve()
-
-
-def _is_document(path: Path) -> bool:
-    if _DOCUMENT_NAME.fullmatch(path.name) or os.path.isdir(path):
-        return True
-    if not os.path.isfile(path):
-        return False
-    head = b""
-    try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            head = file.read(1024)
-            return head.lstrip().startswith(b"%PDF-") or bool(open_image_file(file))
-    except NoImageError:
-        return False
-    except (
-        OSError,
-        ValueError,
-    ):  # It will be reported, unless it is text that starts like an image.
-        return not head or b"\0" in head
+def _is_our_report(file: Location, output: Location) -> bool:
+    path = Path(file)
+    return (
+        bool(_REPORT_NAME.fullmatch(path.name)) and path.parent.resolve() == Path(output).resolve()
+    )
 
 
 def _check_names(inputs: dict[str, Input], output: Path) -> None:

@@ -9,7 +9,7 @@ from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext, plan_docu
 from vllm_deepseek_ocr.batch.writer import open_writer, reporting_faults
 from vllm_deepseek_ocr.pipeline.scheduler import Job, Scheduler
 
-_MOST_OPEN_DOCUMENTS = 500
+_MOST_OPEN_DOCUMENTS, _DOWNLOADS_AHEAD = 500, 8
 
 
 async def convert_locally(run: RunContext) -> None:
@@ -22,7 +22,8 @@ async def convert_locally(run: RunContext) -> None:
         run.tracker.progress.start()
         return started
 
-    plans: asyncio.Queue[DocumentPlan | None] = asyncio.Queue()
+    is_remote = any(run.url_of(one.path) for one, _ in run.inputs)
+    plans: asyncio.Queue[DocumentPlan | None] = asyncio.Queue(_DOWNLOADS_AHEAD * is_remote)
     open_documents = asyncio.Semaphore(min(most, _MOST_OPEN_DOCUMENTS))
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(_plan_all(run, plans))
@@ -38,8 +39,8 @@ async def _plan_all(run: RunContext, plans: asyncio.Queue[DocumentPlan | None]) 
     """Runs ahead of the reading, so that the time left is soon known."""
     for one, entry in run.inputs:
         if plan := await plan_document(run, one, entry):
-            plans.put_nowait(plan)
-    plans.put_nowait(None)
+            await plans.put(plan)
+    await plans.put(None)
 
 
 async def _convert(
@@ -52,7 +53,8 @@ async def _convert(
         with reporting_faults(run, plan), open_writer(run, plan) as writer:
             if unread := await writer.resume():
                 job = Job(run.config, plan.source, unread)
-                await scheduler().read(job, writer.save, all_started)
+                async with run.at_hand(plan.source):
+                    await scheduler().read(job, writer.save, all_started)
             all_started.set()
             await writer.finish()
     finally:

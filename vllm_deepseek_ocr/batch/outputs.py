@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from vllm_deepseek_ocr.assembly.corrections import CorrectionsError
@@ -12,6 +13,7 @@ from vllm_deepseek_ocr.batch.formats import WRITERS, Order
 from vllm_deepseek_ocr.batch.material import Material
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
 from vllm_deepseek_ocr.batch.settings import USUAL_CHUNK, digest
+from vllm_deepseek_ocr.errors import StoreError
 from vllm_deepseek_ocr.formats.catalog import CHUNKS, FORMATS, PDF, REVIEW, WORDS, Format
 from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN, stored_info, writing_document
 from vllm_deepseek_ocr.pages.workers import WorkerError
@@ -30,8 +32,12 @@ class Outputs:
 
     async def derive(self) -> None:
         """Files that an earlier run asked for are kept up to date too."""
-        folder, files, entry = self.folder, self.folder.files, self.plan.entry
         wanted = self._wanted()
+        async with self.run.at_hand(self.plan.source) if wanted else nullcontext():
+            await self._derive(wanted)
+
+    async def _derive(self, wanted: dict[Format, str]) -> None:
+        folder, files, entry = self.folder, self.folder.files, self.plan.entry
         material = await asyncio.to_thread(self._material, WORDS in wanted)
         corrections = material.corrections.as_json().decode() if material.corrections.all else None
         version = digest(folder.key, material.numbers, *filter(None, [corrections]))
@@ -114,7 +120,7 @@ class Outputs:
                 raise WorkerError(kind.lack)
             with folder.rewriting([kind.file]), folder.files.replacing(kind.file) as file:
                 await WRITERS[kind](order, file)
-        except OSError:
+        except (OSError, StoreError):
             raise
         except Exception as error:
             if not isinstance(error, WorkerError):

@@ -1,9 +1,11 @@
 """Which pages of each input a run is to read."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_deepseek_ocr.batch.copies import Copies, DownloadError
 from vllm_deepseek_ocr.batch.report import DocumentReport
 from vllm_deepseek_ocr.batch.settings import Settings, digest
 from vllm_deepseek_ocr.batch.tracker import Tracker
@@ -28,6 +30,15 @@ class RunContext:
     settings_key: str
     config: PipelineConfig
     tracker: Tracker
+    copies: Copies | None = None  # If inputs may be in a bucket.
+
+    def url_of(self, path: Path) -> str | None:
+        return self.copies.url_of(path) if self.copies else None
+
+    def at_hand(self, document: Input | Source) -> AbstractAsyncContextManager[None]:
+        """Meanwhile its files are on this machine."""
+        parts = [part.path if isinstance(part, Source) else part for part in document.parts]
+        return self.copies.held(parts or [document.path]) if self.copies else nullcontext()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +53,9 @@ async def plan_document(run: RunContext, one: Input, entry: DocumentReport) -> D
     """None for a file that cannot be read, which is reported."""
     config, fail = run.config, run.tracker.document_failed
     try:
-        source = await _inspected(run, one)
-    except WorkerError as error:
+        async with run.at_hand(one):
+            source = await _inspected(run, one)
+    except (WorkerError, DownloadError) as error:
         is_stale = (run.output / one.name).exists(MARKDOWN)
         fail(entry, f"{error}{' Its folder holds older results.' * is_stale}")
         return None

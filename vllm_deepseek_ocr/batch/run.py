@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
+from vllm_deepseek_ocr.batch.copies import Copies
 from vllm_deepseek_ocr.batch.index import has_index, write_index
 from vllm_deepseek_ocr.batch.inputs import find_inputs
 from vllm_deepseek_ocr.batch.local import convert_locally
@@ -20,20 +20,29 @@ from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.setup import open_pipeline
 from vllm_deepseek_ocr.batch.shards import index_name, read_shard, report_name
 from vllm_deepseek_ocr.batch.tracker import Tracker
-from vllm_deepseek_ocr.errors import UsageError, first_of
+from vllm_deepseek_ocr.errors import StoreError, UsageError, first_of
 from vllm_deepseek_ocr.formats.catalog import REVIEW
 from vllm_deepseek_ocr.pages.embeddings import SUFFIX
 from vllm_deepseek_ocr.pages.ranges import page_ranges
 from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.storage.bucket import output_bucket
 from vllm_deepseek_ocr.storage.directory import output_directory
+from vllm_deepseek_ocr.storage.store import Location, Store
+
+_SPARE_COPIES_BYTES = 2**30
 
 
 def run(
-    paths: Sequence[Path], output: Path, settings: Settings, report: Report, progress: Progress
+    paths: Sequence[Location],
+    output: Location,
+    settings: Settings,
+    report: Report,
+    progress: Progress,
 ) -> None:
     """Fills in `report`, which thus also tells of a run that ends with an exception."""
     try:
-        _complete(_run(paths, output, settings, report, progress))
+        with closing(Copies(Store(settings.timeout), _SPARE_COPIES_BYTES)) as copies:
+            _complete(_run(paths, output, settings, report, progress, copies))
     except BaseExceptionGroup as group:
         error = first_of(group)
         raise error from error.__cause__
@@ -61,13 +70,18 @@ def _has_event_loop() -> bool:
 
 
 async def _run(
-    paths: Sequence[Path], output: Path, settings: Settings, report: Report, progress: Progress
+    paths: Sequence[Location],
+    output: Location,
+    settings: Settings,
+    report: Report,
+    progress: Progress,
+    copies: Copies,
 ) -> None:
     started = time.monotonic()
     ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
     if settings.uses_ray and not (find_spec("ray") and find_spec("pyarrow")):
         raise UsageError("--ray needs an extra: pip install 'vllm-deepseek-ocr[ray]'.")
-    inputs, skipped = find_inputs(paths, output, settings.as_one_document)
+    inputs, skipped = find_inputs(paths, output, settings.as_one_document, copies)
     inputs = [one for one in inputs if shard is None or shard.holds(one.name)]
     if settings.server is None and any(one.path.suffix == SUFFIX for one in inputs):
         settings = replace(settings, vllm_flags=[*settings.vllm_flags, "--enable-mm-embeds"])
@@ -79,7 +93,11 @@ async def _run(
 
     async with open_pipeline(settings) as config:
         settings = replace(settings, reader=config.reader.name)
-        directory = output_directory(output)
+        directory = (
+            output_bucket(output, copies.store)
+            if isinstance(output, str)
+            else output_directory(output)
+        )
         report.model, report.stats = config.engine.model, config.engine.stats
         report.skipped = list(map(str, skipped))
         report.documents = [DocumentReport(one.name) for one in inputs]
@@ -88,9 +106,10 @@ async def _run(
         try:
             key = settings.key(config.engine.model, config.engine.checkpoint)
             tracker = Tracker(report, progress)
-            await _convert(RunContext(entries, ranges, directory, settings, key, config, tracker))
+            context = RunContext(entries, ranges, directory, settings, key, config, tracker, copies)
+            await _convert(context)
         except BaseException:
-            with suppress(OSError):
+            with suppress(OSError, StoreError):
                 save_report()
             raise
         finally:

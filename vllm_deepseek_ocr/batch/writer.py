@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from vllm_deepseek_ocr.batch.copies import DownloadError
 from vllm_deepseek_ocr.batch.outputs import Outputs
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
 from vllm_deepseek_ocr.batch.redo import redone_pages
@@ -23,7 +24,7 @@ def reporting_faults(run: RunContext, plan: DocumentPlan) -> Iterator[None]:
     """A folder that cannot be written ends its own document, and no other."""
     try:
         yield
-    except* (FolderConflictError, OSError) as errors:
+    except* (FolderConflictError, DownloadError, OSError) as errors:
         error = errors.exceptions[0]
         if isinstance(error, OSError) and error.errno in _STOPS_EVERY_FILE:
             raise
@@ -35,7 +36,7 @@ def reporting_faults(run: RunContext, plan: DocumentPlan) -> Iterator[None]:
 def open_writer(run: RunContext, plan: DocumentPlan) -> Iterator["DocumentWriter"]:
     source, checking = plan.source, run.settings.checking(run.config.task)
     claim = Claim(source.path, source.sha256, source.page_count, plan.numbers, plan.key, checking)
-    claim = replace(claim, is_redo=run.settings.redo is not None)
+    claim = replace(claim, is_redo=run.settings.redo is not None, url=run.url_of(source.path))
     with open_results(run.output / plan.entry.source, claim) as folder:
         yield DocumentWriter(run, plan, folder)
 

@@ -6,22 +6,33 @@ from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
 
+from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.options import OptionSet, flag_of
 from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
+from vllm_deepseek_ocr.storage.store import Location, location
 
 Add = Callable[..., object]  # A parser's `add_argument`.
 
 _ALTERNATIVES = ("task",)  # Groups of which only one flag may be given.
 
 
-def path(text: str) -> Path:
+def path_or_bucket(text: str) -> Location:
     if not text:  # An unset shell variable, which Path would take for the current folder.
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text)
+    try:
+        return location(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def add_output(add: Add) -> None:
-    add("-o", "--output", required=True, type=path, metavar="DIR", help="where results go")
+def path(text: str) -> Path:
+    if isinstance(place := path_or_bucket(text), str):
+        raise argparse.ArgumentTypeError("only convert takes a bucket")
+    return place
+
+
+def add_output(add: Add, kind: Callable[[str], Location] = path) -> None:
+    add("-o", "--output", required=True, type=kind, metavar="DIR", help="where results go")
 
 
 def add_model(add: Add) -> None:

@@ -11,7 +11,7 @@ from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import Report
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.shards import read_shard, report_name
-from vllm_deepseek_ocr.cli.arguments import add_options, add_output, path
+from vllm_deepseek_ocr.cli.arguments import add_options, add_output, path_or_bucket
 from vllm_deepseek_ocr.logs import printable
 
 _RAY_ADDRESS = re.compile(r"auto|local|[^-].*:\d+")
@@ -30,8 +30,14 @@ def add_to(commands: Any) -> None:
     )
     parser.set_defaults(run=_run, read=_read)
     add = parser.add_argument
-    add("inputs", nargs="+", type=path, metavar="INPUT", help="a file or a folder")
-    add_output(add)
+    add(
+        "inputs",
+        nargs="+",
+        type=path_or_bucket,
+        metavar="INPUT",
+        help="a file, a folder or s3://...",
+    )
+    add_output(add, path_or_bucket)
     add_options(parser, Settings)
 
 

@@ -67,7 +67,7 @@ class DocumentInfo:
 class Document:
     source: str
     model: str
-    folder: Path
+    folder: Path | str  # In a bucket, its URL.
     pages: tuple[PageResult, ...] = ()
     error: str | None = None  # Why the file was not read at all.
     problems: tuple[str, ...] = ()  # What else was asked for and not done, such as a format.

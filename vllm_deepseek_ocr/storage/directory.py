@@ -25,6 +25,11 @@ class Directory:
 
     path: Path
 
+    @property
+    def location(self) -> Path | str:
+        """As the user would name it."""
+        return self.path
+
     def __truediv__(self, name: str) -> "Directory":
         return Directory(self.path / name)
 

@@ -18,7 +18,7 @@ def keep(files: Directory, names: Iterable[str], what: str) -> None:
     for name in names:
         if name != _EARLIER:
             files.copy(name, f"{place}/{name.rpartition('/')[2]}")
-    logger.warning("%s: %s kept in %s.", files.path, what, place)
+    logger.warning("%s: %s kept in %s.", files.location, what, place)
 
 
 def digests(files: Directory, names: Iterable[str]) -> dict[str, str]:

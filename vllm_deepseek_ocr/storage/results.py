@@ -37,6 +37,11 @@ class Claim:
     key: str  # Of the input's content and the settings.
     checking: str  # Likewise, of the checks.
     is_redo: bool = False  # Then its pages join the stored ones, whatever those were read with.
+    url: str | None = None  # If `path` is only a copy.
+
+    @property
+    def owner(self) -> str:
+        return self.url or str(self.path.resolve())
 
     def has_read(self, record: Mapping[str, Any]) -> bool:
         """Whether a stored page was read in this way. The first release noted no checks."""
@@ -68,7 +73,7 @@ class ResultFolder:
             self._adopt_settings()
         self._refuse_to_mix_settings()
         if "path" not in self._record:
-            self._note(path=str(claim.path.resolve()), sha256=claim.sha256)
+            self._note(path=claim.owner, sha256=claim.sha256)
 
     @property
     def key(self) -> str:
@@ -85,14 +90,14 @@ class ResultFolder:
 
     def _refuse_another_file(self) -> None:
         owner = self._record.get("path")
-        if owner in (None, str(self._claim.path.resolve())):
+        if owner in (None, self._claim.owner):
             return
         digest = self._record.get("sha256") or _first_releases_digest(self.files, str(owner))
         if digest in (None, self._claim.sha256):
-            return self._note(path=str(self._claim.path.resolve()))
+            return self._note(path=self._claim.owner)
         if self._stored_numbers():
             raise FolderConflictError(
-                f"{self.files.path} holds the results of another file, {owner}. {_HOW_TO_GO_ON}"
+                f"{self.files.location} holds the results of another file, {owner}. {_HOW_TO_GO_ON}"
             )
 
     def _refuse_to_mix_settings(self) -> None:
@@ -101,9 +106,9 @@ class ResultFolder:
             record = self._read(f"{number}.json")
             if record.get("is_final") and not self._claim.has_read(record):
                 raise FolderConflictError(
-                    f"{self.files.path} holds other pages, such as page {number}, that were read "
-                    "with other settings or from an older file. Leave out --pages to read them all "
-                    f"again. {_HOW_TO_GO_ON}"
+                    f"{self.files.location} holds other pages, such as page {number}, that were "
+                    "read with other settings or from an older file. Leave out --pages to read "
+                    f"them all again. {_HOW_TO_GO_ON}"
                 )
 
     def finished_page(self, number: int) -> PageResult | None:
@@ -161,7 +166,7 @@ class ResultFolder:
             if not settings.items() <= self._record.items() and self._holds_another_reading():
                 earlier.keep(self.files, self.files.names(), "Its earlier results are")
                 self._record["written"] = earlier.digests(self.files, self.files.names())
-            path = str(claim.path.resolve())
+            path = claim.owner
             self._note(path=path, sha256=claim.sha256, **settings, made_from=None, derived={})
             self._has_changed = True
 
@@ -234,7 +239,7 @@ class ResultFolder:
             return {}
         if is_newer:
             raise FolderConflictError(
-                f"{self.files.path} was written by a newer release. Upgrade to use it."
+                f"{self.files.location} was written by a newer release. Upgrade to use it."
             )
         return record
 

@@ -48,7 +48,7 @@ async def convert_on_ray(run: RunContext) -> None:
     raise_limit()  # Each document under way holds a lock file open.
     documents = await _unfinished(run)
     requests = [
-        PageRequest(index, _from_anywhere(one.plan.source.file_of(number)), number)
+        _request(run, index, one.plan.source.file_of(number), number)
         for index, one in enumerate(documents)
         for number in sorted(one.unread)
     ]
@@ -67,8 +67,9 @@ async def convert_on_ray(run: RunContext) -> None:
             document.close()
 
 
-def _from_anywhere(file: Source) -> Source:
-    return replace(file, path=file.path.absolute())
+def _request(run: RunContext, document: int, file: Source, number: int) -> PageRequest:
+    from_anywhere = replace(file, path=file.path.absolute())
+    return PageRequest(document, from_anywhere, number, run.url_of(file.path))
 
 
 async def _unfinished(run: RunContext) -> list[_Document]:

@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,15 +17,17 @@ import pyarrow
 import ray
 
 from vllm_deepseek_ocr import logs
+from vllm_deepseek_ocr.batch.copies import Copies, DownloadError
 from vllm_deepseek_ocr.batch.open_files import most_pages_at_once
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.setup import open_pipeline
 from vllm_deepseek_ocr.engines.engine import EngineStats
-from vllm_deepseek_ocr.errors import EngineError, UsageError, first_of
+from vllm_deepseek_ocr.errors import EngineError, StoreError, UsageError, first_of
 from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.pipeline.scheduler import Job, Scheduler
+from vllm_deepseek_ocr.storage.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ class PageRequest:
     document: int
     source: Source
     number: int
+    url: str | None  # If the file is in a bucket.
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Worker:
     def __init__(self, settings: Settings, cpus: int, verbose: bool) -> None:
         logs.configure(verbose)
         self._settings, self._stack = settings, AsyncExitStack()
+        self._copies = Copies(Store(settings.timeout), spare_bytes=0)
         with warnings.catch_warnings(action="ignore"):  # Ray warns of a call of its own.
             self._is_restarted = ray.get_runtime_context().was_current_actor_reconstructed
         self._loop = asyncio.new_event_loop()
@@ -65,6 +69,8 @@ class Worker:
         try:
             work = self._read(*self._ready.result(), batch["item"].to_pylist())
             answers = asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        except (StoreError, DownloadError) as error:
+            answers = [StoreError(f"The Ray worker on {socket.gethostname()} failed. {error}")]
         except (EngineError, UsageError) as error:
             has_worked = self._is_restarted or not self._ready.exception()
             if self._settings.server is None and has_worked:
@@ -87,11 +93,18 @@ class Worker:
             host = None if os.path.exists(request.source.path) else socket.gethostname()
             replies.append(PageReply(request.document, output, config.engine.stats.take(), host))
 
+        async def read(request: PageRequest) -> None:
+            if request.url:
+                copy = replace(request.source, path=self._copies.path_of(request.url))
+                request = replace(request, source=copy)
+            async with self._copies.held([request.source.path]):
+                job = Job(config, request.source, [request.number])
+                await scheduler.read(job, partial(reply, request))
+
         try:
             async with asyncio.TaskGroup() as group:
                 for request in map(pickle.loads, rows):
-                    job = Job(config, request.source, [request.number])
-                    group.create_task(scheduler.read(job, partial(reply, request)))
+                    group.create_task(read(request))
         except BaseExceptionGroup as errors:
             error = first_of(errors)
             raise error from error.__cause__

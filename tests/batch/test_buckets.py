@@ -1,0 +1,173 @@
+"""`convert` from and to a real S3 server."""
+
+import asyncio
+import json
+import shutil
+import threading
+import uuid
+from pathlib import Path
+
+import pytest
+
+from testkit.buckets import seaweed
+from testkit.command import vllm_ocr
+from testkit.outputs import REPORT
+from testkit.pdfs import write_pdf, write_report_pdf
+from testkit.stand_in import Answer, honest
+from vllm_deepseek_ocr import EngineError, convert
+from vllm_deepseek_ocr.batch.copies import Copies
+from vllm_deepseek_ocr.storage.bucket import BucketDirectory
+from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.storage.store import Store
+
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture(scope="module")
+def running_store(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's weed is not on the PATH")
+    with seaweed(tmp_path_factory.mktemp("weed")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(running_store, monkeypatch):
+    for name, value in running_store.env.items():
+        monkeypatch.setenv(name, value)
+    return running_store
+
+
+@pytest.fixture
+def top():
+    return f"s3://bucket/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def put(s3, top, tmp_path):
+    def put(name, marks):
+        s3.files.pipe_file(f"{top}/{name}", write_pdf(tmp_path / "one.pdf", marks).read_bytes())
+
+    return put
+
+
+def json_at(s3, url):
+    return json.loads(s3.files.cat_file(url))
+
+
+def test_no_operation_on_a_bucket_falls_through_to_the_disk():
+    assert {name for name in vars(Directory) if name[0] != "_"} <= vars(BucketDirectory).keys()
+
+
+def test_the_results_are_those_on_a_disk_and_are_not_read_twice(s3, top, stand_in, tmp_path, out):
+    stand_in.answer = lambda _: Answer(REPORT)
+    name, settings = "deep/März [1]*.pdf", {"server": stand_in.url, "format": "joined,review,pdf"}
+    (tmp_path / "in/deep").mkdir(parents=True)
+    pdf = write_report_pdf(tmp_path / "in" / name)
+    convert(tmp_path / "in", out, **settings)
+    for key, content in {name: pdf.read_bytes(), "notes": b"Text", ".a/b.pdf": b""}.items():
+        s3.files.pipe_file(f"{top}/{key}", content)
+
+    [document] = convert(f"{top}/", f"{top}/out", **settings)
+    assert (document.folder, document.problems) == (f"{top}/out/{name}", ())
+    for path in [
+        *(out / name).glob("*.md"),
+        *(out / name).glob("figures/*"),
+        out / name / "document.json",
+    ]:
+        assert s3.files.cat_file(f"{top}/out/{path.relative_to(out)}") == path.read_bytes()
+    assert s3.files.cat_file(f"{document.folder}/searchable.pdf").startswith(b"%PDF")
+
+    asked = len(stand_in.seen)
+    assert convert(top, Path(f"{top}/out"), **settings) == [document]
+    assert len(stand_in.seen) == asked
+    assert json_at(s3, f"{top}/out/report.json")["skipped"] == [f"{top}/notes"]
+
+    convert(top, f"{top}/out", mode="tiny", **settings)
+    kept = s3.files.cat_file(f"{document.folder}/earlier/1/document.md")
+    assert kept == (out / name / "document.md").read_bytes()
+
+
+def test_shards_share_a_bucket_and_a_bad_object_fails_alone(s3, top, put, stand_in):
+    for number in range(1, 5):
+        put(f"in/{number}" + ".pdf" * (number > 1), [number])
+    s3.files.pipe_file(f"{top}/in/bad.pdf", b"Text")
+    shards = [
+        convert(f"{top}/in", f"{top}/out", server=stand_in.url, shard=s) for s in ("1/2", "2/2")
+    ]
+    found = sorted((one.source, len(one.pages)) for shard in shards for one in shard)
+    assert found == [("1", 1), ("2.pdf", 1), ("3.pdf", 1), ("4.pdf", 1), ("bad.pdf", 0)]
+    assert sorted(seen.mark for seen in stand_in.seen) == [1, 2, 3, 4]
+    assert json_at(s3, f"{top}/out/report-2-of-2.json")["finished"]
+
+
+def test_a_folder_as_one_document_and_one_object_into_a_local_folder(top, put, run):
+    put("book/page 10.pdf", [2])
+    put("book/page 9.pdf", [1])
+    [book] = run(f"{top}/book", as_one_document=True)
+    assert (book.source, [page.file for page in book.pages]) == (
+        "book",
+        ["page 9.pdf", "page 10.pdf"],
+    )
+    assert [one.source for one in run(f"{top}/book/page 9.pdf")] == ["page 9.pdf"]
+
+
+def test_wrong_places_and_keys_are_named(s3, top, put, stand_in, command, monkeypatch):
+    put("a.pdf", [1])
+
+    def refusal(source, output):
+        code, errors = command("convert", source, "-o", output, "--server", stand_in.url)
+        assert (code, stand_in.seen) == (2, [])
+        return errors
+
+    assert f"{top}/b.pdf does not exist" in refusal(f"{top}/b.pdf", f"{top}/out")
+    assert "names no bucket" in refusal(top, "s3://")
+    assert f"{top}/a.pdf would take that file's own place" in refusal(top, top)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    assert f"Cannot read {top}" in refusal(top, f"{top}/out")
+
+
+@pytest.mark.parametrize("is_brief", [True, False])
+def test_an_outage_in_mid_run_loses_no_page(s3, top, put, stand_in, is_brief):
+    def answer(seen):
+        if seen.mark == 4 and not outages:
+            s3.kill()
+            outages.append(threading.Timer(3, s3.start))
+            if is_brief:
+                outages[0].start()
+        return honest(seen)
+
+    put("in/a.pdf", range(1, 7))
+    stand_in.answer, outages = answer, []
+    places, settings = (f"{top}/in", f"{top}/out"), {"server": stand_in.url, "concurrency": 1}
+    if not is_brief:
+        with pytest.raises(EngineError, match="object store has been away"):
+            convert(*places, timeout=5, **settings)
+        s3.start()
+    [document] = convert(*places, **settings)
+    assert [page.status for page in document.pages] == ["ok"] * 6
+    assert [seen.mark for seen in stand_in.seen] == [1, 2, 3, 4, *[4] * (not is_brief), 5, 6]
+    if is_brief:
+        outages[0].join()
+
+
+def test_only_so_many_copies_stay(top, put):
+    async def hold_each():
+        for path in paths:
+            async with copies.held([path]):
+                assert path.exists()
+
+    copies = Copies(Store(5), 2 * 2**20)
+    paths = [copies.path_of(f"{top}/{number}") for number in range(4)]
+    for number in range(4):
+        put(number, [number])
+    asyncio.run(hold_each())
+    assert [path.exists() for path in paths] == [False, False, True, True]
+
+
+def test_ray_workers_fetch_their_own_copies(s3, top, put, stand_in):
+    put("in/a.pdf", [1, 2, 3])
+    flags = ["--server", stand_in.url, "--ray-address=local", "--review"]
+    done = vllm_ocr("convert", f"{top}/in", "-o", f"{top}/out", *flags)
+    assert done.returncode == 0, done.stderr
+    assert json_at(s3, f"{top}/out/report.json")["pages"]["ok"] == 3
