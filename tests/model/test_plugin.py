@@ -30,8 +30,9 @@ def changed_by_registering():
 
 
 @pytest.mark.full
-def test_only_our_two_architectures_are_touched():
-    ours = {"DeepseekOCRForCausalLM", "DeepseekOCR2ForCausalLM"}
+def test_only_our_own_architectures_are_touched():
+    ours = {"DeepseekOCRForCausalLM", "DeepseekOCR2ForCausalLM", "UnlimitedOCRForCausalLM"}
+    ours.add("DeepseekOcr2ForConditionalGeneration")  # As transformers saves a fine-tune.
     assert in_fresh_process(changed_by_registering, env={}) == [ours, ours]
 
 
