@@ -107,6 +107,7 @@ def test_dropped_files_say_what_is_wrong_with_them(tab, tmp_path):
     tab.wait_for(".state", "Done. Pages: 1 ok.")
 
 
+@pytest.mark.full
 def test_every_format_can_be_downloaded_once_the_pages_are_read(service, tmp_path):
     service.record(REPORT)
     file = {"file": ("../a.pdf", write_report_pdf(tmp_path / "a.pdf").read_bytes())}
