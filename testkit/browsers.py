@@ -27,6 +27,7 @@ def open_browser(name, downloads, waits=True):
         options = webdriver.FirefoxOptions()
         options.add_argument("--headless")
         options.set_preference("browser.download.folderList", 2)
+        options.set_preference("browser.download.alwaysOpenPanel", False)  # It takes the keys.
         options.set_preference("browser.download.dir", str(downloads))
         kind, service = webdriver.Firefox, webdriver.FirefoxService(driver)
     options.binary_location, options.enable_bidi = program, True

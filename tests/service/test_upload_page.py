@@ -74,7 +74,9 @@ def test_from_the_key_to_a_corrected_download_by_keyboard_on_a_phone(tab, servic
     tab.browser.switch_to.frame(tab.one("iframe"))
     wait_until(tab.one("#page-1").is_displayed, 30)
     tab.press("je", " Twice.")
-    ActionChains(tab.browser).key_down(Keys.CONTROL).send_keys("\n").key_up(Keys.CONTROL).perform()
+    ActionChains(tab.browser).key_down(Keys.CONTROL).send_keys(Keys.ENTER).key_up(
+        Keys.CONTROL
+    ).perform()
     tab.press("s")
     wait_until(lambda: not tab.all("#save.unsaved") and tab.all(".corrected"), 120)
     tab.browser.switch_to.default_content()
@@ -88,7 +90,7 @@ def test_from_the_key_to_a_corrected_download_by_keyboard_on_a_phone(tab, servic
     assert all(url.removeprefix("blob:").startswith(service.server.url) for url in loaded)
 
     before = set(service.folder.glob("data/results/*"))
-    tab.browser.execute_script("confirm = () => true")
+    tab.browser.execute_script("window.confirm = () => true")
     tab.one(".delete").send_keys(Keys.ENTER)
     wait_until(lambda: not tab.all("article"), 30)
     assert len(before - set(service.folder.glob("data/results/*"))) == 1
