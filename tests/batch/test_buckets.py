@@ -2,7 +2,11 @@
 
 import asyncio
 import json
+import os
+import re
 import shutil
+import signal
+import tempfile
 import threading
 import uuid
 from pathlib import Path
@@ -10,11 +14,13 @@ from pathlib import Path
 import pytest
 
 from testkit.buckets import seaweed
-from testkit.command import vllm_ocr
+from testkit.command import start, vllm_ocr
+from testkit.data import blotches
 from testkit.outputs import REPORT
 from testkit.pdfs import write_pdf, write_report_pdf
 from testkit.stand_in import Answer, honest
 from vllm_deepseek_ocr import EngineError, convert
+from vllm_deepseek_ocr.batch.bucket_inputs import objects_below
 from vllm_deepseek_ocr.batch.copies import Copies
 from vllm_deepseek_ocr.storage.bucket import BucketDirectory
 from vllm_deepseek_ocr.storage.directory import Directory
@@ -125,6 +131,47 @@ def test_wrong_places_and_keys_are_named(s3, top, put, stand_in, command, monkey
     assert f"{top}/a.pdf would take that file's own place" in refusal(top, top)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert f"Cannot read {top}" in refusal(top, f"{top}/out")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    assert "missing: AWS_SECRET_ACCESS_KEY" in refusal(top, f"{top}/out")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.env["AWS_ENDPOINT_URL"].removeprefix("http://"))
+    assert "starts with https://" in refusal(top, f"{top}/out")
+
+
+@pytest.mark.parametrize("key", ["a//b.pdf", "../b.pdf", "a/./b.pdf", "/b.pdf"])
+def test_a_document_whose_key_is_no_path_is_refused_by_name(key, monkeypatch):
+    """AWS keeps such keys, and SeaweedFS does not."""
+    monkeypatch.setattr(Store, "objects", lambda self, url: {key: 100})
+    with pytest.raises(ValueError, match=re.escape(f"s3://bucket/in/{key} has an empty part")):
+        objects_below("s3://bucket/in", Copies(Store(5), 0))
+
+
+def test_a_long_tiff_is_known_by_its_start_and_a_marker_is_no_document(s3, top, tmp_path):
+    blotches(2000, 2000).save(tmp_path / "scan", "TIFF", compression="packbits")
+    s3.files.pipe_file(f"{top}/scan.001", (tmp_path / "scan").read_bytes())
+    s3.files.pipe_file(f"{top}/_SUCCESS", b"")
+    documents, others = objects_below(top, Copies(Store(5), 0))
+    assert ([path.name for path in documents], others) == (["scan.001"], [f"{top}/_SUCCESS"])
+
+
+def test_ctrl_c_does_not_wait_for_an_outage_to_end(s3, top, put, stand_in, tmp_path):
+    def answer(seen):
+        s3.kill()
+        return honest(seen)
+
+    put("in/a.pdf", [1])
+    (copies := tmp_path / "copies").mkdir()
+    stand_in.answer = answer
+    env = os.environ | {"TMPDIR": str(copies)}
+    process = start("convert", f"{top}/in", "-o", f"{top}/out", "--server", stand_in.url, env=env)
+    try:
+        assert any("Waiting for the object store" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(40) == 130  # The wait for the store is 60 s.
+        assert not list(copies.glob("vllm-ocr-*"))
+    finally:
+        process.kill()
+        s3.start()
 
 
 @pytest.mark.parametrize("is_brief", [True, False])
@@ -165,9 +212,12 @@ def test_only_so_many_copies_stay(top, put):
     assert [path.exists() for path in paths] == [False, False, True, True]
 
 
-def test_ray_workers_fetch_their_own_copies(s3, top, put, stand_in):
+def test_ray_workers_fetch_their_own_copies_and_leave_none(s3, top, put, stand_in):
     put("in/a.pdf", [1, 2, 3])
     flags = ["--server", stand_in.url, "--ray-address=local", "--review"]
-    done = vllm_ocr("convert", f"{top}/in", "-o", f"{top}/out", *flags)
-    assert done.returncode == 0, done.stderr
+    with tempfile.TemporaryDirectory() as copies:  # Ray's sockets need a short path.
+        env = os.environ | {"TMPDIR": copies}
+        done = vllm_ocr("convert", f"{top}/in", "-o", f"{top}/out", *flags, env=env)
+        assert done.returncode == 0, done.stderr
+        assert not list(Path(copies).rglob("a.pdf"))
     assert json_at(s3, f"{top}/out/report.json")["pages"]["ok"] == 3

@@ -14,11 +14,13 @@ from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.storage.results import LOCK
 from vllm_deepseek_ocr.storage.store import SCHEME, Store
 
+# A TIFF may say what it holds only at its end.
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
 
 def is_object(url: str, store: Store) -> bool:
     """Otherwise it is a folder."""
-    if not _is_path(url.removeprefix(SCHEME)):
-        raise UsageError(f"{url} has an empty part, or one of only dots, which is not supported.")
+    _check_key(url)
     try:
         info = store.info(url)
     except OSError as error:
@@ -38,26 +40,28 @@ def objects_below(url: str, copies: Copies) -> tuple[list[Path], list[str]]:
     documents, others = [], []
     for name in sorted(names):
         path, own = PurePosixPath(name), f"{url}/{name}"
-        is_hidden = is_hidden_file(path.name) or any(map(is_hidden_folder, path.parent.parts))
-        if not _is_path(name):  # Its results could land outside the output folder.
-            others.append(own)
-        elif is_hidden or results.intersection(path.parents):
+        folders = [part for part in path.parent.parts if part != ".."]
+        is_hidden = is_hidden_file(path.name) or any(map(is_hidden_folder, folders))
+        if is_hidden or results.intersection(path.parents):
             continue
-        elif is_named_as_document(name) or _holds_document(own, copies.store):
+        if is_named_as_document(name) or (names[name] and _holds_document(own, copies.store)):
+            _check_key(own)
             documents.append(copies.path_of(own))
         else:
             others.append(own)
     return documents, others
 
 
-def _is_path(name: str) -> bool:
-    return not {"", ".", ".."} & set(name.split("/"))
+def _check_key(url: str) -> None:
+    """The results of such an object could land outside the output folder."""
+    if {"", ".", ".."} & set(url.removeprefix(SCHEME).split("/")):
+        raise UsageError(f"{url} has an empty part, or one of only dots. Rename it.")
 
 
 def _holds_document(url: str, store: Store) -> bool:
     """By its start alone, so that an outage cannot pass for a fault of the file."""
     try:
-        start = store.do(lambda files: files.cat_file(url, end=2**20))
+        start = store.do(url, lambda files: files.cat_file(url, end=2**20))
     except OSError:
         return True  # Reading it fails too, and so it is reported.
-    return holds_document(BytesIO(start))
+    return start.startswith(_TIFF_STARTS) or holds_document(BytesIO(start))

@@ -5,10 +5,11 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from vllm_deepseek_ocr.errors import StoreError, UsageError
 from vllm_deepseek_ocr.storage.store import SCHEME, Store
 
 
@@ -86,8 +87,12 @@ class Copies:
 
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            os.utime(path, (changed := self.store.do(download), changed))
+            os.utime(path, (changed := self.store.do(url, download), changed))
             return max(path.stat().st_size, 2**20)  # So that tiny ones are few too.
         except OSError as error:
+            with suppress(OSError):
+                path.unlink()  # The part that came may be what has filled the disk.
             cause = "It is not there." if isinstance(error, FileNotFoundError) else error
             raise DownloadError(f"Cannot download {url}: {cause}") from None
+        except UsageError as error:  # A Ray worker may lack the keys that the command has.
+            raise StoreError(str(error)) from None

@@ -1,7 +1,7 @@
 """Which pages of each input a run is to read."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,7 +56,9 @@ async def plan_document(run: RunContext, one: Input, entry: DocumentReport) -> D
         async with run.at_hand(one):
             source = await _inspected(run, one)
     except (WorkerError, DownloadError) as error:
-        is_stale = (run.output / one.name).exists(MARKDOWN)
+        is_stale = False
+        with suppress(OSError):
+            is_stale = (run.output / one.name).exists(MARKDOWN)
         fail(entry, f"{error}{' Its folder holds older results.' * is_stale}")
         return None
     names = config.engine.model, config.engine.checkpoint

@@ -109,6 +109,7 @@ async def _run(
             context = RunContext(entries, ranges, directory, settings, key, config, tracker, copies)
             await _convert(context)
         except BaseException:
+            copies.store.stop_waiting()
             with suppress(OSError, StoreError):
                 save_report()
             raise

@@ -51,11 +51,11 @@ class DocumentWriter:
         """The pages that no earlier run has finished, and those that are to be read again."""
         unread, is_redone = [], redone_pages(self.run.settings.redo)
         for number in self.plan.numbers:
-            if (page := self.folder.finished_page(number)) and not is_redone(page):
+            page = await asyncio.to_thread(self.folder.finished_page, number)
+            if page and not is_redone(page):
                 self.run.tracker.page_resumed(self.plan.entry, page)
             else:
                 unread.append(number)
-            await asyncio.sleep(0)
         if not unread and (redo := self.run.settings.redo) is not None:
             self.run.tracker.progress.show(
                 f"{self.plan.entry.source}: --redo {redo} finds no page."

@@ -16,6 +16,7 @@ from vllm_deepseek_ocr.pages.turns import OWNER
 from vllm_deepseek_ocr.server.admission import Ticket
 from vllm_deepseek_ocr.server.errors import CLIENT_LEFT, as_http_error
 from vllm_deepseek_ocr.server.response import as_bytes
+from vllm_deepseek_ocr.server.routing import ticket_for
 from vllm_deepseek_ocr.server.service import Service
 
 _KEEP_ALIVE_SECONDS = 10
@@ -50,9 +51,8 @@ class Handler(Response, ABC):
         """Sends the answer, or raises."""
 
     async def _answer_or_fail(self, http: Request) -> None:
-        service = self.service
         try:
-            with service.admission.ticket(http.client.host if http.client else "") as ticket:
+            with ticket_for(http, self.service) as ticket:
                 OWNER.set(ticket)
                 await self.serve(http, ticket)
             ending = b""

@@ -31,6 +31,11 @@ class BucketDirectory(Directory):
     def _url(self, name: str) -> str:
         return f"{SCHEME}{(self.path / name).as_posix()}"
 
+    def _do(self, name: str, method: str, *args: Any) -> Any:
+        """One of fsspec's methods, on the object of this name."""
+        url = self._url(name)
+        return self.store.do(url, lambda files: getattr(files, method)(url, *args))
+
     def __truediv__(self, name: str) -> "BucketDirectory":
         return BucketDirectory(self.path / name, self.store)
 
@@ -42,38 +47,38 @@ class BucketDirectory(Directory):
 
     def names(self) -> list[str]:
         with suppress(FileNotFoundError):
-            keys = self.store.do(lambda files: files.ls(self.location, detail=False))
+            keys = self.store.do(self.location, lambda files: files.ls(self.location, detail=False))
             return [name for key in keys if (name := key.rpartition("/")[2])]
         return []
 
     def changed(self, name: str) -> float:
-        return float(self.store.do(lambda files: files.modified(self._url(name))).timestamp())
+        return float(self._do(name, "modified").timestamp())
 
     def read(self, name: str) -> bytes:
-        return bytes(self.store.do(lambda files: files.cat_file(self._url(name))))
+        return bytes(self._do(name, "cat_file"))
 
     def digest(self, name: str) -> str | None:
         def hashed(files: Any) -> str:
             with files.open(self._url(name)) as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
 
-        return self.store.do(hashed) if self._is_file(name) else None
+        return self.store.do(self._url(name), hashed) if self._is_file(name) else None
 
     def _is_file(self, name: str) -> bool:
         return (self.store.info(self._url(name)) or {}).get("type") == "file"
 
     def copy(self, name: str, new_name: str) -> None:
         if self._is_file(name):
-            return self.store.do(lambda files: files.cp_file(self._url(name), self._url(new_name)))
+            return self._do(name, "cp_file", self._url(new_name))
         for one in self.store.objects(self._url(name)):
             self.copy(f"{name}/{one}", f"{new_name}/{one}")
 
     def write(self, name: str, content: bytes) -> None:
-        self.store.do(lambda files: files.pipe_file(self._url(name), content))
+        self._do(name, "pipe_file", content)
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            self.store.do(lambda files: files.rm_file(self._url(name)))
+            self._do(name, "rm_file")
 
     @contextmanager
     def replacing(self, name: str, *, is_shared: bool = False) -> Iterator[BinaryIO]:
@@ -81,8 +86,8 @@ class BucketDirectory(Directory):
         with tempfile.TemporaryDirectory(prefix="vllm-ocr-") as folder:
             with (path := Path(folder, "object")).open("wb") as file:
                 yield file
-            kind = {"ContentType": _content_type(name)}
-            self.store.do(lambda files: files.put_file(str(path), self._url(name), **kind))
+            url, kind = self._url(name), {"ContentType": _content_type(name)}
+            self.store.do(url, lambda files: files.put_file(str(path), url, **kind))
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:

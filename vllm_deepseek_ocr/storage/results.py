@@ -209,13 +209,14 @@ class ResultFolder:
     def remove_stale(self) -> None:
         """The pages of an older input or setting, and figures that no page names."""
         named: set[str] = set()
+        figures = (self.files / FIGURES).names()  # First, as a bucket lets another run add more.
         for name in filter(re.compile(r"[0-9].*\.json").fullmatch, self._state.names()):
             record = self._read(name)
             if record.get("key") == self._claim.key:
                 named.update(i for b in record["page"]["blocks"] for i in b.get("images", ()))
             else:
                 self._state.delete(name)
-        for name in filter(_FIGURE_NAME.fullmatch, (self.files / FIGURES).names()):
+        for name in filter(_FIGURE_NAME.fullmatch, figures):
             if (path := f"{FIGURES}/{name}") not in named:
                 self.files.delete(path)
 

@@ -80,6 +80,10 @@ class Worker:
             answers = [error]
         return pyarrow.table({"item": list(map(pickle.dumps, answers))})
 
+    def __del__(self) -> None:
+        """Ray Data calls this at the end, where the process's own clean-up may never run."""
+        self._copies.close()
+
     async def _start(self, cpus: int) -> tuple[PipelineConfig, Scheduler]:
         config = await self._stack.enter_async_context(open_pipeline(self._settings, cpus))
         return config, Scheduler.start(config, self._settings.concurrency, most_pages_at_once(cpus))
