@@ -79,11 +79,13 @@ def in_transformers(folder):
 
 
 def start_clocks(model):
-    from vllm_deepseek_ocr.cpu import paged, products
+    from vllm_deepseek_ocr.cpu.loops import decoder
     from vllm_deepseek_ocr.decoding.guard import RepeatGuard
 
-    clocks.start("products", products, "_multiply")
-    clocks.start("attention", paged, "_attend")
+    clocks.start("attention", decoder, "add_attention")
+    clocks.start("experts", decoder, "add_experts")
+    clocks.start("shared", decoder, "add_shared")
+    clocks.start("head", model.language_model, "compute_logits")
     clocks.start("guard", RepeatGuard, "apply")
 
 
@@ -146,7 +148,7 @@ def compare(ours, theirs, batch, trials, args):
     our_rates, rates = ([run.rate for run in results[side]] for side in ("ours", "peer"))
     percents = {
         name: spread([100 * run.shares[name] for run in results["ours"]], 1)
-        for name in ("products", "attention", "guard")
+        for name in results["ours"][0].shares
     }
     return {
         "speedup": ratio(our_rates, rates),

@@ -12,3 +12,4 @@ UNLIMITED_GUARD = "vllm_deepseek_ocr.decoding.guard:UnlimitedRepeatGuard"
 # vLLM picks a renderer by the tokenizer's mode.
 TOKENIZER_MODE, PAGED_TOKENIZER_MODE = "deepseek_ocr", "deepseek_ocr_paged"
 RENDERERS = {TOKENIZER_MODE: "Renderer", PAGED_TOKENIZER_MODE: "PagedRenderer"}
+EIGHT_BITS = "cpu_int8"  # For --quantization.

@@ -2,17 +2,19 @@
 
 from functools import cache
 
-from vllm_deepseek_ocr.names import MODELS, RENDERERS
+from vllm_deepseek_ocr.names import EIGHT_BITS, MODELS, RENDERERS
 
 
 @cache
 def register() -> None:
     from vllm import ModelRegistry
+    from vllm.model_executor.layers.quantization import register_quantization_config
     from vllm.model_executor.models.config import MODELS_CONFIG_MAP, register_model_config
     from vllm.renderers.registry import RENDERER_REGISTRY
     from vllm.tokenizers import TokenizerRegistry
     from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
 
+    from vllm_deepseek_ocr.cpu.quantization import EightBits
     from vllm_deepseek_ocr.drafts.options import METHOD
     from vllm_deepseek_ocr.engines.orphans import end_with_parent_if_asked
     from vllm_deepseek_ocr.model.defaults import Defaults
@@ -27,6 +29,7 @@ def register() -> None:
         TokenizerRegistry.register(mode, "vllm.tokenizers.hf", "CachedHfTokenizer")
         RENDERER_REGISTRY.register(mode, "vllm_deepseek_ocr.model.renderer", renderer)
     register_saved_configs()
+    register_quantization_config(EIGHT_BITS)(EightBits)
     register_speculative_method(METHOD, "vllm_deepseek_ocr.drafts.config.TextLayerConfig")
 
 

@@ -1,4 +1,4 @@
-"""Float32 arithmetic on weights that are kept in bfloat16."""
+"""Float32 arithmetic on weights that are kept in fewer bits."""
 
 import ctypes
 from unittest.mock import patch
@@ -11,8 +11,7 @@ from vllm.platforms import current_platform
 
 from testkit.checkpoints import make_config, seeded_weights
 from testkit.data import blotches
-from testkit.engines import assert_same_answers, in_fresh_process, one_at_a_time, request
-from vllm_deepseek_ocr.cpu import products
+from testkit.engines import assert_same_answers, one_at_a_time, request
 from vllm_deepseek_ocr.cpu.linear import grouped_linear, linear
 
 on_our_platform = pytest.mark.skipif(not current_platform.is_cpu(), reason="for the CPU platform")
@@ -52,13 +51,24 @@ def test_each_group_of_rows_meets_its_own_weights(counts):
     torch.testing.assert_close(actual, torch.cat(parts), atol=3e-5, rtol=0)
 
 
-@pytest.mark.full
-def test_the_loops_for_cpus_without_avx512(tmp_path):
+@settings(max_examples=30)
+@given(
+    rows=st.sampled_from([0, 1, 6, 17, 49]),
+    inputs=st.sampled_from([7, 48]),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16]),
+)
+def test_products_with_8_bits_are_those_with_the_rounded_weights(rows, inputs, dtype):
     torch.manual_seed(0)
-    x, weights, plan = torch.randn(15, 64), torch.randn(1, 20, 64).bfloat16(), [1, 2, 3, 4, 5]
-    env = {"ATEN_CPU_CAPABILITY": "default", "NUMBA_CACHE_DIR": str(tmp_path)}
-    actual = in_fresh_process(products.multiply, x, weights, [0] * 5, plan, env=env)
-    torch.testing.assert_close(actual, exact(x, weights[0]), atol=3e-5, rtol=0)
+    x, bias = torch.randn(rows + 3, inputs).to(dtype), torch.randn(21).to(dtype)
+    values, scales = torch.randint(-127, 128, (3, 21, inputs)).char(), torch.rand(3, 21) / 127
+    weights, close = values * scales[..., None], {"atol": 3e-5, "rtol": 0}
+    if dtype == torch.bfloat16:  # Up to three roundings.
+        close = {"atol": 2**-6, "rtol": 2**-6}
+    actual = linear(x[:rows], values[1], bias, scales[1])
+    torch.testing.assert_close(actual, (exact(x[:rows], weights[1]) + bias).to(dtype), **close)
+    expected = torch.cat([exact(x[:2], weights[2]), exact(x[2:], weights[0])])
+    actual = grouped_linear(x, values, [2, 0], [2, rows + 1], scales)
+    torch.testing.assert_close(actual, expected.to(dtype), **close)
 
 
 def test_infinities_stay_in_their_own_row():

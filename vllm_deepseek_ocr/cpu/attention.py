@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
+import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -22,7 +23,7 @@ from vllm.v1.attention.backend import (
 from vllm.v1.kv_cache_interface import KVCacheSpec
 from vllm.v1.kv_cache_layout import KVCacheLayout
 
-from vllm_deepseek_ocr.cpu.paged import attend_in_place
+from vllm_deepseek_ocr.cpu.loops import paged
 
 _FEW_TOKENS = 32  # A decoding step, with its drafts.
 # With more queries than this for each key, it pays to gather the keys for matrix products.
@@ -172,11 +173,15 @@ class _Attention(AttentionImpl[Any]):
         if attn_metadata is None:  # A profiling run, with no cache yet.
             return output.zero_()
         cache = kv_cache.transpose(1, 2)  # Block, token, head, key and value.
+        suits_loop = cache.dtype != torch.float16 and paged.takes(self.head_size)
         for request in attn_metadata:
             q, out = query[request.rows], output[request.rows]
             is_few = len(q) * self.num_heads <= _FEW_QUERIES * self.num_kv_heads
-            if is_few and q.dtype == torch.float32 and not request.is_windowed:
-                attend_in_place(q * self.scale, cache, request.blocks, request.length, out)
+            if is_few and suits_loop and not request.is_windowed:
+                where = paged.as_slots(kv_cache), request.blocks.numpy(), cache.shape[1]
+                queries, threads = q.float().contiguous().numpy(), numba.get_num_threads()
+                mixed = paged.attend(queries, self.scale, *where, request.length, threads)
+                out.copy_(torch.from_numpy(mixed))
                 continue
             history = torch.index_select(cache, 0, request.blocks, out=request.scratch.resize_(0))
             history = history.flatten(0, 1)[: request.length]

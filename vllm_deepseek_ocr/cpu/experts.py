@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 from vllm.model_executor.layers.fused_moe import FusedMoEConfig, FusedMoEMethodBase
 from vllm.model_executor.layers.fused_moe.activation import MoEActivation
@@ -15,8 +14,8 @@ from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import (
     UnquantizedFusedMoEMethod,
 )
 
-from vllm_deepseek_ocr.cpu.jit import Floats, compiled
 from vllm_deepseek_ocr.cpu.linear import grouped_linear
+from vllm_deepseek_ocr.cpu.loops.rows import add_rows
 
 _BATCH_ROWS = 512  # Bounds the working memory.
 
@@ -48,24 +47,18 @@ class TorchExperts(UnquantizedFusedMoEMethod):
             routed = layer.expert_map.numpy()[routed]
         loads = np.bincount(routed + 1, minlength=1).tolist()
         order, start = routed.argsort(kind="stable"), loads[0]
+        w13, w13_scales = layer.w13_weight, getattr(layer, "w13_weight_scales", None)
+        w2, w2_scales = layer.w2_weight, getattr(layer, "w2_weight_scales", None)
         out = np.zeros(x.shape, np.float32)
         for experts, counts in _batches(loads[1:]):
             choices = order[start : start + sum(counts)]
             start += len(choices)
             tokens = choices // topk_ids.shape[1]
             rows = x.index_select(0, torch.from_numpy(tokens))
-            gate, up = grouped_linear(rows, layer.w13_weight, experts, counts).chunk(2, dim=-1)
-            results = grouped_linear(F.silu(gate).mul_(up), layer.w2_weight, experts, counts)
-            _add_rows(out, tokens, results.float().numpy(), weights[choices])
+            gate, up = grouped_linear(rows, w13, experts, counts, w13_scales).chunk(2, dim=-1)
+            results = grouped_linear(F.silu(gate).mul_(up), w2, experts, counts, w2_scales)
+            add_rows(out, tokens, results.float().numpy(), weights[choices])
         return torch.from_numpy(out).to(x.dtype)
-
-
-@compiled
-def _add_rows(out: Floats, tokens: NDArray, rows: Floats, weights: Floats) -> None:
-    """torch's `index_add_` starts its threads several times over, even for a few rows."""
-    for row, token in enumerate(tokens):
-        for channel in range(out.shape[1]):
-            out[token, channel] += weights[row] * rows[row, channel]
 
 
 def _batches(loads: list[int]) -> Iterator[tuple[list[int], list[int]]]:

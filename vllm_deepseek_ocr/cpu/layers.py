@@ -29,19 +29,19 @@ def adapting_layers(config: VllmConfig) -> AbstractContextManager[Any]:
     return register_module_module_registration_hook(adapt)
 
 
-class _Products:
+class Products:
     def process_weights_after_loading(self, layer: Any) -> None:
         """They stay as they are."""
 
     def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        return linear(x, layer.weight, bias)
+        return linear(x, layer.weight, bias, getattr(layer, "weight_scales", None))
 
 
-class _Linear(_Products, UnquantizedLinearMethod):
+class _Linear(Products, UnquantizedLinearMethod):
     pass
 
 
-class _Embedding(_Products, UnquantizedEmbeddingMethod):
+class _Embedding(Products, UnquantizedEmbeddingMethod):
     def embedding(self, layer: Any, input_: Tensor) -> Tensor:
         return super().embedding(layer, input_).to(layer.params_dtype)
 

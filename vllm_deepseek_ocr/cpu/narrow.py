@@ -13,7 +13,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
     VocabParallelEmbedding,
 )
 
-from vllm_deepseek_ocr.names import MODELS
+from vllm_deepseek_ocr.names import EIGHT_BITS, MODELS
 
 # Other models may cast their activations to a weight's type, as vLLM's routers do.
 _ARCHITECTURES = {*MODELS, "Idefics3ForConditionalGeneration"}
@@ -26,7 +26,7 @@ _WEIGHTS = ("weight", "w13_weight", "w2_weight")
 def may_narrow(config: VllmConfig) -> bool:
     model = config.model_config
     is_known = model.architecture in _ARCHITECTURES and config.load_config.load_format in _FORMATS
-    return is_known and model.dtype == torch.float32 and model.quantization is None
+    return is_known and model.dtype == torch.float32 and model.quantization in (None, EIGHT_BITS)
 
 
 def narrow(layer: nn.Module) -> None:
@@ -36,7 +36,7 @@ def narrow(layer: nn.Module) -> None:
     for key in _WEIGHTS:
         weight: Any = getattr(layer, key, None)
         # A layer may be attached again once it is loaded, as LoRA does.
-        if weight is not None and not hasattr(weight, "was_narrowed"):
+        if weight is not None and not weight.is_meta and not hasattr(weight, "was_narrowed"):
             weight.was_narrowed = True
             weight.data = torch.empty_like(weight.data, dtype=torch.bfloat16)
             weight.weight_loader = _widening(weight.weight_loader)

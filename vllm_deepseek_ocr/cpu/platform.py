@@ -21,6 +21,8 @@ os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 # oneDNN and torch would each keep the code for 1,024 shapes of product, which takes 0.7 GB.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
+# In huge pages, weights stream a fifth faster, and a fresh tensor takes few page faults.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # vLLM's CPU code looks these compiled operators up. Only two are ever called: to bind memory to
 # a NUMA node, and to pack a small output head for AMX, a copy that our products do not use.

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 
-from vllm_deepseek_ocr.cpu.jit import Floats, compiled
+from vllm_deepseek_ocr.cpu.loops.rows import normalised, rotate
 
 
 @RMSNorm.register_oot
@@ -24,7 +23,7 @@ class LoopedNorm(RMSNorm):
         if residual is not None:
             x = x + residual
         rows = np.ascontiguousarray(x.numpy())
-        out = torch.from_numpy(_normalised(rows, self.weight.data.numpy(), self.variance_epsilon))
+        out = torch.from_numpy(normalised(rows, self.weight.data.numpy(), self.variance_epsilon))
         return out if residual is None else (out, x)
 
 
@@ -38,32 +37,8 @@ class LoopedRotation(RotaryEmbedding):
         if key is None or not (is_plain and query.dtype == table.dtype == torch.float32):
             return super().forward_native(positions, query, key)
         turns = table.numpy()[positions.numpy().ravel()]
-        q, k = (_rotated(np.ascontiguousarray(x.numpy()), turns) for x in (query, key))
+        q, k = query.numpy().copy(), key.numpy().copy()
+        for x in (q, k):
+            heads = x.shape[1] // self.head_size
+            rotate(x.reshape(len(x), heads, self.head_size), turns, heads)
         return torch.from_numpy(q), torch.from_numpy(k)
-
-
-@compiled
-def _normalised(x: Floats, weight: Floats, epsilon: float) -> NDArray:
-    out, width = np.empty_like(x), x.shape[1]
-    for row in range(len(x)):
-        squares = np.float32(0)
-        for channel in range(width):
-            squares += x[row, channel] * x[row, channel]
-        scale = np.float32(1 / np.sqrt(squares / width + epsilon))
-        for channel in range(width):
-            out[row, channel] = x[row, channel] * scale * weight[channel]
-    return out
-
-
-@compiled
-def _rotated(x: Floats, turns: Floats) -> NDArray:
-    """x is (token, heads * width). A token's turns are half a head's cosines, then its sines."""
-    out, half = np.empty_like(x), turns.shape[1] // 2
-    for row in range(len(x)):
-        for head in range(0, x.shape[1], 2 * half):
-            for pair in range(half):
-                cos, sin = turns[row, pair], turns[row, half + pair]
-                first, second = x[row, head + pair], x[row, head + half + pair]
-                out[row, head + pair] = first * cos - second * sin
-                out[row, head + half + pair] = second * cos + first * sin
-    return out

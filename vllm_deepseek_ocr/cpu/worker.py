@@ -5,6 +5,8 @@ from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip
 
 import ctypes
 import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -15,9 +17,10 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.cpu.model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
-from vllm_deepseek_ocr.cpu import experts, vectors  # noqa: F401  (they register themselves)
-from vllm_deepseek_ocr.cpu.jit import use_threads
+from vllm_deepseek_ocr.cpu import experts, short_step, vectors  # noqa: F401  (two register themselves)
 from vllm_deepseek_ocr.cpu.layers import adapting_layers
+from vllm_deepseek_ocr.cpu.loops import biased
+from vllm_deepseek_ocr.cpu.loops.jit import use_threads
 
 logger = init_logger(f"vllm.{__name__}")
 
@@ -38,6 +41,8 @@ class Worker(CPUWorker):
         init_worker_distributed_environment(
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
+        if self.parallel_config.world_size == 1:
+            _idle_network_threads()
         set_random_seed(self.model_config.seed)
         self.model_runner = CPUModelRunner(self.vllm_config, self.device)
 
@@ -45,6 +50,11 @@ class Worker(CPUWorker):
         with adapting_layers(self.vllm_config):
             super().load_model(*args, **kwargs)
         use_threads(self.threads)  # vLLM has just cut them to one, as suits a GPU.
+        model: Any = self.get_model()
+        is_ours = type(model).__module__.startswith("vllm_deepseek_ocr.")
+        self.has_short_steps = is_ours and short_step.suits(self.vllm_config, model)
+        if is_ours and hasattr(model.encoder, "layers"):
+            model.encoder.layers.biased_attention = biased.attend
         if self.rank == 0:
             logger.info(
                 "No accelerator found: running on vllm-deepseek-ocr's CPU platform "
@@ -55,6 +65,9 @@ class Worker(CPUWorker):
         _release_freed_memory()
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> Any:
+        model: Any = self.get_model()
+        if self.has_short_steps and model.short_step is None:
+            model.short_step = short_step.ShortStep(model.language_model.model)
         output = super().execute_model(scheduler_output)
         is_long = scheduler_output.total_num_scheduled_tokens > _PROMPT_TOKENS
         if is_long or scheduler_output.scheduled_encoder_inputs:
@@ -79,3 +92,14 @@ def _release_freed_memory() -> None:
     """glibc keeps the gaps that large tensors leave in its heap, and they add up."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def _idle_network_threads() -> None:
+    """A lone worker sends nothing, yet each of gloo's threads wakes 100 times a second.
+
+    Every time, all the cores would wait for the one that it interrupts.
+    """
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):
+            if (thread / "comm").read_text().startswith("gloo_tcp"):
+                os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from vllm_deepseek_ocr.encoder.attention import attend_in_windows, biased_attention
+from vllm_deepseek_ocr.encoder.attention import BiasedAttention, attend_in_windows, biased_attention
 
 
 class Block(Protocol):
@@ -27,6 +27,7 @@ class Layers:
 
     def __init__(self, is_fused: bool = False) -> None:
         self.is_fused = is_fused
+        self.biased_attention: BiasedAttention = biased_attention  # A host may have a faster one.
 
     def qkv(self, name: str, width: int, heads: int) -> nn.Module:
         return nn.Linear(width, 3 * width)
@@ -53,14 +54,14 @@ class Layers:
 
             return fused_windows(qkv, padding, rows, columns)
         is_global = len(rows) == qkv.shape[1]
-        attention = self.global_attention if is_global else biased_attention
+        attention = self.global_attention if is_global else self.biased_attention
         return attend_in_windows(qkv, padding, rows, columns, attention)
 
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
     ) -> Tensor:
         """SAM's attention over a whole view, with the arguments of `biased_attention`."""
-        return biased_attention(q, k, v, row_bias, column_bias)
+        return self.biased_attention(q, k, v, row_bias, column_bias)
 
     def spread(self, encode: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
         """`encode(views)`, with the views shared out if each device has a whole encoder."""

@@ -1,6 +1,6 @@
 """The model classes: our encoder in front of vLLM's DeepSeek decoder."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -68,6 +68,9 @@ def _offering_the_built_in_model() -> Iterator[None]:
 class OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderGraphs):
     language_model: Any
     supports_encoder_tp_data = True
+    # From positions and embeddings to hidden states, or to None for a step that it leaves to
+    # `language_model`. Only the CPU platform supplies one.
+    short_step: Callable[[Tensor, Tensor], Tensor | None] | None = None
 
     hf_to_vllm_mapper = MAPPER
 
@@ -120,6 +123,11 @@ class OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderG
         inputs_embeds: Tensor | None = None,
         **kwargs: object,
     ) -> Tensor | IntermediateTensors:
+        if self.short_step is not None:
+            if inputs_embeds is None:
+                inputs_embeds = self.language_model.embed_input_ids(input_ids)
+            if (states := self.short_step(positions, inputs_embeds)) is not None:
+                return states
         return self.language_model(input_ids, positions, intermediate_tensors, inputs_embeds)
 
     def compute_logits(self, hidden_states: Tensor) -> Tensor | None:
@@ -127,6 +135,7 @@ class OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderG
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
         forget_tables(self)
+        self.short_step = None
         # A running model may be sent a few tensors at a time, as in reinforcement learning.
         checked = self.manifest.check(as_published(weights), complete=not self.is_loaded)
         with _offering_the_built_in_model():

@@ -33,3 +33,9 @@ def use_threads(count: int) -> None:
     # torch's attention, which makes that many times slower.
     if forbid_nesting := getattr(ctypes.CDLL(None), "omp_set_max_active_levels", None):
         forbid_nesting(1)
+
+
+def as_array(tensor: torch.Tensor) -> NDArray:
+    """The same memory. NumPy has no bfloat16, so that is given as uint16."""
+    tensor = tensor.detach()
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

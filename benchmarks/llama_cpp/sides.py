@@ -1,0 +1,130 @@
+"""Our engine and llama.cpp, each asked to go on from prompts whose keys and values it has kept."""
+
+import ctypes
+import statistics
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from benchmarks import clocks
+from benchmarks.decode import CACHED, PROMPTS, start_clocks
+from benchmarks.memory import TreePeak
+from testkit import engines
+from testkit.data import A4, blotches
+
+_CONTEXT = 4096
+
+
+@dataclass(frozen=True)
+class Run:
+    tokens: int  # After each request's first.
+    seconds: float
+    spent: dict[str, float] | None = None  # Seconds in each of our loops.
+
+    @property
+    def rate(self):
+        return self.tokens / self.seconds
+
+
+class LlamaCpp:
+    def __init__(self, path, uses_flash_attention):
+        import llama_cpp as llama
+
+        self.llama, self.quiet = llama, llama.llama_log_callback(lambda *_: None)
+        llama.llama_log_set(self.quiet, ctypes.c_void_p())
+        llama.llama_backend_init()
+        defaults = llama.llama_model_default_params()
+        model = llama.llama_model_load_from_file(str(path).encode(), defaults)
+        settings = llama.llama_context_default_params()
+        settings.n_seq_max, settings.n_ctx = len(PROMPTS), len(PROMPTS) * _CONTEXT
+        settings.n_threads = settings.n_threads_batch = torch.get_num_threads()
+        settings.flash_attn_type = int(uses_flash_attention)
+        self.context = llama.llama_init_from_model(model, settings)
+        self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+        self.batch = llama.llama_batch_init(PROMPTS.shape[1], 0, 1)
+
+    def build(self):
+        return f"{self.llama.__version__}: {self.llama.llama_print_system_info().decode()}"
+
+    def prompt(self, index):
+        """The seconds that it takes, and the logprobs of the first token."""
+        self._forget(index, 0)
+        start, tokens = time.perf_counter(), enumerate(PROMPTS[index].tolist())
+        [logits] = self._decode([(index, *pair) for pair in tokens], outputs=1)
+        return time.perf_counter() - start, torch.tensor(logits).log_softmax(0).numpy()
+
+    def decode(self, batch, count, script=None):
+        """It always picks the likeliest token. With a script, it is then given that one's."""
+        for index in range(batch):
+            self._forget(index, CACHED)
+        tokens, stamps = PROMPTS[:batch, CACHED].tolist(), []
+        for step in range(count):
+            rows = [(index, CACHED + step, token) for index, token in enumerate(tokens)]
+            tokens = self._decode(rows, outputs=batch).argmax(1).tolist()
+            tokens = [script[step]] if script else tokens
+            stamps.append(time.perf_counter())
+        return Run(batch * (count - 1), stamps[-1] - stamps[0])
+
+    def _forget(self, index, start):
+        self.llama.llama_memory_seq_rm(self.llama.llama_get_memory(self.context), index, start, -1)
+
+    def _decode(self, rows, outputs):
+        batch = self.batch
+        batch.n_tokens = len(rows)
+        for row, (index, position, token) in enumerate(rows):
+            batch.token[row], batch.pos[row], batch.seq_id[row][0] = token, position, index
+            batch.n_seq_id[row], batch.logits[row] = 1, row >= len(rows) - outputs
+        if status := self.llama.llama_decode(self.context, batch):
+            raise RuntimeError(f"llama_decode gave {status}.")
+        logits = self.llama.llama_get_logits(self.context)
+        return np.ctypeslib.as_array(logits, (outputs, self.vocabulary))
+
+
+class Ours:
+    def __init__(self, llm):
+        self.llm = llm
+        llm.apply_model(start_clocks)
+
+    def prompt(self, index):
+        """The seconds that it takes, and the logprobs of the likeliest first tokens."""
+        start = time.perf_counter()
+        [output] = engines.generate(self.llm, self._prompts()[index], max_tokens=1, logprobs=20)
+        best = {token: one.logprob for token, one in output.outputs[0].logprobs[0].items()}
+        return time.perf_counter() - start, best
+
+    def decode(self, batch, count, extra_args=None):
+        self.llm.apply_model(clocks.take)
+        sampling = {"max_tokens": count, "logprobs": None, "extra_args": extra_args}
+        outputs = engines.generate(self.llm, self._prompts()[:batch], ignore_eos=True, **sampling)
+        if min(output.num_cached_tokens for output in outputs) < CACHED:
+            raise RuntimeError("The prompts fell out of the KV cache, so they were timed too.")
+        spans = [output.metrics.last_token_ts - output.metrics.first_token_ts for output in outputs]
+        [spent] = self.llm.apply_model(clocks.take)
+        return Run(batch * (count - 1), statistics.median(spans), spent)
+
+    def warm_up(self, extra_args):
+        engines.generate(self.llm, self._prompts()[0], logprobs=None, extra_args=extra_args)
+
+    def page(self):
+        engines.generate(self.llm, engines.request(blotches(*A4)), max_tokens=1)
+
+    def _prompts(self):
+        return [{"prompt_token_ids": prompt} for prompt in PROMPTS.tolist()]
+
+
+@contextmanager
+def in_llama_cpp(*settings):
+    side = LlamaCpp(*settings)
+    yield lambda name, *args: getattr(side, name)(*args)
+
+
+@contextmanager
+def in_engine(folder, settings):
+    peak = TreePeak()
+    with engines.offline_engine(folder, disable_log_stats=False, **settings) as llm:
+        side = Ours(llm)
+        side.memory = peak.stop
+        yield lambda name, *args: getattr(side, name)(*args)

@@ -1,0 +1,96 @@
+"""Whole pages on a CPU: a scan's picture goes to `/v1/ocr`, and its Markdown comes back.
+
+Full-size DeepSeek-OCR has random weights, and is made to write each page's recorded output. One
+server drafts from Tesseract's reading. The other has no drafts, and never runs Tesseract. They take
+turns, and together need 20 GB of memory.
+"""
+
+import json
+import os
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.pages import rendered
+from benchmarks.replay import add_recording_arguments, full_size_checkpoint, recorded_pages
+from benchmarks.report import argument_parser, report
+from benchmarks.sides import spread
+from testkit import replay
+from testkit.command import PROGRAM
+from testkit.data import ROOT, blotches, data_url
+from testkit.scans import write_scan
+from testkit.servers import serve
+from testkit.service import Service
+
+SIDES = {
+    "drafts": ["--second-reader=tesseract"],
+    "plain": ["--no-drafts", "--second-reader=none"],
+}
+_PHASES = {"encoder_and_prompt": "prefill", "decoding": "decode"}
+
+
+def start(stack, model, flags):
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    env = os.environ | {"REPLAY_FILE": str(folder / "replay.json"), "PYTHONPATH": str(ROOT)}
+    flags = [*replay.FLAGS, f"--data-dir={folder / 'data'}", *flags]
+    service = Service(
+        stack.enter_context(serve(model, folder, *flags, program=PROGRAM, env=env)), folder
+    )
+    service.record(*["Warming up. " * 8] * 2)
+    chat = {"extra": {"vllm_xargs": {"draft_text": "Warming up. " * 8}}}
+    service.server.chat(blotches(300, 200), "Free OCR.", **chat)  # Compiles loops.
+    return service
+
+
+def counters(service):
+    figures = {
+        name: service.metric(f"vllm:request_{phase}_time_seconds_sum")
+        for name, phase in _PHASES.items()
+    }
+    return figures | {"tokens": service.metric("vllm:generation_tokens_total")}
+
+
+def read(service, scan, raw):
+    service.record(raw, raw)
+    before, started = counters(service), time.perf_counter()
+    [page] = service.pages(data_url(scan.read_bytes(), "image/jpeg"))
+    seconds = time.perf_counter() - started
+    if page["status"] == "failed":
+        raise SystemExit(f"A page failed: {page}")
+    figures = {name: value - before[name] for name, value in counters(service).items()}
+    return {"seconds": seconds, **figures, "rest": seconds - sum(map(figures.get, _PHASES))}
+
+
+def main():
+    parser = argument_parser(__doc__)
+    add_recording_arguments(parser)
+    parser.add_argument("--pages", type=int, default=3, help="spread over the recorded ones")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    args = parser.parse_args()
+    if not (args.replay.exists() and args.checkpoint.exists()):
+        parser.error("give --replay and --checkpoint that exist")
+    pages = list(
+        zip(rendered(args.replay / "source.pdf"), recorded_pages(args.replay), strict=False)
+    )
+    runs = {name: [] for name in SIDES}
+    with full_size_checkpoint(args.checkpoint) as model, ExitStack() as stack:
+        dtype = f"--dtype={args.dtype}"
+        services = {name: start(stack, model, [*flags, dtype]) for name, flags in SIDES.items()}
+        for (picture, _), (_, raw) in pages[:: max(1, len(pages) // args.pages)][: args.pages]:
+            scan = write_scan(picture, Path(model, "scan.jpg"), degrees=0.5)
+            for name, service in services.items():
+                runs[name].append(read(service, scan, raw))
+                print(name, json.dumps(runs[name][-1]), flush=True)
+    totals = {name: sum(run["seconds"] for run in own) for name, own in runs.items()}
+    figures = {
+        name: {key: spread([run[key] for run in own], 1) for key in own[0]}
+        for name, own in runs.items()
+    }
+    weights = f"random, {args.dtype}, made to write recorded outputs"
+    speedup = round(totals["plain"] / totals["drafts"], 2)
+    report({"speedup": speedup, **figures}, weights=weights, as_json=args.json)
+
+
+if __name__ == "__main__":
+    main()

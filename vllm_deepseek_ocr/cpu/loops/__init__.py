@@ -1,0 +1,1 @@
+"""The platform's inner loops, compiled with numba. They take NumPy arrays and need no vLLM."""
