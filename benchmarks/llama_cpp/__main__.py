@@ -36,11 +36,11 @@ def read_arguments():
     parser = argument_parser(__doc__)
     add_recording_arguments(parser)
     add = parser.add_argument
-    add("--runs", type=int, default=5, help="of each side and batch")
-    add("--tokens", type=int, default=128, help="of a run at batch 1, and a quarter at batch 8")
+    add("--runs", type=int, default=9, help="of each side and batch")
+    add("--tokens", type=int, default=32, help="of a run at batch 1, and half at batch 8")
     add("--pages", type=int, default=6, help="recorded pages, spread over all, for drafts")
-    add("--page-tokens", type=int, default=400, help="the most that are timed of each")
-    add("--dtype", choices=("float32", "bfloat16"), default="float32", help="ours")
+    add("--page-tokens", type=int, default=300, help="the most that are timed of each")
+    add("--dtype", choices=("auto", "float32", "bfloat16"), default="auto", help="ours")
     add("--peer-type", choices=("BF16", "F16"), default="BF16", help="of its 16-bit weights")
     add("--peer-attention", choices=("plain", "flash"), default="plain", help="plain was faster")
     args = parser.parse_args()
@@ -92,11 +92,12 @@ def summary(own, other):
     }
 
 
-def plainly(folder, theirs, args, **settings):
+def plainly(folder, theirs, args, batches, **settings):
     with apart(in_engine, folder, {"dtype": args.dtype, **settings}) as ours:
-        ours("page")  # The peak of memory covers the encoder too.
-        figures = {"prompt": read_prompts(ours, theirs, 8)}
-        for batch, tokens in ((8, args.tokens // 4), (1, args.tokens)):
+        ours("page")  # It compiles loops, and the peak of memory then covers the encoder too.
+        figures = {"dtype": ours("dtype"), "prompt": read_prompts(ours, theirs, max(batches))}
+        for batch in batches:
+            tokens = args.tokens if batch == 1 else args.tokens // 2
             sides = {"ours": ours, "peer": theirs}
             sides = {name: partial(side, "decode", batch, tokens) for name, side in sides.items()}
             ours("decode", batch, 2)  # Compiles loops.
@@ -129,16 +130,16 @@ def main():
         for name in ("tokenizer.json", "tokenizer_config.json"):
             shutil.copyfile(args.checkpoint / name, Path(folder, name))
         with peer(folder, args.peer_type, args) as theirs:
-            figures = {"peer": theirs("build"), "16_bits": plainly(folder, theirs, args)}
+            figures = {"peer": theirs("build"), "16_bits": plainly(folder, theirs, args, (8, 1))}
             figures["drafts"] = with_drafts(folder, theirs, args)
         with peer(folder, "Q8_0", args) as theirs:
-            figures["8_bits"] = plainly(folder, theirs, args, quantization=EIGHT_BITS)
+            figures["8_bits"] = plainly(folder, theirs, args, (1,), quantization=EIGHT_BITS)
     headlines = {
         "speedup": figures["16_bits"]["batch_1"]["speedup"],
         "speedup_with_drafts": figures["drafts"]["speedup"],
         "speedup_at_8_bits": figures["8_bits"]["batch_1"]["speedup"],
     }
-    weights = f"random, {args.dtype}, and for drafts made to write recorded outputs"
+    weights = "random, and for drafts made to write recorded outputs"
     report(headlines | figures, weights=weights, as_json=args.json)
 
 

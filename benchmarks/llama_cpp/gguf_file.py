@@ -26,7 +26,7 @@ def write_gguf(folder, path, kind):
             is_small = "norm" in name or "gate_inp" in name
             own = gguf.GGMLQuantizationType["F32" if is_small else kind]
             parts = [
-                torch.from_numpy(gguf.quantize(rows.float().numpy(), own))
+                _stored(rows, own)
                 for source in sources
                 for rows in tensors.get_tensor(f"{source}.weight").split(8192)
             ]
@@ -37,6 +37,12 @@ def write_gguf(folder, path, kind):
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def _stored(rows, kind):
+    if kind.name == "BF16":
+        return rows.view(torch.uint8)
+    return torch.from_numpy(gguf.quantize(rows.float().numpy(), kind))
 
 
 def _describe(writer, config):

@@ -109,7 +109,10 @@ class Ours:
         engines.generate(self.llm, self._prompts()[0], logprobs=None, extra_args=extra_args)
 
     def page(self):
-        engines.generate(self.llm, engines.request(blotches(*A4)), max_tokens=1)
+        engines.generate(self.llm, engines.request(blotches(*A4)), max_tokens=2)
+
+    def dtype(self):
+        return str(self.llm.model_config.dtype)
 
     def _prompts(self):
         return [{"prompt_token_ids": prompt} for prompt in PROMPTS.tolist()]

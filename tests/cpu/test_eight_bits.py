@@ -28,9 +28,9 @@ def test_no_weight_moves_by_more_than_half_a_step():
 
 
 def test_another_platform_refuses_it():
-    with patch.object(quantization, "current_platform", object()):
-        with pytest.raises(ValueError, match="only for vllm-deepseek-ocr's CPU platform"):
-            quantization.EightBits()
+    refusal = pytest.raises(ValueError, match="only for vllm-deepseek-ocr's CPU platform")
+    with patch.object(quantization, "current_platform", object()), refusal:
+        quantization.EightBits()
 
 
 @pytest.fixture(scope="module")

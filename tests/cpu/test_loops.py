@@ -43,7 +43,7 @@ def test_exp_is_right_to_the_last_few_bits():
 @pytest.mark.parametrize("outputs", [1, 22])
 def test_every_size_of_tile(dtype, outputs):
     groups = np.repeat([4, 0, 2, 1, 3, 0], [1, 2, 3, 4, 5, 7])
-    x, weights = torch.randn(len(groups), 48), (9 * torch.randn(5, outputs, 48)).to(dtype)
+    x, weights = torch.randn(len(groups), 64), (9 * torch.randn(5, outputs, 64)).to(dtype)
     expected = torch.einsum("ni,noi->no", x.double(), weights[groups].double())
     assert_close(multiply(x.numpy(), Matrices.of(weights), groups, 3), expected, 1e-4)
 

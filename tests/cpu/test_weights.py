@@ -54,7 +54,7 @@ def test_each_group_of_rows_meets_its_own_weights(counts):
 @settings(max_examples=30)
 @given(
     rows=st.sampled_from([0, 1, 6, 17, 49]),
-    inputs=st.sampled_from([7, 48]),
+    inputs=st.sampled_from([7, 64]),
     dtype=st.sampled_from([torch.float32, torch.bfloat16]),
 )
 def test_products_with_8_bits_are_those_with_the_rounded_weights(rows, inputs, dtype):
