@@ -104,6 +104,16 @@ def store(_: Any, array: Any, index: Any, values: Any) -> Any:
 
 
 @intrinsic
+def count_up(_: Any, array: Any, index: Any) -> Any:
+    """Adds one to an int64 and gives what it was, with no other thread coming between."""
+
+    def emit(builder: Any, address: Any, _: Any) -> Any:
+        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(array, types.intp), _at_index(array, emit)
+
+
+@intrinsic
 def spread(_: Any, value: Any) -> Any:
     return _register(types.float32), _plainly(emit_spread)
 

@@ -91,7 +91,7 @@ def _span(
             tokens = run[first::gap]
             for head in range(heads):
                 keys = 2 * (head * slots.shape[1] // (2 * heads))
-                fill_products(q[head], tokens[:, keys], scores, 0, len(tokens))
+                fill_products(q[head], tokens[:, keys], scores, (0, len(tokens)), 0, 1)
                 for row in range(new):
                     seen = (first_query + row - position - first) // gap + 1
                     _weigh(scores, row, min(seen, len(tokens)), head, mixed, softmax)

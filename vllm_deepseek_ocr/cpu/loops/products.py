@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from vllm_deepseek_ocr.cpu.loops.jit import Floats, as_array, compiled, in_parallel
+from vllm_deepseek_ocr.cpu.loops.lanes import LINE_BYTES, count_up
 from vllm_deepseek_ocr.cpu.loops.tiles import fill_products
 
 _INPUT_STEP = 16  # The values in the widest register.
+_OUTPUTS_A_PART = 64
 _NO_SCALES = np.empty((0, 0), np.float32)
 
 
@@ -39,29 +41,36 @@ def takes(weights: Tensor) -> bool:
 def multiply(x: Floats, matrices: Matrices, groups: NDArray, threads: int) -> Floats:
     """x is (row, input). `groups` has each row's group, with equal ones side by side."""
     weights, scales = matrices
-    out = np.empty((len(x), weights.shape[1]), np.float32)
+    out, counters = _room(len(x), weights.shape[1], threads)
     for thread in numba.prange(threads):
-        _fill_share(x, weights, scales, groups, out, thread, threads)
+        _fill_shares(x, weights, groups, out, counters, thread)
+    for row in range(len(x) if scales.size else 0):
+        for n in range(out.shape[1]):
+            out[row, n] *= scales[groups[row], n]
     return out
 
 
 @compiled
-def _fill_share(
-    x: Floats,
-    weights: NDArray,
-    scales: Floats,
-    groups: NDArray,
-    out: Floats,
-    thread: int,
-    threads: int,
+def _room(rows: int, outputs: int, threads: int) -> tuple[Floats, NDArray]:
+    """For the products, and for a counter for each thread, each in its own cache line."""
+    return np.empty((rows, outputs), np.float32), np.zeros((threads, LINE_BYTES), np.int64)
+
+
+@compiled
+def _fill_shares(
+    x: Floats, weights: NDArray, groups: NDArray, out: Floats, counters: NDArray, thread: int
 ) -> None:
-    outputs, start = out.shape[1], 0
-    first, last = outputs * thread // threads, outputs * (thread + 1) // threads
-    for stop in range(1, len(x) + 1):
-        if stop == len(x) or groups[stop] != groups[start]:
-            fill_products(x[start:stop], weights[groups[start]], out[start:stop], first, last)
-            start = stop
-    if scales.size:
-        for row, group in enumerate(groups):
-            for n in range(np.uint64(first), np.uint64(last)):
-                out[row, n] *= scales[group, n]
+    """Each thread has a share of the outputs. It does that, and then helps those that lag."""
+    threads, outputs = len(counters), out.shape[1]
+    starts = [row for row in range(len(x)) if row == 0 or groups[row] != groups[row - 1]]
+    starts.append(len(x))
+    parts = outputs // (threads * _OUTPUTS_A_PART) + 1
+    for turn in range(threads):
+        owner = (thread + turn) % threads
+        share = outputs * owner // threads, outputs * (owner + 1) // threads
+        while True:
+            run, part = divmod(count_up(counters, owner * LINE_BYTES), parts)
+            if run >= len(starts) - 1:
+                break
+            rows = slice(starts[run], starts[run + 1])
+            fill_products(x[rows], weights[groups[rows.start]], out[rows], share, part, parts)

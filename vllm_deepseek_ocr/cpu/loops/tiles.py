@@ -22,11 +22,14 @@ WIDE = 4 if _HAS_32_REGISTERS else 3  # Registers for each row of a band.
 
 
 @compiled
-def fill_products(x: Floats, w: NDArray, out: Floats, first: int, last: int) -> None:
-    """`out = x @ w.T`, for the outputs from first to last. The inputs are a multiple of LANES."""
+def fill_products(
+    x: Floats, w: NDArray, out: Floats, outputs: tuple[int, int], part: int, parts: int
+) -> None:
+    """`out = x @ w.T`, for one part of a span of outputs. The inputs are a multiple of LANES."""
     # A band's rows lie far apart, so that each is part of one long run through memory.
+    first, last = outputs
     bands, spare = divmod(last - first, BAND)
-    for index in range(bands + spare):
+    for index in range((bands + spare) * part // parts, (bands + spare) * (part + 1) // parts):
         n, gap = (first + index, bands) if index < bands else (last - 1 + bands - index, 0)
         for m in range(0, len(x), 5):
             if len(x) - m == 1:
