@@ -12,6 +12,7 @@ IMPORTED = {
     "vllm.config": """
         CUDAGraphMode CompilationMode ModelConfig MultiModalConfig SpeculativeConfig VllmConfig""",
     "vllm.config.cache": "CacheDType",
+    "vllm.config.model": "DEFAULT_RENDERER_NUM_WORKERS",
     "vllm.config.multimodal": "MultiModalDummyOptions",
     "vllm.connections": """
         HTTPConnection HTTPResponseSizeExceededError MediaDownloadSizeExceededError""",
@@ -34,13 +35,20 @@ IMPORTED = {
     f"{_LAYERS}.fused_moe.unquantized_fused_moe_method": "UnquantizedFusedMoEMethod",
     f"{_LAYERS}.layernorm": "RMSNorm",
     f"{_LAYERS}.linear": """
-        ColumnParallelLinear QKVParallelLinear RowParallelLinear UnquantizedLinearMethod""",
+        ColumnParallelLinear LinearBase QKVParallelLinear RowParallelLinear
+        UnquantizedLinearMethod""",
+    f"{_LAYERS}.quantization": "register_quantization_config",
+    f"{_LAYERS}.quantization.base_config": "QuantizationConfig",
     f"{_LAYERS}.rotary_embedding": "RotaryEmbedding",
-    f"{_LAYERS}.vocab_parallel_embedding": "UnquantizedEmbeddingMethod VocabParallelEmbedding",
+    f"{_LAYERS}.vocab_parallel_embedding": """
+        ParallelLMHead UnquantizedEmbeddingMethod VocabParallelEmbedding""",
+    "vllm.model_executor.model_loader.reload.layerwise": "initialize_online_processing",
+    "vllm.model_executor.model_loader.reload.types": "WeightReloadValidator",
     f"{_MODELS}.config": """
         MODELS_CONFIG_MAP UnlimitedOCRForCausalLMConfig VerifyAndUpdateConfig
         register_model_config""",
     f"{_MODELS}.deepencoder": "deepencoder_rel_pos_attention",
+    f"{_MODELS}.deepseek_v2": "DeepseekAttention DeepseekV2Model",
     f"{_MODELS}.interfaces": """
         MultiModalEmbeddings SupportsEncoderCudaGraph SupportsLoRA SupportsMultiModal SupportsPP""",
     f"{_MODELS}.module_mapping": "MultiModelKeys",
@@ -117,9 +125,13 @@ OVERRIDDEN = {
         __init__ forward_native process_weights_after_loading""",
     f"{_LAYERS}.layernorm.RMSNorm": "forward_native",
     f"{_LAYERS}.linear.UnquantizedLinearMethod": "apply process_weights_after_loading",
+    f"{_LAYERS}.quantization.base_config.QuantizationConfig": """
+        from_config get_config_filenames get_min_capability get_name get_quant_method
+        get_supported_act_dtypes""",
     f"{_LAYERS}.rotary_embedding.RotaryEmbedding": "forward_native",
     f"{_LAYERS}.vocab_parallel_embedding.UnquantizedEmbeddingMethod": """
         apply embedding process_weights_after_loading""",
+    "vllm.model_executor.model_loader.reload.types.WeightReloadValidator": "validate_weight_reload",
     f"{_MODELS}.config.VerifyAndUpdateConfig": """
         verify_and_update_config verify_and_update_model_config""",
     f"{_MODELS}.interfaces.SupportsEncoderCudaGraph": """
@@ -199,7 +211,7 @@ ATTRIBUTES = {
         get_num_kv_heads get_num_layers get_vocab_size hf_config hf_text_config is_moe
         logits_processors logprobs_mode max_model_len model override_generation_config quantization
         return_sampling_mask runner_type seed skip_tokenizer_init tokenizer_mode
-        try_get_generation_config""",
+        head_dtype renderer_num_workers try_get_generation_config""",
     "vllm.config.MultiModalConfig": """
         enable_mm_embeds get_limit_per_prompt mm_encoder_only mm_hasher_algorithm
         mm_processor_cache_gb mm_processor_cache_type mm_processor_kwargs skip_mm_profiling""",
@@ -217,7 +229,7 @@ ATTRIBUTES = {
     "vllm.config.VllmConfig": """
         additional_config cache_config compilation_config device_config kernel_config load_config
         lora_config model_config num_speculative_tokens parallel_config quant_config
-        scheduler_config speculative_config uniform_decode_query_len""",
+        is_mm_encoder_only scheduler_config speculative_config uniform_decode_query_len""",
     "vllm.connections.HTTPConnection": "get_async_client",
     "vllm.distributed.GroupCoordinator": "broadcast is_first_rank",
     "vllm.engine.arg_utils.AsyncEngineArgs": """
@@ -243,6 +255,12 @@ ATTRIBUTES = {
     f"{_LAYERS}.rotary_embedding.RotaryEmbedding": """
         cos_sin_cache head_size is_neox_style register_oot rotary_dim""",
     f"{_LAYERS}.vocab_parallel_embedding.VocabParallelEmbedding": "params_dtype quant_method",
+    f"{_MODELS}.deepseek_v2.DeepseekAttention": "attn head_dim o_proj qkv_proj rotary_emb",
+    f"{_MODELS}.deepseek_v2.DeepseekV2DecoderLayer": """
+        input_layernorm mlp post_attention_layernorm self_attn""",
+    f"{_MODELS}.deepseek_v2.DeepseekV2MLP": "down_proj gate_up_proj",
+    f"{_MODELS}.deepseek_v2.DeepseekV2MoE": "experts gate routed_scaling_factor shared_experts",
+    f"{_MODELS}.deepseek_v2.DeepseekV2Model": "aux_hidden_state_layers layers norm",
     f"{_MODELS}.interfaces.SupportsMultiModal": "_mark_language_model _mark_tower_model",
     f"{_MODELS}.interfaces.SupportsPP": "make_empty_intermediate_tensors",
     f"{_MODELS}.module_mapping.MultiModelKeys": "from_string_field",
@@ -304,7 +322,7 @@ ATTRIBUTES = {
     "vllm.v1.outputs.ModelRunnerOutput": "req_ids sampled_token_ids",
     "vllm.v1.request.Request": "request_id sampling_params spec_token_ids",
     "vllm.v1.worker.cpu_worker.CPUWorker": """
-        cache_config device distributed_init_method local_rank model_config model_runner
+        cache_config device distributed_init_method get_model local_rank model_config model_runner
         parallel_config rank vllm_config""",
     f"{_RUNNER}.buffer_utils.StagedWriteTensor": "gpu",
     f"{_RUNNER}.buffer_utils.UvaBackedTensor": "copy_to_uva gpu np",

@@ -8,6 +8,7 @@ import torch
 from testkit import engines
 from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
 from testkit.data import blotches
+from testkit.quantising import fp8
 from tests.cpu.test_weights import on_our_platform
 from vllm_deepseek_ocr.cpu import quantization
 
@@ -31,6 +32,25 @@ def test_another_platform_refuses_it():
     refusal = pytest.raises(ValueError, match="only for vllm-deepseek-ocr's CPU platform")
     with patch.object(quantization, "current_platform", object()), refusal:
         quantization.EightBits()
+
+
+def configure(folder, **settings):
+    from vllm import EngineArgs
+
+    return EngineArgs(model=str(folder), quantization="cpu_int8", **settings).create_engine_config()
+
+
+@pytest.mark.full
+def test_a_quantised_checkpoint_is_refused(tmp_path):
+    config, stored, _ = fp8(make_config(2), seeded_weights(make_config(2)))
+    with pytest.raises(ValueError, match=r"already quantised \(fp8\)"):
+        configure(write_checkpoint(tmp_path, config, stored))
+
+
+@pytest.mark.full
+def test_a_head_of_another_type_is_refused(checkpoints):
+    with pytest.raises(ValueError, match="takes no head_dtype"):
+        configure(checkpoints[2], dtype="bfloat16", hf_overrides={"head_dtype": "float32"})
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +93,13 @@ def test_in_bfloat16_it_reads_and_refuses_new_weights(checkpoints):
                 [("lm_head.weight", seeded_weights(make_config(2))["lm_head.weight"])]
             )
 
+    def reload(worker):
+        with pytest.raises(ValueError, match="a running model's weights cannot change"):
+            worker.reload_weights()
+
     settings = {"quantization": "cpu_int8", "dtype": "bfloat16"}
     with engines.offline_engine(checkpoints[2], **settings) as llm:
         before = engines.one_at_a_time(llm, PROMPTS)
         llm.apply_model(update)
+        llm.collective_rpc(reload)
         engines.assert_same_answers(engines.one_at_a_time(llm, PROMPTS), before)

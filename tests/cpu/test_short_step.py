@@ -98,3 +98,9 @@ def test_bfloat16_is_no_further_from_float32_than_through_vllms_layers(checkpoin
         short = error(scores(llm))
         llm.collective_rpc(turn_off)
         assert short < error(scores(llm))
+
+
+@pytest.mark.full
+def test_an_engine_without_its_decoder_has_none(checkpoints):
+    with engines.offline_engine(checkpoints[2], mm_encoder_only=True) as llm:
+        assert llm.collective_rpc(lambda worker: worker.worker.has_short_steps) == [False]

@@ -14,6 +14,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
     UnquantizedEmbeddingMethod,
 )
 from vllm.model_executor.model_loader.reload.layerwise import initialize_online_processing
+from vllm.model_executor.model_loader.reload.types import WeightReloadValidator
 
 from vllm_deepseek_ocr.cpu.experts import TorchExperts
 from vllm_deepseek_ocr.cpu.layers import Products
@@ -42,7 +43,8 @@ def method_for(layer: nn.Module, prefix: str) -> Any:
         return _Head()
     if isinstance(layer, LinearBase):
         # An encoder is bound by arithmetic and not by memory, so it would gain nothing.
-        return UnquantizedLinearMethod() if "vis" in prefix else _Linear()
+        is_encoder = "vis" in prefix or "connector" in prefix
+        return UnquantizedLinearMethod() if is_encoder else _Linear()
     return None
 
 
@@ -55,10 +57,18 @@ def _round(layer: nn.Module, name: str) -> None:
     parameter.weight_loader = _refuse_update
     setattr(layer, name, parameter)
     layer.register_buffer(f"{name}_scales", scales, persistent=False)
+    layer.no_reloading = _NoReloading()
 
 
 def _refuse_update(*args: Any, **kwargs: Any) -> None:
     raise ValueError(f"With --quantization {EIGHT_BITS}, a running model's weights cannot change.")
+
+
+class _NoReloading(nn.Module, WeightReloadValidator):
+    """vLLM's `reload_weights` would keep the old scales."""
+
+    def validate_weight_reload(self) -> None:
+        _refuse_update()
 
 
 class _Rounding(Products):

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from vllm.platforms.cpu import CpuPlatform
 
+from vllm_deepseek_ocr.names import EIGHT_BITS
+
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
 
@@ -128,6 +130,8 @@ def _refuse_unsupported(vllm_config: "VllmConfig") -> None:
             "with --pipeline-parallel-size."
         )
     lora, model = vllm_config.lora_config, vllm_config.model_config
+    if model and model.quantization == EIGHT_BITS and model.head_dtype != model.dtype:
+        raise ValueError(f"--quantization {EIGHT_BITS} rounds the head, so it takes no head_dtype.")
     layers = model and getattr(model.hf_text_config, "layer_types", None)
     if "linear_attention" in (layers or ()):
         raise ValueError(

@@ -26,11 +26,11 @@ def suits(config: VllmConfig, ocr_model: Any) -> bool:
     """Whether this is the published design, whole in one process, with nothing hooked into it."""
     text, parallel = config.model_config.hf_text_config, config.parallel_config
     hooks = config.lora_config, config.kv_transfer_config, config.aux_output_config.enabled
-    if any(hooks) or parallel.world_size > 1 or parallel.enable_eplb:
+    if any(hooks) or parallel.world_size > 1 or parallel.enable_eplb or config.is_mm_encoder_only:
         return False
     if config.model_config.dtype not in FEW_ROWS or config.model_config.rswa_window:
         return False
-    model = getattr(ocr_model.language_model, "model", None)  # An encoder's own engine has none.
+    model = getattr(ocr_model.language_model, "model", None)
     if not isinstance(model, DeepseekV2Model) or model.aux_hidden_state_layers:
         return False
     attention = model.layers[0].self_attn

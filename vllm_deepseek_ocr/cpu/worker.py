@@ -27,7 +27,7 @@ logger = init_logger(f"vllm.{__name__}")
 # The cache is the smaller of these: more pages than a CPU has arithmetic for, and what keeps
 # DeepSeek-OCR's engine near 10 GB.
 _KV_CACHE_TOKENS = 32768
-_KV_CACHE_BYTES = 1_300_000_000
+_KV_CACHE_BYTES = {4: 1_300_000_000, 2: 1_000_000_000}  # By the bytes in a value.
 _PROMPT_TOKENS = 512  # A step with more than this is reading prompts.
 
 
@@ -81,8 +81,10 @@ class Worker(CPUWorker):
             return super().determine_available_memory()
         model, parallel = self.model_config, self.parallel_config
         heads = model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
-        token_bytes = 2 * heads * model.get_head_size() * cast(torch.dtype, model.dtype).itemsize
-        tokens = min(_KV_CACHE_TOKENS, _KV_CACHE_BYTES // parallel.local_world_size // token_bytes)
+        value_bytes = cast(torch.dtype, model.dtype).itemsize
+        token_bytes = 2 * heads * model.get_head_size() * value_bytes
+        share = _KV_CACHE_BYTES[value_bytes] // parallel.local_world_size
+        tokens = min(_KV_CACHE_TOKENS, share // token_bytes)
         tokens = max(tokens, model.max_model_len + 2 * cache.block_size)
         free = get_memory_node_info().available_memory // parallel.local_world_size
         return min(tokens * token_bytes, free // 2)

@@ -146,7 +146,7 @@ class OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderG
 
     def process_weights_after_loading(self) -> None:
         forget_tables(self)
-        self.is_loaded = True
+        self.is_loaded, self.short_step = True, None
 
     def get_mm_mapping(self) -> MultiModelKeys:
         return MultiModelKeys.from_string_field(

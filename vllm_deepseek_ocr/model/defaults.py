@@ -3,6 +3,7 @@
 from typing import Any
 
 from vllm.config import ModelConfig, MultiModalConfig, VllmConfig
+from vllm.config.model import DEFAULT_RENDERER_NUM_WORKERS
 from vllm.logger import init_logger
 from vllm.model_executor.models.config import UnlimitedOCRForCausalLMConfig, VerifyAndUpdateConfig
 from vllm.platforms import current_platform
@@ -37,9 +38,11 @@ class Defaults(VerifyAndUpdateConfig):
             model_config.tokenizer_mode = (
                 PAGED_TOKENIZER_MODE if family is UNLIMITED2 else TOKENIZER_MODE
             )
+        on_cpu = current_platform.is_cpu()
+        if on_cpu and model_config.renderer_num_workers == DEFAULT_RENDERER_NUM_WORKERS:
+            model_config.renderer_num_workers = 1  # Each has its own copy of the tokenizer.
         multimodal = model_config.get_multimodal_config()
         if multimodal.mm_processor_cache_gb == MultiModalConfig().mm_processor_cache_gb:
-            on_cpu = current_platform.is_cpu()
             multimodal.mm_processor_cache_gb = _CPU_VIEW_CACHE_GB if on_cpu else _VIEW_CACHE_GB
         _default_sampling(model_config)
         _attach_guard(model_config, UNLIMITED_GUARD if family in (UNLIMITED, UNLIMITED2) else GUARD)

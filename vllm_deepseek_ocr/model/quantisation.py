@@ -14,6 +14,7 @@ from vllm.transformers_utils.config import get_safetensors_params_metadata
 
 from vllm_deepseek_ocr.encoder.native import published_name
 from vllm_deepseek_ocr.model.unpacking import METHODS
+from vllm_deepseek_ocr.names import EIGHT_BITS
 
 _UNPACKED = "unpacked_quantization_config"
 # Other parameters, such as a KV cache's scales, have defaults.
@@ -31,6 +32,11 @@ def unpack_on_a_cpu(model_config: ModelConfig) -> None:
     stored = model_config.model_arch_config.quantization_config
     if not (stored and current_platform.is_cpu() and stored.get("quant_method") in METHODS):
         return
+    if model_config.quantization == EIGHT_BITS:
+        raise ValueError(
+            f"--quantization {EIGHT_BITS} takes a plain checkpoint, and this one is already "
+            f"quantised ({stored['quant_method']}). Use the one that it was made from."
+        )
     for config in (model_config.hf_config, model_config.hf_text_config):
         for name in ("quantization_config", "compression_config"):
             vars(config).pop(name, None)
