@@ -2,7 +2,7 @@
 
 Full-size DeepSeek-OCR has random weights, and is made to write each page's recorded output. One
 server drafts from Tesseract's reading. The other has no drafts, and never runs Tesseract. They take
-turns, and together need 20 GB of memory.
+turns, a page at a time, and together need 20 GB of memory.
 """
 
 import json
@@ -27,13 +27,15 @@ SIDES = {
     "drafts": ["--second-reader=tesseract"],
     "plain": ["--no-drafts", "--second-reader=none"],
 }
+# A region that is read again would get the whole page's output. One page needs little cache.
+_FLAGS = ["--no-repair", "--max-model-len=4096", "--kv-cache-memory-bytes=520000000"]
 _PHASES = {"encoder_and_prompt": "prefill", "decoding": "decode"}
 
 
 def start(stack, model, flags):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     env = os.environ | {"REPLAY_FILE": str(folder / "replay.json"), "PYTHONPATH": str(ROOT)}
-    flags = [*replay.FLAGS, f"--data-dir={folder / 'data'}", *flags]
+    flags = [*replay.FLAGS, *_FLAGS, f"--data-dir={folder / 'data'}", *flags]
     service = Service(
         stack.enter_context(serve(model, folder, *flags, program=PROGRAM, env=env)), folder
     )
@@ -66,7 +68,7 @@ def main():
     parser = argument_parser(__doc__)
     add_recording_arguments(parser)
     parser.add_argument("--pages", type=int, default=3, help="spread over the recorded ones")
-    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--dtype", choices=("auto", "float32", "bfloat16"), default="auto")
     args = parser.parse_args()
     if not (args.replay.exists() and args.checkpoint.exists()):
         parser.error("give --replay and --checkpoint that exist")

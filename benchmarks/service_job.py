@@ -25,7 +25,8 @@ def run_jobs(model, folder, count):
         seconds = watch(service, job, count // 2, page, waits, memory)
     # Leaving the block has sent SIGKILL to all the server's processes.
     with ocr_service(model, folder) as service:
-        seconds += watch(service, job, count, page, waits, memory)
+        first = latency(service, page)  # It waits for what a new engine compiles.
+        seconds += first / 1000 + watch(service, job, count, page, waits, memory)
         job = service.ended(job)
         answers = service.lines_of(job.output_file)
     times = Counter(int(answer["custom_id"]) for answer in answers)
@@ -38,6 +39,7 @@ def run_jobs(model, folder, count):
         "interactive_requests": len(waits),
         "interactive_idle_p50_ms": round(np.median(idle)),
         **{f"interactive_p{p}_ms": round(np.percentile(waits, p)) for p in (50, 95, 100)},
+        "first_after_the_restart_ms": round(first),
         "small_job_mb": round(max(small_memory)),
         "job_mb": round(max(memory)),
     }

@@ -22,7 +22,7 @@ from benchmarks import floor
 from benchmarks.llama_cpp.sides import in_engine, in_llama_cpp
 from benchmarks.replay import add_recording_arguments, recorded_pages
 from benchmarks.report import argument_parser, report
-from benchmarks.sides import alternate, apart, ratio, seeded_checkpoint, spread
+from benchmarks.sides import alternate, apart, seeded_checkpoint, spread
 from testkit import replay
 from testkit.data import ROOT
 from vllm_deepseek_ocr.drafts.options import METHOD
@@ -79,15 +79,17 @@ def read_prompts(ours, theirs, count):
 
 
 def summary(own, other):
+    """Each run is compared with the other side's next to it, since a machine's speed drifts."""
     our_rates, rates = ([run.rate for run in side] for side in (own, other))
-    seconds = sum(run.seconds for run in own)
+    speedups = spread([ours / theirs for ours, theirs in zip(our_rates, rates, strict=True)])
     return {
-        "speedup": ratio(our_rates, rates),
+        "speedup": speedups["median"],
+        "speedups": speedups,
         "tokens_per_second": spread(our_rates, 1),
         "peer_tokens_per_second": spread(rates, 1),
         "percent_of_a_step": {
-            name: round(100 * sum(run.spent[name] for run in own) / seconds, 1)
-            for name in own[0].spent
+            name: round(100 * statistics.median(run.shares[name] for run in own), 1)
+            for name in own[0].shares
         },
     }
 

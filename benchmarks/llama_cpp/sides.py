@@ -22,7 +22,7 @@ _CONTEXT = 4096
 class Run:
     tokens: int  # After each request's first.
     seconds: float
-    spent: dict[str, float] | None = None  # Seconds in each of our loops.
+    shares: dict[str, float] | None = None  # Of the request's time, for each of our loops.
 
     @property
     def rate(self):
@@ -98,12 +98,15 @@ class Ours:
     def decode(self, batch, count, extra_args=None):
         self.llm.apply_model(clocks.take)
         sampling = {"max_tokens": count, "logprobs": None, "extra_args": extra_args}
-        outputs = engines.generate(self.llm, self._prompts()[:batch], ignore_eos=True, **sampling)
+        prompts, start = self._prompts()[:batch], time.perf_counter()
+        outputs = engines.generate(self.llm, prompts, ignore_eos=True, **sampling)
+        whole = time.perf_counter() - start
         if min(output.num_cached_tokens for output in outputs) < CACHED:
             raise RuntimeError("The prompts fell out of the KV cache, so they were timed too.")
         spans = [output.metrics.last_token_ts - output.metrics.first_token_ts for output in outputs]
         [spent] = self.llm.apply_model(clocks.take)
-        return Run(batch * (count - 1), statistics.median(spans), spent)
+        shares = {name: seconds / whole for name, seconds in spent.items()}
+        return Run(batch * (count - 1), statistics.median(spans), shares)
 
     def warm_up(self, extra_args):
         engines.generate(self.llm, self._prompts()[0], logprobs=None, extra_args=extra_args)
