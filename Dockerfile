@@ -7,7 +7,7 @@ RUN apt-get update \
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY vllm_deepseek_ocr /src/vllm_deepseek_ocr
-RUN python3 -m pip install --no-cache-dir /src && rm -rf /src
+RUN python3 -m pip install --no-cache-dir '/src[docx,pdf]' && rm -rf /src
 
 VOLUME /data
 EXPOSE 8000
