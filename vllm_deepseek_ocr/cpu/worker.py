@@ -27,7 +27,7 @@ logger = init_logger(f"vllm.{__name__}")
 # The cache is the smaller of these: more pages than a CPU has arithmetic for, and what keeps
 # DeepSeek-OCR's engine near 10 GB.
 _KV_CACHE_TOKENS = 32768
-_KV_CACHE_BYTES = {4: 1_300_000_000, 2: 1_000_000_000}  # By the bytes in a value.
+_KV_CACHE_BYTES = {4: 1_300_000_000, 2: 800_000_000}  # By the bytes in a value.
 _PROMPT_TOKENS = 512  # A step with more than this is reading prompts.
 
 
