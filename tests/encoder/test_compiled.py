@@ -25,6 +25,10 @@ from vllm_deepseek_ocr.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.model import classes, layers
 
 
+def plain_linear(x, weight, bias, scales):
+    return F.linear(x, weight, bias)
+
+
 @contextmanager
 def compiling_the_encoder_alone():
     """vLLM reads the mode as each module is made. Our CPU platform's products cannot be traced."""
@@ -37,7 +41,7 @@ def compiling_the_encoder_alone():
 
     with (
         mock.patch.object(classes, "VllmLayers", make_layers),
-        mock.patch("vllm_deepseek_ocr.cpu.layers.linear", F.linear),
+        mock.patch("vllm_deepseek_ocr.cpu.layers.linear", plain_linear),
         mock.patch("vllm_deepseek_ocr.cpu.layers.may_narrow", return_value=False),
         # This pass looks up vLLM's CUDA operators, none of which the encoder uses.
         mock.patch.object(FixFunctionalizationPass, "__call__"),

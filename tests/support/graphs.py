@@ -10,6 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from vllm_deepseek_ocr.encoder.attention import biased_attention
+
 
 class Graph(TorchDispatchMode):
     def __init__(self):
@@ -50,6 +52,8 @@ def capture(worker):
     with (
         patch.multiple(torch.cuda, CUDAGraph=Graph, graph=lambda graph, **_: graph),
         patch.object(encoder_cudagraph, "current_stream"),
+        # Only torch's operations are recorded, and the CPU platform's loop is none of them.
+        patch.object(worker.get_model().encoder.layers, "biased_attention", biased_attention),
     ):
         manager.capture(graph_pool="pool")
     _encoder_runner(worker).cudagraph_manager = manager
