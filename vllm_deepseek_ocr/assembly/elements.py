@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 from vllm_deepseek_ocr.assembly.links import with_links, without_links
-from vllm_deepseek_ocr.schema.blocks import Block, Box, Size, box_around
+from vllm_deepseek_ocr.schema.blocks import Block, Box, Size
 from vllm_deepseek_ocr.schema.layout import PageLayout
 from vllm_deepseek_ocr.schema.results import PageResult
 
@@ -27,16 +27,16 @@ class Place:
 
     @property
     def box(self) -> Box:
-        return box_around(self.boxes or [(0, 0, *self.size)])
+        return Box.around(self.boxes or [Box.whole(self.size)])
 
     @property
     def top(self) -> float:
         """As a share of the page's height, like `bottom`."""
-        return self.box[1] / max(1, self.size[1])
+        return self.box.top / max(1, self.size[1])
 
     @property
     def bottom(self) -> float:
-        return self.box[3] / max(1, self.size[1])
+        return self.box.bottom / max(1, self.size[1])
 
 
 @dataclass(frozen=True)

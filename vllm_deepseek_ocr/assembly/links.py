@@ -41,7 +41,7 @@ def with_links(page: PageResult) -> list[Block]:
     owned: dict[int, list[Link]] = defaultdict(list)
     for link in page.links if blocks else ():
         distance, index = min((_distance(link.box, b), i) for i, b in enumerate(blocks))
-        is_in_margin = not _MARGIN < link.box[1] / page.height < 1 - _MARGIN
+        is_in_margin = not _MARGIN < link.box.top / page.height < 1 - _MARGIN
         if distance < _NEAR * page.height or not is_in_margin:
             owned[index].append(link)
     return [new for index, block in enumerate(blocks) for new in _linked(block, owned[index])]
@@ -61,7 +61,7 @@ def _marked(text: str, url: str) -> str:
 
 def _distance(box: Box, block: Block) -> float:
     """Negative inside. A block without a box may be anywhere."""
-    x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+    x, y = box.centre
     distances = (
         max(left - x, x - right, top - y, y - low) for left, top, right, low in block.boxes
     )

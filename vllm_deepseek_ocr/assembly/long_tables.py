@@ -38,7 +38,7 @@ class _LongTable:
             return place.page > last.page or place.top < last.top or last.top < 1 - _LOW
         if last.bottom < _VERY_LOW:
             return False
-        widths = [(one.box[2] - one.box[0]) / max(1, one.size[0]) for one in (last, place)]
+        widths = [one.box.width / max(1, one.size[0]) for one in (last, place)]
         return min(widths) > 0.75 * max(widths) and not _starts_with_header(
             rows, self.rows[1:][-_RECENT_ROWS:]
         )

@@ -76,4 +76,4 @@ def box_around(boxes: Boxes, size: Size) -> Box:
     """Inside the page, and never empty."""
     left, top = np.floor(boxes[:, :2].min(0)).clip(0, np.subtract(size, 1))
     right, bottom = np.ceil(boxes[:, 2:].max(0)).clip([left + 1, top + 1], size)
-    return int(left), int(top), int(right), int(bottom)
+    return Box(int(left), int(top), int(right), int(bottom))

@@ -24,7 +24,7 @@ _WHOLE_MARKUP = re.compile(r"\\\(.*?\\\)|(\*\*?)[^*]+\1|<(\w+)>[^<]*</\2>|<br>|\
 
 def find_invented(comparison: Comparison) -> Iterator[tuple[range, Proposal]]:
     """Each with its tokens."""
-    model, coverage, page = comparison.model, comparison.coverage, (0, 0, *comparison.size)
+    model, coverage, page = comparison.model, comparison.coverage, Box.whole(comparison.size)
     places: dict[tuple[Box, ...], list[range]] = defaultdict(list)
     for run in _by_block(comparison):
         places[model.blocks[model.segment_of(run.start).block].boxes].append(run)

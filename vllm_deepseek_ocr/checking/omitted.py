@@ -14,6 +14,7 @@ from vllm_deepseek_ocr.checking.placement import Placer
 from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Edit, Gap, Proposal, Splice, is_passage
 from vllm_deepseek_ocr.checking.tokens import word_count
 from vllm_deepseek_ocr.pages.words import FORMULA, GLUED, LOWERED, RAISED, RIGHT_TO_LEFT, SIDEWAYS
+from vllm_deepseek_ocr.schema.blocks import Box
 from vllm_deepseek_ocr.schema.findings import Finding
 
 _SECOND_READERS_WORDS = 5  # Fewer may be Tesseract's own reading of dirt or of a formula.
@@ -154,5 +155,5 @@ def _stands_alone(comparison: Comparison, passage: Passage, text: str) -> bool:
     reach = round(3 * comparison.layout.usual_height)
     left, top, right, bottom = comparison.box_of(passage.words)
     around = left - reach, top - reach, right + reach, bottom + reach
-    is_by_drawing = comparison.coverage.drawings_in(around) > 0.01
+    is_by_drawing = comparison.coverage.drawings_in(Box(*around)) > 0.01
     return not is_by_drawing and named >= (1 if has_boxes else PASSAGE_WORDS)

@@ -97,8 +97,7 @@ def _spliced(block: Block, splices: list[Splice]) -> Block:
         pieces += [block.text[position : splice.start], splice.text or _EMPTIED]
         position = max(position, splice.end)
         if splice.box and len(boxes) == 1:
-            left, top, right, bottom = zip(boxes[0], splice.box, strict=True)
-            boxes = ((min(left), min(top), max(right), max(bottom)),)
+            boxes = (Box.around([boxes[0], splice.box]),)
     text = "".join([*pieces, block.text[position:]])
     if block.type == "table":
         text = _EMPTIED_ROW.sub("", text).replace("<table></table>", "")

@@ -6,7 +6,8 @@ The model's emphasis, code and formulas stay, and formulas get dollar signs.
 import re
 
 from vllm_deepseek_ocr.formats.emphasis import find_emphasis
-from vllm_deepseek_ocr.formats.latex import CODE, split_at_formulas
+from vllm_deepseek_ocr.formats.latex import split_at_formulas
+from vllm_deepseek_ocr.readers.spans import CODE
 
 _SPECIAL = re.compile(
     r"(?P<tag></?(?:sub|sup|b|i|u|br ?/?)>)"

@@ -24,7 +24,7 @@ from vllm_deepseek_ocr.schema.layout import PageLayout, WordBox
 from vllm_deepseek_ocr.schema.results import PageResult
 
 _WORD = re.compile(rf"([{UNSPACED}]|[^\s{UNSPACED}]+)(\s*)")
-_NOWHERE = (0, 0, 0, 0)
+_NOWHERE = Box(0, 0, 0, 0)
 
 
 def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
@@ -45,17 +45,12 @@ def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
         elif blocks:
             own = [line for ink in inks for line in (lines_of if boxes else _loose_lines)(ink)]
             if boxes and len(blocks) == 1:
-                lines[str(blocks[0].id)] = tuple(_rounded(line.box) for line in own)
+                lines[str(blocks[0].id)] = tuple(Box.rounded(line.box) for line in own)
             if with_words:
                 texts = [word for block in blocks for word in _block_words(block)]
-                words += _fitted(texts, own, marks, (*boxes, (0, 0, *size))[0])
+                words += _fitted(texts, own, marks, (*boxes, Box.whole(size))[0])
     has_good_text = _is_good_text(raw.reference.text, raw.reference.is_hidden, words)
     return PageLayout(lines, turned_links(raw, page.rotation), tuple(words), has_good_text)
-
-
-def _rounded(box: Sequence[float]) -> Box:
-    left, top, right, bottom = map(round, box)
-    return left, top, right, bottom
 
 
 def _loose_lines(ink: Boxes) -> list[Line]:
@@ -110,7 +105,7 @@ def _table_words(block: Block, ink: Boxes, marks: Marks) -> list[WordBox]:
         own = [
             word for home, cell in zip(homes, words, strict=True) if home == column for word in cell
         ]
-        box = (*block.boxes, (0, 0, *marks.size))[0]
+        box = (*block.boxes, Box.whole(marks.size))[0]
         fitted[column] = iter(_fitted(own, lines_of(ink[columns == column]), marks, box))
     return [next(fitted[home]) for home, cell in zip(homes, words, strict=True) for _ in cell]
 

@@ -48,8 +48,8 @@ def find_columns(ink: Mask, is_huge: bool = False) -> list[Box]:
         return []
     _, top, _, bottom = columns[0]
     top, bottom = top if ink[:top].any() else 0, bottom if ink[bottom:].any() else height
-    boxes = [(0, 0, width, top), *((a, top, b, bottom) for a, _, b, _ in columns)]
-    return [box for box in (*boxes, (0, bottom, width, height)) if box[1] < box[3]]
+    boxes = [Box(0, 0, width, top), *(Box(a, top, b, bottom) for a, _, b, _ in columns)]
+    return [box for box in (*boxes, Box(0, bottom, width, height)) if box.height > 0]
 
 
 def _without_dividers(ink: Mask) -> Mask:
@@ -91,7 +91,7 @@ def _columns(ink: Mask, top: int, bottom: int, gutter: float, long_line: float) 
     if not all(_is_prose(ink[top:bottom, a:b]) for a, b in zip(starts, ends, strict=True)):
         return []
     edges = [0, *((starts[1:] + ends[:-1]) // 2).tolist(), ink.shape[1]]
-    return [(a, top, b, bottom) for a, b in pairwise(edges)]
+    return [Box(a, top, b, bottom) for a, b in pairwise(edges)]
 
 
 def _is_prose(column: Mask) -> bool:

@@ -49,7 +49,9 @@ class ImageFile:
         dpi = _dpi(self._image)
         BOUND.allow_image(self._image.width * self._image.height)
         page = frame_to_page(self._image)
-        return RawPage(page, dpi, lambda b, zoom: shrunk(page[b[1] : b[3], b[0] : b[2]], zoom))
+        return RawPage(
+            page, dpi, lambda b, zoom: shrunk(page[b.top : b.bottom, b.left : b.right], zoom)
+        )
 
 
 def _dpi(image: Image.Image) -> int:

@@ -93,7 +93,7 @@ def halves(ink: Mask) -> tuple[Box, ...]:
     """
     height, width = ink.shape
     if middle := gutter(ink):
-        return (0, 0, middle, height), (middle, 0, width, height)
+        return Box(0, 0, middle, height), Box(middle, 0, width, height)
     rows = ink.sum(1, dtype=np.float32)
     tallest, inked = _marks(ink)[:, 3].max(initial=0), np.flatnonzero(rows > rows.max() / 5)
     if len(inked) and inked[-1] - inked[0] < min(1.5 * tallest, ink.any(0).sum() / 4):
@@ -103,7 +103,7 @@ def halves(ink: Mask) -> tuple[Box, ...]:
     spread = cv2.GaussianBlur(rows[:, None], (1, 0), 0, sigmaY=max(1, height / 100)).ravel()
     cut = first + np.argmin((4 * rows + spread)[first : last + 1])
     cut = int(min(max(cut, 1), height - 1))
-    return (0, 0, width, cut), (0, cut, width, height)
+    return Box(0, 0, width, cut), Box(0, cut, width, height)
 
 
 def gutter(ink: Mask) -> int | None:

@@ -52,8 +52,7 @@ class Marks:
         """Of the same size, at the place where the skewed page has it."""
         centre = np.add(box[:2], box[2:]) / 2
         moved = np.reshape(box, (2, 2)) + self._turned(centre, self.skew) - centre
-        left, top, right, bottom = moved.clip(0, self.size).round().astype(int).ravel().tolist()
-        return left, top, right, bottom
+        return Box.rounded(moved.clip(0, self.size).ravel().tolist())
 
     def _turned(self, point: Boxes, angle: float) -> Boxes:
         middle, cos, sin = np.divide(self.size, 2), math.cos(angle), math.sin(angle)

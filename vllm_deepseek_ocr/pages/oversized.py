@@ -44,7 +44,7 @@ def find_parts(page: Page, zoom: float, known_letters: int, words: Boxes) -> lis
         wide, high = (min(side, max(side / 2, _LONGEST_SHAPE * short)) for side in most)
         most = max(wide, short), max(high, 1.4 * short)
     whole, margin = (0, 0, ink.shape[1], len(ink)), math.ceil(_MARGIN / zoom)
-    return list(_parts(ink, whole, most, margin, by_columns=not is_strip))
+    return list(_parts(ink, Box(*whole), most, margin, by_columns=not is_strip))
 
 
 def has_only_rules(part: Page) -> bool:
@@ -91,30 +91,30 @@ def _parts(
     ink: Mask, box: Box, most: tuple[float, float], margin: int, by_columns: bool
 ) -> Iterator[Box]:
     """Column by column, or else from the top and then the left. `most` is a width and a height."""
-    x, y, wide, high = cv2.boundingRect(ink[box[1] : box[3], box[0] : box[2]])
+    x, y, wide, high = cv2.boundingRect(ink[box.top : box.bottom, box.left : box.right])
     if not wide:
         return
-    left, top, right, bottom = box[0] + x, box[1] + y, box[0] + x + wide, box[1] + y + high
+    left, top, right, bottom = box.left + x, box.top + y, box.left + x + wide, box.top + y + high
     own = ink[top:bottom, left:right]
     if wide <= most[0] and high <= most[1]:
-        left, top = max(box[0], left - margin), max(box[1], top - margin)
-        yield left, top, min(box[2], right + margin), min(box[3], bottom + margin)
+        left, top = max(box.left, left - margin), max(box.top, top - margin)
+        yield Box(left, top, min(box.right, right + margin), min(box.bottom, bottom + margin))
         return
     # A piece that reaches the end of the print keeps the paper beyond it.
-    xs, ys = {0: box[0], wide: box[2]}, {0: box[1], high: box[3]}
+    xs, ys = {0: box.left, wide: box.right}, {0: box.top, high: box.bottom}
     columns = find_columns(own, is_huge=True) if by_columns else []
     for a, b, c, d in columns or _halves(own, most):
         piece = xs.get(a, left + a), ys.get(b, top + b), xs.get(c, left + c), ys.get(d, top + d)
-        yield from _parts(ink, piece, most, margin, by_columns)
+        yield from _parts(ink, Box(*piece), most, margin, by_columns)
 
 
 def _halves(ink: Mask, most: tuple[float, float]) -> list[Box]:
     high, wide = ink.shape
     if high > most[1] and (wide <= most[0] or _gap(ink.sum(1))[1] <= _gap(ink.sum(0))[1]):
         cut = _gap(ink.sum(1))[0]
-        return [(0, 0, wide, cut), (0, cut, wide, high)]
+        return [Box(0, 0, wide, cut), Box(0, cut, wide, high)]
     cut = _gap(ink.sum(0))[0]
-    return [(0, 0, cut, high), (cut, 0, wide, high)]
+    return [Box(0, 0, cut, high), Box(cut, 0, wide, high)]
 
 
 def _gap(profile: np.ndarray) -> tuple[int, float]:

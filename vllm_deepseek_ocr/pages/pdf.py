@@ -64,7 +64,7 @@ class Pdf:
             links = read_links(layer, size)
 
         def enlarge(box: Box, zoom: float) -> Page:
-            margins = box[0], size[1] - box[3], size[0] - box[2], box[1]
+            margins = box.left, size[1] - box.bottom, size[0] - box.right, box.top
             with closing(self._document[number - 1]) as page:
                 return _drawn(page, scale * zoom, [margin / scale for margin in margins])
 

@@ -62,8 +62,7 @@ def _in_pixels(page: pdfium.PdfPage, rectangle: _Rectangle, size: Size) -> Box:
     corners = np.clip(
         [convert.to_bitmap(*rectangle[:2]), convert.to_bitmap(*rectangle[2:])], 0, size
     )
-    (left, top), (right, bottom) = np.sort(corners, 0).tolist()
-    return left, top, right, bottom
+    return Box(*np.sort(corners, 0).ravel().tolist())
 
 
 def _tidied(text: str) -> str:

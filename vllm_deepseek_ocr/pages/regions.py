@@ -13,7 +13,7 @@ from vllm_deepseek_ocr.pages.ink import find_ink, halves
 from vllm_deepseek_ocr.pages.orientation import find_lines
 from vllm_deepseek_ocr.pages.rendering import RenderedPage, as_part
 from vllm_deepseek_ocr.pages.strips import strip_boxes
-from vllm_deepseek_ocr.pages.transforms import padded, scaled_box, within
+from vllm_deepseek_ocr.pages.transforms import padded, within
 from vllm_deepseek_ocr.readers.reader import Strips
 from vllm_deepseek_ocr.schema.blocks import Box
 
@@ -41,7 +41,7 @@ def strips(page: RenderedPage, rule: Strips) -> list[Region]:
 def alone(page: RenderedPage, box: Box) -> RenderedPage:
     """One region with paper around it, so that no neighbour's letters are cut through."""
     pixels = _pixels(page)
-    left, top, right, bottom = scaled_box(box, page.size, (pixels.shape[1], pixels.shape[0]))
+    left, top, right, bottom = box.scaled(page.size, (pixels.shape[1], pixels.shape[0]))
     part = pixels[max(0, top - _BLEED) : bottom + _BLEED, max(0, left - _BLEED) : right + _BLEED]
     framed = np.empty(np.add(part.shape, (2 * _MARGIN, 2 * _MARGIN, 0)), np.uint8)
     framed[:] = np.median(part[::2, ::2], axis=(0, 1))
@@ -53,7 +53,7 @@ def alone(page: RenderedPage, box: Box) -> RenderedPage:
 def letters_outside(page: RenderedPage, figures: Sequence[Box]) -> int:
     ink = find_ink(_pixels(page))
     for box in figures:
-        left, top, right, bottom = scaled_box(box, page.size, (ink.shape[1], ink.shape[0]))
+        left, top, right, bottom = box.scaled(page.size, (ink.shape[1], ink.shape[0]))
         ink[top:bottom, left:right] = 0
     return find_lines(ink)[0].letters
 
@@ -64,7 +64,7 @@ def crop(page: RenderedPage, boxes: Sequence[Box]) -> list[bytes]:
     height, width, _ = pixels.shape
     crops = []
     for box in boxes:
-        left, top, right, bottom = scaled_box(box, page.size, (width, height))
+        left, top, right, bottom = box.scaled(page.size, (width, height))
         left, top = min(left, width - 1), min(top, height - 1)
         part = pixels[top : max(bottom, top + 1), left : max(right, left + 1)]
         crops.append(as_png(packed(part)))
@@ -76,9 +76,9 @@ def _cut(
 ) -> list[Region]:
     regions, shown = [], (pixels.shape[1], pixels.shape[0])
     for box in boxes:
-        part = np.ascontiguousarray(pixels[box[1] : box[3], box[0] : box[2]])
-        left, top, right, bottom = on_page = scaled_box(box, shown, page.size)
-        regions.append((on_page, as_part(part, (right - left, bottom - top), aspect)))
+        part = np.ascontiguousarray(pixels[box.top : box.bottom, box.left : box.right])
+        on_page = box.scaled(shown, page.size)
+        regions.append((on_page, as_part(part, (on_page.width, on_page.height), aspect)))
     return regions
 
 

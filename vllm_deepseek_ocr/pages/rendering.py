@@ -18,13 +18,7 @@ from vllm_deepseek_ocr.pages.reference import ReferenceText
 from vllm_deepseek_ocr.pages.show_through import is_show_through
 from vllm_deepseek_ocr.pages.sources import OPEN_SOURCE, Source
 from vllm_deepseek_ocr.pages.strokes import Edges, find_edges
-from vllm_deepseek_ocr.pages.transforms import (
-    padded,
-    scaled_box,
-    turned,
-    turned_box,
-    within,
-)
+from vllm_deepseek_ocr.pages.transforms import padded, turned, within
 from vllm_deepseek_ocr.pages.visible import visible_words
 from vllm_deepseek_ocr.pages.words import DOUBTFUL, Words
 from vllm_deepseek_ocr.schema.blocks import Box, Size
@@ -93,7 +87,7 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
     upright = replace(upright, losses=raw.losses, links=turned_links(raw, turn))
     words = reference.words.boxes[~reference.words.are(DOUBTFUL)] * max(page.shape) / max(size)
     if (boxes := find_parts(page, zoom, reference.letters, words)) is not None:
-        on_page = [scaled_box(box, (page.shape[1], page.shape[0]), size) for box in boxes]
+        on_page = [box.scaled((page.shape[1], page.shape[0]), size) for box in boxes]
         return _in_parts(upright, raw, on_page, to_check) or blank
     if zoom > 2 and is_blank(page):
         return blank
@@ -104,13 +98,13 @@ def _in_parts(
     page: RenderedPage, raw: RawPage, boxes: list[Box], to_check: bool
 ) -> RenderedPage | None:
     """With each box in full detail, if they all fit in memory. None if they are all blank."""
-    area = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
+    area = sum(box.area for box in boxes)
     zoom = min(raw.zoom, math.sqrt(_MOST_PIXELS_OF_PARTS / max(1, area)))
     parts = []
     for box in boxes[:_MOST_PARTS]:
-        pixels = raw.enlarge(turned_box(box, -page.rotation % 360, page.size), zoom)
+        pixels = raw.enlarge(box.turned(-page.rotation % 360, page.size), zoom)
         pixels = turned(within(pixels, MOST_PIXELS), page.rotation)
-        part = as_part(pixels, (box[2] - box[0], box[3] - box[1]))
+        part = as_part(pixels, (box.width, box.height))
         if part.pixels is None or (part.letters < 3 and has_only_rules(pixels)):
             continue
         words = _words_in(page.reference.words, box)
@@ -164,4 +158,4 @@ def pixels(source: Source, number: int) -> tuple[Page, bool]:
 
 
 def turned_links(raw: RawPage, clockwise: int) -> tuple[Link, ...]:
-    return tuple(replace(one, box=turned_box(one.box, clockwise, raw.size)) for one in raw.links)
+    return tuple(replace(one, box=one.box.turned(clockwise, raw.size)) for one in raw.links)

@@ -13,8 +13,8 @@ from vllm_deepseek_ocr.schema.blocks import Box
 def strip_boxes(ink: Mask, most_height: Callable[[int], int]) -> list[Box]:
     """`most_height` is that of a strip of a given width. The strips cover the page once."""
     return [
-        (left, start, right, end)
-        for left, top, right, bottom in find_columns(ink) or [(0, 0, ink.shape[1], len(ink))]
+        Box(left, start, right, end)
+        for left, top, right, bottom in find_columns(ink) or [Box(0, 0, ink.shape[1], len(ink))]
         for start, end in _cuts(ink[:, left:right], top, bottom, max(2, most_height(right - left)))
     ]
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from vllm_deepseek_ocr.imaging.pixels import Page, resized
-from vllm_deepseek_ocr.schema.blocks import Box, Size
 
 
 def within(page: Page, most_pixels: int) -> Page:
@@ -27,18 +26,6 @@ def padded(page: Page, aspect: float) -> Page:
         return page
     paper = np.median(page[::8, ::8], axis=(0, 1)).astype(np.uint8)
     return np.concatenate([page, np.broadcast_to(paper, (rows, width, 3))])
-
-
-def turned_box(box: Box, clockwise: int, size: Size) -> Box:
-    """`size` is the page's before it is turned."""
-    for _ in range(clockwise // 90):
-        box, size = (size[1] - box[3], box[0], size[1] - box[1], box[2]), (size[1], size[0])
-    return box
-
-
-def scaled_box(box: Box, size: Size, new_size: Size) -> Box:
-    a, b, c, d = (round(edge * new_size[i % 2] / size[i % 2]) for i, edge in enumerate(box))
-    return a, b, c, d
 
 
 def turned(page: Page, clockwise: int) -> Page:

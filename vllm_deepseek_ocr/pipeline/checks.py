@@ -30,7 +30,7 @@ def is_too_short(blocks: Sequence[Block], letters_on_page: int) -> bool:
 def plausible_figures(blocks: Sequence[Block], page: RenderedPage) -> list[Box]:
     """The boxes whose letters the model need not have read."""
     boxes = _figure_boxes(blocks)
-    area = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
+    area = sum(box.area for box in boxes)
     is_text = area > _FULL_PAGE * math.prod(page.size) and page.letters > _FULL_PAGE_LETTERS
     return [] if is_text else boxes
 

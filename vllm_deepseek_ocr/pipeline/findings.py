@@ -15,7 +15,7 @@ from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.retries import History, read_region
 from vllm_deepseek_ocr.pipeline.status import with_findings
-from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block, Box
+from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block
 from vllm_deepseek_ocr.schema.findings import Evidence, Finding
 from vllm_deepseek_ocr.schema.results import PageResult
 
@@ -92,20 +92,18 @@ async def _parts(
     findings: list[Finding] = []
     letters: Counter[Evidence] = Counter()
     for (box, part), count in zip(page.parts, history.blocks_of_parts, strict=True):
-        if not (own := [block.moved(-box[0], -box[1]) for block in islice(rest, count)]):
+        if not (own := [block.moved(-box.left, -box.top) for block in islice(rest, count)]):
             continue
         asked = len(history.attempts)
         done = await _whole(config, await with_second_reader(config, part), own, history, regions)
-        again = [replace(one, box=_on_page(one.box, box)) for one in history.attempts[asked:]]
+        again = [
+            replace(one, box=one.box.moved(box.left, box.top)) for one in history.attempts[asked:]
+        ]
         history.attempts[asked:], regions = again, regions - len(again)
-        kept += [block.moved(*box[:2]) for block in done.blocks]
-        findings += [replace(one, box=_on_page(one.box, box)) for one in done.findings]
+        kept += [block.moved(box.left, box.top) for block in done.blocks]
+        findings += [replace(one, box=one.box.moved(box.left, box.top)) for one in done.findings]
         letters[done.against] += part.letters
     return _Checked(tuple(kept), tuple(findings), letters.most_common(1)[0][0])
-
-
-def _on_page(box: Box, part: Box) -> Box:
-    return box[0] + part[0], box[1] + part[1], box[2] + part[0], box[3] + part[1]
 
 
 async def _verdict(config: PipelineConfig, page: RenderedPage, blocks: Sequence[Block]) -> Verdict:

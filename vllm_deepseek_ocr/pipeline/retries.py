@@ -98,14 +98,14 @@ class _Retrier:
         self, parts: Sequence[Region], at: _Offset, splits: int, guarded: bool
     ) -> list[Reading]:
         return [
-            await self._best(part, (at[0] + box[0], at[1] + box[1]), splits, guarded)
+            await self._best(part, (at[0] + box.left, at[1] + box.top), splits, guarded)
             for box, part in parts
             if part.pixels is not None
         ]
 
     async def _attempt(self, page: RenderedPage, at: _Offset, guarded: bool) -> Reading:
         reading = await read_once(self.config, page, self.draft, guarded)
-        box = (*at, at[0] + page.size[0], at[1] + page.size[1])
+        box = Box.whole(page.size).moved(*at)
         self.history.attempts.append(Attempt(box, reading.raw, reading.problem, guarded))
         self.history.loops += reading.has_looped
         return replace(reading, blocks=tuple(block.moved(*at) for block in reading.blocks))

@@ -12,7 +12,7 @@ from vllm_deepseek_ocr.pipeline.checks import letters_in
 from vllm_deepseek_ocr.pipeline.repairs import from_reference
 from vllm_deepseek_ocr.pipeline.retries import History
 from vllm_deepseek_ocr.readers.reader import Task
-from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block
+from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block, Box
 from vllm_deepseek_ocr.schema.findings import Finding, Kind
 from vllm_deepseek_ocr.schema.results import PageResult
 
@@ -80,7 +80,7 @@ def with_findings(result: PageResult, findings: Sequence[Finding]) -> PageResult
 def with_losses(result: PageResult, losses: Sequence[Loss]) -> PageResult:
     if not losses:
         return result
-    whole, blocks = ((0, 0, result.width, result.height),), list(result.blocks)
+    whole, blocks = (Box(0, 0, result.width, result.height),), list(result.blocks)
     for text in (loss.text for loss in losses if loss.text):
         if not any(text.partition("\n")[0] in block.text for block in blocks):
             blocks.append(Block("text", whole, text, label=PDF_TEXT))

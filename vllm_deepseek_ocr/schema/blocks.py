@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from math import ceil, floor
+from typing import Literal, NamedTuple
 
-Box = tuple[int, int, int, int]  # Left, top, right and bottom, in pixels.
 Size = tuple[int, int]  # Width and height.
 BlockType = Literal[
     "heading",
@@ -24,6 +24,76 @@ BlockType = Literal[
 PDF_TEXT = "pdf_text"  # The label of a block that the PDF gave, and not the model.
 
 
+class Box(NamedTuple):
+    """A rectangle in a page's pixels."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @classmethod
+    def rounded(cls, edges: Iterable[float]) -> "Box":
+        return cls(*map(round, edges))
+
+    @classmethod
+    def whole(cls, size: Size) -> "Box":
+        return cls(0, 0, *size)
+
+    @classmethod
+    def around(cls, boxes: Iterable[Sequence[float]]) -> "Box":
+        left, top, right, bottom = zip(*boxes, strict=True)
+        return cls(floor(min(left)), floor(min(top)), ceil(max(right)), ceil(max(bottom)))
+
+    @property
+    def width(self) -> int:
+        return self.right - self.left
+
+    @property
+    def height(self) -> int:
+        return self.bottom - self.top
+
+    @property
+    def area(self) -> int:
+        return self.width * self.height
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
+    def holds(self, x: float, y: float) -> bool:
+        return self.left <= x <= self.right and self.top <= y <= self.bottom
+
+    def shares_columns(self, other: "Box") -> bool:
+        return self.left < other.right and other.left < self.right
+
+    def overlaps(self, other: "Box") -> bool:
+        return self.shares_columns(other) and self.top < other.bottom and other.top < self.bottom
+
+    def moved(self, right: int, down: int) -> "Box":
+        return Box(self.left + right, self.top + down, self.right + right, self.bottom + down)
+
+    def grown(self, by: float) -> "Box":
+        return Box.rounded((self.left - by, self.top - by, self.right + by, self.bottom + by))
+
+    def inside(self, size: Size) -> "Box":
+        """The part that lies on a page of this size, and at least a pixel of it."""
+        left, top = min(max(self.left, 0), size[0] - 1), min(max(self.top, 0), size[1] - 1)
+        right, bottom = min(self.right, size[0]), min(self.bottom, size[1])
+        return Box(left, top, max(right, left + 1), max(bottom, top + 1))
+
+    def scaled(self, size: Size, new_size: Size) -> "Box":
+        return Box.rounded(edge * new_size[i % 2] / size[i % 2] for i, edge in enumerate(self))
+
+    def turned(self, clockwise: int, size: Size) -> "Box":
+        """`size` is the page's before it is turned."""
+        box = self
+        for _ in range(clockwise // 90):
+            box = Box(size[1] - box.bottom, box.left, size[1] - box.top, box.right)
+            size = size[1], size[0]
+        return box
+
+
 @dataclass(frozen=True)
 class Block:
     """One part of a page. Its text is untrusted, except that a table's is clean HTML."""
@@ -37,9 +107,12 @@ class Block:
     id: str | None = field(default=None, compare=False)  # Unique in its document.
     corrected_from: str | None = None  # Its text before a person corrected it.
 
+    def __post_init__(self) -> None:
+        """Any four numbers will do for a box, such as a list from JSON."""
+        object.__setattr__(self, "boxes", tuple(map(Box._make, self.boxes)))
+
     def moved(self, right: int, down: int) -> "Block":
-        boxes = [(a + right, b + down, c + right, d + down) for a, b, c, d in self.boxes]
-        return replace(self, boxes=tuple(boxes))
+        return replace(self, boxes=tuple(box.moved(right, down) for box in self.boxes))
 
 
 def pixel_boxes(numbers: Sequence[float], scale: int, size: Size) -> tuple[Box, ...]:
@@ -50,9 +123,4 @@ def pixel_boxes(numbers: Sequence[float], scale: int, size: Size) -> tuple[Box, 
         sorted(round(min(max(number, 0), scale) * side / scale) for number in numbers[axis::2])
         for axis, side in enumerate(size)
     )
-    return ((left, top, right, bottom),) if left < right and top < bottom else ()
-
-
-def box_around(boxes: Iterable[Box]) -> Box:
-    left, top, right, bottom = zip(*boxes, strict=True)
-    return min(left), min(top), max(right), max(bottom)
+    return (Box(left, top, right, bottom),) if left < right and top < bottom else ()

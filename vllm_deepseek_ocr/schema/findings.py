@@ -17,3 +17,6 @@ class Finding:
     model_text: str = ""
     reference_text: str = ""  # Empty if only the ink shows it.
     repaired: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "box", Box._make(self.box))

@@ -29,8 +29,8 @@ def layout_to_json(layout: PageLayout) -> dict[str, Any]:
 
 def layout_from_json(layout: dict[str, Any]) -> PageLayout:
     return PageLayout(
-        {block: tuple(map(tuple, lines)) for block, lines in layout["lines"].items()},
-        tuple(Link(**one | {"box": tuple(one["box"])}) for one in layout["links"]),
-        tuple(WordBox(text, tuple(box), *rest) for text, box, *rest in layout["words"]),
+        {block: tuple(map(Box._make, lines)) for block, lines in layout["lines"].items()},
+        tuple(Link(**one) for one in layout["links"]),
+        tuple(WordBox(text, Box(*box), *rest) for text, box, *rest in layout["words"]),
         layout["has_good_text"],
     )

@@ -17,6 +17,9 @@ class Link:
     text: str = ""  # What the PDF prints there.
     follows: str = ""  # And just before, which tells one "here" from another.
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "box", Box._make(self.box))
+
 
 def safe_url(address: str) -> str | None:
     """With nothing in it that could end a link or an attribute. None for a script or a file."""

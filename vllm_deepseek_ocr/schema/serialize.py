@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.schema.blocks import Block, Box
 from vllm_deepseek_ocr.schema.findings import Finding
 from vllm_deepseek_ocr.schema.links import Link
 from vllm_deepseek_ocr.schema.results import Attempt, PageResult, with_ids
@@ -26,13 +26,10 @@ def _without_empty(items: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def page_from_json(page: dict[str, Any]) -> PageResult:
-    blocks = [
-        Block(**b | {"boxes": tuple(map(tuple, b["boxes"])), "images": tuple(b.get("images", ()))})
-        for b in page["blocks"]
-    ]
-    attempts = [Attempt(**a | {"box": tuple(a["box"])}) for a in page.get("attempts", ())]
-    findings = [Finding(**f | {"box": tuple(f["box"])}) for f in page.get("findings", ())]
-    links = [Link(**one | {"box": tuple(one["box"])}) for one in page.get("links", ())]
+    blocks = [Block(**b | {"images": tuple(b.get("images", ()))}) for b in page["blocks"]]
+    attempts = [Attempt(**a | {"box": Box(*a["box"])}) for a in page.get("attempts", ())]
+    findings = [Finding(**one) for one in page.get("findings", ())]
+    links = [Link(**one) for one in page.get("links", ())]
     parts: dict[str, list[Any]] = {"blocks": blocks, "attempts": attempts, "findings": findings}
     parts["links"] = links
     fields: dict[str, Any] = page | {name: tuple(part) for name, part in parts.items()}

@@ -7,7 +7,7 @@ from vllm_deepseek_ocr.assembly.links import with_links
 from vllm_deepseek_ocr.formats.links import html_with_links, linked_markdown
 from vllm_deepseek_ocr.formats.markdown import assemble, paragraphs, with_warning
 from vllm_deepseek_ocr.pipeline.page import PageOutput
-from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box, box_around
+from vllm_deepseek_ocr.schema.blocks import Block, BlockType, Box
 from vllm_deepseek_ocr.server.confidence import Confidence
 from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.response import (
@@ -52,7 +52,7 @@ class PageBuilder:
         )
         if result.width:
             page.dimensions = Dimensions(dpi=output.dpi, height=result.height, width=result.width)
-        whole, blocks = (0, 0, result.width, result.height), with_links(result)
+        whole, blocks = Box(0, 0, result.width, result.height), with_links(result)
         groups = [
             self._figures(block, output.figures, page)
             if block.type == "figure"
@@ -85,7 +85,7 @@ class PageBuilder:
     def _figures(self, block: Block, files: Mapping[str, bytes], page: OcrPage) -> list[OcrBlock]:
         request, blocks = self._request, []
         for box, path in zip(block.boxes, block.images, strict=False):
-            is_small = min(box[2] - box[0], box[3] - box[1]) < (request.image_min_size or 0)
+            is_small = min(box.width, box.height) < (request.image_min_size or 0)
             if is_small or self._images == request.image_limit:
                 continue
             image = OcrImage(id=f"img-{self._images}.png", **_corners(box))
@@ -101,7 +101,7 @@ class PageBuilder:
     def _written(self, block: Block, whole: Box, page: OcrPage) -> list[OcrBlock]:
         if not (content := linked_markdown(block)):
             return []
-        around = _corners(box_around(block.boxes or [whole]))
+        around = _corners(Box.around(block.boxes or [whole]))
         written = OcrBlock(type=_TYPES.get(block.type, "text"), content=content, **around)
         if block.type == "table" and (wanted := self._request.table_format):
             written.content = html_with_links(block.text) if wanted == "html" else content

@@ -22,7 +22,7 @@ def text_layer(
     matrix = " ".join(f"{number:.6f}" for number in _matrix(size, area, turn))
     commands = [f"q {matrix} cm BT 3 Tr"]
     for line in _lines(words):
-        height = max(1, max(word.box[3] - word.box[1] for word in line))
+        height = max(1, max(word.box.height for word in line))
         commands.append(f"{name} {height} Tf")
         for word in _as_printed(line):
             left, _, right, bottom = word.box
@@ -57,7 +57,7 @@ def _lines(words: Sequence[WordBox]) -> Iterator[list[WordBox]]:
 
 
 def _is_level(one: WordBox, other: WordBox) -> bool:
-    return one.box[1] < (other.box[1] + other.box[3]) / 2 < one.box[3]
+    return one.box.top < other.box.centre[1] < one.box.bottom
 
 
 def _as_printed(line: Sequence[WordBox]) -> list[WordBox]:
@@ -65,11 +65,11 @@ def _as_printed(line: Sequence[WordBox]) -> list[WordBox]:
     words = [line[0]]
     for word in line[1:]:
         last = words[-1]
-        if not last.space_after and last.box[0] <= word.box[0]:
-            words[-1] = last._replace(box=(*last.box[:2], word.box[0], last.box[3]))
+        if not last.space_after and last.box.left <= word.box.left:
+            words[-1] = last._replace(box=last.box._replace(right=word.box.left))
         words.append(word)
     if is_right_to_left("".join(word.text for word in line)):
-        words.sort(key=lambda word: word.box[0])
+        words.sort(key=lambda word: word.box.left)
     return [word._replace(text=_backwards(word.text)) for word in words]
 
 
