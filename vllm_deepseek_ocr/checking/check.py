@@ -9,9 +9,8 @@ from vllm_deepseek_ocr.checking.misread import find_misread
 from vllm_deepseek_ocr.checking.omitted import find_omitted
 from vllm_deepseek_ocr.checking.repair import Proposal
 from vllm_deepseek_ocr.checking.unread import find_unread
-from vllm_deepseek_ocr.pages.reference import ReferenceText
-from vllm_deepseek_ocr.pages.strokes import Edges
-from vllm_deepseek_ocr.schema.blocks import Block, Size
+from vllm_deepseek_ocr.pages.rendering import RenderedPage
+from vllm_deepseek_ocr.schema.blocks import Block
 from vllm_deepseek_ocr.schema.findings import Evidence
 
 # A reference text that accounts for less of the print than this was not what the page was held to.
@@ -24,8 +23,8 @@ class Verdict:
     proposals: tuple[Proposal, ...]
 
 
-def check(blocks: Sequence[Block], reference: ReferenceText, edges: Edges, size: Size) -> Verdict:
-    comparison = Comparison(blocks, reference, edges, size)
+def check(blocks: Sequence[Block], page: RenderedPage) -> Verdict:
+    comparison = Comparison(blocks, page)
     invented = list(find_invented(comparison))
     removed = {token for tokens, proposal in invented if proposal.edits for token in tokens}
     proposals = (
@@ -37,4 +36,4 @@ def check(blocks: Sequence[Block], reference: ReferenceText, edges: Edges, size:
     coverage = comparison.coverage
     unknown = coverage.letters[~coverage.is_drawn].sum()
     is_known = coverage.known_letters > _LEAST_KNOWN * (coverage.known_letters + unknown)
-    return Verdict(reference.source if is_known else "ink", proposals)
+    return Verdict(page.reference.source if is_known else "ink", proposals)

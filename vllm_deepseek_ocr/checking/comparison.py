@@ -1,79 +1,103 @@
-"""A reading beside its page: all that the checks go by."""
+"""A reading beside its page, and the proofs that an edit must bring.
 
+The model's words stand unless an edit has all four:
+
+- Seen: what it writes shows on the page. The reference text has nothing else.
+- Vouched for: something that looked at pixels agrees with its letters. See `is_vouched_for`.
+- In place: it lands in the block whose box holds that print. See `is_in_place`.
+- No loss: what it removes is not printed there. See `room_in`.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from vllm_deepseek_ocr.checking.align import align
+from vllm_deepseek_ocr.checking.alignment import Alignment
 from vllm_deepseek_ocr.checking.coverage import Coverage
+from vllm_deepseek_ocr.checking.furniture import find_furniture
 from vllm_deepseek_ocr.checking.layout import Layout
 from vllm_deepseek_ocr.checking.model_text import ModelText
 from vllm_deepseek_ocr.checking.page_text import PageText
 from vllm_deepseek_ocr.checking.repair import Gap, Splice
-from vllm_deepseek_ocr.checking.trust import Trust, judge
-from vllm_deepseek_ocr.pages.areas import share_on
-from vllm_deepseek_ocr.pages.reference import ReferenceText
-from vllm_deepseek_ocr.pages.strokes import Edges
-from vllm_deepseek_ocr.pages.words import DOUBTFUL, Boxes, Flags
-from vllm_deepseek_ocr.schema.blocks import Block, Box, Size
+from vllm_deepseek_ocr.checking.vouching import Witnesses
+from vllm_deepseek_ocr.pages.rendering import RenderedPage
+from vllm_deepseek_ocr.pages.words import DOUBTFUL, Flags, Words
+from vllm_deepseek_ocr.schema.blocks import Block, Box
 
-_FEWEST_EDGES = 0.05  # Of a word's box.
+_SLACK = 0.008  # A model's box may be off by this share of the page.
 
 
 class Comparison:
-    def __init__(
-        self, blocks: Sequence[Block], reference: ReferenceText, edges: Edges, size: Size
-    ) -> None:
-        self.blocks, self.size, self.words = blocks, size, reference.words
-        self.is_pdf = reference.source == "pdf_text"
-        self.model, self.page = ModelText(blocks), PageText(self.words)
-        self.alignment = align(self.model, self.page)
+    def __init__(self, blocks: Sequence[Block], page: RenderedPage) -> None:
+        self.blocks, self.size, self.model = blocks, page.size, ModelText(blocks)
+        self.is_pdf, self.is_scan = page.reference.source == "pdf_text", page.is_scan
+        self._align(words := page.reference.words)
+        is_known = self.is_matched | ~words.are(DOUBTFUL)
+        for word in np.flatnonzero(~self.has_tokens).tolist():  # A form's blank may be filled in.
+            is_known[word] &= "_" not in words.texts[word]
+        self.coverage = Coverage(blocks, page, words, is_known)
+        if (is_furniture := find_furniture(words, self.is_matched, blocks)).any():
+            self._align(words.taken(np.flatnonzero(~is_furniture)))
+        self.layout = Layout(self.words, self.size)
+        self.witnesses = Witnesses(self.alignment, page.reference.glyphs)
 
+    def _align(self, words: Words) -> None:
+        self.words, self.page = words, PageText(words)
+        # For each block, which words its boxes hold. One without any may be anywhere.
+        self._is_in_box = np.ones((len(self.blocks), len(words)), bool)
+        for index, block in enumerate(self.blocks):
+            self._is_in_box[index] = self.are_in(block.boxes) if block.boxes else True
+        self.alignment = Alignment(self.model, self.page, self._is_in_box)
         owners = np.array(self.page.owners, np.int64)
         partners = np.array(self.alignment.to_model, np.int64)
-        self.has_tokens = np.bincount(owners, minlength=len(self.words)) > 0
+        self.has_tokens = np.bincount(owners, minlength=len(words)) > 0
         # For each printed word, one of the model's tokens for it and that one's segment, or -1.
-        self.partners = np.full(len(self.words), -1)
+        self.partners = np.full(len(words), -1)
         self.partners[owners[partners >= 0]] = partners[partners >= 0]
         self.segments = np.array([*self.model.owners, -1], np.int64)[self.partners]
         self.is_matched = self.partners >= 0
 
-        if self.is_pdf:
-            self.trust = judge(self.alignment, self.is_matched)
-        else:
-            self.trust = Trust(~self.words.are(DOUBTFUL), np.zeros(len(self.words), bool))
-        is_known = self.is_matched | self.trust.is_sure
-        for word in np.flatnonzero(~self.has_tokens).tolist():  # A form's blank may be filled in.
-            is_known[word] &= "_" not in self.words.texts[word]
-        self.coverage = Coverage(blocks, edges, self.words, is_known, size)
-        self.layout, self._edges = Layout(self.words, size), edges
+    def are_in(self, boxes: Sequence[Box]) -> Flags:
+        """Which words have their middle in any of these."""
+        (x, y), inside = self.words.centres, np.zeros(len(self.words), bool)
+        for left, top, right, bottom in (box.grown(_SLACK * max(self.size)) for box in boxes):
+            inside |= (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
+        return inside
+
+    def is_vouched_for(self, words: Sequence[int]) -> Flags:
+        return np.array([*map(self.witnesses.vouch_for_word, words)], bool)
+
+    def is_in_place(self, block: int, words: Sequence[int]) -> bool:
+        return bool(self._is_in_box[block, list(words)].all())
+
+    def room_in(self, boxes: Sequence[Box], is_spoken_for: Flags) -> float:
+        """How many letters of print there could be that no other text accounts for."""
+        unread = np.flatnonzero(self.are_in(boxes) & ~self.is_matched & ~is_spoken_for)
+        letters = sum(len(self.words.texts[word]) for word in unread.tolist())
+        return letters + self.coverage.room_in(boxes)
 
     @cached_property
-    def is_on_print(self) -> Flags:
-        """For each word. Tesseract also makes words of show-through and of paper's grain."""
-        edges = self._edges.without(self.words, np.zeros(len(self.words), bool), self.size)
-        return share_on(edges, self.words.boxes, self.size) > _FEWEST_EDGES
+    def strays(self) -> dict[int, list[int]]:
+        """For each block, the model's tokens that the page's text does not have."""
+        strays = defaultdict(list)
+        for token in (token for run in self.alignment.unmatched() for token in run):
+            strays[self.model.segment_of(token).block].append(token)
+        return dict(strays)
 
     def box_of(self, words: Sequence[int]) -> Box:
-        return box_around(self.words.boxes[list(words)], self.size)
+        return Box.around(self.words.boxes[list(words)].tolist()).inside(self.size)
 
     def box_of_block(self, block: int) -> Box:
-        return box_around(np.array(self.blocks[block].boxes or [(0, 0, *self.size)]), self.size)
+        return Box.around(self.blocks[block].boxes or [Box.whole(self.size)]).inside(self.size)
 
     def gap_for_block(
         self, block: int, missing: Box, letters: tuple[float, float] = (0, 0)
     ) -> Gap | None:
         """For reading a whole block again, unless others share its box."""
         own = self.blocks[block]
-        if sum(other.boxes == own.boxes for other in self.blocks) > 1:
+        if own.type == "figure" or sum(other.boxes == own.boxes for other in self.blocks) > 1:
             return None
-        box = box_around(np.array([*own.boxes, missing]), self.size)
+        box = Box.around([*own.boxes, missing]).inside(self.size)
         return Gap(box, Splice(block, 0, len(own.text)), letters)
-
-
-def box_around(boxes: Boxes, size: Size) -> Box:
-    """Inside the page, and never empty."""
-    left, top = np.floor(boxes[:, :2].min(0)).clip(0, np.subtract(size, 1))
-    right, bottom = np.ceil(boxes[:, 2:].max(0)).clip([left + 1, top + 1], size)
-    return Box(int(left), int(top), int(right), int(bottom))

@@ -9,57 +9,79 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.pages.areas import painted, share_on
-from vllm_deepseek_ocr.pages.strokes import Edges, find_marks
+from vllm_deepseek_ocr.pages.rendering import RenderedPage
+from vllm_deepseek_ocr.pages.strokes import find_marks
 from vllm_deepseek_ocr.pages.words import Boxes, Flags, Indices, Words
-from vllm_deepseek_ocr.schema.blocks import Block, Box, Size
+from vllm_deepseek_ocr.schema.blocks import Block, Box
 
 # A model's boxes may be off by these shares of the page. A figure's often misses its labels.
 _SLACK, _FIGURE_SLACK = 0.008, 0.02
 _FULL_PAGE_LETTERS = 12_000  # What a drawing that fills the page might hold.
-# A figure that fills this much of the page, and is nearly all lines of print, is none.
-_WHOLE_PAGE, _WHOLE_PAGE_LETTERS = 0.7, 1000
+# Print in pictures is no figure if it is nearly all long lines, and this much: on a scan, a
+# paragraph, and among a PDF's own text, a page.
+_PARAGRAPH, _PAGE, _LONG_LINE = 250, 1000, 8
+_WHOLE_PAGE = 0.7
+_SPECKS = 2  # So many pixels of edge are still blank paper.
 _CELLS = 400
-_BY_FIGURE, _DRAWN = 1, 2
+_BY_FIGURE, _FIGURE, _FORMULA = 1, 2, 4
 
 
 class Coverage:
     def __init__(
-        self, blocks: Sequence[Block], edges: Edges, words: Words, is_known: Flags, size: Size
+        self, blocks: Sequence[Block], page: RenderedPage, words: Words, is_known: Flags
     ) -> None:
-        self._size, self._slack, self._scale = size, _SLACK * max(size), _CELLS / max(size)
-        marks = find_marks(edges.without(words, is_known, size), size)
+        assert page.edges is not None
+        self._size = size = page.size
+        self._slack, self._scale = _SLACK * max(size), _CELLS / max(size)
+        self._edges = page.edges.without(words, is_known, size)
+        marks = find_marks(self._edges, size)
         self.boxes, self.letters = marks.boxes, marks.letters
         self.fewest_letters = marks.fewest_letters
-        self.known_letters = sum(map(len, words.taken(np.flatnonzero(is_known)).texts))
+        self.known_letters = int(words.lengths[is_known].sum())
 
         shape = math.ceil(size[1] * self._scale) + 1, math.ceil(size[0] * self._scale) + 1
         self._owners, self._kinds = np.full(shape, -1, np.int32), np.zeros(shape, np.uint8)
-        self._paint(blocks)
-        self.owners, self.is_drawn = self.blocks_at(self.boxes), self.are_drawn(self.boxes)
-
-    def _paint(self, blocks: Sequence[Block]) -> None:
         boxes = [(box, index) for index, block in enumerate(blocks) for box in block.boxes]
-        boxes.sort(key=lambda item: -_area(item[0]))
+        boxes.sort(key=lambda item: -item[0].area)
         # A box's own area wins over another's slack, and a small box over a large one.
         for slack in (self._slack, 0):
             for box, index in boxes:
                 self._owners[self._cells(box, slack)] = index
-        is_all_text = self.known_letters + self.letters.sum() > _WHOLE_PAGE_LETTERS
-        is_all_text &= np.count_nonzero(self.letters == 0) < np.count_nonzero(self.letters) + 20
         for box, index in boxes:
-            is_page = is_all_text and _area(box) > _WHOLE_PAGE * math.prod(self._size)
-            if blocks[index].type == "figure" and not is_page:
-                self._kinds[self._cells(box, _FIGURE_SLACK * max(self._size))] |= _BY_FIGURE
-            if blocks[index].type in ("figure", "formula") and not is_page:
-                self._kinds[self._cells(box, self._slack / 4)] |= _DRAWN
+            if blocks[index].type == "formula":
+                self._kinds[self._cells(box, self._slack / 4)] |= _FORMULA
+            elif blocks[index].type == "figure" and self._is_figure(box, page.is_scan):
+                self._kinds[self._cells(box, _FIGURE_SLACK * max(size))] |= _BY_FIGURE
+                self._kinds[self._cells(box, self._slack / 4)] |= _FIGURE
+            elif blocks[index].type == "figure":
+                self._owners[self._owners == index] = -1
+        self.owners = self.blocks_at(self.boxes)
+        self.is_drawn = self.are_figure(self.boxes) | self.are_formula(self.boxes)
+
+    def _is_figure(self, box: Box, is_scan: bool) -> bool:
+        """Whether it holds anything but text, whatever the model says."""
+        x, y = (self.boxes[:, :2] + self.boxes[:, 2:]).T / 2
+        own = self.letters[(box.left < x) & (x < box.right) & (box.top < y) & (y < box.bottom)]
+        is_page = box.area > _WHOLE_PAGE * math.prod(self._size)
+        least = _PARAGRAPH if is_scan and not is_page else _PAGE
+        is_print = own[own >= _LONG_LINE].sum() > max(least, 0.6 * own.sum()) and self.drawings_in(box) < 0.02
+        is_print |= is_page and own.sum() > _PAGE and (own == 0).sum() < (own > 0).sum() + 20
+        return not (self.is_blank(box) or (is_print and (is_scan or is_page)))
+
+    def is_blank(self, box: Box) -> bool:
+        """Whether there is no ink but that of the known words."""
+        left, top, right, bottom = box.inside(self._size).scaled(self._size, self._edges.shape[::-1])
+        return np.count_nonzero(self._edges[top:bottom, left:right]) <= _SPECKS
 
     def blocks_at(self, boxes: Boxes) -> Indices:
         """-1 where there is none."""
         return self._owners[self._centres(boxes)].astype(np.int64)
 
-    def are_drawn(self, boxes: Boxes) -> Flags:
-        """Which lie in a figure or a formula, whose print need not be in the text."""
-        return self._kinds[self._centres(boxes)] & _DRAWN != 0
+    def are_formula(self, boxes: Boxes) -> Flags:
+        return self._kinds[self._centres(boxes)] & _FORMULA != 0
+
+    def are_figure(self, boxes: Boxes) -> Flags:
+        return self._kinds[self._centres(boxes)] & _FIGURE != 0
 
     def are_by_figure(self, boxes: Boxes) -> Flags:
         return self._kinds[self._centres(boxes)] & _BY_FIGURE != 0
@@ -73,7 +95,7 @@ class Coverage:
         room = 0.0
         for box in boxes:
             room += self._letters[self._cells(box, self._slack)].sum()
-            room += _FULL_PAGE_LETTERS * self.drawings_in(box) * _area(box) / math.prod(self._size)
+            room += _FULL_PAGE_LETTERS * self.drawings_in(box) * box.area / math.prod(self._size)
         return float(room)
 
     @cached_property
@@ -95,7 +117,3 @@ class Coverage:
         left, top = (max(0, round((edge - slack) * self._scale)) for edge in box[:2])
         right, bottom = (round((edge + slack) * self._scale) for edge in box[2:])
         return slice(top, bottom), slice(left, right)
-
-
-def _area(box: Box) -> int:
-    return (box[2] - box[0]) * (box[3] - box[1])

@@ -1,64 +1,57 @@
 """Text for which the page has neither words nor ink."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import compress
+from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
+from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.model_text import has_markup, plain
 from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Proposal, Splice
 from vllm_deepseek_ocr.checking.tokens import word_count
-from vllm_deepseek_ocr.pages.areas import share_under
-from vllm_deepseek_ocr.pages.reference import count_letters
+from vllm_deepseek_ocr.pages.words import DOUBTFUL, Flags
 from vllm_deepseek_ocr.schema.blocks import Box
 from vllm_deepseek_ocr.schema.findings import Finding
 
-# Text is far too long for its ink at this many times what that seems to hold, and some more.
-_TOO_LONG, _SPARE_LETTERS = 2.2, 30
+# Text is too long for its ink at this many times what that seems to hold, and on a scan some more.
+_TOO_LONG, _SPARE_LETTERS = 2.2, 24
+_BLANK = 0.1  # Paper is blank that has room for less than this share of a text.
+_ALIKE = 75  # Of 100.
+_WIDEST_SPACE = 0.7  # In heights of a line.
 _SPACE = re.compile(r"(?:\s|<br>)+")
-_WHOLE_MARKUP = re.compile(r"\\\(.*?\\\)|(\*\*?)[^*]+\1|<(\w+)>[^<]*</\2>|<br>|\n|&#?\w{1,8};")
+_WHOLE_MARKUP = re.compile(r"(\*\*?)[^*]+\1|<(\w+)>[^<]*</\2>|<br>|\n|&#?\w{1,8};")
 
 
 def find_invented(comparison: Comparison) -> Iterator[tuple[range, Proposal]]:
     """Each with its tokens."""
-    model, coverage, page = comparison.model, comparison.coverage, Box.whole(comparison.size)
-    places: dict[tuple[Box, ...], list[range]] = defaultdict(list)
-    for run in _by_block(comparison):
-        places[model.blocks[model.segment_of(run.start).block].boxes].append(run)
+    model, page = comparison.model, Box.whole(comparison.size)
+    is_exact = comparison.is_pdf and bool(comparison.is_matched.any())
+    runs = {run: _prose(comparison, run) for run in _by_block(comparison)}
+    passages = {run: text for run, text in runs.items() if word_count(text) >= PASSAGE_WORDS}
+    for run in runs if is_exact else ():
+        if run not in passages and _has_no_room(comparison, run):
+            yield run, _proposal(comparison, run, may_remove=True)
+    if not passages:
+        return
+    is_other = _are_other_words(comparison, passages)
     # A box may be wrong, and its text stand where no block is.
-    elsewhere = float(coverage.letters[coverage.owners < 0].sum())
-    for boxes, runs in places.items():
-        texts = {run: _prose(comparison, run) for run in runs}
-        passages = [run for run in runs if word_count(texts[run]) >= PASSAGE_WORDS]
-        letters = sum(count_letters(texts[run]) for run in passages)
-        room = coverage.room_in(boxes or [page]) if passages else 0
-        disputed = _disputed_letters(comparison, boxes or [page]) if passages else 0
-        room += 0 if comparison.is_pdf else disputed
-        is_exact = comparison.is_pdf and bool(comparison.is_matched.any())
-        if letters > _TOO_LONG * room + (0 if is_exact else _SPARE_LETTERS):
-            may_remove = is_exact and letters > 2 * _TOO_LONG * (room + elsewhere + disputed)
-            yield from ((run, _proposal(comparison, run, may_remove)) for run in passages)
-        elif boxes:
-            seen: Counter[str] = Counter()
-            for run in passages:  # The same block twice.
-                seen[texts[run]] += 1
-                if seen[texts[run]] > 1 and letters > 1.3 * room:
-                    yield run, _proposal(comparison, run, may_remove=False)
-        for run in runs if is_exact else ():
-            if run not in passages and texts[run].isalpha() and _has_no_room(comparison, run):
-                yield run, _proposal(comparison, run, may_remove=True)
-
-
-def _disputed_letters(comparison: Comparison, boxes: Sequence[Box]) -> int:
-    """Of the words there that neither the model nor their font vouches for. Either may be wrong."""
-    words, is_vouched_for = comparison.words, comparison.is_matched | comparison.trust.is_confirmed
-    is_inside = share_under(np.array(boxes, float), words.boxes, comparison.size) > 0.5
-    if not comparison.is_pdf:
-        is_inside &= comparison.trust.is_sure | comparison.is_on_print
-    return sum(compress(map(len, words.texts), is_inside & ~is_vouched_for))
+    is_outside = ~comparison.are_in([box for block in model.blocks for box in block.boxes])
+    elsewhere = comparison.coverage.letters[comparison.coverage.owners < 0].sum()
+    elsewhere += comparison.words.lengths[is_outside & ~comparison.is_matched & ~is_other].sum()
+    totals: Counter[tuple[Box, ...]] = Counter()
+    for run, text in passages.items():
+        totals[model.blocks[model.segment_of(run.start).block].boxes] += _letters(text)
+    for run, text in passages.items():
+        boxes = model.blocks[model.segment_of(run.start).block].boxes
+        room, spare = comparison.room_in(boxes or [page], is_other), 0 if is_exact else _SPARE_LETTERS
+        is_too_long = totals[boxes] > _TOO_LONG * room + spare
+        if band := _band(comparison, run):
+            is_too_long |= _letters(text) > _TOO_LONG * comparison.room_in([band], is_other) + spare
+        if is_too_long and not _is_spanning_cell(comparison, run):
+            is_blank = room < _BLANK * _letters(text) and _TOO_LONG * elsewhere < _letters(text)
+            yield run, _proposal(comparison, run, may_remove=is_exact and is_blank)
 
 
 def _by_block(comparison: Comparison) -> Iterator[range]:
@@ -73,28 +66,75 @@ def _by_block(comparison: Comparison) -> Iterator[range]:
 
 
 def _prose(comparison: Comparison, run: range) -> str:
-    """Without formulas, whose letters the page may show as other signs."""
+    """Its words outside formulas, whose letters the page may show as other signs."""
     model = comparison.model
-    if not any(token in model.formulas for token in run):
-        return plain(model.source(run))
-    return " ".join(model.keys[token] for token in run if token not in model.formulas)
+    if model.is_plain(run):
+        return model.printed[model.starts[run.start] : model.ends[run[-1]]]
+    return " ".join(model.keys[token] for token in run if not model.is_formula(token))
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalnum, text))
+
+
+def _are_other_words(comparison: Comparison, passages: dict[range, str]) -> Flags:
+    """The unread words that are surely none of these passages: readable, and unlike them."""
+    words, keys = comparison.words, comparison.model.keys
+    is_other = ~comparison.is_matched & ~words.are(DOUBTFUL)
+    if not comparison.is_pdf:  # Tesseract is sure of its misreadings too.
+        return np.zeros(len(words), bool)
+    unread = np.flatnonzero(is_other).tolist()
+    is_other[unread] = comparison.is_vouched_for(unread)
+    theirs = [comparison.page.keys[token] for word in unread for token in comparison.page.of(word)]
+    printed, known = " ".join(theirs), set(theirs)
+    for ours in (keys[run.start : run.stop] for run in passages):
+        is_shared = 2 * sum(len(key) for key in ours if key in known) > sum(map(len, ours))
+        text = " ".join(ours)[:200]
+        if is_shared or (2 * len(printed) > len(text) and fuzz.partial_ratio(text, printed) > _ALIKE):
+            return np.zeros(len(words), bool)
+    return is_other
+
+
+def _band(comparison: Comparison, run: range) -> Box | None:
+    """The lines of its block from the word before a passage to the word after it."""
+    model, page = comparison.model, comparison.page
+    block = model.segment_of(run.start).block
+    ends = [token for token in (run.start - 1, run.stop) if model.share_row(token, run.start)]
+    if not ends or model.blocks[block].type == "table":
+        return None
+    box = comparison.box_of_block(block)
+    sides = {t: comparison.box_of([page.owners[comparison.alignment.to_page[t]]]) for t in ends}
+    top, bottom = sides.get(run.start - 1, box).top, sides.get(run.stop, box).bottom
+    return box._replace(top=top, bottom=bottom) if top < bottom else None
+
+
+def _is_spanning_cell(comparison: Comparison, run: range) -> bool:
+    """A model may write a cell that spans rows or columns once for each of them."""
+    model = comparison.model
+    block = model.blocks[model.segment_of(run.start).block]
+    cells = [model.text_of(model.owners[part.start]) for part in model.by_segment(run)]
+    is_row = all(model.break_before(token) == model.ROW for token in (run.start, run.stop))
+    return block.type == "table" and not is_row and all(block.text.count(f">{c}<") > 1 for c in cells)
 
 
 def _has_no_room(comparison: Comparison, run: range) -> bool:
     """Of a single word, whose two neighbours stand side by side on the page."""
     model, page, words = comparison.model, comparison.page, comparison.words
-    if len(run) > 1 or len(model.keys[run.start]) < 2 or not model.keys[run.start].isascii():
+    key, start, end = model.keys[run.start], *model.around(run)
+    if len(run) > 1 or len(key) < 2 or not (key.isascii() and key.isalpha()):
         return False
-    if model.break_before(run.start) > 1 or model.break_before(run.stop) > 1:
+    if not model.share_row(run.start - 1, run.stop) or model.text[start:end].lower() != f" {key} ":
         return False
     before, after = (comparison.alignment.to_page[token] for token in (run.start - 1, run.stop))
-    if after != before + 1 or page.starts_line(after):
-        return False
-    if page.owners[after] != page.owners[before] + 1:
+    if after != before + 1 or page.starts_line(after) or page.owners[after] != page.owners[before] + 1:
         return False
     left, right = words.boxes[page.owners[before]], words.boxes[page.owners[after]]
-    around = model.text[model.starts[run.start] - 1] + model.text[model.ends[run.start]]
-    return around == "  " and 0 < right[0] - left[2] < 0.7 * (left[3] - left[1])
+    is_close = 0 < right[0] - left[2] < _WIDEST_SPACE * (left[3] - left[1])
+    block = model.segment_of(run.start).block
+    # It may be printed elsewhere, above the line or in a picture.
+    is_unread = any(page.keys[t] == key for t in range(len(page)) if not comparison.alignment.page_taken[t])
+    is_blank = comparison.coverage.is_blank(comparison.box_of(page.words_of(range(before, after + 1))))
+    return bool(is_close and is_blank and not is_unread and model.blocks[block].type != "formula")
 
 
 def _proposal(comparison: Comparison, run: range, may_remove: bool) -> Proposal:
@@ -103,9 +143,7 @@ def _proposal(comparison: Comparison, run: range, may_remove: bool) -> Proposal:
     text = plain(model.text[spans[0][0] : spans[-1][1]])
     finding = Finding("invented", comparison.box_of_block(block), model_text=text)
     is_clean = not any(has_markup(_WHOLE_MARKUP.sub("", model.text[a:b])) for a, b in spans)
-    is_cut = any(t in model.formulas for t in (run.start, run[-1])) and len(spans) == 1
-    is_whole = run == model.of(model.owners[run.start])
-    if not (may_remove and (is_whole or (is_clean and not is_cut))):
+    if not (may_remove and (is_clean or run == model.of(model.owners[run.start]))):
         return Proposal(finding)
     return Proposal(finding, tuple(Splice.at(model, block, *span) for span in spans))
 

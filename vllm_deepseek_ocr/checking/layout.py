@@ -65,6 +65,11 @@ class Layout:
         is_followed = line + 1 < len(self.boxes) and self.are_level(line, line + 1)
         return bool(is_followed) and len(words) == 1 and self.starts_item(line)
 
+    def has_leader(self, line: int) -> bool:
+        """Whether dots lead to a page number, in this line or the one that it is level with."""
+        own = self.words_in(line)
+        return "....." in "".join(self._words.texts[max(0, own.stop - 8) : own.stop])
+
     def starts_item(self, line: int) -> bool:
         return bool(_ITEM.fullmatch(self._words.texts[self._firsts[line]]))
 

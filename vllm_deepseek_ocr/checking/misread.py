@@ -1,10 +1,9 @@
-"""Words and numbers that the model read otherwise than the page has them."""
+"""Words, numbers and signs that the model read otherwise than the page has them."""
 
 import re
 import unicodedata
-from collections import Counter
+from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cache
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
@@ -13,61 +12,30 @@ from vllm_deepseek_ocr.checking.alignment import Pair, free_runs
 from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.model_text import has_markup
 from vllm_deepseek_ocr.checking.repair import Proposal, Splice
-from vllm_deepseek_ocr.checking.tokens import folded
-from vllm_deepseek_ocr.checking.trust import REORDERED
-from vllm_deepseek_ocr.pages.words import BROKEN, FORMULA, LOWERED, RAISED
-from vllm_deepseek_ocr.readers.tables import cell_html
+from vllm_deepseek_ocr.checking.tokens import folded, letter_by_letter
+from vllm_deepseek_ocr.pages.words import BROKEN, DOUBTFUL, FORMULA, GLUED, LOWERED, RAISED, STRUCK
+from vllm_deepseek_ocr.readers.tables import cell_html, unescaped
 from vllm_deepseek_ocr.schema.findings import Finding
 
-_LIGATURE = re.compile("ff[il]?|f[ilt]|tt?i|t[tf]|Th")
+_SIGNS = "§¶©®°£€¥%‰†‡±≤≥"
+# Those, and a minus that leads a number.
+_TELLING_SIGN = re.compile(rf"[{_SIGNS}]|(?<![^\s(\[])[-\u2212\u2013](?= ?\d)")
+_LIGATURE = re.compile("f?f[filt]|tt?[it]|th")  # A PDF's text may have nothing for one.
 _MARKUP = re.compile(r"</?\w+>|[*_`\\\s]")
 _NUMBER = re.compile(r"\d{3,}|\d+[.,][\d.,]+")
-_STROKED = str.maketrans("łøđŁØĐ", "lodLOD")
-_SIGNS = "§¶©®°£€¥%‰†‡"
-_NEARLY = 75  # Of 100. No garbled font comes so near to what the model read.
+_STROKED = str.maketrans("łøđ", "lod")
+_SEPARATORS = " .,-"  # The only marks that may be changed, and only inside a word or number.
+_SPACE = 0.15  # The narrowest, in heights of a line.
+_ALIKE = 50  # Of 100. Words that are less alike may be two different ones of the page.
 
 
 def find_misread(comparison: Comparison) -> Iterator[Proposal]:
-    model, page = comparison.model, comparison.page
-    pairs = [*comparison.alignment.pairs, *_parts_of_words(comparison), *_signs(comparison)]
-    texts = {pair: (model.source(pair.model), _printed(comparison, pair)) for pair in pairs}
-    pairs = [pair for pair in pairs if _is_misread(comparison, pair, *texts[pair])]
-    faulty = _in_faulty_glyphs(comparison, {pair: texts[pair] for pair in pairs})
+    pairs = [*comparison.alignment.pairs, *_parts_of_words(comparison)]
     for pair in sorted(pairs, key=lambda pair: pair.model.start):
-        (written, printed), words = texts[pair], page.words_of(pair.page)
-        finding = Finding("misread", comparison.box_of(words), written, printed)
-        is_confirmed = comparison.trust.is_confirmed[words.start : words.stop].all()
-        is_sure = is_confirmed or fuzz.ratio(folded(written), folded(printed)) >= _NEARLY
-        if not (comparison.is_pdf and is_sure) or has_markup(written) or pair in faulty:
-            yield Proposal(finding)
-            continue
-        block = model.segment_of(pair.model.start).block
-        printed = cell_html(printed) if model.blocks[block].type == "table" else printed
-        start, end = model.starts[pair.model.start], model.ends[pair.model[-1]]
-        yield Proposal(finding, (Splice.at(model, block, start, end, printed),))
-
-
-def _printed(comparison: Comparison, pair: Pair) -> str:
-    """With a sign at either end that the model does not have there."""
-    model, page = comparison.model, comparison.page
-    start, end = page.starts[pair.page.start], page.ends[pair.page[-1]]
-    near = model.text[max(0, model.starts[pair.model.start] - 3) : model.ends[pair.model[-1]] + 3]
-    signs = set(_SIGNS) - set(near) if "\\" not in near else set()
-    start -= page.text[start - 1 : start] in signs
-    end += page.text[end : end + 1] in signs
-    return page.written(page.words_of(pair.page), start, end)
-
-
-def _signs(comparison: Comparison) -> Iterator[Pair]:
-    """A sign that was read as a letter or a digit, with the word that it leads."""
-    model, page, alignment = comparison.model, comparison.page, comparison.alignment
-    for run in alignment.unmatched():
-        if len(run) == 1 == len(model.keys[run.start]) and model.break_before(run.stop) == 0:
-            partner = alignment.to_page[run.stop]
-            is_glued = model.ends[run.start] == model.starts[run.stop]
-            is_same = model.keys[run.stop] == page.keys[partner]
-            if is_glued and is_same and page.text[page.starts[partner] - 1] in _SIGNS:
-                yield Pair(range(run.start, run.stop + 1), range(partner, partner + 1))
+        if proposal := _judged(comparison, pair):
+            yield proposal
+    if comparison.is_pdf:
+        yield from _lost_signs(comparison, {token for pair in pairs for token in pair.page})
 
 
 def _parts_of_words(comparison: Comparison) -> Iterator[Pair]:
@@ -75,42 +43,72 @@ def _parts_of_words(comparison: Comparison) -> Iterator[Pair]:
     page, alignment = comparison.page, comparison.alignment
     paired = {token for pair in alignment.pairs for token in pair.page}
     for run in free_runs(alignment.page_taken):
-        wider = range(run.start - 1, run.stop + 1)
-        if not run.start or run.stop == len(page) or len(run) > 3 or paired & {wider[0], run.stop}:
+        ends = {run.start - 1, run.stop}
+        if not run.start or run.stop == len(page) or len(run) > 3 or paired & ends:
             continue
-        first, last = alignment.to_model[wider[0]], alignment.to_model[wider[-1]]
-        is_part = {page.owners[token] for token in run} <= {
-            page.owners[t] for t in (wider[0], run.stop)
-        }
+        first, last = alignment.to_model[run.start - 1], alignment.to_model[run.stop]
+        is_part = {page.owners[token] for token in run} <= {page.owners[token] for token in ends}
         if is_part and last == first + 1 and comparison.model.break_before(last) < 2:
-            paired |= set(wider)
-            yield Pair(range(first, last + 1), wider)
+            paired |= ends
+            yield Pair(range(first, last + 1), range(run.start - 1, run.stop + 1))
 
 
-def _is_misread(comparison: Comparison, pair: Pair, written: str, printed: str) -> bool:
-    words, chosen = comparison.words, comparison.page.words_of(pair.page)
-    own = slice(chosen.start, chosen.stop)
-    if any(token in comparison.model.formulas for token in pair.model):
-        return False
-    if (words.traits[own] & FORMULA).any() or not comparison.trust.is_sure[own].all():
-        return False
-    if len(chosen) > 1 and (words.traits[own] & (RAISED | LOWERED)).any():
-        return False
-    ours, theirs = (_MARKUP.sub("", folded(text)) for text in (written, printed))
+def _judged(comparison: Comparison, pair: Pair) -> Proposal | None:
+    model, page, words = comparison.model, comparison.page, comparison.page.words_of(pair.page)
+    traits = comparison.words.traits[words.start : words.stop]
+    if any(map(model.is_formula, pair.model)) or (traits & (FORMULA | DOUBTFUL | STRUCK)).any():
+        return None
+    start, end = page.starts[pair.page.start], page.ends[pair.page[-1]]
+    # A sign at either end may have been read as a letter or a digit.
+    near = model.text[slice(*model.around(pair.model))]
+    signs = set(_SIGNS) - set(near) if model.is_plain(pair.model) else set()
+    start -= page.text[start - 1 : start] in signs
+    end += page.text[end : end + 1] in signs
+    written, printed = model.source(pair.model), page.written(words, start, end)
+    if not _differ(comparison, pair, written, printed):
+        return None
+    finding = Finding("misread", comparison.box_of(words), written, printed)
+    if not comparison.is_pdf:
+        return Proposal(finding)
+
+    ours = letter_by_letter(written)
+    steps = Levenshtein.editops(ours, letter_by_letter(page.text[start:end]))
+    for step in (step for step in steps if step.tag != "delete"):
+        rival = written[step.src_pos] if step.tag == "replace" else ""
+        if not comparison.witnesses.vouch_for(words, [start + step.dest_pos], rival):
+            # The model is the likelier to be right, unless it nearly agrees about a number.
+            is_number = _NUMBER.fullmatch(written) and _NUMBER.fullmatch(printed)
+            return Proposal(finding) if is_number else None
+    block = model.segment_of(pair.model.start).block
+    is_proven = comparison.is_vouched_for(words).mean() > 0 or fuzz.ratio(ours, folded(printed)) > _ALIKE
+    if not (is_proven and comparison.is_in_place(block, words) and _loses_nothing(comparison, pair, written, printed)):
+        return Proposal(finding)
+    printed = cell_html(printed) if model.blocks[block].type == "table" else printed
+    span = model.starts[pair.model.start], model.ends[pair.model[-1]]
+    return Proposal(finding, (Splice.at(model, block, *span, printed),))
+
+
+def _differ(comparison: Comparison, pair: Pair, written: str, printed: str) -> bool:
+    """Whether it is more than another way to write the same."""
+    page, words = comparison.page, comparison.page.words_of(pair.page)
+    ours, theirs = (_MARKUP.sub("", folded(text)) for text in (unescaped(written), printed))
     if not comparison.is_pdf:  # Tesseract's own slips are too common in anything but long numbers.
         digits = [re.sub(r"\D", "", text) for text in (ours, theirs)]
         is_number = _NUMBER.fullmatch(ours) and _NUMBER.fullmatch(theirs)
         return bool(is_number) and digits[0] != digits[1] and len(digits[0]) == len(digits[1])
+    if len(words) > 1 and comparison.words.are(RAISED | LOWERED)[words.start : words.stop].any():
+        # A power or a footnote's mark that runs into a number makes another number of it.
+        return ours == theirs and bool(_NUMBER.fullmatch(written) or written.isdecimal())
     if ours == theirs:
-        return _lacks_a_space(comparison, pair, chosen)
-    if " " in printed and re.sub("[,.]", "", ours) == theirs:  # Another way to group digits.
-        return False
-    broken = [word for word in chosen[:-1] if words.traits[word] & BROKEN]
+        return _lacks_a_space(comparison, pair, words)
+    if " " in printed and re.sub("[,.]", "", ours) == re.sub("[,.]", "", theirs):
+        return False  # Another way to group digits.
+    broken = [word for word in words[:-1] if comparison.words.traits[word] & BROKEN]
     if broken and ours.replace("-", "") == theirs.replace("-", ""):
-        return len(ours) < len(theirs) and comparison.page.shows_hyphen(broken[0])
-    # A PDF's text may lack a sign, an accent or a ligature that the page shows.
-    lacks_accent = theirs == _without_accents(ours) or ours.lstrip("-") == theirs
-    return not (lacks_accent or REORDERED.search(printed) or _lacks_ligature(written, printed))
+        return len(ours) < len(theirs) and page.shows_hyphen(broken[0])
+    # An accent or a ligature may be drawn, and not be in the text.
+    bare = "".join(c for c in unicodedata.normalize("NFD", ours) if not unicodedata.combining(c))
+    return theirs not in (bare.translate(_STROKED), _LIGATURE.sub("", ours), re.sub("ff?[filt]", "", ours))
 
 
 def _lacks_a_space(comparison: Comparison, pair: Pair, words: range) -> bool:
@@ -120,47 +118,51 @@ def _lacks_a_space(comparison: Comparison, pair: Pair, words: range) -> bool:
         return False
     gap = boxes[words[1], 0] - boxes[words[0], 2]
     are_words = all(page.keys[t].isalpha() and len(page.keys[t]) > 1 for t in pair.page)
-    is_spaced = page.joint(*words) == " " and gap > 0.15 * comparison.words.heights[words[0]]
+    is_spaced = page.joint(*words) == " " and gap > _SPACE * comparison.words.heights[words[0]]
     return are_words and bool(is_spaced)
 
 
-def _without_accents(text: str) -> str:
-    letters = unicodedata.normalize("NFD", text).translate(_STROKED)
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
-
-
-def _lacks_ligature(written: str, printed: str) -> bool:
-    if not _LIGATURE.search(written) or len(written) > 40:
+def _loses_nothing(comparison: Comparison, pair: Pair, written: str, printed: str) -> bool:
+    """The model's markup, signs and raised digits stay, and so do letters that may be printed."""
+    model, words = comparison.model, comparison.page.words_of(pair.page)
+    marks = {c for c in written if not (c.isalpha() or c.isdecimal() or c in _SEPARATORS)}
+    if has_markup(written) or not set(folded("".join(marks))) <= set(folded(printed)):
         return False
-    parts = _LIGATURE.split(written)
-    pattern = "".join(
-        f"{re.escape(part)}(?:{ligature}|{ligature}{ligature}|[^a-z]?| ?f)"
-        for part, ligature in zip(parts, _LIGATURE.findall(written), strict=False)
-    )
-    return bool(re.fullmatch(pattern + re.escape(parts[-1]), printed))
+    if any(unicodedata.category(c) == "No" and c not in printed for c in written):
+        return False
+    lengths = [sum(map(str.isalnum, text)) for text in (written, _MARKUP.sub("", printed))]
+    if lengths[0] <= lengths[1]:
+        return True
+    beside = range(max(0, words.start - 1), min(len(comparison.words), words.stop + 1))
+    is_glued = comparison.words.traits[beside.start : words.stop] & GLUED
+    is_unread = comparison.has_tokens[beside] & ~comparison.is_matched[beside]
+    box = comparison.box_of(words)
+    is_blank = comparison.coverage.is_blank(box._replace(left=box.left - box.height, right=box.right + box.height))
+    return model.is_plain(pair.model) and is_blank and not (is_glued.any() and is_unread.any())
 
 
-def _in_faulty_glyphs(comparison: Comparison, texts: dict[Pair, tuple[str, str]]) -> set[Pair]:
-    """A character that the model always reads as the same other one is wrong in its font."""
-    page, fonts = comparison.page, comparison.words.fonts.tolist()
-    swaps = {
-        pair: [
-            (fonts[page.owners[pair.page.start]], written[step.src_pos], printed[step.dest_pos])
-            for step in Levenshtein.editops(written, printed)
-            if step.tag == "replace"
-            and _without_accents(printed[step.dest_pos]).lower() != written[step.src_pos].lower()
-        ]
-        for pair, (written, printed) in texts.items()
-    }
-    counts = Counter(swap for own in swaps.values() for swap in own)
-    places = Counter(swap for own in swaps.values() for swap in set(own))
-
-    @cache
-    def uses(font: int) -> Counter[str]:
-        is_read = (comparison.words.fonts == font) & comparison.is_matched
-        return Counter("".join(page.words.texts[word] for word in is_read.nonzero()[0]))
-
-    def is_faulty(swap: tuple[int, str, str]) -> bool:
-        return places[swap] > 1 and counts[swap] > 0.6 * uses(swap[0])[swap[2]]
-
-    return {pair for pair, own in swaps.items() if any(map(is_faulty, own))}
+def _lost_signs(comparison: Comparison, judged: set[int]) -> Iterator[Proposal]:
+    """A sign that the page prints against a number or word, and the model does not."""
+    model, page, alignment = comparison.model, comparison.page, comparison.alignment
+    for found in _TELLING_SIGN.finditer(page.text):
+        after = bisect_right(page.starts, place := found.start())
+        word, sign = bisect_right(page.offsets, place) - 1, found[0]
+        is_joined = comparison.words.traits[word] & GLUED
+        leads = after < len(page) and page.starts[after] == place + 1 + bool(is_joined and page.text[place + 1] == " ")
+        token = after if leads else after - 1
+        if token < 0 or token in judged or not (leads or (sign in _SIGNS and page.ends[token] == place)):
+            continue
+        if (partner := alignment.to_model[token]) < 0 or not model.is_plain(own := range(partner, partner + 1)):
+            continue
+        start, end = model.around(own)
+        at = model.starts[partner] if leads else model.ends[partner]
+        gap = folded(model.printed[start:at] if leads else model.printed[at:end])
+        words, block = [word, page.owners[token]], model.segment_of(partner).block
+        if folded(sign) in folded(model.text[start:end]) or not comparison.witnesses.vouch_for(words, [place]):
+            continue
+        written = model.source(own)
+        finding = Finding("misread", comparison.box_of(words), written, sign + written if leads else written + sign)
+        # If the model has another sign there, or letters that the page lacks, either may be this one.
+        is_free = not gap.strip(" .,;:()[]\n") and (partner + (-1 if leads else 1)) not in comparison.strays.get(block, ())
+        is_proven = is_free and comparison.is_in_place(block, words)
+        yield Proposal(finding, (Splice.at(model, block, at, at, sign),) if is_proven else ())

@@ -3,21 +3,16 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from vllm_deepseek_ocr.checking.tokens import Tokens
+from vllm_deepseek_ocr.readers.spans import Span, parts_of, printed_text
 from vllm_deepseek_ocr.schema.blocks import Block
 
-_CELL = re.compile(r"<t[dh][^<>]*>(.*?)</t[dh]>|</tr>", re.DOTALL)
-_TAG = re.compile(r"</?(?:sub|sup|b|i|u|br ?/?)>|&#?\w{1,8};")
-_COMMAND = re.compile(r"\\(?:begin|end)\{[^{}]*\}|\\[A-Za-z]+")
-_FORMULA = re.compile(
-    r"\\\((?:[^\\]|\\[^()])++\\\)|\\\[(?:[^\\]|\\[^\[\]])++\\\]|\$\$[^$]++\$\$"
-    r"|\$(?=\S)(?!\d[\d.,]*+ )[^$\n]++(?<=\S)\$(?!\d)"
-)
-_LINK_TARGET = re.compile(r"(?<=\])\([^()\s]*+\)")
 _SENTENCE_END = re.compile(r"[.!?]\W*\s|[\u3002\uff01\uff1f]")
 _APART = "\n\n"
+_NEAR = 3  # Tokens.
 
 
 class Segment(NamedTuple):
@@ -32,43 +27,24 @@ class Segment(NamedTuple):
 class ModelText(Tokens):
     """All blocks as one text. The tokens' owners are segments."""
 
+    SENTENCE, LINE, CELL, ROW = 1, 2, 3, 4  # The kinds of break between two tokens.
+
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks, self.text = blocks, _APART.join(block.text for block in blocks)
-        self.offsets = [0]
-        for block in blocks:
-            self.offsets.append(self.offsets[-1] + len(block.text) + len(_APART))
-        self.segments = list(self._segments())
-        pieces, formulas, position = [], [], 0
-        for index, segment in enumerate(self.segments):
-            text, kind = self.text[segment.start : segment.end], blocks[segment.block].type
-            spans = [] if kind == "code" else [found.span() for found in _FORMULA.finditer(text)]
-            spans = [(0, len(text))] if kind == "formula" else spans
-            formulas += [
-                (index, segment.start + start, segment.start + end) for start, end in spans
-            ]
-            for markup in () if kind == "code" else (_TAG, _COMMAND, _LINK_TARGET):
-                text = markup.sub(lambda found: " " * len(found[0]), text)
-            pieces += [" " * (segment.start - position), text]
-            position = segment.end
-        super().__init__("".join(pieces), [segment.start for segment in self.segments])
-        self.formulas: dict[int, tuple[int, int]] = {}  # For each token in one, its start and end.
-        self.formula_places = []  # Each one's tokens, of which there may be none, segment and text.
-        for index, start, end in formulas:
-            tokens = range(bisect_left(self.starts, start), bisect_left(self.starts, end))
-            self.formulas |= dict.fromkeys(tokens, (start, end))
-            self.formula_places.append((tokens, index, self.text[start:end].lower()))
-
-    def _segments(self) -> Iterator[Segment]:
-        for index, (block, offset) in enumerate(zip(self.blocks, self.offsets, strict=False)):
-            if block.type == "table":
-                row = 0
-                for cell in _CELL.finditer(block.text):
-                    if cell[1] is None:
-                        row += 1
-                    else:
-                        yield Segment(index, offset + cell.start(1), offset + cell.end(1), row)
-            elif block.type != "figure":
-                yield Segment(index, offset, offset + len(block.text))
+        self.offsets = [0, *accumulate(len(block.text) + len(_APART) for block in blocks)]
+        self.segments: list[Segment] = []
+        self.formulas: list[Span] = []
+        pieces, position = [], 0
+        for index, (block, at) in enumerate(zip(blocks, self.offsets, strict=False)):
+            for part in parts_of(block):
+                self.segments.append(Segment(index, at + part.start, at + part.end, part.row))
+                spans = (span for span in part.spans if span.kind == "formula")
+                self.formulas += [Span(kind, at + start, at + end) for kind, start, end in spans]
+                pieces += [" " * (at + part.start - position), printed_text(block, part)]
+                position = at + part.end
+        self.printed = "".join(pieces)  # The same text, with spaces for its markup.
+        super().__init__(self.printed, [segment.start for segment in self.segments])
+        self._formula_ends = [span.end for span in self.formulas]
 
     def segment_of(self, token: int) -> Segment:
         return self.segments[self.owners[token]]
@@ -79,17 +55,49 @@ class ModelText(Tokens):
     def source(self, tokens: range) -> str:
         return self.text[self.starts[tokens[0]] : self.ends[tokens[-1]]]
 
+    def formula_in(self, start: int, end: int) -> Span | None:
+        """The first one that reaches into this stretch of the text."""
+        index = bisect_left(self._formula_ends, start + 1)
+        return next((span for span in self.formulas[index : index + 1] if span.start < end), None)
+
+    def latex_near(self, block: int, tokens: Sequence[int]) -> str:
+        """A block's formulas that stand by these tokens. All of them, if it is nothing else."""
+        start, end = self.offsets[block], self.offsets[block + 1]
+        if tokens and self.blocks[block].type != "formula":
+            near = range(max(0, min(tokens) - _NEAR), min(len(self), max(tokens) + _NEAR + 1))
+            start, end = (min(max(at, start), end) for at in self.around(near))
+        spans = self.formulas[bisect_left(self._formula_ends, start + 1) :]
+        return "".join(self.text[a:b] for _, a, b in takewhile(lambda s: s.start < end, spans))
+
+    def is_formula(self, token: int) -> bool:
+        return self.formula_in(self.starts[token], self.ends[token]) is not None
+
+    def around(self, tokens: range) -> tuple[int, int]:
+        """Where the token before these ends and the one after them starts, within their segment."""
+        first, last = sorted((tokens[0], tokens[-1]))
+        start = max(self.segment_of(first).start, self.ends[first - 1] if first else 0)
+        end = self.starts[last + 1] if last + 1 < len(self) else len(self.text)
+        return start, min(end, self.segment_of(last).end)
+
+    def is_plain(self, tokens: range) -> bool:
+        """Whether no formula is among these or next to them, whose symbols the page would have."""
+        return not (self.formulas and self.formula_in(*self.around(tokens)))
+
+    def share_row(self, one: int, other: int) -> bool:
+        """Whether two tokens are in one block, and in one row if that is a table."""
+        if not (0 <= one < len(self) and 0 <= other < len(self)):
+            return False
+        first, second = self.segment_of(one), self.segment_of(other)
+        return (first.block, first.row) == (second.block, second.row)
+
     def break_before(self, token: int) -> int:
-        """0 inside a sentence, and more for a new sentence, line, cell, and row or block."""
-        if not 0 < token < len(self):
-            return 4
-        if self.owners[token - 1] != self.owners[token]:
-            before, after = self.segment_of(token - 1), self.segment_of(token)
-            return 3 if (before.block, before.row) == (after.block, after.row) else 4
+        """0 inside a sentence."""
+        if not 0 < token < len(self) or self.owners[token - 1] != self.owners[token]:
+            return self.CELL if self.share_row(token - 1, token) else self.ROW
         between = self.text[self.ends[token - 1] : self.starts[token]]
-        if between == " ":
-            return 0
-        return 2 if "\n" in between or "<br" in between else bool(_SENTENCE_END.search(between))
+        if "\n" in between or "<br" in between:
+            return self.LINE
+        return self.SENTENCE if between != " " and _SENTENCE_END.search(between) else 0
 
     def by_segment(self, tokens: range) -> Iterator[range]:
         start = tokens.start

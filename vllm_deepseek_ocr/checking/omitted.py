@@ -1,126 +1,193 @@
-"""Passages of the page that are not in the reading, and where each belongs."""
+"""Passages of the page that are not in the reading, and whether each belongs in it."""
 
 import re
 from collections.abc import Container, Iterator
-from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
-from vllm_deepseek_ocr.checking import margins
-from vllm_deepseek_ocr.checking.cells import restore_in_tables
+from vllm_deepseek_ocr.checking import furniture
 from vllm_deepseek_ocr.checking.comparison import Comparison
-from vllm_deepseek_ocr.checking.passages import Passage, gather, in_regions, missing_pieces
-from vllm_deepseek_ocr.checking.placement import Placer
+from vllm_deepseek_ocr.checking.placement import Passage, Placer
 from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Edit, Gap, Proposal, Splice, is_passage
+from vllm_deepseek_ocr.checking.tables import restore_in_tables
 from vllm_deepseek_ocr.checking.tokens import word_count
-from vllm_deepseek_ocr.pages.words import FORMULA, GLUED, LOWERED, RAISED, RIGHT_TO_LEFT, SIDEWAYS
-from vllm_deepseek_ocr.schema.blocks import Box
+from vllm_deepseek_ocr.pages.words import (
+    DOUBTFUL,
+    FORMULA,
+    GLUED,
+    LOWERED,
+    RAISED,
+    RIGHT_TO_LEFT,
+    SIDEWAYS,
+)
 from vllm_deepseek_ocr.schema.findings import Finding
 
 _SECOND_READERS_WORDS = 5  # Fewer may be Tesseract's own reading of dirt or of a formula.
-_MANY_LABELS = 8
-_SMALLEST, _LARGEST = 0.62, 2.5  # Beyond these sizes, a few words are ruby or a watermark.
-_NAME = re.compile(r"[^\W\d_]{3}|[^\W\d_a-zA-Z\u0370-\u03ff\U0001d400-\U0001d7ff]")
+_READABLE = 0.6  # With this share of its words vouched for, a passage is no garbled font's.
+_MANY_WORDS = 8  # So many are no label, and no stray part of a formula.
+# Text in a figure is prose if it has so many words in all, and in each line.
+_PARAGRAPH, _LONG_LINE = 20, 7
+_LONGEST_CELL = 6  # Words. Longer lines side by side are columns of text.
+_REGION_GAP = 1.6  # In heights of the text.
+_SMALLEST, _LARGEST = 0.62, 2.5  # Beyond these sizes, a few words are ruby or an ornament.
+_NAME = re.compile(r"[^\W\d_]{3}|[^\W\d_a-zA-Z\xb5\u0370-\u03ff\u2100-\u214f\U0001d400-\U0001d7ff]")
 _FIGURE = re.compile(r"\d[\d.,]")
-_SIGN = re.compile(r"^[+/]$|[=^\\{}|<>\xb1\xd7\u0370-\u03ff]")
+_SIGN = re.compile(r"^[+/\u2212]$|[=^\\{}|<>\xb1\xd7]|^[\u0370-\u03ff]$")
 
 
 def find_omitted(comparison: Comparison, removed: Container[int]) -> Iterator[Proposal]:
     """`removed` are the model's tokens that are to be taken out."""
-    if not (pieces := missing_pieces(comparison)):
+    if not (pieces := _missing_pieces(comparison)):
         return
     placer = Placer(comparison, removed)
     in_tables, pieces = restore_in_tables(placer, pieces)
-    placed: list[tuple[Passage, tuple[Edit, ...] | None]] = [*in_tables]
-    passages = list(gather(comparison, pieces))
-    passages = passages if comparison.is_pdf else list(in_regions(comparison, passages))
-    placed += [(passage, None) for passage in passages]
-    strays = {comparison.model.keys[t] for run in comparison.alignment.unmatched() for t in run}
     labels: list[int] = []
-    for passage, edits in placed:
+    for passage, edits in (*in_tables, *((one, None) for one in _gather(placer, pieces))):
         words = passage.words
-        text = comparison.page.written(words)
-        is_sure = comparison.trust.is_sure[words]
-        if is_sure.mean() < 0.5 or _is_formula(comparison, words):
+        if edits is None and not _belongs_in_text(comparison, passage):
             continue
-        if edits is None and not _belongs_in_text(comparison, passage, text):
-            continue
-        if not comparison.is_pdf and not _is_long(comparison, words, strays):
+        is_sure = ~comparison.words.are(DOUBTFUL)[words]
+        is_sure = comparison.is_vouched_for(words) if comparison.is_pdf else is_sure
+        is_readable = is_sure[comparison.has_tokens[words]].sum() > _READABLE * comparison.has_tokens[words].sum()
+        if not _is_missing(placer, words, is_readable):
             continue
         is_alone = edits is None and passage.before is None and passage.after is None
-        if is_alone and not _stands_alone(comparison, passage, text):
-            is_label = comparison.coverage.are_by_figure(comparison.words.boxes[words]).any()
-            is_label |= (
-                np.median(comparison.words.heights[words])
-                < _SMALLEST * comparison.layout.usual_height
-            )
-            labels += [] if is_label else words
+        if is_alone and not _stands_alone(comparison, passage):
+            labels += words if is_readable and not _is_by_figure(comparison, words) else []
             continue
+        text = comparison.page.written(words) if is_readable else ""
         finding = Finding("omitted", comparison.box_of(words), reference_text=text)
         edits = placer.edits_for(passage) if edits is None else edits
-        if comparison.is_pdf and is_sure.all() and edits and not _has_two_directions(text):
+        if comparison.is_pdf and edits and is_sure.all() and _reads_in_a_line(comparison, words):
             yield Proposal(finding, edits)
-        else:
-            yield Proposal(finding, gap=_gap(comparison, finding, edits))
+        elif text or word_count(comparison.page.written(words)) >= PASSAGE_WORDS:
+            yield Proposal(finding, gap=_gap(comparison, finding, edits, words))
     # With boxes, the model had its chance to call them a figure.
-    if len(labels) >= _MANY_LABELS and any(block.boxes for block in comparison.blocks):
-        finding = Finding("omitted", comparison.box_of(labels))
-        yield Proposal(replace(finding, reference_text=comparison.page.written(labels)))
+    if len(labels) >= _MANY_WORDS and any(block.boxes for block in comparison.blocks):
+        text = comparison.page.written(labels)
+        yield Proposal(Finding("omitted", comparison.box_of(labels), reference_text=text))
 
 
-def _has_two_directions(text: str) -> bool:
-    """Then the PDF may have its brackets mirrored, and its words out of order."""
-    return bool(re.search(f"[{RIGHT_TO_LEFT}]", text) and re.search(r"[A-Za-z()\[\]]", text))
+def _missing_pieces(comparison: Comparison) -> list[range]:
+    """The runs of words that have no partner, cut at the ends of lines."""
+    words, has_tokens, lines = comparison.words, comparison.has_tokens, comparison.words.lines
+    is_missing = has_tokens & ~comparison.is_matched & ~comparison.coverage.are_formula(words.boxes)
+    # Bullets and dashes go with the words around them in their line.
+    marks = np.flatnonzero(~has_tokens & np.isin(lines, lines[is_missing]))
+    worded = np.flatnonzero(has_tokens)
+    for mark, place in zip(marks.tolist(), np.searchsorted(worded, marks).tolist(), strict=True):
+        sides = [w for w in worded[max(0, place - 1) : place + 1] if lines[w] == lines[mark]]
+        is_attached = mark and words.traits[mark - 1] & GLUED and is_missing[mark - 1]
+        is_missing[mark] = is_missing[sides].all() or is_attached
+    for line in np.unique(lines[is_missing & words.starts_line]).tolist():
+        if line and comparison.layout.is_marker(line - 1):
+            marker = comparison.layout.words_in(line - 1)[0]
+            is_missing[marker] |= not has_tokens[marker]
+    chosen = np.flatnonzero(is_missing)
+    ends = np.flatnonzero((np.diff(chosen) > 1) | (np.diff(lines[chosen]) > 0)) + 1
+    return [range(piece[0], piece[-1] + 1) for piece in np.split(chosen, ends) if len(piece)]
 
 
-def _gap(comparison: Comparison, finding: Finding, edits: tuple[Edit, ...]) -> Gap | None:
-    if not is_passage(finding):
-        return None
-    if edits and not (isinstance(edits[0], Splice) and edits[0].text.startswith("<tr>")):
-        return Gap(finding.box, edits[0])
-    block = int(comparison.coverage.blocks_at(np.array([finding.box], float))[0])
-    return comparison.gap_for_block(block, finding.box) if block >= 0 else None
+def _gather(placer: Placer, pieces: list[range]) -> Iterator[Passage]:
+    """The pieces as gaps in the model's blocks, and as paragraphs and tables of their own."""
+    comparison, passages, rest = placer.comparison, [], []
+    layout, lines = comparison.layout, comparison.words.lines
+    for sides, group in groupby(pieces, placer.gap_around):
+        if sides:
+            yield Passage(list(group), before=sides[0], after=sides[1])
+        else:
+            rest += group
+    ending_in: dict[int | None, Passage] = {}
+    for is_table, rows in _rows(comparison, rest):
+        own = [piece for row in rows for piece in row]
+        passages += [Passage(own, rows)] * is_table
+        for piece in () if is_table else own:
+            line, passage = lines[piece[0]], None
+            if piece[0] == layout.words_in(line)[0]:
+                passage = ending_in.pop(layout.in_paragraph(line, -1), None)
+            if passage is None:
+                passages.append(passage := Passage([]))
+            passage.pieces.append(piece)
+            if piece[-1] == layout.words_in(line)[-1]:
+                ending_in[line] = passage
+    for passage in (passage for passage in passages if not passage.rows):
+        passage.before = _neighbour(comparison, passage.pieces[0][0], -1)
+        passage.after = _neighbour(comparison, passage.pieces[-1][-1], 1)
+    yield from passages if comparison.is_pdf else _in_regions(comparison, passages)
 
 
-def _is_formula(comparison: Comparison, words: list[int]) -> bool:
-    texts = [comparison.words.texts[word] for word in words]
-    in_font = comparison.words.are(FORMULA)[words]
-    plain = [text for text, flag in zip(texts, in_font, strict=True) if not flag]
-    signs = len(texts) - len(plain) + sum(bool(_SIGN.search(text)) for text in plain)
-    names = sum(bool(_NAME.search(text) or _FIGURE.search(text)) for text in plain)
-    return signs > names and 4 * signs > len(words)
+def _rows(comparison: Comparison, pieces: list[range]) -> Iterator[tuple[bool, list[list[range]]]]:
+    """Runs of rows, and whether each run is a table."""
+    layout, lines = comparison.layout, comparison.words.lines
+    rows: list[list[range]] = []
+    for piece in pieces:
+        line = lines[piece[0]]
+        if not (rows and rows[-1][-1].stop == piece.start and layout.are_level(line - 1, line)):
+            rows.append([])
+        rows[-1].append(piece)
+
+    def is_tabular(row: list[range]) -> bool:
+        cells = row[layout.is_marker(lines[row[0][0]]) :]
+        return len(cells) > 1 and min(map(len, cells)) <= _LONGEST_CELL
+
+    for is_table, group in groupby(rows, is_tabular):
+        run: list[list[range]] = []
+        for row in group:
+            if is_table and run and row[0].start != run[-1][-1].stop:
+                yield len(run) > 1, run
+                run = []
+            run.append(row)
+        yield is_table and len(run) > 1, run
 
 
-def _is_long(comparison: Comparison, words: list[int], strays: set[str]) -> bool:
-    """Tesseract may jumble a table's lines, so words that the model has to spare do not count."""
-    page, is_sure = comparison.page, comparison.trust.is_sure
-    texts = [
-        comparison.words.texts[word]
-        for word in words
-        if is_sure[word] and not strays.issuperset(page.keys[token] for token in page.of(word))
-    ]
-    long_ones = (text for text in texts if len(text) > 1 or not text.isascii())
-    return word_count(" ".join(long_ones)) >= _SECOND_READERS_WORDS
+def _neighbour(comparison: Comparison, word: int, direction: int) -> int | None:
+    """The nearest word that the model has, in the same line or the next one of the paragraph."""
+    layout, line = comparison.layout, comparison.words.lines[word]
+    own = layout.words_in(line)
+    candidates = [*range(word + direction, own.stop if direction > 0 else own.start - 1, direction)]
+    if (other := layout.in_paragraph(line, direction)) is not None:
+        candidates += layout.words_in(other)[::direction]
+    return next((word for word in candidates if comparison.is_matched[word]), None)
 
 
-def _belongs_in_text(comparison: Comparison, passage: Passage, text: str) -> bool:
+def _in_regions(comparison: Comparison, passages: list[Passage]) -> Iterator[Passage]:
+    """Whole paragraphs and headings that follow each other, as one. The model will part them."""
+    reach, merged, last = _REGION_GAP * comparison.layout.usual_height, [], None
+    for passage in passages:
+        is_whole = passage.before is None and passage.after is None and not passage.rows
+        if last and is_whole:
+            above, box = comparison.box_of(last.words), comparison.box_of(passage.words)
+            if above.shares_columns(box) and abs(box.top - above.bottom) < reach:
+                last.pieces += passage.pieces
+                continue
+        merged.append(passage)
+        last = passage if is_whole else None
+    yield from merged
+
+
+def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
+    """Whether it is neither a figure's label, a footnote's mark nor a running header."""
     words, chosen, layout = comparison.words, passage.words, comparison.layout
-    box, size = comparison.box_of(chosen), comparison.size
-    is_short = word_count(text) < PASSAGE_WORDS
-    if is_short and not _is_plain(comparison, passage, text):
+    box, text = comparison.box_of(chosen), comparison.page.written(chosen)
+    count, rows = word_count(text), len(passage.rows) or len(passage.pieces)
+    if comparison.coverage.are_figure(words.boxes[chosen]).mean() > 0.5:
+        is_grid = rows > 2 and {len(row) > 2 and len(row) for row in passage.rows} == {len(passage.pieces) / rows}
+        is_prose = not passage.rows and _names(text) >= max(_PARAGRAPH, _LONG_LINE * rows) * 0.7
+        return is_prose or (is_grid and not comparison.coverage.drawings_in(box))
+    if count < PASSAGE_WORDS and not _is_plain(comparison, passage, text):
         return False
     in_line = {words.lines[w] for w in (passage.before, passage.after) if w is not None}
-    if in_line & {words.lines[chosen[0]], words.lines[chosen[-1]]}:
+    if len(in_line) > 1 or in_line & {words.lines[chosen[0]], words.lines[chosen[-1]]}:
         return True
-    is_body = comparison.is_matched & ~words.are(SIDEWAYS)
-    if not margins.is_in_margin(box, size, words.boxes[is_body]):
+    body = words.boxes[comparison.is_matched & ~words.are(SIDEWAYS)]
+    if not furniture.is_in_margin(box, comparison.size, body):
         return True
-    is_note = box[1] > size[1] / 2 and layout.starts_note(chosen[0]) and len(chosen) > 2
-    if margins.is_outermost(box, size) and len(passage.pieces) < 4:
-        return (bool(in_line) and not is_short) or (is_note and margins.reads_as_body(text, 1))
+    is_note = box.top > comparison.size[1] / 2 and layout.starts_note(chosen[0]) and len(chosen) > 2
+    if furniture.is_outermost(box, comparison.size) and len(passage.pieces) < 4:
+        return (bool(in_line) and count >= PASSAGE_WORDS) or (is_note and furniture.reads_as_body(text, 1))
     is_title = np.median(words.heights[chosen]) > 1.3 * layout.usual_height and not text.isdigit()
-    rows = len(passage.rows) or len(passage.pieces)
-    return bool(in_line or is_note or is_title or margins.reads_as_body(text, rows))
+    return bool(in_line or is_note or is_title or furniture.reads_as_body(text, rows))
 
 
 def _is_plain(comparison: Comparison, passage: Passage, text: str) -> bool:
@@ -134,26 +201,82 @@ def _is_plain(comparison: Comparison, passage: Passage, text: str) -> bool:
     if beside and words.heights[first] < 0.85 * words.heights[beside].min():
         return False
     is_at_edge = words.starts_line[first] or last + 1 == len(words) or words.starts_line[last + 1]
-    return not (text.isdigit() and is_at_edge)
+    return not ((text.isdigit() or len(text) == 1) and is_at_edge and text.isascii())
 
 
-def _stands_alone(comparison: Comparison, passage: Passage, text: str) -> bool:
-    """Whether it is a block in its own right, and not a chart's label."""
-    has_boxes = any(block.boxes for block in comparison.blocks)
-    if passage.rows:
-        is_even = len(set(map(len, passage.rows))) == 1
-        return has_boxes or (is_even and len(passage.rows) > 2)
-    size = np.median(comparison.words.heights[passage.words]) / comparison.layout.usual_height
-    if word_count(text) < _MANY_LABELS and not _SMALLEST < size < _LARGEST:
-        tops = comparison.words.boxes[comparison.is_matched, 1]
-        return size > 1 and not (tops < comparison.box_of(passage.words)[1]).any()  # A title.
-    named = word_count(" ".join(filter(_NAME.search, text.split())))
-    if word_count(text) >= _MANY_LABELS and (named >= 2 or len(passage.pieces) == 1):
-        return True
-    if comparison.coverage.are_by_figure(comparison.words.boxes[passage.words]).any():
+def _is_missing(placer: Placer, words: list[int], is_readable: bool) -> bool:
+    """Whether the model has nothing for these words: no formula, and no other spelling."""
+    comparison, page = placer.comparison, placer.comparison.page
+    rivals, formulas = placer.rivals(words)
+    keys = [page.keys[token] for word in words for token in page.of(word)]
+    letters = sum(map(len, keys))
+    if not is_readable:  # Only its length tells.
+        return comparison.is_pdf and letters > 2.2 * sum(map(len, rivals)) + len(formulas)
+    known = "".join(rivals)
+    keys = [k for k in keys if not (k in rivals or (len(k) > 3 and k in known) or k in formulas)]
+    if 2 * sum(map(len, keys)) < letters and (rivals or formulas):
         return False
-    reach = round(3 * comparison.layout.usual_height)
-    left, top, right, bottom = comparison.box_of(passage.words)
-    around = left - reach, top - reach, right + reach, bottom + reach
-    is_by_drawing = comparison.coverage.drawings_in(Box(*around)) > 0.01
-    return not is_by_drawing and named >= (1 if has_boxes else PASSAGE_WORDS)
+    if formulas:  # Its symbols are on the page in any order, and some of them look like words.
+        return _names(" ".join(keys)) >= PASSAGE_WORDS - 1
+    if comparison.is_pdf:
+        return len(words) >= _MANY_WORDS or not _is_formula(comparison, words)
+    sure = [w for w in words if not comparison.words.traits[w] & DOUBTFUL]
+    texts = [comparison.words.texts[w] for w in sure if any(page.keys[t] in keys for t in page.of(w))]
+    count = word_count(" ".join(text for text in texts if len(text) > 1 or not text.isascii()))
+    return count >= _SECOND_READERS_WORDS and not _is_formula(comparison, words)
+
+
+def _names(text: str) -> float:
+    """How many words it has that are no symbols or numbers."""
+    return word_count(" ".join(filter(_NAME.search, text.split())))
+
+
+def _is_formula(comparison: Comparison, words: list[int]) -> bool:
+    texts = [comparison.words.texts[word] for word in words]
+    in_font = comparison.words.are(FORMULA)[words]
+    plain = [text for text, flag in zip(texts, in_font, strict=True) if not flag]
+    signs = len(texts) - len(plain) + sum(bool(_SIGN.search(text)) for text in plain)
+    names = sum(bool(_NAME.search(text) or _FIGURE.search(text)) for text in plain)
+    return signs > names and 4 * signs > len(words)
+
+
+def _reads_in_a_line(comparison: Comparison, words: list[int]) -> bool:
+    """A formula's words, and those of two directions, may be listed in any order."""
+    text = comparison.page.written(words)
+    is_mixed = re.search(f"[{RIGHT_TO_LEFT}]", text) and re.search(r"[A-Za-z()\[\]]", text)
+    return not (is_mixed or _is_formula(comparison, words) or comparison.words.are(SIDEWAYS)[words].any())
+
+
+def _is_by_figure(comparison: Comparison, words: list[int]) -> bool:
+    is_small = np.median(comparison.words.heights[words]) < _SMALLEST * comparison.layout.usual_height
+    return bool(is_small or comparison.coverage.are_by_figure(comparison.words.boxes[words]).any())
+
+
+def _stands_alone(comparison: Comparison, passage: Passage) -> bool:
+    """Whether it is a block in its own right, and not a chart's label."""
+    words, layout = passage.words, comparison.layout
+    has_boxes, text = any(block.boxes for block in comparison.blocks), comparison.page.written(words)
+    if passage.rows:
+        return has_boxes or (len(set(map(len, passage.rows))) == 1 and len(passage.rows) > 2)
+    size = np.median(comparison.words.heights[words]) / layout.usual_height
+    if word_count(text) < _MANY_WORDS and not _SMALLEST < size < _LARGEST:
+        tops = comparison.words.boxes[comparison.is_matched, 1]
+        return size > 1 and not (tops < comparison.box_of(words).top).any()  # A title.
+    if word_count(text) >= _MANY_WORDS and (_names(text) >= 2 or len(passage.pieces) == 1):
+        return True
+    around = comparison.box_of(words).grown(3 * layout.usual_height)
+    if _is_by_figure(comparison, words) or comparison.coverage.drawings_in(around) > 0.01:
+        return False
+    return len(words) >= _MANY_WORDS or _names(text) >= (1 if has_boxes else PASSAGE_WORDS)
+
+
+def _gap(comparison: Comparison, finding: Finding, edits: tuple[Edit, ...], words: list[int]) -> Gap | None:
+    """The region that the model is to read again."""
+    if not is_passage(finding):
+        return None
+    letters = float(comparison.words.lengths[words].sum())
+    if edits and not (isinstance(edits[0], Splice) and (edits[0].text.startswith("<tr>") or not finding.reference_text)):
+        return Gap(finding.box, edits[0], (letters, letters))
+    block = int(comparison.coverage.blocks_at(np.array([finding.box], float))[0])
+    letters += len(comparison.blocks[block].text) if block >= 0 else 0
+    return comparison.gap_for_block(block, finding.box, (letters, letters)) if block >= 0 else None

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from vllm_deepseek_ocr.checking.tokens import Tokens
-from vllm_deepseek_ocr.pages.words import BROKEN, GLUED, LOWERED, RAISED, UNSPACED, Words
+from vllm_deepseek_ocr.pages.words import BROKEN, GLUED, LOWERED, RAISED, STRUCK, UNSPACED, Words
 
 _LIGATURE = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]+")  # With Arabic's forms for each position.
 _UNSPACED = re.compile(f"[{UNSPACED}\uff00-\uff60]")
@@ -37,9 +37,6 @@ class PageText(Tokens):
     def words_of(self, tokens: range) -> range:
         return range(self.owners[tokens[0]], self.owners[tokens[-1]] + 1)
 
-    def source(self, tokens: range) -> str:
-        return self.written(self.words_of(tokens), self.starts[tokens[0]], self.ends[tokens[-1]])
-
     def written(
         self,
         words: Sequence[int],
@@ -58,8 +55,9 @@ class PageText(Tokens):
             if text and self._traits[word] & (RAISED | LOWERED):
                 tag = "sup" if self._traits[word] & RAISED else "sub"
                 text = f"<{tag}>{text}</{tag}>"
-            pieces.append(text)
-        return _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), "".join(pieces))
+            pieces.append(f"<s>{text}</s>" if text and self._traits[word] & STRUCK else text)
+        text = re.sub(r"</(su[bp]|s)>( ?)<\1>", r"\2", "".join(pieces))
+        return _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
 
     def joint(self, word: int, following: int) -> str:
         before, after = self.words.texts[word], self.words.texts[following]

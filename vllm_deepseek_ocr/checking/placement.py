@@ -1,66 +1,118 @@
 """Where a passage goes back: into the block that it is part of, or as a new one."""
 
-from collections import Counter
+import re
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from vllm_deepseek_ocr.checking.passages import Passage
-from vllm_deepseek_ocr.checking.repair import Edit, NewBlock
-from vllm_deepseek_ocr.checking.splicing import Splicer
-from vllm_deepseek_ocr.pages.words import SIDEWAYS, Boxes, Indices
+from vllm_deepseek_ocr.checking.comparison import Comparison
+from vllm_deepseek_ocr.checking.repair import Edit, NewBlock, Splice
+from vllm_deepseek_ocr.checking.tokens import folded
+from vllm_deepseek_ocr.pages.words import BROKEN, GLUED, Boxes
 from vllm_deepseek_ocr.readers import tables
 from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block, Box
 
-_FEW = 3
+_PLAIN_GAP = re.compile(r"[^\w*`$\\<>&\n]*")
+_CJK_STOPS = "\u3001\u3002\uff01\uff09\uff0c\uff1a\uff1b\uff1f"
+_PUNCTUATION = re.compile(rf"[.,;:!?)\]\"'\u201d\u2019{_CJK_STOPS}]*")
+_REST_OF_WORD = re.compile(r"(?:</\w+>|&\w+;|[^\w\s<])*")
+_LINE_END = re.compile(r" *+\n")
+_LEADER = re.compile(r"(?:\. ?){6,}\.")
+_FEW = 3  # So many dashes and bullets may stand between two words.
+_REACH = 1.5  # A block's text may stand so many lines' heights outside its box.
 
 
-class Placer(Splicer):
+@dataclass
+class Passage:
+    """Pieces of lines, each a run of words."""
+
+    pieces: list[range]
+    rows: list[list[range]] = field(default_factory=list)  # The same pieces, if it is a table.
+    # The words of the same paragraph on either side, if the model has them.
+    before: int | None = None
+    after: int | None = None
+
+    @property
+    def words(self) -> list[int]:
+        return [word for piece in self.pieces for word in piece]
+
+
+class Placer:
+    """Each method gives no edits if the place is in doubt, or the model has other words there."""
+
+    def __init__(self, comparison: Comparison, removed: Container[int]) -> None:
+        """`removed` are the model's tokens that are to be taken out."""
+        self.comparison, self._removed = comparison, removed
+        self._model, self._page = comparison.model, comparison.page
+        self._alignment, self._read = comparison.alignment, np.flatnonzero(comparison.is_matched)
+
+    def is_stray(self, token: int) -> bool:
+        """Whether a token of the model's is not on the page, and stays all the same."""
+        return not self._alignment.model_taken[token] and token not in self._removed
+
+    def rivals(self, words: Sequence[int]) -> tuple[list[str], str]:
+        """What the model may have written for these words: its stray tokens, and its LaTeX."""
+        comparison, model = self.comparison, self._model
+        box = comparison.box_of(words)
+        reach = box.grown(_REACH * comparison.layout.usual_height)
+        keys, latex = [], ""
+        for index, block in enumerate(comparison.blocks):
+            strays = [t for t in comparison.strays.get(index, ()) if t not in self._removed]
+            # A block of which the page has nothing may be anywhere, whatever its box says.
+            is_lost = bool(strays) and np.isinf(self._extents[index, 0]) and index in self._without_print
+            near = reach if block.type == "formula" else box
+            if is_lost or not block.boxes or any(map(near.overlaps, block.boxes)):
+                keys += [model.keys[token] for token in strays if not model.is_formula(token)]
+                latex += model.latex_near(index, self._tokens_beside(words, index))
+        return keys, latex.lower()
+
+    def _tokens_beside(self, words: Sequence[int], block: int) -> list[int]:
+        """The block's tokens for the words that were read in these words' lines."""
+        comparison, box = self.comparison, self.comparison.box_of(words)
+        reach, y = comparison.layout.usual_height / 2, comparison.words.centres[1]
+        is_level = (box.top - reach < y) & (y < box.bottom + reach) & comparison.is_matched
+        tokens = comparison.partners[is_level].tolist()
+        return [token for token in tokens if self._model.segment_of(token).block == block]
+
+    @cached_property
+    def _without_print(self) -> set[int]:
+        comparison = self.comparison
+        nothing = np.zeros(len(comparison.words), bool)
+        return {i for i in comparison.strays if not comparison.room_in(comparison.blocks[i].boxes, nothing)}
+
+    def gap_around(self, piece: range) -> tuple[int, int] | None:
+        """The words before and after a piece, if it lies between them in one of the blocks."""
+        comparison, (before, after) = self.comparison, self._read_around(piece.start)
+        if before is None or after is None or comparison.segments[before] != comparison.segments[after]:
+            return None
+        block, y = self._model.segments[comparison.segments[before]].block, comparison.words.centres[1]
+        boxes = comparison.words.boxes
+        is_between = boxes[before, 1] < y[piece.start] < boxes[after, 3]
+        is_boxed = comparison.blocks[block].boxes and comparison.is_in_place(block, piece)
+        is_in_column = comparison.box_of(piece).shares_columns(Box.rounded(self.extents[block]))
+        return (before, after) if is_between and (is_boxed or is_in_column) else None
+
+    def _read_around(self, word: int) -> tuple[int | None, int | None]:
+        place = np.searchsorted(self._read, word)
+        before, after = self._read[max(0, place - 1) : place], self._read[place : place + 1]
+        return next(iter(before.tolist()), None), next(iter(after.tolist()), None)
+
     def edits_for(self, passage: Passage) -> tuple[Edit, ...]:
-        """None if its place is in doubt."""
-        comparison, words = self.comparison, passage.words
-        if comparison.words.are(SIDEWAYS)[words].any():
-            return ()
-        before, after = passage.before, passage.after
-        if before is None and after is None and not passage.rows:
-            before, after = self._around_in_one_block(words)
+        comparison, words, before, after = self.comparison, passage.words, passage.before, passage.after
         if before is not None and (edits := self.after(before, words)):
             return edits
         if after is not None and (edits := self.at_start(comparison.segments[after], words, after)):
             return edits
-        if after is not None and self._is_inside_block(after):
+        is_inside = after is not None and comparison.partners[after] > self._model.of(comparison.segments[after]).start + _FEW
+        if is_inside or ((before, after) != (None, None) and len(words) <= _FEW):
             return ()
-        if before is not None and len(words) <= _FEW:
+        rivals, formulas = self.rivals(words)
+        if formulas or len(rivals) > len(words) / 2 or len(set(map(len, passage.rows))) > 1:
             return ()
-        return self._as_block(passage)
-
-    def _around_in_one_block(self, words: list[int]) -> tuple[int | None, int | None]:
-        """The model may have written a whole list, or several paragraphs, as one block."""
-        segments, boxes = self.comparison.segments, self.comparison.words.boxes
-        (before, after), box = self._read_around(words), self.comparison.box_of(words)
-        if before is None or after is None or segments[before] != segments[after]:
-            return None, None
-        is_between = boxes[before, 1] < box[1] and box[3] < boxes[after, 3]
-        return (before, after) if is_between else (None, None)
-
-    def _read_around(self, words: list[int]) -> tuple[int | None, int | None]:
-        place = np.searchsorted(self._read, words[0])
-        before, after = self._read[max(0, place - 1) : place], self._read[place : place + 1]
-        return next(iter(before.tolist()), None), next(iter(after.tolist()), None)
-
-    @cached_property
-    def _read(self) -> Indices:
-        return np.flatnonzero(self.comparison.is_matched)
-
-    def _is_inside_block(self, word: int) -> bool:
-        own = self.comparison.model.of(self.comparison.segments[word])
-        return bool(self.comparison.partners[word] > own.start + _FEW)
-
-    def _as_block(self, passage: Passage) -> tuple[Edit, ...]:
-        comparison, words = self.comparison, passage.words
         box = comparison.box_of(words)
-        if self._has_rival(box, words) or len(set(map(len, passage.rows))) > 1:
-            return ()
         if passage.rows:
             cells = [[tables.Cell(self.text_of(piece)) for piece in row] for row in passage.rows]
             block = Block("table", (box,), tables.to_html(cells), PDF_TEXT)
@@ -69,66 +121,143 @@ class Placer(Splicer):
             block = Block(kind, (box,), text, PDF_TEXT, level=2 if kind == "heading" else None)
         return (NewBlock(self._place(block, words), block),)
 
-    def _has_rival(self, box: Box, words: list[int]) -> bool:
-        """Whether the model has other words for this place, which stay."""
-        comparison = self.comparison
-        block = int(comparison.coverage.blocks_at(np.array([box], float))[0])
-        rivals = self._strays.get(block, 0)
-        if comparison.trust.is_confirmed[words].any() or not comparison.is_pdf:
-            return rivals > len(words) / 2
-        # Nothing vouches for this font, so any of the model's words might be the true ones.
-        is_placed = len(self._read) > len(words)
-        elsewhere = (
-            n for b, n in self._strays.items() if not (is_placed and comparison.blocks[b].boxes)
-        )
-        return rivals + sum(elsewhere) >= min(_FEW, len(words) / 2)
+    def after(self, anchor: int, words: Sequence[int]) -> tuple[Edit, ...]:
+        """Behind the model's text for a word of the page."""
+        model, page, alignment = self._model, self._page, self._alignment
+        printed = self._matched_tokens(anchor)[-1]
+        token = alignment.to_model[printed]
+        while alignment.to_page[token + 1 : token + 2] == [printed]:
+            token += 1
+        block, _, stop, _ = model.segment_of(token)
+        rest = range(token + 1, model.of(model.owners[token]).stop)
+        following = next((one for one in rest if alignment.model_taken[one]), rest.stop)
+        start, limit = model.ends[token], model.starts[following] if following in rest else stop
+        is_taken = any(map(self.is_stray, range(token + 1, following))) or model.formula_in(start - 1, limit)
+        if is_taken or not self.comparison.is_in_place(block, [anchor]):
+            return ()
 
-    @cached_property
-    def _strays(self) -> dict[int, int]:
-        """For each block, how many of its tokens are neither on the page nor to be taken out."""
-        model, runs = self.comparison.model, self.comparison.alignment.unmatched()
-        strays = (t for run in runs for t in run if self.is_stray(t) and t not in model.formulas)
-        return Counter(model.segment_of(token).block for token in strays)
+        end, word_end = (_end_of(p, model.text, start, stop) for p in (_PUNCTUATION, _REST_OF_WORD))
+        line_end = _LINE_END.match(model.text, word_end, stop)
+        is_new_row = not self.comparison.layout.are_level(*self.comparison.words.lines[[anchor, words[0]]])
+        if line_end and is_new_row:  # The model keeps the page's lines.
+            text = line_end[0] + self.text_of(words, block, line_end=line_end[0])
+            return (self.splice(block, word_end, word_end, text, words),)
+        if word_end > end:  # Markup closes here, so the model's punctuation stays.
+            text = self.text_of([anchor, *words], block, page.offsets[anchor + 1] - 1)
+            return (self.splice(block, word_end, word_end, text, words),)
+
+        # Otherwise the punctuation on both sides becomes the page's, if that is vouched for too.
+        marks = range(anchor + 1, words[0]) if words[0] - anchor <= _FEW else ()
+        chosen = [anchor, *(word for word in marks if not page.of(word)), *words]
+        partner, until = alignment.to_page[following] if following in rest else -1, None
+        is_next = partner >= 0 and 0 < page.owners[partner] - words[-1] <= _FEW
+        if is_next and _PLAIN_GAP.fullmatch(model.text, start, limit):
+            chosen += range(words[-1] + 1, page.owners[partner] + 1)
+            end, until = limit, page.starts[partner]
+        text = self.text_of(chosen, block, page.ends[printed], until)
+        is_lost = set(_signs(model.text[start:end])) - set(_signs(text))
+        around = sorted(set(chosen) - set(words))
+        if is_lost or (self.comparison.is_pdf and not self.comparison.is_vouched_for(around).all()):
+            return ()
+        return (self.splice(block, start, end, text, words),)
+
+    def at_start(self, segment: int, words: Sequence[int], anchor: int | None) -> tuple[Edit, ...]:
+        """Of a segment, which goes on with the model's text for `anchor`, or else is empty."""
+        model = self._model
+        (block, start, end, _), before = model.segments[segment], model.of(segment)
+        if anchor is None:
+            text, limit = self.text_of(words, block), end
+        else:
+            first = self._alignment.to_model[self._matched_tokens(anchor)[0]]
+            before, end, limit = range(before.start, first), start, model.starts[first]
+            text = self.text_of([*words, anchor], block, end=self._page.offsets[anchor])
+        # Whatever the model has there, even a tick or a bullet, may be its reading of these words.
+        is_taken = any(token not in self._removed for token in before) or model.formula_in(start, limit + 1)
+        is_taken = is_taken or (not before and (_signs(model.printed[start:limit]) or model.text[start:end].strip()))
+        if is_taken or (anchor is not None and not self.comparison.is_in_place(block, [anchor])):
+            return ()
+        return (self.splice(block, start, end, text, words),)
+
+    def splice(self, block: int, start: int, end: int, text: str, words: Sequence[int]) -> Splice:
+        return Splice.at(self._model, block, start, end, text, self.comparison.box_of(words))
+
+    def text_of(
+        self,
+        words: Sequence[int],
+        block: int | None = None,
+        start: int = 0,
+        end: int | None = None,
+        line_end: str = "",
+    ) -> str:
+        """As that block holds text, with each item of a list on a line of its own."""
+        kind = None if block is None else self._model.blocks[block].type
+        layout, known = self.comparison.layout, self.comparison.words
+        new_lines = set()
+        for before, word in pairwise(words):
+            upper, lower = known.lines[before], known.lines[word]
+            if upper == lower or known.traits[before] & (BROKEN | GLUED) or layout.are_level(upper, lower):
+                continue
+            is_item = (line_end or layout.starts_item(lower)) and not layout.continues(upper, lower)
+            if is_item or kind == "code" or layout.has_leader(upper):
+                new_lines.add(word)
+        text = _LEADER.sub(".....", self._page.written(words, start, end, new_lines))
+        return cell_html(text) if kind == "table" else text.replace("\n", line_end or "\n")
+
+    def _matched_tokens(self, word: int) -> list[int]:
+        return [token for token in self._page.of(word) if self._alignment.page_taken[token]]
 
     def _place(self, block: Block, words: list[int]) -> int:
         """The index of the block that it goes before."""
         comparison, blocks, box = self.comparison, self.comparison.blocks, block.boxes[0]
         extents = self.extents
         if block.type == "footnote":
-            is_in_column = (extents[:, 0] < box[2]) & (extents[:, 2] > box[0])
-            later = np.flatnonzero(is_in_column & (extents[:, 1] >= box[1]))
+            is_in_column = (extents[:, 0] < box.right) & (extents[:, 2] > box.left)
+            later = np.flatnonzero(is_in_column & (extents[:, 1] >= box.top))
             last = max((i + 1 for i, b in enumerate(blocks) if b.type != "page_footer"), default=0)
-            nearest = min(later.tolist(), key=lambda index: extents[index, 1], default=last)
-            return min(nearest, last)
+            return min(last, min(later.tolist(), key=lambda index: extents[index, 1], default=last))
         before, after = (
-            default if word is None else comparison.model.segments[comparison.segments[word]].block
-            for word, default in zip(self._read_around(words), (-1, len(blocks)), strict=True)
+            default if word is None else self._model.segments[comparison.segments[word]].block
+            for word, default in zip(self._read_around(words[0]), (-1, len(blocks)), strict=True)
         )
         place = self.beside(box, before + 1)
         is_agreed = abs(place - after) <= 1 or 0 < after < len(blocks)
-        is_agreed |= before >= 0 and bool(extents[before, 2] <= box[0])  # The next column.
+        is_agreed |= before >= 0 and bool(extents[before, 2] <= box.left)  # The next column.
         return after if after == before + 1 and is_agreed else place
 
     def beside(self, box: Box, default: int) -> int:
         """The place next to the nearest block in the same column."""
-        extents = self.extents
-        is_in_column = (extents[:, 0] < box[2]) & (extents[:, 2] > box[0])
-        if not is_in_column.any():
+        left, top, right, bottom = self.extents.T
+        if not (is_in_column := (left < box.right) & (right > box.left)).any():
             return default
-        distances = abs(np.maximum(extents[:, 1] - box[3], box[1] - extents[:, 3]))
+        distances = abs(np.maximum(top - box.bottom, box.top - bottom))
         nearest = int(np.argmin(np.where(is_in_column, distances, np.inf)))
-        return nearest + bool(extents[nearest, 1] + extents[nearest, 3] < box[1] + box[3])
+        return nearest + bool(top[nearest] + bottom[nearest] < box.top + box.bottom)
+
+    @cached_property
+    def _extents(self) -> Boxes:
+        """Around each block's words on the page. Endless for a block that has none."""
+        comparison = self.comparison
+        extents = np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(comparison.blocks), 1))
+        owners = np.array([segment.block for segment in self._model.segments], np.int64)
+        blocks, boxes = owners[comparison.segments[self._read]], comparison.words.boxes[self._read]
+        np.minimum.at(extents[:, :2], blocks, boxes[:, :2])
+        np.maximum.at(extents[:, 2:], blocks, boxes[:, 2:])
+        return extents
 
     @cached_property
     def extents(self) -> Boxes:
         """Where each block is: around its words on the page, or else as the model says."""
-        comparison = self.comparison
-        extents = np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(comparison.blocks), 1))
-        owners = np.array([segment.block for segment in comparison.model.segments], np.int64)
-        blocks, boxes = owners[comparison.segments[self._read]], comparison.words.boxes[self._read]
-        np.minimum.at(extents[:, :2], blocks, boxes[:, :2])
-        np.maximum.at(extents[:, 2:], blocks, boxes[:, 2:])
-        for index, block in enumerate(comparison.blocks):
+        extents = self._extents.copy()
+        for index, block in enumerate(self.comparison.blocks):
             if block.boxes and np.isinf(extents[index, 0]):
-                extents[index] = comparison.box_of_block(index)
+                extents[index] = self.comparison.box_of_block(index)
         return extents
+
+
+def _signs(text: str) -> list[str]:
+    """Its marks other than punctuation and emphasis."""
+    return re.findall(rf"[^\w\s.,;:!?()\[\]\"'*`\u2018-\u201f{_CJK_STOPS}]", folded(text))
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int, stop: int) -> int:
+    return found.end() if (found := pattern.match(text, start, stop)) else start

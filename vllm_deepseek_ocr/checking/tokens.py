@@ -12,7 +12,7 @@ from vllm_deepseek_ocr.pages.words import UNSPACED
 _LETTER = rf"[^\W\d_{UNSPACED}]"
 _TOKEN = re.compile(
     rf"([A-Za-z]++(?![\x80-\U0010ffff])|{_LETTER}+(?:[\u0300-\u036f]+{_LETTER}*)*"
-    r"|(?:(?<![^\s(\[])[-\u2212\u2013])?\d+(?:[.,]\d+)*"
+    r"|\d+(?:[.,]\d+)*"
     r"|[^\W_])"
 )
 _UNSPACED = re.compile(f"[{UNSPACED}]")
@@ -45,6 +45,11 @@ class Tokens:
 
 def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().translate(_PLAIN_MARKS)
+
+
+def letter_by_letter(text: str) -> str:
+    """Folded, but of the same length."""
+    return text.lower() if text.isascii() else "".join(folded(c)[:1] or c for c in text)
 
 
 def word_count(text: str) -> float:

@@ -1,13 +1,13 @@
 """Print that the reading has no text for, found from the ink alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
 
-from vllm_deepseek_ocr.checking import margins
-from vllm_deepseek_ocr.checking.comparison import Comparison, box_around
+from vllm_deepseek_ocr.checking import furniture
+from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.model_text import plain
 from vllm_deepseek_ocr.checking.placement import Placer
 from vllm_deepseek_ocr.checking.repair import Gap, NewBlock, Proposal
@@ -21,6 +21,7 @@ _FEWEST_LETTERS = 28  # About six words.
 # Text is far too short for its ink if that seems to hold this many times as much, and some more.
 _TOO_SHORT, _SPARE_LETTERS = 2.2, 40
 _LOOSE_FIT = 1.5  # A box may hold this many times the letters that it seems to.
+_LETTERHEAD_ROWS = 8  # In heights of its letters. A picture with more is a pasted text.
 _FOOTERS = 0.92  # A single line further down the page than this is no footnote.
 
 
@@ -44,7 +45,7 @@ def find_unread(comparison: Comparison) -> Iterator[Proposal]:
     for boxes, own in marks.items():
         fewest, most = coverage.fewest_letters[own].sum(), coverage.letters[own].sum()
         if fewest > _TOO_SHORT * written[boxes] + _SPARE_LETTERS:
-            box, index = box_around(coverage.boxes[own], comparison.size), coverage.owners[own[0]]
+            box, index = _box_around(comparison, own), coverage.owners[own[0]]
             known = max(0, printed_length(plain(blocks[index].text)) - written[boxes])
             gap = comparison.gap_for_block(index, box, (fewest + known, most + known))
             yield Proposal(Finding(kind, box), gap=gap)
@@ -54,10 +55,14 @@ def find_unread(comparison: Comparison) -> Iterator[Proposal]:
     spare = (n - _LOOSE_FIT * coverage.room_in(b) if b else n for b, n in written.items())
     if groups and letters > _TOO_SHORT * sum(max(0, count) for count in spare):
         for group in groups:
-            box = box_around(coverage.boxes[group], comparison.size)
+            box = _box_around(comparison, group)
             place = NewBlock(Placer(comparison, ()).beside(box, len(blocks)), Block("text", (box,)))
             fewest, most = coverage.fewest_letters[group].sum(), coverage.letters[group].sum()
             yield Proposal(Finding(kind, box), gap=Gap(box, place, (max(fewest, most / 3), most)))
+
+
+def _box_around(comparison: Comparison, marks: Sequence[int] | Indices) -> Box:
+    return Box.around(comparison.coverage.boxes[marks].tolist()).inside(comparison.size)
 
 
 def _groups(comparison: Comparison, marks: Indices) -> list[Indices]:
@@ -76,19 +81,21 @@ def _groups(comparison: Comparison, marks: Indices) -> list[Indices]:
 def _is_text(comparison: Comparison, group: Indices) -> bool:
     coverage, size = comparison.coverage, comparison.size
     boxes, letters = coverage.boxes[group], coverage.letters[group]
-    box = box_around(boxes, size)
+    box = _box_around(comparison, group)
     if letters.sum() < _FEWEST_LETTERS or (letters[letters >= 3].sum() < 0.7 * letters.sum()):
         return False
     if coverage.drawings_in(box) > 0.5:  # A photograph's grain.
         return False
     body: Boxes = np.array([b for block in comparison.blocks for b in block.boxes]).reshape(-1, 4)
-    if not margins.is_in_margin(box, size, body):
+    rows = box.height / np.median(boxes[:, 3] - boxes[:, 1])
+    if not comparison.is_scan and rows < _LETTERHEAD_ROWS and furniture.is_letterhead(box, size, body):
+        return False
+    if not furniture.is_in_margin(box, size, body):
         return True
-    rows = (box[3] - box[1]) / np.median(boxes[:, 3] - boxes[:, 1])
-    if margins.is_outermost(box, size):
+    if furniture.is_outermost(box, size):
         return bool(rows > 5)
-    if box[1] > size[1] / 2:
-        return bool(rows > 1.9 or box[1] < _FOOTERS * size[1])
+    if box.top > size[1] / 2:
+        return bool(rows > 1.9 or box.top < _FOOTERS * size[1])
     # The end of a paragraph is flush with the text below it, and a header seldom has two rows.
-    is_flush = (abs(body[:, 0] - box[0]) < 0.01 * size[0]).any()
+    is_flush = (abs(body[:, 0] - box.left) < 0.01 * size[0]).any()
     return bool(rows > 3.5 or (rows > 1.9 and is_flush))

@@ -10,7 +10,7 @@ from vllm_deepseek_ocr.formats.latex import split_at_formulas
 from vllm_deepseek_ocr.readers.spans import CODE
 
 _SPECIAL = re.compile(
-    r"(?P<tag></?(?:sub|sup|b|i|u|br ?/?)>)"
+    r"(?P<tag></?(?:sub|sup|b|i|u|s|br ?/?)>)"
     rf"|{CODE}"
     r"|(?P<escape>\\[$`*#>_])"
     r"|(?P<backslash>\\\\|\\(?=[!-/:-@\[-`{-~]|[^\S\n]*+$))"

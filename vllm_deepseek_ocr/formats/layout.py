@@ -1,12 +1,12 @@
 """Measuring a page against its reading: its lines, and its words. This runs in a worker process."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vllm_deepseek_ocr.checking.trust import looks_garbled, script_of
 from vllm_deepseek_ocr.formats.mathml import to_tree
 from vllm_deepseek_ocr.formats.runs import runs_of, writable
 from vllm_deepseek_ocr.pages.letter_widths import ems
@@ -24,6 +24,13 @@ from vllm_deepseek_ocr.schema.layout import PageLayout, WordBox
 from vllm_deepseek_ocr.schema.results import PageResult
 
 _WORD = re.compile(rf"([{UNSPACED}]|[^\s{UNSPACED}]+)(\s*)")
+# Signs between letters, capitals in turn, heaped accents or no vowel: a wrong encoding's words.
+_ODD_WORD = re.compile(
+    r"[^\W\d_][;%^<>{}|#$=\\!?\x80-\xac\xae\xb0-\xb3\xb5\xb6\xb9-\xbf]+[^\W\d_]"
+    r"|[a-z][A-Z]+[a-z][A-Z]|^[^\w\s]{3,}\w|[\xc0-\xff]{3}|[\xc2\xc3][\x80-\xbf]"
+    r"|\b(?=[A-Za-z]*[a-z]{2})[^\W\daeiouyAEIOUY_\x80-\U0010ffff]{4,}\b"
+)
+_MOST_ODD = 0.3
 _NOWHERE = Box(0, 0, 0, 0)
 
 
@@ -49,7 +56,7 @@ def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
             if with_words:
                 texts = [word for block in blocks for word in _block_words(block)]
                 words += _fitted(texts, own, marks, (*boxes, Box.whole(size))[0])
-    has_good_text = _is_good_text(raw.reference.text, raw.reference.is_hidden, words)
+    has_good_text = _is_good_text(raw.searchable_text, raw.reference.is_hidden, words)
     return PageLayout(lines, turned_links(raw, page.rotation), tuple(words), has_good_text)
 
 
@@ -142,8 +149,18 @@ def _is_good_text(text: str, is_hidden: bool, words: Sequence[WordBox]) -> bool:
     shared = max((ours & theirs).total(), (_triples(read[::-1]) & theirs).total())
     if shared >= 0.75 * ours.total():
         return True
-    is_sound = not (is_hidden or looks_garbled(text.split())) and script_of(text) == script_of(read)
+    is_sound = not (is_hidden or _looks_garbled(text)) and _script_of(text) == _script_of(read)
     return is_sound and theirs.total() >= 0.75 * ours.total()
+
+
+def _looks_garbled(text: str) -> bool:
+    words = text.split()
+    return sum(bool(_ODD_WORD.search(word)) for word in words) > _MOST_ODD * len(words)
+
+
+def _script_of(text: str) -> str:
+    names = Counter(unicodedata.name(one, "?").split()[0] for one in text[:200] if one.isalpha())
+    return max(names, key=names.__getitem__, default="")
 
 
 def _triples(text: str) -> Counter[str]:

@@ -81,7 +81,7 @@ class Embeddings:
         np.save(file := io.BytesIO(), self._values)
         return file.getvalue()
 
-    def render(self, number: int, with_words: bool = False) -> NoReturn:
+    def render(self, number: int, with_text: bool = True) -> NoReturn:
         raise ValueError("These are embeddings, and not a picture.")
 
     def close(self) -> None:

@@ -36,7 +36,7 @@ class ImageFile:
     def close(self) -> None:
         self._file.close()
 
-    def render(self, number: int, with_words: bool = False) -> RawPage:
+    def render(self, number: int, with_text: bool = True) -> RawPage:
         if number > len(self._frames):
             raise ValueError(f"The file is damaged or cut short from here on ({self._damage}).")
         if number <= self._last_rendered:  # Pillow changes a frame as it loads it.

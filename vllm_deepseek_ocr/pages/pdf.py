@@ -2,46 +2,57 @@
 
 import math
 import re
-import unicodedata
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
 from vllm_deepseek_ocr.imaging.pixels import Page
-from vllm_deepseek_ocr.pages.pdf_characters import MOST_CHARACTERS
+from vllm_deepseek_ocr.pages.pdf_characters import (
+    JOINED,
+    as_text,
+    printable,
+    read_characters,
+    shown_text,
+)
 from vllm_deepseek_ocr.pages.pdf_direction import find_direction
 from vllm_deepseek_ocr.pages.pdf_links import read_links
 from vllm_deepseek_ocr.pages.pdf_losses import document_losses, missing_glyphs
+from vllm_deepseek_ocr.pages.pdf_visibility import draw, find_visibility
 from vllm_deepseek_ocr.pages.pdf_words import read_words
 from vllm_deepseek_ocr.pages.raw_page import RawPage
-from vllm_deepseek_ocr.pages.reference import ReferenceText
-from vllm_deepseek_ocr.pages.words import Words
-from vllm_deepseek_ocr.schema.blocks import Box, Size
+from vllm_deepseek_ocr.pages.reference import ReferenceText, count_letters
+from vllm_deepseek_ocr.schema.blocks import Box
 from vllm_deepseek_ocr.schema.outline import Bookmark, Outline
 
 _SCALE = 2  # 144 dpi, as the model's authors render.
 # A page smaller than the model's global view is rendered as long as A4 is.
 _SMALLEST_SIDE, _A4_SIDE = 1024, 1684
 MOST_PIXELS = 4096**2
+_SAME_GREY = 64  # A viewer tints a form's fields by less than this.
 
 
 class Pdf:
     def __init__(self, path: Path, password: str | None) -> None:
-        self._document = _open(path, password)
-        self._document.init_forms()
+        self._open = partial(_open, path, password)
+        self._document = self._open()
+        self._copy: pdfium.PdfDocument | None = None
         self.page_count = len(self._document)
         self._losses = document_losses(self._document, path, password)
 
     def close(self) -> None:
         self._document.close()
+        if self._copy is not None:
+            self._copy.close()
 
     def text(self, number: int) -> str:
-        with closing(self._document[number - 1]) as page:
-            return _reference_text(page.get_textpage()).text
+        return self.render(number).reference.text
 
     def outline(self) -> Outline:
         bookmarks = []
@@ -54,34 +65,90 @@ class Pdf:
             title = self._document.get_metadata_value("Title")
         return Outline(title, tuple(bookmarks))
 
-    def render(self, number: int, with_words: bool = False) -> RawPage:
+    def render(self, number: int, with_text: bool = True) -> RawPage:
+        def enlarge(box: Box, zoom: float) -> Page:
+            margins = box.left, height - box.bottom, width - box.right, box.top
+            with closing(self._document[number - 1]) as page:
+                return draw(page, scale * zoom, [margin / scale for margin in margins])
+
         with closing(self._document[number - 1]) as page:
             scale = _scale(*page.get_size())
-            pixels, layer = _drawn(page, scale), page.get_textpage()
-            size = pixels.shape[1], pixels.shape[0]
-            reference = _reference_text(layer, size if with_words else None)
-            losses = (*self._losses, *missing_glyphs(layer, reference.text))
-            links = read_links(layer, size)
+            height, width, _ = (pixels := draw(page, scale)).shape
+            drawn = RawPage(pixels, round(72 * scale), enlarge, max(1, _SCALE / scale))
+            if not with_text:
+                return drawn
+            with self._with_fields(page, number, pixels, scale) as (own, own_pixels):
+                return self._with_text(drawn, page, own, own_pixels, scale)
 
-        def enlarge(box: Box, zoom: float) -> Page:
-            margins = box.left, size[1] - box.bottom, size[0] - box.right, box.top
-            with closing(self._document[number - 1]) as page:
-                return _drawn(page, scale * zoom, [margin / scale for margin in margins])
+    def _with_text(
+        self, drawn: RawPage, page: pdfium.PdfPage, own: pdfium.PdfPage, pixels: Page, scale: float
+    ) -> RawPage:
+        """This is where hidden characters are dropped. Nothing after it has them."""
+        direction = find_direction(layer := own.get_textpage())
+        if direction.usual:  # PDFium sorts text from left to right as the page is shown.
+            own.set_rotation(((rotation := own.get_rotation()) + direction.usual) % 360)
+            layer = own.get_textpage()
+            own.set_rotation(rotation)
+        characters = read_characters(layer, drawn.size)
+        visibility = find_visibility(characters, pixels, scale, drawn.zoom)
+        is_hidden = visibility.is_hidden
+        words, glyphs = read_words(characters, visibility, drawn.size, direction.usual)
+        hidden = count_letters(as_text(characters.codes[is_hidden]))
+        text = _tidied(shown_text(characters, is_hidden), is_hidden.any())
+        reference = ReferenceText(text, direction.turn, words, glyphs, hidden_letters=hidden)
+        losses = (*self._losses, *missing_glyphs(characters, is_hidden, scale))
+        links = read_links(page, characters, is_hidden, drawn.pixels)
+        drawn = replace(drawn, searchable_text=printable(characters.text))
+        return replace(drawn, reference=reference, losses=losses, links=links)
 
-        zoom = max(1, _SCALE / scale)
-        return RawPage(pixels, round(72 * scale), enlarge, zoom, reference, losses, links)
+    @contextmanager
+    def _with_fields(
+        self, page: pdfium.PdfPage, number: int, pixels: Page, scale: float
+    ) -> Iterator[tuple[pdfium.PdfPage, Page]]:
+        """The page and its pixels, with what is typed into its form or onto it as its own text.
+
+        That changes a page for good, so it is done to a second copy of the document.
+        """
+        if _has_typed_text(page):
+            if self._copy is None:
+                self._copy = self._open()
+            with closing(self._copy[number - 1]) as copy:
+                copy.set_mediabox(*page.get_bbox())
+                copy.set_cropbox(*page.get_bbox())
+                raw.FPDFPage_Flatten(copy, raw.FLAT_NORMALDISPLAY)
+            with closing(self._copy[number - 1]) as copy:
+                if _shows_no_more(flat := draw(copy, scale), pixels):
+                    yield copy, flat
+                    return
+        yield page, pixels
 
 
-def _drawn(page: pdfium.PdfPage, scale: float, margins: Sequence[float] = (0, 0, 0, 0)) -> Page:
-    bitmap = page.render(scale=scale, crop=margins, rev_byteorder=True)
-    return np.array(bitmap.to_numpy()[:, :, :3])
+def _has_typed_text(page: pdfium.PdfPage) -> bool:
+    notes = [raw.FPDFPage_GetAnnot(page, i) for i in range(raw.FPDFPage_GetAnnotCount(page))]
+    kinds = {*map(raw.FPDFAnnot_GetSubtype, notes)}
+    for note in notes:
+        raw.FPDFPage_CloseAnnot(note)
+    return not kinds.isdisjoint((raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT))
+
+
+def _shows_no_more(flat: Page, pixels: Page) -> bool:
+    """Whether all of its ink is on the page too, give or take a pixel."""
+    if flat.shape != pixels.shape:
+        return False
+    own, other = (cv2.cvtColor(one, cv2.COLOR_RGB2GRAY) for one in (flat, pixels))
+    near = np.ones((5, 5), np.uint8)
+    darker = cv2.subtract(cv2.erode(other, near), own)
+    lighter = cv2.subtract(own, cv2.dilate(other, near))
+    return bool(cv2.max(darker, lighter).max() < _SAME_GREY)
 
 
 def _open(path: Path, password: str | None) -> pdfium.PdfDocument:
     # The password may be meant for other files, and this one open without any.
     for attempt in (password, None) if password else (None,):
         try:
-            return pdfium.PdfDocument(path.open("rb"), attempt, autoclose=True)
+            document = pdfium.PdfDocument(path.open("rb"), attempt, autoclose=True)
+            document.init_forms()
+            return document
         except pdfium.PdfiumError as error:
             if error.err_code != raw.FPDF_ERR_PASSWORD:
                 raise ValueError(
@@ -102,19 +169,9 @@ def _scale(width: float, height: float) -> float:
     return scale * min(1, MOST_PIXELS / (math.ceil(width * scale) * math.ceil(height * scale)))
 
 
-def _reference_text(layer: pdfium.PdfTextPage, size: Size | None = None) -> ReferenceText:
-    """With its words, if the page's size in pixels is given."""
-    count = min(layer.count_chars(), MOST_CHARACTERS)
-    if count <= 0:
-        return ReferenceText()
-    # PDFium joins a word that is broken over two lines, and marks the hyphen with one of these.
-    text = re.sub("[\ufffe\x02](?=[A-Z0-9])", "-", layer.get_text_range(0, count))
-    text = re.sub("[\ufffe\x02\xad]", "", text).replace("\r\n", "\n")
-    junk = {c for c in set(text) if not c.isspace() and unicodedata.category(c)[0] == "C"}
-    clean = text.translate(dict.fromkeys(map(ord, junk | {"\ufffd"})))
-    is_garbled = len(clean) < 0.9 * len(text)
-
-    direction = find_direction(layer, count)
-    words = read_words(layer, size, direction.usual) if size else Words()
-    text = "" if is_garbled else clean.strip()
-    return ReferenceText(text, direction.turn, words, is_hidden=direction.is_hidden)
+def _tidied(text: str, has_gaps: bool) -> str:
+    """Empty if a tenth of it is no text. The gaps of hidden words would tell their lengths."""
+    if has_gaps:
+        text = re.sub(r"\s+", lambda gap: "\n" if "\n" in gap[0] else " ", text)
+    clean = printable(text := text.replace(JOINED, "").replace("\r\n", "\n"))
+    return clean.strip() if len(clean) >= 0.9 * len(text) else ""

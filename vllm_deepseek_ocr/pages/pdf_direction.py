@@ -8,8 +8,7 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
 from vllm_deepseek_ocr.pages.orientation import MARGIN
-from vllm_deepseek_ocr.pages.pdf_characters import boxes_of
-from vllm_deepseek_ocr.pages.pdf_styles import HIDDEN, Styles
+from vllm_deepseek_ocr.pages.pdf_calls import written_by
 
 _SAMPLED_CHARACTERS = 100
 _NEARLY_ALL, _MOST = 0.9, 0.6
@@ -22,10 +21,10 @@ class Direction:
 
     usual: int = 0
     turn: int | None = None  # The same, if it is that of the page.
-    is_hidden: bool = False  # As an old OCR layer is, which may have been read the wrong way up.
 
 
-def find_direction(layer: pdfium.PdfTextPage, count: int) -> Direction:
+def find_direction(layer: pdfium.PdfTextPage) -> Direction:
+    count = layer.count_chars()
     sample = range(0, count, max(1, count // _SAMPLED_CHARACTERS))
     if not (indices := [i for i in sample if not raw.FPDFText_IsGenerated(layer, i)]):
         return Direction()
@@ -34,11 +33,7 @@ def find_direction(layer: pdfium.PdfTextPage, count: int) -> Direction:
     usual = int(np.bincount(turns).argmax())
     is_usual = turns == usual
     is_sure = is_usual.mean() >= _NEARLY_ALL or _is_body(layer, indices, is_usual, usual)
-    styles, few = Styles(layer, usual), indices[:: max(1, len(indices) // 9)]
-    hidden = [
-        styles.of(run, i)[1] & HIDDEN for run, i in zip(styles.runs_of(few), few, strict=True)
-    ]
-    return Direction(usual, usual if is_sure else None, 2 * sum(map(bool, hidden)) > len(few))
+    return Direction(usual, usual if is_sure else None)
 
 
 def _is_body(
@@ -48,7 +43,8 @@ def _is_body(
     if is_usual.mean() < _MOST:
         return False
     left, bottom, right, top = layer.page.get_bbox()
-    places = (boxes_of(layer, indices)[:, :2] - (left, bottom)) / (right - left, top - bottom)
+    origins = written_by("FPDFText_GetCharOrigin", layer, indices, 2)
+    places = (origins - (left, bottom)) / (right - left, top - bottom)
     is_inside = (abs(places - 0.5) < 0.5 - MARGIN).all(1)
     if turn:  # Upright words in the body may be the text, and the others a chart's labels.
         return bool(is_inside.sum() > 10 and is_usual[is_inside].all())

@@ -8,30 +8,48 @@ import numpy as np
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
-from vllm_deepseek_ocr.pages.pdf_characters import JOINED, boxes_of, characters
+from vllm_deepseek_ocr.imaging.pixels import Page
+from vllm_deepseek_ocr.pages.pdf_characters import JOINED, Characters, shown_text
+from vllm_deepseek_ocr.pages.words import Flags
 from vllm_deepseek_ocr.schema.blocks import Box, Size
 from vllm_deepseek_ocr.schema.links import Link, safe_url
 
 _MOST_LINKS, _CONTEXT = 1000, 30
+_PLAIN = 16  # Steps of grey within an area of one colour.
 _Rectangle = tuple[float, float, float, float]  # Left, bottom, right and top, as the PDF has them.
 
 
-def read_links(layer: pdfium.PdfTextPage, size: Size) -> tuple[Link, ...]:
-    """`size` is the page's in pixels. Links to places within the document are left out."""
-    if not (found := list(islice(_addresses(layer.page), _MOST_LINKS))):
+def read_links(
+    page: pdfium.PdfPage, characters: Characters, is_hidden: Flags, pixels: Page
+) -> tuple[Link, ...]:
+    """Links to places within the document are left out, and so are those on anything hidden.
+
+    An address often spells out the words that it lies on.
+    """
+    if not (found := list(islice(_addresses(page), _MOST_LINKS))):
         return ()
-    text = characters(layer)
-    boxes = boxes_of(layer, range(len(text)))
-    x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
-    is_printed = np.array([not letter.isspace() for letter in text], bool)
-    links = []
-    for url, (left, bottom, right, top) in found:
-        inside = np.flatnonzero(is_printed & (x > left) & (x < right) & (y > bottom) & (y < top))
+    text, size = shown_text(characters, is_hidden), (pixels.shape[1], pixels.shape[0])
+    x, y = ((characters.boxes[:, :2] + characters.boxes[:, 2:]) / 2).T
+    is_printed = np.array([not letter.isspace() for letter in characters.text], bool)
+    links, covered = [], set()
+    for url, rectangle in found:
+        left, top, right, bottom = box = _in_pixels(page, rectangle, size)
+        inside = np.flatnonzero(is_printed & (x > left) & (x < right) & (y > top) & (y < bottom))
+        if is_hidden[inside].any():
+            covered.add(url)  # Also its other lines, if it runs over several.
+        if not (len(inside) or _shows_something(pixels, box)):
+            continue
         start, end = (inside[0], inside[-1] + 1) if len(inside) else (0, 0)
-        box = _in_pixels(layer.page, (left, bottom, right, top), size)
         before = text[max(0, start - _CONTEXT) : start]
         links.append(Link(url, box, _tidied(text[start:end]), _tidied(before)))
-    return tuple(links)
+    return tuple(link for link in links if link.url not in covered)
+
+
+def _shows_something(pixels: Page, box: Box) -> bool:
+    """Such as a logo. A bar whose words were removed is of one colour, and may keep their link."""
+    left, top, right, bottom = box.grown(-min(box.width, box.height) / 4)
+    middle = pixels[top:bottom, left:right].reshape(-1, 3)
+    return bool(len(middle)) and bool(np.ptp(middle, axis=0).max() > _PLAIN)
 
 
 def _addresses(page: pdfium.PdfPage) -> Iterator[tuple[str, _Rectangle]]:

@@ -1,140 +1,211 @@
-"""A PDF page's words, with their boxes and fonts. Only worker processes use this.
+"""The words that a PDF's page shows, with their boxes, fonts and glyphs."""
 
-A call into PDFium for each character would cost more than all the checking, so most words are
-measured by their first and last.
-"""
-
+import ctypes
 import re
-import unicodedata
-from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from dataclasses import dataclass
 
 import numpy as np
-import pypdfium2 as pdfium
+import pypdfium2.raw as raw
+from numpy.typing import NDArray
 
-from vllm_deepseek_ocr.pages.pdf_characters import ACCENTS, JOINED, boxes_of, characters
-from vllm_deepseek_ocr.pages.pdf_styles import HIDDEN, Style, Styles
+from vllm_deepseek_ocr.pages.glyphs import Glyphs, pictures_of
+from vllm_deepseek_ocr.pages.pdf_calls import each, of_characters, written_by
+from vllm_deepseek_ocr.pages.pdf_characters import ACCENTS, JOINED, Characters, as_text
+from vllm_deepseek_ocr.pages.pdf_visibility import Visibility
 from vllm_deepseek_ocr.pages.words import (
+    BOLD,
     BROKEN,
     DOUBTFUL,
     FORMULA,
     GLUED,
     LOWERED,
+    PALE,
     RAISED,
+    RIGHT_TO_LEFT,
+    SIDEWAYS,
+    SLANTED,
+    STRUCK,
     UNSPACED,
-    Word,
+    Boxes,
+    Flags,
+    Indices,
     Words,
+    around_each,
+    turned_boxes,
 )
 from vllm_deepseek_ocr.schema.blocks import Size
 
-_HYPHENS = "\ufffe\x02\xad"  # PDFium's marks for the hyphen of a word that is broken over lines.
-_WORD = re.compile(rf"([^ \t\r\n\xa0\u2000-\u200a{UNSPACED}{_HYPHENS}]+|[{UNSPACED}])")
-_LAST_HYPHEN = re.compile("\u2010(?= ?[\r\n])")  # PDFium does not mark this one.
-_ENDINGS = {"": GLUED, **dict.fromkeys(_HYPHENS, BROKEN)}
-_SIGN = re.compile("(?!\u2212[0-9])[\u2200-\u22ff\u27c0-\u27ef\u2980-\u2aff\U0001d400-\U0001d7ff]")
-_NO_TEXT = re.compile(f"[\ufffd{ACCENTS}]")
-_BULLETS = str.maketrans(dict.fromkeys("\uf0b7\uf0a7\uf0d8\uf076", "•"))  # Of Word's symbol fonts.
+Floats = NDArray[np.float64]
+
+# PDFium's marks for the hyphen of a word that is broken over lines, and one that it does not mark.
+_HYPHEN = re.compile("[\ufffe\x02\xad]|\u2010(?= ?[\r\n])")
+_SPACE = re.compile(r"[^\S\x1c-\x1f\x85]")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
+_SIGN = re.compile("[\u2200-\u2211\u2213-\u22ff\u27c0-\u27ef\u2980-\u2aff\U0001d400-\U0001d7ff]")
+_NO_TEXT = re.compile(f"[\0-\x1f\x7f-\x9f\ud800-\uf8ff\ufffd{ACCENTS}]")
+_FORMULA_FONT = re.compile(r"math|symbol|cm(?:mi|b?sy|ex)|ms[ab]m|mt(?:mi|sy|ex)|[tp]x(?:mi|sy|ex)")
+_BOLD_FONT = re.compile(r"bold|black|heavy|demi|-medi|cmbx|sfbx")
+_LEVEL = 4  # Degrees by which a line may be off.
+_ABOVE, _BELOW = 0.88, 0.24  # A word's box around its baseline, in units of its font's size.
+_LETTER = 0.6  # The longer side of a usual letter, in the same unit.
+_SMALLER, _DROP_CAPITAL = 0.9, 2.2  # The sizes of a superscript and an initial, beside their word.
+_SHIFTED = 0.08  # The least that a superscript or subscript is off the baseline.
+_RAISED = 0.25  # The same, for one of full size.
+_MOST_GLYPHS = 30_000
 
 
-def read_words(layer: pdfium.PdfTextPage, size: Size, turn: int) -> Words:
-    """Invisible words, and those under a picture, are left out.
+@dataclass(frozen=True, eq=False)
+class _Styles:
+    """For each character."""
 
-    `size` is the page's in pixels, and `turn` makes most of its text upright.
-    """
-    page, rotation = layer.page, layer.page.get_rotation()
-    if turn:  # PDFium sorts text from left to right as the page is shown.
-        page.set_rotation((rotation + turn) % 360)
-        layer = page.get_textpage()
-        page.set_rotation(rotation)
-    words = _words(layer, Styles(layer, turn))
-    # From the PDF's own coordinates, which may be turned and moved, to pixels.
-    convert = pdfium.PdfPosConv(page, (0, 0, *size, 0))
-    origin, across, down = (
-        np.array(convert.to_page(*at)) for at in ((0, 0), (size[0], 0), (0, size[1]))
-    )
-    to_pixels = np.linalg.pinv(np.stack([across - origin, down - origin])) * size
-    corners = (words.boxes.reshape(-1, 2) - origin) @ to_pixels
-    boxes = _around(corners[::2], corners[1::2])
-    is_kept = ~words.are(HIDDEN) & np.isfinite(boxes).all(1)
-    return Words(words.texts, boxes, words.fonts, words.traits).taken(np.flatnonzero(is_kept))
+    fonts: Indices
+    sizes: Floats  # In pixels.
+    baselines: Floats  # From the top of the upright page.
+    traits: Indices
 
 
-def _words(layer: pdfium.PdfTextPage, styles: Styles) -> Words:
-    pieces = _WORD.split((text := _LAST_HYPHEN.sub("\xad", characters(layer))) + " ")
-    texts, ends = pieces[1::2], [*accumulate(map(len, pieces))]
-    if not texts:
-        return Words()
-    firsts, lasts = ends[:-1:2], [stop - 1 for stop in ends[1::2]]
-    first, last = boxes_of(layer, firsts), boxes_of(layer, lasts)
-    boxes = np.hstack([np.minimum(first, last)[:, :2], np.maximum(first, last)[:, 2:]])
-    runs = styles.runs_of(firsts)
-    looks = {run: styles.of(run, at) for run, at in dict(zip(runs, firsts, strict=True)).items()}
-    fonts, traits = np.array([looks[run] for run in runs]).T
-    endings = [_ENDINGS.get(space[:1], 0) for space in pieces[2::2]]
+def read_words(
+    characters: Characters, visibility: Visibility, size: Size, turn: int
+) -> tuple[Words, Glyphs]:
+    """`size` is the page's in pixels, and `turn` makes most of its text upright."""
+    text, codes = characters.text, characters.codes
+    is_space, is_hyphen = characters.are(_SPACE.match), np.zeros(len(text), bool)
+    # A ligature may claim to be a space.
+    is_inked = is_space & ((characters.boxes[:, 2:] - characters.boxes[:, :2]).min(1) > 2)
+    is_hyphen[[found.start() for found in _HYPHEN.finditer(text)]] = True
+    listed = np.flatnonzero(codes != ord(JOINED))
+    is_kept = ~(is_hyphen | is_space | visibility.is_hidden)[listed]
+    if not len(chosen := listed[is_kept]):
+        return Words(), Glyphs()
+    styles = _styles(characters, chosen, turn, size)
 
-    # A word is in one run if the next word begins in that run too, or else if it ends in it.
-    changes = [word for word, (one, other) in enumerate(pairwise([*runs, b""])) if one != other]
-    ending_in = zip(changes, styles.runs_of([lasts[word] for word in changes]), strict=True)
-    special = {word for word, run in ending_in if run != runs[word]}
-    special |= {word for word, own in enumerate(texts) if not _is_plain(own)}
-    places, parts = [word for word in range(len(texts)) if word not in special], list[Word]()
-    whole = Words(texts, boxes, fonts, traits | endings).taken(np.array(places, np.int64))
-    for word in special:
-        own = list(_parts(layer, styles, text, range(firsts[word], lasts[word] + 1), endings[word]))
-        parts += own
-        places += [word] * len(own)
-    return whole.followed_by(Words.of(parts)).taken(np.argsort(places, kind="stable"))
+    # A word ends at a space, a hidden character, or a change of font, size or baseline.
+    is_glued = np.append(np.diff(np.flatnonzero(is_kept)) == 1, False)
+    is_alone = characters.are(_UNSPACED.match)[chosen]
+    goes_on = is_glued[:-1] & ~is_alone[:-1] & ~is_alone[1:] & (np.diff(styles.fonts) == 0)
+    goes_on &= abs(np.diff(styles.sizes)) < 0.02 * styles.sizes[1:]
+    is_shifted = abs(np.diff(styles.baselines)) > _RAISED * styles.sizes[1:]
+    goes_on &= ~is_shifted | (styles.traits[1:] & SIDEWAYS > 0)
+    firsts = np.flatnonzero(np.append(True, ~goes_on))
+    lasts = np.append(firsts[1:], len(chosen)) - 1
 
+    def share(flags: Flags) -> Floats:
+        return np.asarray(np.add.reduceat(flags[chosen], firsts) / (lasts - firsts + 1))
 
-def _is_plain(text: str) -> bool:
-    if text.isascii():
-        return text.isprintable()
-    is_normal = text.isprintable() and unicodedata.is_normalized("NFC", text)
-    return is_normal and not (_NO_TEXT.search(text) or _SIGN.search(text))
+    is_cut = np.convolve(visibility.is_hidden | is_inked, [1, 0, 1])[1:-1] > 0
+    is_doubtful = is_cut | visibility.is_overprinted | characters.are(_NO_TEXT.match)
+    traits = styles.traits[firsts] | GLUED * is_glued[lasts] | DOUBTFUL * (share(is_doubtful) > 0)
+    traits |= BROKEN * np.append(is_hyphen, False)[chosen[lasts] + 1]
+    traits |= FORMULA * (share(characters.are(_SIGN.match)) > 0)
+    traits |= PALE * (share(visibility.is_pale) > 0.5)
+    traits |= STRUCK * (share(visibility.is_struck) > 0.5)
 
+    ink, sizes = turned_boxes(characters.boxes[chosen], turn, size), styles.sizes[firsts]
+    baselines, boxes = styles.baselines[firsts], around_each(ink, firsts)
+    is_level = traits & (SIDEWAYS | SLANTED) == 0
+    boxes[is_level, 1::2] = (baselines[:, None] + sizes[:, None] * [-_ABOVE, _BELOW])[is_level]
+    _mark_shifts(traits, boxes, sizes, baselines)
 
-def _parts(
-    layer: pdfium.PdfTextPage, styles: Styles, text: str, word: range, ending: int
-) -> Iterator[Word]:
-    """A word in parts of one font and size each, such as a name and its footnote's mark."""
-    parts: list[tuple[tuple[Style, float], list[int]]] = []
-    indices, last_run = [index for index in word if text[index] != JOINED], None
-    joints = []
-    for index, run in zip(indices, styles.runs_of(indices), strict=True):
-        if run != last_run:
-            joints += [parts[-1][1][-1], index] if parts else []
-            look, last_run = (styles.of(run, index), styles.size_of(index)), run
-            if not parts or parts[-1][0] != look:
-                parts.append((look, []))
-        parts[-1][1].append(index)
-    ends = boxes_of(layer, [own[at] for _, own in parts for at in (0, -1)]).tolist()
-    is_jumbled = _are_overprinted(boxes_of(layer, joints).tolist())
-    main = max(range(len(parts)), key=lambda part: parts[part][0][1], default=0)
-    for part, (((font, traits), size), own) in enumerate(parts):
-        left, bottom, right, top = zip(ends[2 * part], ends[2 * part + 1], strict=True)
-        letters = "".join([text[index] for index in own])
-        if size < 0.9 * parts[main][0][1] and not letters.isupper():  # Those are small capitals.
-            traits |= RAISED if bottom[0] + top[0] > sum(ends[2 * main][1::2]) else LOWERED
-        if not (letters.isascii() and letters.isprintable()):
-            letters = letters.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            letters = unicodedata.normalize("NFC", letters.translate(_BULLETS))
-            traits |= DOUBTFUL * bool(not letters.isprintable() or _NO_TEXT.search(letters))
-            traits |= FORMULA * bool(_SIGN.search(letters))
-        traits |= DOUBTFUL * (is_jumbled and not traits & FORMULA)
-        traits |= ending if part + 1 == len(parts) else GLUED
-        yield Word(letters, (min(left), min(bottom), max(right), max(top)), font, traits)
+    heights = styles.baselines[:, None] - ink[:, 1::2]
+    extents = np.column_stack([ink[:, 2] - ink[:, 0], heights]) / styles.sizes[:, None]
+    shown = as_text(codes[chosen])
+    numbers, examples, letters = _distinct_glyphs(shown, ink, styles)
+    pictures = pictures_of(visibility.ink, characters.boxes[chosen[examples]], turn)
+    glyphs = Glyphs(letters, styles.fonts[examples], pictures, extents[examples])
+
+    parts = [*map(slice, firsts.tolist(), (lasts + 1).tolist())]
+    texts, spellings = ([*map(one.__getitem__, parts)] for one in (shown, as_text(numbers)))
+    words = Words(texts, boxes, styles.fonts[firsts], traits, spellings)
+    words = _in_reading_order(words.marked(_are_stacked(words), SIDEWAYS))
+    return words.turned(-turn % 360, size[::-1] if turn % 180 else size), glyphs
 
 
-def _are_overprinted(boxes: list[list[float]]) -> bool:
-    """Of pairs of characters. PDFium shuffles two texts in one place into each other."""
-    for one, other in zip(boxes[::2], boxes[1::2], strict=True):
-        shared = min(one[2], other[2]) - max(one[0], other[0])
-        is_level = abs(one[1] - other[1]) < 0.2 * (one[3] - one[1])
-        is_back = other[2] < one[0] - (one[3] - one[1])
-        if is_level and (is_back or shared > 0.5 * min(one[2] - one[0], other[2] - other[0]) > 0):
-            return True
-    return False
+def _styles(characters: Characters, chosen: Indices, turn: int, size: Size) -> _Styles:
+    layer = characters.layer
+    runs, firsts, owners = np.unique(characters.runs[chosen], True, True)
+    firsts = chosen[firsts].tolist()
+    handles, fonts = np.unique(each("FPDFTextObj_GetFont", runs.tolist()), return_inverse=True)
+    traits = np.array([*map(_traits_of_font, handles.tolist())])[fonts]
+
+    matrices = written_by("FPDFText_GetMatrix", layer, firsts, 6, as_struct=True)
+    along, up = (matrices[:, at : at + 2] @ characters.to_pixels[:2] for at in (0, 2))
+    angles = np.degrees(np.arctan2(along[:, 1], along[:, 0])) + turn
+    traits |= SIDEWAYS * (abs((angles + 180) % 360 - 180) > _LEVEL)
+    traits |= SLANTED * (abs((angles + 45) % 90 - 45) > _LEVEL)
+    sizes = np.hypot(*up.T) * np.abs(of_characters("FPDFText_GetFontSize", layer, firsts))
+    fonts, sizes = fonts[owners], np.maximum(np.nan_to_num(sizes), 1e-6)[owners]
+
+    # A Type 3 font may have a unit of its own.
+    boxes = characters.boxes[chosen]
+    letters = np.bincount(fonts, (boxes[:, 2:] - boxes[:, :2]).max(1) / sizes) / np.bincount(fonts)
+    is_odd = (letters > 4 * _LETTER) | (letters < _LETTER / 8)
+    sizes *= np.where(is_odd, letters / _LETTER, 1)[fonts]
+    origins = written_by("FPDFText_GetCharOrigin", layer, firsts, 2) @ characters.to_pixels[:2]
+    baselines = turned_boxes(np.tile(origins + characters.to_pixels[2], 2), turn, size)[:, 1]
+    return _Styles(fonts, sizes, baselines[owners], traits[owners])
 
 
-def _around(corners: np.ndarray, opposite: np.ndarray) -> np.ndarray:
-    return np.hstack([np.minimum(corners, opposite), np.maximum(corners, opposite)])
+def _traits_of_font(handle: int) -> int:
+    buffer = ctypes.create_string_buffer(256)
+    raw.FPDFFont_GetBaseFontName(ctypes.cast(handle, raw.FPDF_FONT), buffer, len(buffer))
+    name = buffer.value.decode(errors="replace").lower()
+    return FORMULA * bool(_FORMULA_FONT.search(name)) | BOLD * bool(_BOLD_FONT.search(name))
+
+
+def _mark_shifts(traits: Indices, boxes: Boxes, sizes: Floats, baselines: Floats) -> None:
+    """Marks superscripts and subscripts, and gives a drop capital the height of its line."""
+    for word in np.flatnonzero((traits[:-1] & GLUED > 0) & (abs(np.diff(baselines)) > 0.5)).tolist():
+        small, large = sorted((word, word + 1), key=lambda w: (round(sizes[w]), baselines[w]))
+        rise = (baselines[large] - baselines[small]) / sizes[large]
+        if large == word and sizes[large] > _DROP_CAPITAL * sizes[small]:
+            boxes[large, 1::2] = boxes[small, 1::2]
+        elif (_SHIFTED if sizes[small] < _SMALLER * sizes[large] else _RAISED) < abs(rise) < 0.8:
+            traits[small] |= RAISED if rise > 0 else LOWERED
+
+
+def _distinct_glyphs(text: str, ink: Boxes, styles: _Styles) -> tuple[Indices, Indices, list[str]]:
+    """Each character's glyph, and for each glyph its largest character and its letters."""
+    is_first = np.append(True, (ink[1:] != ink[:-1]).any(1))  # A ligature's letters share a box.
+    firsts = np.flatnonzero(is_first)
+    width, height = np.maximum(ink[firsts, 2:] - ink[firsts, :2], 1e-3).T
+    shapes = np.rint(40 * np.log(width / height)).astype(np.int64).clip(-500, 500) + 500
+    codes = np.frombuffer(text.encode("utf-32-le"), "u4")[firsts]
+    keys = (styles.fonts[firsts] * 1024 + shapes) * 0x110000 + codes
+    order = np.argsort(-styles.sizes[firsts].round(), kind="stable")
+    _, examples, numbers = np.unique(keys[order], True, True)
+    examples, ends = order[examples][:_MOST_GLYPHS], np.append(firsts[1:], len(text))
+    letters = [text[a:b] for a, b in zip(firsts[examples], ends[examples], strict=True)]
+    numbers = numbers[np.argsort(order)].clip(0, _MOST_GLYPHS - 1)
+    return numbers[np.cumsum(is_first) - 1], firsts[examples], letters
+
+
+def _are_stacked(words: Words) -> Flags:
+    """CJK text that runs down the page."""
+    left, top, right, bottom = words.boxes.T
+    is_step = (abs(np.diff(left + right)) < 0.6 * words.heights[1:]) & (top[1:] > top[:-1])
+    is_step &= top[1:] < bottom[:-1] + 0.3 * words.heights[1:]
+    stacked = np.zeros(len(words), bool)
+    for word in np.flatnonzero(is_step[:-1] & is_step[1:]).tolist():
+        stacked[word : word + 3] |= all(map(_UNSPACED.fullmatch, words.texts[word : word + 3]))
+    return stacked
+
+
+def _in_reading_order(words: Words) -> Words:
+    """A PDF may list a right-to-left line's words from either end."""
+    if not _RIGHT_TO_LEFT.search("".join(words.texts)):
+        return words
+    order = []
+    for line in np.split(np.arange(len(words)), np.flatnonzero(words.starts_line)[1:]):
+        own = {index for index in line.tolist() if _RIGHT_TO_LEFT.search(words.texts[index])}
+        if 2 * len(own) < len(line):
+            order += line.tolist()
+            continue
+        latin: list[int] = []  # A run of other words keeps its own direction.
+        for index in sorted(line.tolist(), key=lambda index: -words.boxes[index, 0]):
+            if index in own or not any(map(str.isalpha, words.texts[index])):
+                order, latin = [*order, *latin[::-1], index], []
+            else:
+                latin.append(index)
+        order += latin[::-1]
+    return words.taken(np.array(order))

@@ -15,7 +15,8 @@ _GREYS = 6
 
 def preview(source: Source, number: int, rotation: int) -> bytes:
     """A WebP file with the detail that the model got, unless the page is large."""
-    page = turned(within(OPEN_SOURCE.render(source, number).pixels, _MOST_PIXELS), rotation)
+    pixels = OPEN_SOURCE.render(source, number, with_text=False).pixels
+    page = turned(within(pixels, _MOST_PIXELS), rotation)
     picture, file = Image.fromarray(page), io.BytesIO()
     picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     if _is_plain_print(page):  # In a few greys, it is both sharper and smaller.

@@ -28,6 +28,8 @@ class RawPage:
     reference: ReferenceText = field(default_factory=ReferenceText)
     losses: tuple[Loss, ...] = ()
     links: tuple[Link, ...] = ()
+    # What a viewer's search finds, hidden text too. It is only compared, and never handed on.
+    searchable_text: str = field(default="", repr=False)
 
     @property
     def size(self) -> Size:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from vllm_deepseek_ocr.pages.glyphs import Glyphs
 from vllm_deepseek_ocr.pages.words import Words
 from vllm_deepseek_ocr.schema.findings import Evidence
 
@@ -11,11 +12,17 @@ from vllm_deepseek_ocr.schema.findings import Evidence
 class ReferenceText:
     """A PDF's own text, or Tesseract's reading of a scan."""
 
-    text: str = ""  # All of it, whether or not it can be trusted.
+    text: str = ""  # All that the page shows of it, whether or not it can be trusted.
     turn: int | None = None  # Degrees clockwise that make it upright, if it mostly runs one way.
-    words: Words = field(default_factory=Words)  # Those that the page shows, if they are asked for.
+    words: Words = field(default_factory=Words)
+    glyphs: Glyphs = field(default_factory=Glyphs)  # Of a PDF's words.
     source: Evidence = "pdf_text"
-    is_hidden: bool = False  # Most of it is invisible, or lies under a picture.
+    hidden_letters: int = 0  # How many of the PDF's letters and digits the page does not show.
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether most of the PDF's text is hidden, as an old OCR layer is."""
+        return self.hidden_letters > self.letters
 
     @cached_property
     def letters(self) -> int:

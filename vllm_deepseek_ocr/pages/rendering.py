@@ -19,7 +19,6 @@ from vllm_deepseek_ocr.pages.show_through import is_show_through
 from vllm_deepseek_ocr.pages.sources import OPEN_SOURCE, Source
 from vllm_deepseek_ocr.pages.strokes import Edges, find_edges
 from vllm_deepseek_ocr.pages.transforms import padded, turned, within
-from vllm_deepseek_ocr.pages.visible import visible_words
 from vllm_deepseek_ocr.pages.words import DOUBTFUL, Words
 from vllm_deepseek_ocr.schema.blocks import Box, Size
 from vllm_deepseek_ocr.schema.links import Link
@@ -59,9 +58,7 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
     if origin := source.origin:
         embeddings = b"" if origin.blank else Embeddings(source.path).as_npy()
         return RenderedPage(None, (origin.width, origin.height), embeddings=embeddings)
-    raw = OPEN_SOURCE.render(source, number, with_words=to_check)
-    if raw.zoom > 1 and raw.reference.letters and not to_check:  # Its words show where to look.
-        raw = OPEN_SOURCE.render(source, number, with_words=True)
+    raw = OPEN_SOURCE.render(source, number)
     page, size, reference = within(raw.pixels, MOST_PIXELS), raw.size, raw.reference
     blank = RenderedPage(None, size, dpi=raw.dpi, losses=raw.losses)
     zoom = raw.zoom * max(size) / max(page.shape)
@@ -76,8 +73,6 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
         if may_turn and (turn is None or reference.is_hidden or not is_all_text):
             shown = turn_needed(page, ink, across, down)
             turn = turn if shown is None and reference.is_hidden else shown
-            if reference.is_hidden and reference.turn not in (turn, None):
-                reference = replace(reference, text="")  # It was read the wrong way up.
         letters = max(reference.letters, seen)
         sparse = letters < 3 and is_sparse(ink)
     turn = (turn or 0) if may_turn else 0
@@ -109,7 +104,7 @@ def _in_parts(
             continue
         words = _words_in(page.reference.words, box)
         is_wordless = part.letters < 3 and not len(words)  # It may hold only a photograph.
-        reference = ReferenceText(" ".join(words.texts), words=words)
+        reference = ReferenceText(" ".join(words.texts), words=words, glyphs=page.reference.glyphs)
         part = replace(part, reference=reference, is_sparse=is_wordless)
         parts.append((box, _part_with_edges(part) if to_check else part))
     if zoom < _LEAST_DETAIL * raw.zoom or len(boxes) > _MOST_PARTS:
@@ -140,20 +135,18 @@ def as_part(pixels: Page, size: Size, aspect: float = math.inf) -> RenderedPage:
 
 
 def with_edges(page: RenderedPage) -> RenderedPage:
-    """With its print, and with only those words that the print bears out."""
+    """With a mask of its print, and whether most of that is missing from its own text."""
     assert page.pixels is not None
     mask = find_edges(page.pixels, is_digital=len(page.reference.words) > 0)
-    edges, words = Edges.of(mask), visible_words(page.reference.words, mask, page.size)
+    edges, words = Edges.of(mask), page.reference.words
     rest = edges.without(words, ~words.are(DOUBTFUL), page.size)
     is_scan = cv2.countNonZero(rest) > _MOSTLY * cv2.countNonZero(mask)
-    return replace(
-        page, reference=replace(page.reference, words=words), edges=edges, is_scan=is_scan
-    )
+    return replace(page, edges=edges, is_scan=is_scan)
 
 
 def pixels(source: Source, number: int) -> tuple[Page, bool]:
     """A page as it is, and whether it is blank."""
-    page = OPEN_SOURCE.render(source, number).pixels
+    page = OPEN_SOURCE.render(source, number, with_text=False).pixels
     return page, is_blank(within(page, MOST_PIXELS))
 
 

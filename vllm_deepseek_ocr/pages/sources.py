@@ -82,7 +82,7 @@ class OpenSource:
         self._opened: Pdf | ImageFile | Embeddings | None = None
         self._pages_left, self._last_used = 0, 0.0
 
-    def render(self, source: Source, number: int, with_words: bool = False) -> RawPage:
+    def render(self, source: Source, number: int, with_text: bool = True) -> RawPage:
         if source.error:
             raise ValueError(source.error)
         if _stamp(source.path) != source.stamp:
@@ -93,7 +93,7 @@ class OpenSource:
             self._source, self._pages_left = source, _PAGES_PER_OPENING
         self._pages_left -= 1
         try:
-            return self._opened.render(number - source.pages_before, with_words)
+            return self._opened.render(number - source.pages_before, with_text)
         finally:
             self._last_used = time.monotonic()
             if source.page_count == 1 and not source.is_pdf:  # An image is large.

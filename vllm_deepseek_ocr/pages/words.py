@@ -25,7 +25,9 @@ BROKEN = 4  # It goes on in the next line. Its hyphen is not in its text.
 FORMULA = 8
 RAISED, LOWERED = 16, 32
 BOLD = 64
-SIDEWAYS = 128
+SIDEWAYS = 128  # It does not run level with most of the text.
+SLANTED = 256  # Nor at a right angle to it.
+PALE, STRUCK = 512, 1024
 
 # A wider gap, in heights of the text, is one between columns or cells.
 _WIDEST_SPACE, _WIDEST_JUSTIFIED = 1.2, 4
@@ -46,6 +48,8 @@ class Words:
     boxes: Boxes = field(default_factory=lambda: np.zeros((0, 4)))
     fonts: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
     traits: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
+    # For a PDF's words: for each letter, the character whose code is the number of its glyph.
+    glyphs: Sequence[str] = ()
 
     @classmethod
     def of(cls, words: Sequence[Word]) -> "Words":
@@ -66,27 +70,25 @@ class Words:
 
     def taken(self, indices: NDArray[Any]) -> "Words":
         texts = [*map(self.texts.__getitem__, indices.tolist())]
-        return Words(texts, self.boxes[indices], self.fonts[indices], self.traits[indices])
-
-    def followed_by(self, other: "Words") -> "Words":
-        return Words(
-            [*self.texts, *other.texts],
-            np.concatenate([self.boxes, other.boxes]),
-            np.concatenate([self.fonts, other.fonts]),
-            np.concatenate([self.traits, other.traits]),
-        )
+        glyphs = [*map(self.glyphs.__getitem__, indices.tolist())] if self.glyphs else ()
+        return Words(texts, self.boxes[indices], self.fonts[indices], self.traits[indices], glyphs)
 
     def turned(self, clockwise: int, size: Size) -> "Words":
         """`size` is the page's before it is turned."""
-        boxes = self.boxes
-        for _ in range(clockwise // 90):
-            left, top, right, bottom = boxes.T
-            boxes, size = np.stack([size[1] - bottom, left, size[1] - top, right], 1), size[::-1]
-        return replace(self, boxes=boxes)
+        return replace(self, boxes=turned_boxes(self.boxes, clockwise, size))
 
     @cached_property
     def heights(self) -> NDArray[np.float64]:
         return self.boxes[:, 3] - self.boxes[:, 1]
+
+    @cached_property
+    def centres(self) -> Boxes:
+        """[2, count]: across, and down."""
+        return np.ascontiguousarray((self.boxes[:, :2] + self.boxes[:, 2:]).T / 2)
+
+    @cached_property
+    def lengths(self) -> Indices:
+        return np.array([*map(len, self.texts)], np.int64)
 
     @cached_property
     def starts_line(self) -> Flags:
@@ -126,6 +128,13 @@ class Words:
     @cached_property
     def line_boxes(self) -> Boxes:
         return around_each(self.boxes, np.flatnonzero(self.starts_line))
+
+
+def turned_boxes(boxes: Boxes, clockwise: int, size: Size) -> Boxes:
+    for _ in range(clockwise // 90):
+        left, top, right, bottom = boxes.T
+        boxes, size = np.stack([size[1] - bottom, left, size[1] - top, right], 1), size[::-1]
+    return boxes
 
 
 def around_each(boxes: Boxes, starts: Indices) -> Boxes:

@@ -109,7 +109,7 @@ async def _parts(
 async def _verdict(config: PipelineConfig, page: RenderedPage, blocks: Sequence[Block]) -> Verdict:
     async def against(page: RenderedPage) -> Verdict:
         assert page.edges is not None
-        return await config.workers.run(check, blocks, page.reference, page.edges, page.size)
+        return await config.workers.run(check, blocks, page)
 
     verdict, reader = await against(page), config.second_reader
     is_always = reader.reads_every_scan(config.engine.is_on_cpu)

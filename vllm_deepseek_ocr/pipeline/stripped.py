@@ -32,7 +32,7 @@ async def with_cells(config: PipelineConfig, page: RenderedPage, result: PageRes
     found: list[Block] = []
     with suppress(WorkerError):
         rest = [block for block in result.blocks if block not in glued]
-        verdict = await config.workers.run(check, rest, page.reference, page.edges, page.size)
+        verdict = await config.workers.run(check, rest, page)
         edits = (edit for proposal in verdict.proposals for edit in proposal.edits)
         found = [e.block for e in edits if isinstance(e, NewBlock) and e.block.type == "table"]
 

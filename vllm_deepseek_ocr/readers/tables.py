@@ -14,7 +14,7 @@ _TAG = re.compile(
 )
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,31});")
 # Formatting that a cell may keep. Having no attributes, these can do nothing else.
-_ESCAPED_FORMATTING = re.compile(r"&lt;(/?(?:sub|sup|b|i|u))&gt;")
+_ESCAPED_FORMATTING = re.compile(r"&lt;(/?(?:sub|sup|b|i|u|s))&gt;")
 _WIDEST_CELL = 60
 
 

@@ -24,7 +24,7 @@ class Picture:
 
 def picture_of(source: Source, number: int) -> Picture:
     """One that states no resolution is given the length of A4."""
-    page = OPEN_SOURCE.render(source, number)
+    page = OPEN_SOURCE.render(source, number, with_text=False)
     scale = 72 / page.dpi if page.dpi >= _LEAST_DPI else _A4_SIDE / max(page.size)
     scale = min(scale, _LONGEST_SIDE / max(page.size))
     image, grey = Image.fromarray(page.pixels), page.pixels[:, :, :1]

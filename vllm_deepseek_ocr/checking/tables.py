@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from statistics import median
 
-from vllm_deepseek_ocr.checking.grid import Grid
-from vllm_deepseek_ocr.checking.passages import Passage
-from vllm_deepseek_ocr.checking.placement import Placer
+import numpy as np
+
+from vllm_deepseek_ocr.checking.comparison import Comparison
+from vllm_deepseek_ocr.checking.placement import Passage, Placer
 from vllm_deepseek_ocr.checking.repair import Edit
 from vllm_deepseek_ocr.readers import tables
 
@@ -33,13 +34,98 @@ def _near(placer: Placer, block: int, pieces: list[range]) -> list[range]:
     comparison, boxes = placer.comparison, placer.comparison.words.boxes
     left, top, right, bottom = placer.extents[block]
     if said := comparison.blocks[block].boxes[:1]:
-        left, right = min(left, said[0][0]), max(right, said[0][2])
+        left, right = min(left, said[0].left), max(right, said[0].right)
     reach = 3 * comparison.layout.usual_height
     own = [piece for piece in pieces if boxes[piece[0], 0] < right and left < boxes[piece[-1], 2]]
     if said:
-        top, bottom = min(top, said[0][1]), max(bottom, said[0][3])
+        top, bottom = min(top, said[0].top), max(bottom, said[0].bottom)
     is_close = any(top - reach < boxes[piece[0], 1] < bottom + reach for piece in own)
     return sorted(own, key=lambda piece: boxes[piece[0], 1]) if is_close else []
+
+
+class Grid:
+    """Where a table's rows, columns and cells are, from those of its words that the model has.
+
+    A cell is its segment's index. Rows without a word on the page are left out.
+    """
+
+    def __init__(self, comparison: Comparison, block: int) -> None:
+        self._comparison = comparison
+        rows: dict[int, list[int]] = defaultdict(list)
+        for cell, segment in enumerate(comparison.model.segments):
+            if segment.block == block:
+                rows[segment.row].append(cell)
+        self.words: dict[int, list[int]] = {}
+        cells = [cell for row in rows.values() for cell in row]
+        for word in np.flatnonzero(np.isin(comparison.segments, cells)).tolist():
+            self.words.setdefault(int(comparison.segments[word]), []).append(word)
+        boxes = comparison.words.boxes.tolist()
+        self._boxes = {cell: _around(boxes[w] for w in own) for cell, own in self.words.items()}
+        self.rows = [row for row in rows.values() if any(cell in self.words for cell in row)]
+        self.width = max(map(len, rows.values()), default=0)
+        spans = [self._extent(row) for row in self.rows]
+        self.tops, self.bottoms = [box[1] for box in spans], [box[3] for box in spans]
+        full = [row for row in self.rows if len(row) == self.width]
+        self._columns = [self._extent([row[i] for row in full]) for i in range(self.width)]
+
+    def _extent(self, cells: list[int]) -> list[float]:
+        return _around(self._boxes[cell] for cell in cells if cell in self._boxes)
+
+    def row_at(self, y: float) -> int:
+        """The last one that starts above that height, or -1."""
+        return bisect_right(self.tops, y) - 1
+
+    def column_of(self, piece: range) -> int | None:
+        comparison = self._comparison
+        if comparison.layout.is_marker(line := comparison.words.lines[piece[0]]):
+            piece = comparison.layout.words_in(line + 1)
+        return self._only_overlap(piece, dict(enumerate(self._columns)))
+
+    def spans_columns(self, piece: range) -> bool:
+        left, _, right, _ = self._comparison.box_of(piece)
+        return sum(box[0] < right and left < box[2] for box in self._columns) > 1
+
+    def cell_in_line(self, piece: range) -> int | None:
+        """The cell that has other words of this piece's line."""
+        comparison, layout = self._comparison, self._comparison.layout
+        line = comparison.words.lines[piece[0]]
+        own = layout.words_in(line + layout.is_marker(line))
+        sides = [*range(piece.start - 1, own.start - 1, -1), *range(piece.stop, own.stop)]
+        cells = (int(comparison.segments[word]) for word in sides)
+        cell = next((cell for cell in cells if cell in self.words), None)
+        # Close cells make one line, so a piece that lies in another column is not this cell's.
+        row = next((row for row in self.rows if cell in row and len(row) == self.width), None)
+        column = self.column_of(piece) if row else None
+        return row[column] if row and column is not None else cell
+
+    def cell_in_row(self, row: int, piece: range) -> int | None:
+        if len(self.rows[row]) == self.width and (column := self.column_of(piece)) is not None:
+            return self.rows[row][column]
+        return self._only_overlap(piece, {cell: self._extent([cell]) for cell in self.rows[row]})
+
+    def cell_running_on(self, row: int, piece: range) -> int | None:
+        """A model may give one column a row for each item, and the next column all its in one."""
+        if (column := self.column_of(piece)) is None:
+            return None
+        for above in range(row, -1, -1):
+            if (
+                len(self.rows[above]) == self.width
+                and (cell := self.rows[above][column]) in self.words
+            ):
+                runs_on = above < row and self._boxes[cell][3] > self.tops[above + 1]
+                return cell if runs_on else None
+        return None
+
+    def _only_overlap(self, piece: range, boxes: dict[int, list[float]]) -> int | None:
+        left, _, right, _ = self._comparison.box_of(piece)
+        found = [key for key, box in boxes.items() if box[0] < right and left < box[2]]
+        return found[0] if len(found) == 1 else None
+
+
+def _around(boxes: Iterable[list[float]]) -> list[float]:
+    """One that overlaps nothing, if there are none."""
+    left, top, right, bottom = zip([np.inf, np.inf, -np.inf, -np.inf], *boxes, strict=True)
+    return [min(left), min(top), max(right), max(bottom)]
 
 
 class _Table:
@@ -68,7 +154,7 @@ class _Table:
             is_free = piece == layout.words_in(line) or grid.cell_in_line(piece) is not None
             if (top < y < bottom or is_edge) and is_free:
                 own.append(piece)
-                bottom = max(bottom, comparison.box_of(piece)[3])
+                bottom = max(bottom, comparison.box_of(piece).bottom)
         return own
 
     def restore(self, pieces: list[range]) -> Iterator[Placed]:

@@ -1,0 +1,88 @@
+"""What a model may leave out: running headers and footers, watermarks and line numbers."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from vllm_deepseek_ocr.checking.layout import SENTENCE_END
+from vllm_deepseek_ocr.checking.tokens import word_count
+from vllm_deepseek_ocr.pages.words import PALE, SIDEWAYS, SLANTED, Boxes, Flags, Words
+from vllm_deepseek_ocr.schema.blocks import Block, Box, Size
+
+# Shares of the page. No body text lies in the outer margins, and some may in the inner.
+_SIDE, _OUTER, _INNER = 0.07, 0.055, 0.14
+_LETTERHEAD = 0.22
+_MOST_ROWS, _FEW_WORDS = 3, 8
+_LARGE = 1.3  # A watermark's size, beside that of the text.
+_FEWEST = 3  # Tiles of a watermark, or numbers of lines.
+_LINE_NUMBER, _STEPS = re.compile("[0-9]{1,5}"), (1, 2, 5, 10)
+
+
+def is_in_margin(box: Box, size: Size, body: Boxes) -> bool:
+    """Whether it is near an edge and beyond all of the body, which is given as boxes."""
+    (left, top, right, bottom), (width, height) = box, size
+    is_high = bottom < _INNER * height and not (body[:, 3] < top).any()
+    is_low = top > (1 - _INNER) * height and not (body[:, 1] > bottom).any()
+    is_aside = right < _INNER * width and not (body[:, 0] < right).any()
+    is_aside |= left > (1 - _INNER) * width and not (body[:, 2] > left).any()
+    return bool(is_high or is_low or is_aside or right < _SIDE * width)
+
+
+def is_letterhead(box: Box, size: Size, body: Boxes) -> bool:
+    """Whether a picture among a PDF's own text is near its top or foot, beyond all of the body."""
+    is_high = box.bottom < _LETTERHEAD * size[1] and not (body[:, 3] < box.top).any()
+    is_low = box.top > (1 - _INNER) * size[1] and not (body[:, 1] > box.bottom).any()
+    return bool(is_high or is_low)
+
+
+def is_outermost(box: Box, size: Size) -> bool:
+    is_aside = box.right < _INNER * size[0] or box.left > (1 - _INNER) * size[0]
+    return is_aside or box.bottom < _OUTER * size[1] or box.top > (1 - _OUTER) * size[1]
+
+
+def reads_as_body(text: str, rows: int) -> bool:
+    """Of a paragraph in the margin. A running header is a label, and no sentence."""
+    words = [word for word in text.split() if word[0].isalpha()]
+    is_lower = sum(not word[0].isupper() for word in words) >= 0.4 * len(words)
+    is_sentence = is_lower and (rows > 1 or text[0].islower() or bool(SENTENCE_END.search(text)))
+    is_sentence |= bool(re.match(r"(?:Source|Note)s?:", text))
+    return rows > _MOST_ROWS or (is_sentence and word_count(text) >= _FEW_WORDS)
+
+
+def find_furniture(words: Words, is_read: Flags, blocks: Sequence[Block]) -> Flags:
+    """The watermarks and line numbers that the model left out."""
+    if is_read.all():
+        return ~is_read
+    is_large = words.heights > _LARGE * np.median(words.heights[is_read] if is_read.any() else words.heights)
+    is_pale, is_slanted = words.are(PALE), words.are(SLANTED)
+    if is_pale.mean() > 0.5 and not (is_read & ~is_pale).any():  # The whole page is pale.
+        is_pale = np.zeros(len(words), bool)
+    counts = Counter(compress(words.texts, is_pale & ~is_read))
+    is_repeated = np.array([counts[text] >= _FEWEST for text in words.texts], bool)
+    is_watermark = is_slanted | (is_pale & (is_large | is_repeated | words.are(SIDEWAYS)))
+    return ~is_read & (is_watermark | _are_line_numbers(words, is_read, blocks))
+
+
+def _are_line_numbers(words: Words, is_read: Flags, blocks: Sequence[Block]) -> Flags:
+    """Unread numbers that count up in even steps, one under the other, beside lines that were read."""
+    found, (x, y) = np.zeros(len(words), bool), words.centres
+    tables = [box for block in blocks if block.type == "table" for box in block.boxes]
+    numbers = [
+        word
+        for word in np.flatnonzero(~is_read).tolist()
+        if _LINE_NUMBER.fullmatch(words.texts[word]) and not any(box.holds(x[word], y[word]) for box in tables)
+    ]
+    numbers.sort(key=x.__getitem__)
+    breaks = np.flatnonzero(np.diff(x[numbers]) > 0.6 * words.heights[numbers[1:]]) + 1
+    read_rows = np.sort(y[is_read])
+    for column in np.split(np.array(numbers, np.int64), breaks):
+        column = column[np.argsort(y[column])]
+        steps = np.diff([int(words.texts[word]) for word in column])
+        reach = words.heights[column] / 2
+        beside = np.searchsorted(read_rows, y[column] + reach) > np.searchsorted(read_rows, y[column] - reach)
+        if len(column) >= _FEWEST and beside.any():
+            found[column] = any((steps == step).mean() >= 0.6 for step in _STEPS)
+    return found

@@ -1,0 +1,221 @@
+"""Which of a PDF's characters its page really shows.
+
+The page is drawn with its text and without it, and the text is drawn alone. A character shows if
+the first two differ nearly everywhere that the third has its ink. That one test covers bars,
+hatching, white text, pictures on top, clipping and layers that are switched off.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import repeat
+
+import cv2
+import numpy as np
+import pypdfium2 as pdfium
+import pypdfium2.raw as raw
+from numpy.typing import NDArray
+
+from vllm_deepseek_ocr.imaging.pixels import Page
+from vllm_deepseek_ocr.pages.ink import Mask
+from vllm_deepseek_ocr.pages.pdf_calls import address, each
+from vllm_deepseek_ocr.pages.pdf_characters import JOINED, Characters
+from vllm_deepseek_ocr.pages.words import Boxes, Flags, Indices
+from vllm_deepseek_ocr.schema.blocks import Box
+
+Floats = NDArray[np.float64]
+
+# In steps of grey, of 255: the least that is a glyph's ink, and the least change that it must make.
+_INK, _CHANGE = 40, 3
+# The least contrast of a character with its ground. On a dark one, the eye needs more.
+_FAINTEST, _FAINTEST_ON_DARK, _DARK = 16, 48, 96
+_PALE = 80
+# The share of its ink that must show. A stroke through it takes less, and hatching more.
+_MOSTLY, _WHOLLY = 0.62, 0.9
+_AMONG_HIDDEN = 7  # In so many characters, two hidden ones tell of a cover over the rest too.
+_SMALLEST = 3.5  # Pixels at 144 dpi. No letter of a run that can be read is smaller.
+_MOST_LAYERS = 4  # Of texts in one place that are told apart. Any more count as hidden.
+_SIDE = 3  # The least width of a box's side, in pixels. PDFium may draw a glyph one off.
+_CELL = 3  # Pixels, in the grid that finds characters in one place.
+_ALL_WHITE = pdfium.PdfColorScheme(*[(255, 255, 255, 255)] * 4)
+_INVISIBLE_MODES = (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CLIP)
+
+
+@dataclass(frozen=True, eq=False)
+class Visibility:
+    """What the page shows of each character."""
+
+    is_hidden: Flags
+    is_pale: Flags
+    is_struck: Flags
+    is_overprinted: Flags  # It shows in part, among the letters of another text.
+    ink: Mask  # A picture of the text alone, from 0 to 255.
+
+
+def draw(page: pdfium.PdfPage, scale: float, margins: Sequence[float] = (0, 0, 0, 0)) -> Page:
+    return np.asarray(page.render(scale=scale, crop=margins, rev_byteorder=True).to_numpy())
+
+
+def find_visibility(characters: Characters, pixels: Page, scale: float, zoom: float) -> Visibility:
+    """`pixels` are the page at `scale`. The model sees it at up to `zoom` times that."""
+    boxes = characters.boxes
+    is_printed = characters.are(lambda letter: not letter.isspace() and letter != JOINED)
+    runs, owners = np.unique(characters.runs, return_inverse=True)
+    is_drawn = ~np.isin(each("FPDFTextObj_GetTextRenderMode", runs.tolist()), _INVISIBLE_MODES)
+    largest = np.zeros(len(runs))
+    np.maximum.at(largest, owners, (boxes[:, 2:] - boxes[:, :2]).max(1, initial=0) * is_printed)
+    is_tiny = characters.are(str.isalnum) & (largest * zoom < _SMALLEST)[owners]
+    is_possible = is_printed & is_drawn[owners] & ~is_tiny
+    nothing = np.zeros(len(boxes), bool)
+    if not is_possible.any():  # As on a scan with an old OCR layer.
+        return Visibility(is_printed, nothing, nothing, nothing, np.zeros((1, 1), np.uint8))
+
+    painter = Painter(characters.layer.page, scale)
+    ground, ink = painter.without(painter.texts), painter.alone(painter.texts)
+    share, contrast = np.zeros((2, len(boxes)))
+    share[is_possible], contrast[is_possible] = _measure(pixels, ground, ink, boxes[is_possible])
+    # Where two texts are in one place, the ink may be either's. Each is then drawn by itself.
+    shared = _in_one_place(characters, share > 0, ink.shape)
+    share[shared] = 0
+    for layer in _layers(characters, shared, ink.shape):
+        own = set(characters.runs[layer].tolist())
+        measured = _measure(pixels, painter.without(own), painter.alone(own), boxes[layer])
+        share[layer], contrast[layer] = measured
+
+    shades = _down_the_middle(ground, boxes)
+    faintest = np.where(shades.max(1) < _DARK, _FAINTEST_ON_DARK, _FAINTEST)
+    is_hidden = is_printed & ((share < _MOSTLY) | (contrast < faintest))
+    near = np.convolve(is_hidden, np.ones(_AMONG_HIDDEN))[_AMONG_HIDDEN // 2 :][: len(boxes)]
+    is_hidden |= is_printed & (share < _WHOLLY) & (near >= 2)
+    stroke = abs(shades[:, 2:-2] - shades[:, :1]).max(1)
+    is_struck = (stroke > _PALE) & (abs(shades[:, 0] - shades[:, -1]) < _FAINTEST)
+    is_overprinted = np.isin(np.arange(len(boxes)), shared) & (share < _WHOLLY)
+    return Visibility(is_hidden, contrast < _PALE, is_struck, is_overprinted, ink)
+
+
+class Painter:
+    """Draws a page with some of its objects switched off."""
+
+    def __init__(self, page: pdfium.PdfPage, scale: float) -> None:
+        self._page, self._scale = page, scale
+        self.texts: list[int] = []
+        self.graphics: list[int] = []
+        count = raw.FPDFPage_CountObjects(page)
+        waiting = each("FPDFPage_GetObject", repeat(address(page.raw)), range(count))
+        self.outermost = set(waiting)
+        while objects := waiting:
+            waiting = []
+            for one, kind in zip(objects, each("FPDFPageObj_GetType", objects), strict=True):
+                if kind == raw.FPDF_PAGEOBJ_FORM:
+                    [count] = each("FPDFFormObj_CountObjects", [one])
+                    waiting += each("FPDFFormObj_GetObject", repeat(one), range(count))
+                else:
+                    (self.texts if kind == raw.FPDF_PAGEOBJ_TEXT else self.graphics).append(one)
+
+    def without(self, texts: Iterable[int]) -> Page:
+        with _switched_off(list(texts)):
+            return draw(self._page, self._scale)
+
+    def alone(self, texts: Iterable[int]) -> Mask:
+        """How much of each pixel these text objects cover, whatever their colour."""
+        with _switched_off(list({*self.texts, *self.graphics}.difference(texts))):
+            bitmap = self._page.render(
+                scale=self._scale,
+                fill_color=(0, 0, 0, 255),
+                color_scheme=_ALL_WHITE,
+                draw_annots=False,
+                may_draw_forms=False,
+            )
+        # In grey, PDFium would put the glyphs up to a pixel from where the page has them.
+        return np.asarray(cv2.extractChannel(bitmap.to_numpy(), 1), np.uint8)
+
+
+@contextmanager
+def _switched_off(objects: list[int]) -> Iterator[None]:
+    each("FPDFPageObj_SetIsActive", objects, repeat(False))
+    try:
+        yield
+    finally:
+        each("FPDFPageObj_SetIsActive", objects, repeat(True))
+
+
+def _measure(pixels: Page, ground: Page, ink: Mask, boxes: Boxes) -> tuple[Floats, Floats]:
+    """For each box, the share of its ink that changes the page, and by how much it does."""
+    # Only the part of the page that has these characters is looked at.
+    left, top, right, bottom = (
+        Box.around([boxes.min(0), boxes.max(0)]).grown(2).inside(ink.shape[::-1])
+    )
+    part, boxes = np.s_[top:bottom, left:right], boxes - [left, top, left, top]
+    change = cv2.cvtColor(cv2.absdiff(pixels[part], ground[part]), cv2.COLOR_RGB2GRAY)
+    own = cv2.threshold(ink[part], _INK, 0, cv2.THRESH_TOZERO)[1]
+    shown = cv2.bitwise_and(own, cv2.threshold(change, _CHANGE, 255, cv2.THRESH_BINARY)[1])
+
+    # A glyph's ink reaches every side of its box, unless it is clipped or runs off the page.
+    sizes = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    boxes = boxes + (sizes < _SIDE) * [0, -0.5, 0, 0.5]
+    cuts = np.minimum(0.6 * sizes, sizes - _SIDE).clip(0)
+    sides = [boxes + cuts * side for side in np.diag([1, 1, -1, -1])]
+    whole, *at_sides = _sums_in(shown, np.vstack([boxes, *sides])).reshape(5, -1)
+    share = whole / np.maximum(1, _sums_in(own, boxes)) * np.all(at_sides, 0)
+    return share, 255 * _sums_in(change, boxes) / np.maximum(1, whole)
+
+
+def _sums_in(picture: cv2.typing.MatLike, boxes: Boxes) -> Indices:
+    """Of all pixels that each box touches."""
+    limits = np.tile(picture.shape[::-1], 2)
+    edges = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).clip(0, limits)
+    left, top, right, bottom = edges.astype(np.int64).T
+    sums = np.asarray(cv2.integral(picture))  # Where these overflow, so do their differences.
+    inside = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
+    return inside.astype(np.int64)
+
+
+def _down_the_middle(ground: Page, boxes: Boxes) -> Floats:
+    """The ground's grey at twelve heights in each box."""
+    x = boxes[:, ::2].mean(1).clip(0, ground.shape[1] - 1).astype(int)
+    y = np.linspace(boxes[:, 1], boxes[:, 3], 12, axis=1).clip(0, len(ground) - 1).astype(int)
+    return np.asarray(cv2.cvtColor(ground[y, x[:, None]], cv2.COLOR_RGB2GRAY), np.float64)
+
+
+def _cores(boxes: Boxes, shape: tuple[int, ...]) -> Indices:
+    """The cells in the middle of each box, which its neighbours in the line do not reach."""
+    inset = np.tile(boxes[:, 2:] - boxes[:, :2], 2) * [0.25, 0.15, -0.25, -0.15]
+    cells = np.rint((boxes + inset).clip(0, shape[::-1] * 2) / _CELL).astype(np.int64)
+    return np.hstack([cells[:, :2], np.maximum(cells[:, 2:], cells[:, :2] + 1)])
+
+
+def _grid(shape: tuple[int, ...]) -> Mask:
+    return np.zeros((shape[0] // _CELL + 3, shape[1] // _CELL + 3), np.uint8)
+
+
+def _in_one_place(characters: Characters, is_inked: Flags, shape: tuple[int, ...]) -> Indices:
+    """The characters that share their place with one of another run."""
+    chosen = np.flatnonzero(is_inked)
+    cores, runs = _cores(characters.boxes[chosen], shape), characters.runs[chosen]
+    # A ligature's letters, and narrow neighbours, are in one place and in one run.
+    is_new = np.ones(len(chosen), bool)
+    is_new[1:] = (cores[1:, :2] >= cores[:-1, 2:]).any(1) | (runs[1:] != runs[:-1])
+    is_new[1:] |= (cores[1:, 2:] <= cores[:-1, :2]).any(1)
+    steps = _grid(shape).astype(np.float32)
+    left, top, right, bottom = cores[is_new].T
+    for y, x, step in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
+        np.add.at(steps, (y, x), step)
+    counts = np.asarray(cv2.integral(steps, sdepth=cv2.CV_32F))[1:, 1:]
+    return chosen[_sums_in((counts > 1).view(np.uint8), cores.astype(float)) > 0]
+
+
+def _layers(characters: Characters, shared: Indices, shape: tuple[int, ...]) -> list[Indices]:
+    """Those characters in groups of whole runs, of which no two are in one place."""
+    by_run: dict[int, list[tuple[int, tuple[slice, slice]]]] = {}
+    for index, core in zip(shared.tolist(), _cores(characters.boxes[shared], shape), strict=True):
+        cells = slice(core[1], core[3]), slice(core[0], core[2])
+        by_run.setdefault(characters.runs[index], []).append((index, cells))
+    layers = [(list[int](), _grid(shape)) for _ in range(_MOST_LAYERS)]
+    for own in by_run.values():
+        for members, taken in layers:
+            if not any(taken[cells].any() for _, cells in own):
+                for index, cells in own:
+                    members.append(index)
+                    taken[cells] = 1
+                break
+    return [np.array(members) for members, _ in layers if members]
