@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.findings import poppler
+from benchmarks.findings.debian import PAGES_A_DOCUMENT, documents, spread
 from testkit.articles import SCRIPTS, write_article
 from testkit.scans import skewed_blocks, write_scan
 from vllm_deepseek_ocr.checking.check import check
@@ -49,6 +51,23 @@ def recorded(folder: Path):
         as_read = parse(file.read_text("utf-8"), page.size, "markdown")
         blocks = list(checked(as_read, page)[0])
         yield Sample(f"{folder.name} {number}", source, number, page, blocks, as_read=as_read)
+
+
+def debian(folder, which="tuning", most=PAGES_A_DOCUMENT, names=(), with_headers=False):
+    """Yield the pages of one set of Debian's documents, each with poppler's reading.
+
+    A smaller `most` takes some of the same pages, with the same readings.
+    """
+    for document in documents():
+        if document.set != which or (names and document.name not in names):
+            continue
+        source = inspect(document.file(folder), None)
+        numbers = spread(range(1, document.pages + 1), PAGES_A_DOCUMENT)
+        reader = poppler.Reader(document.file(folder), numbers)
+        for number in spread(numbers, most):
+            if (page := _page(source, number)).pixels is not None and not page.parts:
+                blocks = reader.blocks(number, page, with_headers)
+                yield Sample(f"{document.name} {number}", source, number, page, blocks)
 
 
 def _page(source, number):
