@@ -5,15 +5,19 @@ import unicodedata
 from dataclasses import dataclass, replace
 
 from testkit.articles import Author
-from vllm_deepseek_ocr.checking.model_text import has_markup, plain
 from vllm_deepseek_ocr.checking.tokens import word_count
 from vllm_deepseek_ocr.schema.blocks import Block
 
 _PROSE = ("text", "caption", "footnote", "list_item")
 _SENTENCE = re.compile(
-    r"(?:(?<=[a-z\]\u05d0-\u05ea]\. )|(?<=\u3002)|^)[^<>\n]+?(?:\.(?: |$)|\u3002)"
+    r"(?:(?<=[a-z\]\u0430-\u044f\u05d0-\u05ea\ub2e4]\. )|(?<=\u3002)|^)"
+    r"[^<>\n]+?(?:\.(?: |$)|\u3002)"
 )
 _ITEM = re.compile(r"(?<=<br>)[^<>]+<br>|<br>[^<>]+(?=</td>)|(?<=<td>)[^<>]+<br>")
+# An item of a list in a cell, or eight to twelve words from the middle of a cell's line.
+_PART_OF_CELL = re.compile(_ITEM.pattern + r"|(?<=\w )(?:[^\s<>]+ ){8,12}(?=\w)")
+_MARKUP = re.compile(r"[*`$\\<>]|&(?!amp;)#?\w{1,8};|~~")
+_LEAST_WORDS = 8  # In a passage.
 _WORD = re.compile(
     r"(?<![\w\\{&#</-])(?:[^\W\d_\u4e00-\u9fff]{4,}|\d{2,})(?![\w>;])|[\u4e00-\u9fff]"
 )
@@ -42,8 +46,8 @@ def drop_sentence(blocks, chance):
     return _change(blocks, chance, _PROSE, _SENTENCE, "omitted", lambda text: "")
 
 
-def drop_item(blocks, chance):
-    return _change(blocks, chance, ("table",), _ITEM, "omitted", lambda text: "")
+def drop_from_cell(blocks, chance):
+    return _change(blocks, chance, ("table",), _PART_OF_CELL, "omitted", lambda text: "")
 
 
 def drop_rows(blocks, chance):
@@ -52,9 +56,17 @@ def drop_rows(blocks, chance):
 
 
 def invent_sentence(blocks, chance):
+    return _invent(blocks, chance, _PROSE, _SENTENCE)
+
+
+def invent_in_cell(blocks, chance):
+    return _invent(blocks, chance, ("table",), _PART_OF_CELL)
+
+
+def _invent(blocks, chance, types, pattern):
     words = _NONSENSE.split()
     extra = " ".join(chance.sample(words, 9)).capitalize() + ". "
-    planted = _change(blocks, chance, _PROSE, _SENTENCE, "invented", lambda text: extra + text)
+    planted = _change(blocks, chance, types, pattern, "invented", lambda text: extra + text)
     return planted and replace(planted, text=extra)
 
 
@@ -102,10 +114,14 @@ def _change(blocks, chance, types, pattern, kind, new_text):
     old = blocks[index]
     text = (old.text[: found.start()] + new_text(found[0]) + old.text[found.end() :]).strip()
     new = [*blocks[:index], replace(old, text=text), *blocks[index + 1 :]]
-    return Planted(new, kind, plain(found[0]), old.boxes[0])
+    return Planted(new, kind, _plain(found[0]), old.boxes[0])
 
 
 def _is_long(text):
-    """And without formulas, which no PDF's text can give back."""
-    text = plain(re.sub("</?sup>", "", text))
-    return word_count(text) >= 8 and not has_markup(text.replace("&amp;", ""))
+    """Say whether this is a passage without formulas, which no PDF's text can give back."""
+    text = _plain(re.sub("</?sup>", "", text))
+    return word_count(text) >= _LEAST_WORDS and not _MARKUP.search(text)
+
+
+def _plain(text):
+    return " ".join(re.sub(r"</?t[dhr][^<>]*>|<br>", " ", text).split())
