@@ -1,1 +1,1 @@
-"""How well checking finds and repairs a model's errors, real and planted. It needs no model."""
+"""What checking does to readings of real pages. It needs no model."""

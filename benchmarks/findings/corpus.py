@@ -1,8 +1,12 @@
-"""Pages with their right readings, born-digital and as scans."""
+"""Pages with their readings, born-digital and as scans, and the one call to the checker."""
 
 import io
+import json
 import re
+import shutil
+import subprocess
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +14,39 @@ from PIL import Image
 
 from benchmarks.findings import poppler
 from benchmarks.findings.debian import PAGES_A_DOCUMENT, documents, spread
+from benchmarks.findings.edits import text_of
 from testkit.articles import SCRIPTS, write_article
 from testkit.scans import skewed_blocks, write_scan
 from vllm_deepseek_ocr.checking.check import check
 from vllm_deepseek_ocr.checking.repair import repair
-from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.pages import rendering, tesseract
 from vllm_deepseek_ocr.pages.sources import Source, inspect
 from vllm_deepseek_ocr.readers.grounding import parse
 from vllm_deepseek_ocr.schema.blocks import Block
+
+# Tesseract is given English, and each installed language with this many letters in the reading.
+_LEAST_LETTERS = 5
+_LETTERS = {
+    "chi_sim": "[\u4e00-\u9fff]",
+    "jpn": "[\u3040-\u30ff]",
+    "kor": "[\uac00-\ud7a3]",
+    "rus": "[\u0410-\u044f]",
+    "ell": "[\u03ac-\u03af]",
+    "deu": "[äöüß]",
+}
+
+
+def checked(blocks, page):
+    """Return the repaired blocks and the findings. Nothing else here calls the checker."""
+    return repair(blocks, check(blocks, page.reference, page.edges, page.size).proposals)
+
+
+@dataclass(frozen=True)
+class Label:
+    """Text that a page must have once it is checked."""
+
+    kind: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -26,31 +55,39 @@ class Sample:
     source: Source
     number: int
     page: rendering.RenderedPage
-    blocks: list[Block]
-    is_english: bool = True
+    blocks: list[Block]  # A faithful reading, or a real one after its repairs.
+    is_english: bool = True  # If not, a generated page has Latin shapes, and cannot be scanned.
     as_read: list[Block] | None = None  # What a real model wrote, errors included.
+    labels: tuple[Label, ...] = ()
 
+    @property
+    def is_faithful(self):
+        return self.as_read is None
 
-def checked(blocks, page):
-    """The repaired blocks, and the findings."""
-    return repair(blocks, check(blocks, page.reference, page.edges, page.size).proposals)
+    @property
+    def reading(self):
+        """The blocks that are given to the checker."""
+        return self.blocks if self.is_faithful else self.as_read
 
 
 def generated(folder, seeds):
+    """Yield a made-up page for each seed, with its right reading."""
     for seed in seeds:
         blocks = write_article(path := folder / f"{seed}.pdf", seed)
         source, is_english = inspect(path, None), SCRIPTS[seed % len(SCRIPTS)] in SCRIPTS[:4]
         yield Sample(f"generated {seed}", source, 1, _page(source, 1), blocks, is_english)
 
 
-def recorded(folder: Path):
-    """Errors are planted in the real reading after its own have been repaired."""
-    source = inspect(folder / "source.pdf", None)
-    for file in sorted(folder.glob("page_*.txt")):
+def recorded(folder: Path, most=PAGES_A_DOCUMENT):
+    """Yield the pages of a folder's `source.pdf`, each with a real model's `page_NNNN.txt`."""
+    source, labels = inspect(folder / "source.pdf", None), list(_labels(folder))
+    for file in spread(sorted(folder.glob("page_*.txt")), most):
         page = _page(source, number := int(re.sub(r"\D", "", file.stem)))
-        as_read = parse(file.read_text("utf-8"), page.size, "markdown")
-        blocks = list(checked(as_read, page)[0])
-        yield Sample(f"{folder.name} {number}", source, number, page, blocks, as_read=as_read)
+        as_read = list(parse(file.read_text("utf-8"), page.size, "markdown"))
+        if _can_be_checked(as_read, page):
+            name, blocks = f"{folder.name} {number}", list(checked(as_read, page)[0])
+            own = tuple(label for where, label in labels if where == number)
+            yield Sample(name, source, number, page, blocks, as_read=as_read, labels=own)
 
 
 def debian(folder, which="tuning", most=PAGES_A_DOCUMENT, names=(), with_headers=False):
@@ -62,20 +99,18 @@ def debian(folder, which="tuning", most=PAGES_A_DOCUMENT, names=(), with_headers
         if document.set != which or (names and document.name not in names):
             continue
         source = inspect(document.file(folder), None)
-        numbers = spread(range(1, document.pages + 1), PAGES_A_DOCUMENT)
-        reader = poppler.Reader(document.file(folder), numbers)
+        if source.page_count != document.pages:
+            raise ValueError(f"{source.path} is another version than the one that is listed.")
+        numbers = tuple(spread(range(1, document.pages + 1), PAGES_A_DOCUMENT))
         for number in spread(numbers, most):
-            if (page := _page(source, number)).pixels is not None and not page.parts:
-                blocks = reader.blocks(number, page, with_headers)
+            page = _page(source, number)
+            blocks = _reader(document.file(folder), numbers).blocks(number, page, with_headers)
+            if _can_be_checked(blocks, page):
                 yield Sample(f"{document.name} {number}", source, number, page, blocks)
 
 
-def _page(source, number):
-    return rendering.render(source, number, may_turn=True, to_check=True)
-
-
 def scanned(sample, chance):
-    """Skewed by up to a degree."""
+    """Return the page as a noisy JPEG, skewed by up to a degree."""
     angle, size = chance.uniform(-1, 1), sample.page.size
     picture = Image.fromarray(sample.page.pixels)
     file = write_scan(picture, io.BytesIO(), angle, chance.getrandbits(32))
@@ -84,3 +119,43 @@ def scanned(sample, chance):
     return replace(
         sample, page=page, blocks=skewed_blocks(sample.blocks, angle, size), as_read=as_read
     )
+
+
+def tesseract_languages():
+    """Return the installed languages, of which there are none without Tesseract."""
+    if not shutil.which("tesseract"):
+        return []
+    return subprocess.check_output(["tesseract", "--list-langs"], text=True).splitlines()[1:]
+
+
+def with_tesseract(scan, installed):
+    """Return the scan with Tesseract's text as its reference."""
+    text = text_of(scan.reading)
+    seen = [one for one, own in _LETTERS.items() if len(re.findall(own, text)) >= _LEAST_LETTERS]
+    languages = "+".join([*(one for one in seen if one in installed), "eng"])
+    reference = tesseract.read(scan.page.pixels, scan.page.size, languages)
+    return replace(scan, page=replace(scan.page, reference=reference))
+
+
+_reader = cache(poppler.Reader)
+
+
+def _page(source, number):
+    return rendering.render(source, number, may_turn=True, to_check=True)
+
+
+def _can_be_checked(blocks, page):
+    """A blank page is not checked, and a poster is checked only in parts."""
+    return blocks and page.pixels is not None and not page.parts
+
+
+def _labels(folder):
+    for row in _rows(folder / "labels.jsonl"):
+        yield row["page"], Label(row["kind"], row["must_have"])
+    for row in _rows(folder / "errors.jsonl"):
+        kind = "hyphens_restored" if row["kind"] == "lost_hyphen" else "must_be_repaired"
+        yield row["page"], Label(kind, row["true_text"])
+
+
+def _rows(path):
+    return map(json.loads, path.read_text("utf-8").splitlines()) if path.exists() else ()

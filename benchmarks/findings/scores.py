@@ -1,20 +1,34 @@
-"""Planting errors one at a time, and counting what is found and what is mended."""
+"""Planting errors one at a time, and counting what is found, repaired and harmed."""
 
-import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
 
 from benchmarks.findings.corpus import checked
+from benchmarks.findings.edits import essence, symbols, text_of
 from testkit import planting
 from vllm_deepseek_ocr.checking.repair import is_passage
 
-OMISSIONS = (planting.drop_block, planting.drop_sentence, planting.drop_item, planting.drop_rows)
 INVENTIONS = (planting.invent_sentence, planting.invent_block, planting.double_block)
+# Passages of eight words or more that are left out or made up, by the name of their measure.
+PASSAGES = {
+    "blocks": planting.drop_block,
+    "sentences": planting.drop_sentence,
+    "parts_of_cells": planting.drop_from_cell,
+    "rows": planting.drop_rows,
+    "invented_blocks": planting.invent_block,
+    "doubled_blocks": planting.double_block,
+    "invented_sentences": planting.invent_sentence,
+    "inventions_in_cells": planting.invent_in_cell,
+}
+
+
+def share(count, total):
+    return f"{count / max(total, 1):.1%} ({count} of {total})"
 
 
 def words_of(text):
-    """Letters and digits as they are, with a cell's or a row's end as a word of its own."""
+    """Return the runs of letters and digits, with each Chinese character as a word."""
     text = unicodedata.normalize("NFKC", re.sub(r"</?su[bp]>|<br>", " ", text))
     return re.findall(r"[\u4e00-\u9fff]|[^\W_\u4e00-\u9fff]+", text)
 
@@ -23,11 +37,21 @@ def reading_of(blocks):
     return [word for block in blocks for word in words_of(block.text)]
 
 
+def alarms_in(findings):
+    """Return the findings that make a page `partial`."""
+    return [one for one in findings if is_passage(one) and not one.repaired]
+
+
 def is_found(planted, findings):
-    """It must have half of the passage's words, or if it has no text, lie on the passage."""
+    """Say whether findings in the error's block quote half of its words, or quote nothing.
+
+    A passage is found only if the page's status would show it.
+    """
     wanted = Counter(words_of(planted.text.lower()))
     kinds = ("omitted", "unreadable") if planted.kind == "omitted" else (planted.kind,)
     own = [one for one in findings if one.kind in kinds and _overlap(one.box, planted.box)]
+    if planted.kind != "misread" and not any(map(is_passage, own)):
+        return False
     texts = [one.model_text if one.kind == "invented" else one.reference_text for one in own]
     shared = wanted & Counter(words_of(" ".join(texts).lower()))
     return "" in texts or shared.total() >= wanted.total() / 2
@@ -38,6 +62,8 @@ def _overlap(one, other):
 
 
 class Tally:
+    """For each measure, whether each case met it."""
+
     def __init__(self):
         self.outcomes = defaultdict(list)
 
@@ -45,51 +71,61 @@ class Tally:
         self.outcomes[measure].append((bool(is_met), case))
 
     def figures(self):
-        counts = {name: [is_met for is_met, _ in own] for name, own in self.outcomes.items()}
+        """Return each measure's share, with all kinds of passage also taken together."""
+        pooled = {
+            f"passages_{end}": [o for name in PASSAGES for o in self.outcomes[f"{name}_{end}"]]
+            for end in ("found", "repaired")
+        }
         return {
-            name: f"{sum(own) / len(own):.1%} ({sum(own)} of {len(own)})"
-            for name, own in counts.items()
+            name: share(sum(is_met for is_met, _ in own), len(own))
+            for name, own in (pooled | dict(sorted(self.outcomes.items()))).items()
+            if own
         }
 
+    def faults(self):
+        """Yield the measure and the case for each harm and each false alarm."""
+        for name, own in self.outcomes.items():
+            if name.startswith(("sound", "right")):
+                yield from ((name, case) for is_met, case in own if is_met)
+
     def sound(self, sample):
-        blocks, findings = checked(sample.blocks, sample.page)
-        doubts = [one for one in findings if is_passage(one) and not one.repaired]
-        self.add("sound_pages_partial", doubts, (sample.name, doubts))
+        blocks, findings = checked(sample.reading, sample.page)
+        alarms = alarms_in(findings)
+        self.add("sound_pages_partial", alarms, (sample.name, alarms))
         changes = [one for one in findings if one.repaired]
-        self.add("sound_pages_changed", list(blocks) != sample.blocks, (sample.name, changes))
+        self.add("sound_pages_changed", list(blocks) != sample.reading, (sample.name, changes))
 
     def plant(self, sample, errors, name, chance, with_repairs=False):
-        right = reading_of(sample.blocks)
+        """Plant each error by itself. What checking does to the page without it is not counted."""
+        usual, usual_findings = checked(sample.reading, sample.page)
         for error in errors:
-            if not (planted := error(sample.blocks, chance)):
+            if not (planted := error(sample.reading, chance)):
                 continue
             blocks, findings = checked(planted.blocks, sample.page)
-            case, words = (sample.name, error.__name__, planted.text, findings), reading_of(blocks)
+            findings = [one for one in findings if one not in usual_findings]
+            case = sample.name, error.__name__, planted.text, findings
             self.add(f"{name}_found", is_found(planted, findings), case)
             if with_repairs:
-                self.add(f"{name}_repaired", words == right, case)
-                lost = Counter(right) & Counter(reading_of(planted.blocks))
-                self.add("right_words_made_wrong", lost - Counter(words), case)
+                right = {essence(text_of(one)) for one in (sample.reading, usual)}
+                self.add(f"{name}_repaired", essence(text_of(blocks)) in right, case)
+            lost, added = _harm(blocks, sample.reading, planted.blocks, usual)
+            self.add("right_text_harmed", lost or added, (*case, lost, added))
+            self.add("right_numbers_changed", any(map(str.isdigit, lost)), (*case, lost))
 
-    def real_passages(self, sample, digital):
-        """Those that the PDF's text shows to be missing from a real reading."""
-        findings = checked(sample.as_read, sample.page)[1]
-        for known in checked(digital.as_read, digital.page)[1]:
-            if known.kind == "omitted" and is_passage(known):
-                planted = planting.Planted([], "omitted", known.reference_text, known.box)
-                self.add("real_omissions_found", is_found(planted, findings), sample.name)
-
-    def real_errors(self, samples, listing):
-        """`listing` has a line of JSON for each: its page, kind and true text."""
-        for error in map(json.loads, listing.read_text("utf-8").splitlines()):
-            [sample] = [one for one in samples if one.number == error["page"]]
-            text, wrong, true = (
-                re.sub(r"[\s$]|\\[()]", "", one).replace("\u2013", "-")
-                for one in (_joined(sample.blocks), error["model_text"], error["true_text"])
-            )
-            kind = "lost_hyphens" if error["kind"] == "lost_hyphen" else "misreadings"
-            self.add(f"real_{kind}_corrected", true in text and wrong not in text, error)
+    def real_omissions(self, scan, known):
+        """Look on a scan for the passages that the PDF's text shows a real reading to lack."""
+        findings = checked(scan.reading, scan.page)[1]
+        for one in known:
+            if one.kind == "omitted" and one.reference_text:
+                planted = planting.Planted([], "omitted", one.reference_text, one.box)
+                self.add("real_omissions_found", is_found(planted, findings), scan.name)
 
 
-def _joined(blocks):
-    return " ".join(block.text for block in blocks)
+def _harm(result, *readings):
+    """Return the symbols that every reading has and the result lacks, and those that none has."""
+    own, first, *others = (Counter(symbols(text_of(blocks))) for blocks in (result, *readings))
+    in_all, in_any = first.copy(), first.copy()
+    for other in others:
+        in_all &= other
+        in_any |= other
+    return list(in_all - own), list(own - in_any)

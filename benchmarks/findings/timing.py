@@ -1,10 +1,11 @@
-"""What checking adds to a page, in CPU time."""
+"""What checking against a PDF's text adds to a page, in CPU time."""
 
 import time
 from contextlib import closing
-from statistics import mean
+from statistics import mean, median
 
 import cv2
+import numpy as np
 import pypdfium2
 
 from benchmarks.findings.corpus import checked
@@ -12,43 +13,27 @@ from testkit.articles import Author
 from testkit.planting import drop_block, misread
 from testkit.typesetting import Typesetter
 from vllm_deepseek_ocr.pages import rendering
-from vllm_deepseek_ocr.pages.pdf_words import read_words
 from vllm_deepseek_ocr.pages.sources import inspect
 
-
-def milliseconds(work):
-    def once():
-        started = time.process_time()
-        work()
-        return 1000 * (time.process_time() - started)
-
-    return min(once() for _ in range(3))
-
-
-def steps(source, number, page, blocks):
-    cv2.setNumThreads(1)  # As in a worker.
-    with closing(pypdfium2.PdfDocument(source.path)) as document:
-        layer = document[number - 1].get_textpage()
-        words = milliseconds(lambda: read_words(layer, page.size, page.rotation))
-    ink = milliseconds(lambda: rendering.with_edges(page))
-    return {"words": words, "ink": ink, "comparing": milliseconds(lambda: checked(blocks, page))}
+_TRIES = 3  # The quickest counts.
 
 
 def per_page(samples):
-    times = [steps(s.source, s.number, s.page, s.as_read or s.blocks) for s in samples]
+    times = [_steps(s.source, s.number, s.reading) for s in samples if not s.page.is_scan]
+    if not times:
+        return {}
     totals = [sum(one.values()) for one in times]
-    means = {name: round(mean(one[name] for one in times), 1) for name in times[0]}
-    return {"mean": round(mean(totals), 1), "most": round(max(totals), 1), **means}
+    figures = {"mean": mean(totals), "typical": median(totals), "most": max(totals)}
+    figures |= {name: mean(one[name] for one in times) for name in times[0]}
+    return {"pages": len(times)} | {name: round(value, 1) for name, value in figures.items()}
 
 
 def growth(folder, chance):
-    """The time for a page with ten times the text and the errors, over that for an ordinary one."""
+    """Return the time for a page with ten times the text and errors, over an ordinary page's."""
 
     def total(times):
-        page, author = (
-            Typesetter(folder / f"dense-{times}.pdf", size=10 / times**0.5),
-            Author(times),
-        )
+        page = Typesetter(folder / f"dense-{times}.pdf", size=10 / times**0.5)
+        author = Author(times)
         for column in range(columns := round(times**0.5)):
             page.column(column, columns, 70)
             for _ in range(10 * times // columns):
@@ -56,6 +41,33 @@ def growth(folder, chance):
         source, blocks = inspect(page.save(), None), page.blocks
         for error in [drop_block, misread, misread] * times:
             blocks = error(blocks, chance).blocks
-        return sum(steps(source, 1, rendering.render(source, 1, False, True), blocks).values())
+        return sum(_steps(source, 1, blocks).values())
 
     return round(total(10) / total(1), 1)
+
+
+def _steps(source, number, blocks):
+    """Time all that rendering does beyond PDFium's plain drawing, and then the checker."""
+
+    def render():
+        return rendering.render(source, number, may_turn=True, to_check=True)
+
+    def draw():
+        with closing(document[number - 1]) as own:
+            scale = max(page.size) / max(own.get_size())
+            return np.array(own.render(scale=scale, rev_byteorder=True).to_numpy())
+
+    cv2.setNumThreads(1)  # As in a worker.
+    page = render()
+    with closing(pypdfium2.PdfDocument(source.path)) as document:
+        preparing = _milliseconds(render) - _milliseconds(draw)
+    return {"preparing": preparing, "comparing": _milliseconds(lambda: checked(blocks, page))}
+
+
+def _milliseconds(work):
+    def once():
+        started = time.process_time()
+        work()
+        return 1000 * (time.process_time() - started)
+
+    return min(once() for _ in range(_TRIES))
