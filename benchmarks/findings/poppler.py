@@ -1,7 +1,8 @@
 """A faithful reading of a PDF's pages, from poppler, written as a good model would write it.
 
 Lines are joined into paragraphs, words broken at a line's end are closed up, ligatures are
-expanded, and pictures are figures. Tables and formulas stay plain text.
+expanded, and pictures and charts are figures. Tables and formulas stay plain text, and poppler
+often reads a table column by column.
 """
 
 import re
@@ -12,6 +13,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
+import cv2
+import numpy as np
 import pypdfium2
 import pypdfium2.raw
 
@@ -24,9 +27,12 @@ _TALLEST_HEADER = 0.025
 # and but for its numbers it is the same, at the same height, on this many of the pages.
 _LEAST_REPEATS = 3
 # A picture or an included drawing is a figure if it takes this share of the page,
-_LEAST_FIGURE, _MOST_FIGURE = 0.005, 0.7
+_LEAST_FIGURE, _MOST_FIGURE = 0.005, 0.8
 # unless it holds more characters than this, as a page included in another does.
 _MOST_LABELS = 500
+# Lines within this many points of each other are one drawing, which is a figure if it has this many
+# segments beyond those that rules and frames would have.
+_NEAR, _LEAST_SEGMENTS, _SEGMENTS_OF_A_RULE = 6, 60, 5
 _PICTURES = (pypdfium2.raw.FPDF_PAGEOBJ_IMAGE, pypdfium2.raw.FPDF_PAGEOBJ_FORM)
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd-\uffff]")
 # TeX's bitmap fonts have no map to Unicode, so poppler gives their codes for what a model sees.
@@ -72,6 +78,8 @@ class Reader:
         parts = [("text", one.box, self._joined(one.lines)) for one in paragraphs]
         for box in _figures(self._path, number):
             if sum(len(text) for _, other, text in parts if _holds(box, other)) > _MOST_LABELS:
+                continue
+            if any(kind == "figure" and _holds(other, box) for kind, other, _ in parts):
                 continue
             below = (index for index, (_, other, _) in enumerate(parts) if other[1] >= box[1])
             parts.insert(next(below, len(parts)), ("figure", box, ""))
@@ -144,13 +152,39 @@ def _figures(path, number):
         if page.get_rotation():
             return []
         left, bottom, right, top = page.get_cropbox()
-        bounds = [one.get_bounds() for one in page.get_objects(_PICTURES, max_depth=1)]
+        bounds = [_bounds(one) for one in page.get_objects(_PICTURES, max_depth=2)]
+        bounds += _drawings(page, right, top)
+    bounds = [(max(a, left), max(b, bottom), min(c, right), min(d, top)) for a, b, c, d in bounds]
     side, area = max(right - left, top - bottom), (right - left) * (top - bottom)
     return [
         tuple(edge / side for edge in (a - left, top - d, c - left, top - b))
         for a, b, c, d in bounds
         if _LEAST_FIGURE <= (c - a) * (d - b) / area <= _MOST_FIGURE
     ]
+
+
+def _bounds(picture):
+    """Return where it is on the page, though it may be inside an included drawing."""
+    bounds = picture.get_bounds()
+    return picture.container.get_matrix().on_rect(*bounds) if picture.container else bounds
+
+
+def _drawings(page, right, top):
+    """Return the bounds of the charts and diagrams that are drawn straight on the page."""
+    canvas, paths = np.zeros((int(top) + 1, int(right) + 1), np.uint8), []
+    for path in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_PATH], max_depth=1):
+        a, b, c, d = map(round, path.get_bounds())
+        if a > 0 and b > 0 and c < right and d < top:
+            cv2.rectangle(
+                canvas, (a - _NEAR // 2, b - _NEAR // 2), (c + _NEAR // 2, d + _NEAR // 2), 1, -1
+            )
+            paths.append((a, b, pypdfium2.raw.FPDFPath_CountSegments(path)))
+    _, groups, boxes, _ = cv2.connectedComponentsWithStats(canvas)
+    segments = Counter()
+    for x, y, count in paths:
+        segments[groups[y, x]] += max(0, count - _SEGMENTS_OF_A_RULE)
+    drawn = [boxes[group].tolist() for group, count in segments.items() if count >= _LEAST_SEGMENTS]
+    return [(x, y, x + width, y + height) for x, y, width, height, _ in drawn]
 
 
 def _in_pixels(box, page):
