@@ -183,3 +183,14 @@ def test_word_has_real_headings_lists_tables_figures_and_formulas(report):
     assert len(word.inline_shapes) == 1
     day = word.paragraphs[2]
     assert ([run.text for run in day.runs if run.bold], day.hyperlinks[0].url) == (["dry"], URL)
+
+
+def test_the_note_of_a_partial_page_is_a_quotation():
+    blocks = [at(100, "> 5 mm fell."), at(300, "It stopped.")]
+    document = whole([at(100, "Rain.")], page_of(2, blocks, "partial", reason="A line is missing."))
+    text = "Rain.\n\n> **Page 2: partial. A line is missing.**\n\n\\> 5 mm fell.\n\nIt stopped."
+    assert joined_markdown(document).decode().strip() == text
+    assert json.loads(chunk_lines(document, "a.pdf", 2000))["text"] == text
+    notes = [docx.Document(io.BytesIO(word_document(document, "a", read))).paragraphs[1].text]
+    notes += [json.loads(docling_json(document, "a", read))["texts"][1]["text"]]
+    assert notes == ["Page 2: partial. A line is missing."] * 2

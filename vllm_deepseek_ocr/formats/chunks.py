@@ -6,8 +6,7 @@ from typing import Any
 from vllm_deepseek_ocr.assembly.document import WholeDocument
 from vllm_deepseek_ocr.assembly.elements import Element
 from vllm_deepseek_ocr.formats.cutting import pieces_of
-from vllm_deepseek_ocr.formats.joined import element_markdown
-from vllm_deepseek_ocr.formats.markdown import joined
+from vllm_deepseek_ocr.formats.joined import element_markdown, elements_markdown
 from vllm_deepseek_ocr.formats.runs import plain, runs_of
 from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded
 
@@ -37,12 +36,13 @@ def _sections(elements: Sequence[Element]) -> Iterator[tuple[list[str], list[Ele
 
 def _packed(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
     def fits(element: Element) -> bool:
-        return len(element.text) < 30 * size + 9000 and len(_text([element])) <= size
+        return len(element.text) < 30 * size + 9000 and len(elements_markdown([element])) <= size
 
     chunk: list[Element] = []
     length = 0
     for piece in (one for element in section for one in pieces_of(element, size, fits)):
-        own = len(_text([piece])) + 3  # With a blank line, and a backslash if a list is broken up.
+        # With a blank line, and a backslash if a list is broken up.
+        own = len(elements_markdown([piece])) + 3
         if chunk and length + own > size:
             yield chunk
             chunk, length = [], 0
@@ -52,15 +52,11 @@ def _packed(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
         yield chunk
 
 
-def _text(elements: Sequence[Element]) -> str:
-    return joined((element, element_markdown(element)) for element in elements)
-
-
 def _chunk(elements: Sequence[Element], headings: list[str], source: str) -> dict[str, Any]:
     places = [place for element in elements for place in element.places]
     boxes = {(place.page, box): None for place in places for box in place.boxes or [place.box]}
     return {
-        "text": _text(elements).encode(errors="replace").decode(),
+        "text": elements_markdown(elements).encode(errors="replace").decode(),
         "headings": headings,
         "pages": sorted({place.page for place in places}),
         "boxes": [{"page": page, "box": box} for page, box in boxes],

@@ -1,15 +1,26 @@
 """`joined.md`: the document as one text."""
 
+from collections.abc import Iterable
+from itertools import groupby
+
 from vllm_deepseek_ocr.assembly.document import WholeDocument
 from vllm_deepseek_ocr.assembly.elements import Element
 from vllm_deepseek_ocr.formats.inline import escaped
 from vllm_deepseek_ocr.formats.links import linked_markdown
-from vllm_deepseek_ocr.formats.markdown import joined
+from vllm_deepseek_ocr.formats.markdown import joined, paragraphs
 
 
 def joined_markdown(document: WholeDocument) -> bytes:
-    text = joined((element, element_markdown(element)) for element in document.elements)
-    return f"{text}\n".encode(errors="replace")
+    return f"{elements_markdown(document.elements)}\n".encode(errors="replace")
+
+
+def elements_markdown(elements: Iterable[Element]) -> str:
+    """Write elements as one text. Our notes are quotations, which a page's prose never is."""
+    texts = []
+    for is_warning, run in groupby(elements, key=lambda one: one.is_warning):
+        written = [(element, element_markdown(element)) for element in run]
+        texts += [text for _, text in written] if is_warning else [joined(written)]
+    return paragraphs(texts)
 
 
 def element_markdown(element: Element) -> str:
