@@ -16,6 +16,7 @@ class ReferenceText:
     words: Words = field(default_factory=Words)  # Those that the page shows, if they are asked for.
     source: Evidence = "pdf_text"
     is_hidden: bool = False  # Most of it is invisible, or lies under a picture.
+    hidden_letters: int = 0  # The letters and digits of the PDF's text that the page does not show.
 
     @cached_property
     def letters(self) -> int:
