@@ -8,11 +8,12 @@ from PIL import Image, ImageFilter
 
 from testkit.articles import write_article
 from testkit.books import write_book
-from testkit.command import pages_in
+from testkit.command import pages_in, report_in
 from testkit.outputs import block, grounded
-from testkit.pdfs import page_text, scan, write_pdf
+from testkit.pdfs import page_text, scan, write_lines, write_pdf
 from testkit.typesetting import Typesetter
 from tests.support.checking import RAIN, RIVER
+from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 
@@ -132,3 +133,23 @@ def test_a_fine_grid_that_a_poor_scan_has_broken_is_not_taken_for_letters(
     assert (
         share_in_place(page.path, out / "a.png/searchable.pdf", text_of(page.path).split()) >= 0.9
     )
+
+
+def test_the_report_names_pages_with_hidden_text(command, stand_in, tmp_path, out):
+    def draw(canvas):
+        write_lines(canvas, [page_text(0, 1)], 40, 760)
+        if canvas.getPageNumber() != 2:
+            write_lines(canvas, ["The informant lives above the tannery."], 40, 700)
+            canvas.rect(35, 690, 300, 25, stroke=0, fill=1)
+
+    stand_in.answer = lambda seen: block("text", page_text(0, 1), (55, 80, 940, 105))
+    path = write_pdf(tmp_path / "a.pdf", range(4), draw=draw)
+    words = "convert", path, "-o", out, "--server", stand_in.url, "--no-check", "--pages=1-2"
+    assert (command(*words)[0], report_in(out)["documents"][0]["notes"]) == (0, [])
+    for flags in (["--format=pdf"], []):
+        assert command(*words, *flags)[0] == 0
+        [note] = report_in(out)["documents"][0]["notes"]
+        assert "covered or hidden text on pages 1, 3-4." in note
+    assert note in Report([DocumentReport("a.pdf", notes=[note])]).summary()
+    (out / "a.pdf/searchable.pdf").unlink()
+    assert (command(*words)[0], report_in(out)["documents"][0]["notes"]) == (0, [])

@@ -138,3 +138,21 @@ def test_every_format_can_be_downloaded_once_the_pages_are_read(service, tmp_pat
     assert httpx.get(f"{url}/ocr").status_code == 200
     for method, path in (("GET", "zip"), ("POST", "pages"), ("PUT", "corrections")):
         assert httpx.request(method, f"{url}{base}/{path}").status_code == 401
+
+
+@pytest.mark.full
+def test_a_download_checks_an_earlier_releases_pages_again(service, pdf):
+    file_id = service.http.post("/v1/files", files={"file": ("a.pdf", pdf.read_bytes())}).json()[
+        "id"
+    ]
+    with service.http.stream("POST", f"/ocr/{file_id}/pages") as answer:
+        assert [name for name, _ in events(answer)][-1] == "done"
+    [file] = service.folder.glob(f"data/results/{file_id}/*/.pages/1.json")
+    record = json.loads(file.read_text())
+    del record["checker"]
+    record["page"]["links"] = [{"url": "https://example.org/covered", "box": [80, 400, 200, 420]}]
+    file.write_text(json.dumps(record))
+    read = service.metric("vllm_ocr_pages_total")
+    joined = service.http.get(f"/ocr/{file_id}/joined").text
+    assert (sentences(1, 2)[0] in joined, "covered" in joined) == (True, False)
+    assert service.metric("vllm_ocr_pages_total") == read

@@ -12,6 +12,7 @@ from vllm_deepseek_ocr.assembly.document import WholeDocument, assemble
 from vllm_deepseek_ocr.batch.settings import digest
 from vllm_deepseek_ocr.formats import layout
 from vllm_deepseek_ocr.formats.markdown import with_markdown
+from vllm_deepseek_ocr.formats.searchable.hidden import hidden_letters
 from vllm_deepseek_ocr.pages import previews
 from vllm_deepseek_ocr.pages.sources import Source, read_outline
 from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
@@ -25,7 +26,7 @@ from vllm_deepseek_ocr.storage.results import stored_pages
 
 R = TypeVar("R")
 
-_CACHE_VERSION = 1  # Raise it when measuring or previews change.
+_CACHE_VERSION = 2  # Raise it when measuring or previews change.
 
 
 def corrected_pages(
@@ -101,6 +102,30 @@ class Material:
             return await self.workers.run(previews.preview, file, page.number, page.rotation)
 
         return await self._cached("preview", page, None, render)
+
+    async def pages_with_hidden_text(self) -> list[int]:
+        """List the pages of a searchable PDF that hold text which they do not show."""
+        source, found = self.source, []
+        # A PDF keeps all its pages, even those that were not read.
+        waiting = iter(range(1, source.page_count + 1) if source.is_pdf else self.numbers)
+
+        async def look(number: int) -> bool:
+            async def count(file: Source) -> bytes:
+                try:
+                    return encoded(await self.workers.run(hidden_letters, file, number))
+                except WorkerError:  # Such a page has failed already, or was not asked for.
+                    return b"0"
+
+            page = PageResult(number, 1, 1, "ok")  # Nothing of its reading matters.
+            return bool(int(await self._cached("hidden", page, None, count) or 0))
+
+        async def work() -> None:
+            for number in waiting:
+                if source.file_of(number).is_pdf and await look(number):
+                    found.append(number)
+
+        await asyncio.gather(*(work() for _ in range(self.workers.count)))
+        return sorted(found)
 
     async def _cached(
         self,

@@ -16,6 +16,7 @@ from vllm_deepseek_ocr.batch.settings import USUAL_CHUNK, digest
 from vllm_deepseek_ocr.errors import StoreError
 from vllm_deepseek_ocr.formats.catalog import CHUNKS, FORMATS, PDF, REVIEW, WORDS, Format
 from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN, stored_info, writing_document
+from vllm_deepseek_ocr.formats.searchable.hidden import hidden_text_note
 from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.schema.layout import WordBox
 from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
@@ -54,6 +55,8 @@ class Outputs:
                 await self._write(one, Order(material, info, version, options))
         for number, cause in sorted(material.faults.items()):
             self._report(f"Page {number} could not be rendered for the other formats. {cause}")
+        if files.exists(PDF.file) and (hidden := folder.pages_with_hidden_text):
+            entry.notes.append(hidden_text_note(hidden))
         entry.has_review = files.exists(REVIEW.file)
         total = sum(map(len, material.corrections.by_page.values()))
         self.run.tracker.corrected(entry, total, await asyncio.to_thread(material.unfit))
@@ -127,6 +130,8 @@ class Outputs:
                 logger.exception("Writing %s failed.", kind.file)
             old = " The one in its folder is out of date." * folder.files.exists(kind.file)
             return self._report(f"{kind.file} could not be made. {error}{old}")
+        if kind is PDF:
+            folder.note_hidden_text(await order.material.pages_with_hidden_text())
         folder.note_derived(kind.file, order.options, is_whole=not order.material.faults)
 
     def _report(self, problem: str) -> None:

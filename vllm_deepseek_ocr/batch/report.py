@@ -33,6 +33,7 @@ class DocumentReport:
     corrections: int = 0  # That were applied.
     unfit: Sequence[Correction] = ()
     problems: list[str] = field(default_factory=list)  # What was asked for and not done.
+    notes: list[str] = field(default_factory=list)  # What to know before handing a file on.
     error: str | None = None
     is_finished: bool = False
     has_review: bool = False
@@ -59,6 +60,7 @@ class DocumentReport:
             ],
             "corrections": {"applied": self.corrections, "unfit": [*map(asdict, self.unfit)]},
             "problems": self.problems,
+            "notes": self.notes,
         }
 
 
@@ -68,6 +70,7 @@ class Report:
     skipped: list[str] = field(default_factory=list)
     model: str = ""
     resumed: int = 0
+    rechecked: int = 0
     retries: int = 0
     stats: EngineStats = field(default_factory=EngineStats)
     seconds: float = 0
@@ -105,6 +108,7 @@ class Report:
             "checked_against": {name or "nothing": checks[name] for name in _EVIDENCE},
             "findings": self.findings,
             "resumed": self.resumed,
+            "rechecked": self.rechecked,
             "retries": self.retries,
             "connection_failures": self.stats.connection_failures,
             "tokens_per_step": self.tokens_per_step,
@@ -132,12 +136,14 @@ class Report:
             "Corrections that no longer fit": sum(len(d.unfit) for d in self.documents),
             "Files skipped as neither PDF nor image": len(self.skipped),
             "Pages kept from an earlier run": self.resumed,
+            "Stored pages checked again": self.rechecked,
             "Retries of bad readings": self.retries,
             "Connection failures": self.stats.connection_failures,
             "Tokens a decoding step, with drafts": self.tokens_per_step,
         }
         head = f"Converted {written} of {len(self.documents)} files in {self.seconds:.1f} s."
         lines = [f"{name}: {count}." for name, count in others.items() if count]
+        lines += [f"{entry.source}: {note}" for entry in self.documents for note in entry.notes]
         return "\n".join([f"{head} Pages: {pages or 'none'}.", *lines])
 
 

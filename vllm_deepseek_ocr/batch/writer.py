@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from vllm_deepseek_ocr.batch.copies import DownloadError
 from vllm_deepseek_ocr.batch.outputs import Outputs
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
+from vllm_deepseek_ocr.batch.rechecking import recheck_folder
 from vllm_deepseek_ocr.batch.redo import redone_pages
+from vllm_deepseek_ocr.batch.report import DocumentReport
 from vllm_deepseek_ocr.formats.markdown import with_markdown
 from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.schema.results import PageResult
@@ -47,8 +49,13 @@ class DocumentWriter:
     plan: DocumentPlan
     folder: ResultFolder
 
+    async def recheck(self) -> bool:
+        """Check again the pages of an earlier release that need it, and say whether any did."""
+        return await recheck_folder(self.run, self.plan, self.folder)
+
     async def resume(self) -> list[int]:
         """The pages that no earlier run has finished, and those that are to be read again."""
+        has_changed = await self.recheck()
         unread, is_redone = [], redone_pages(self.run.settings.redo)
         for number in self.plan.numbers:
             page = await asyncio.to_thread(self.folder.finished_page, number)
@@ -56,6 +63,10 @@ class DocumentWriter:
                 self.run.tracker.page_resumed(self.plan.entry, page)
             else:
                 unread.append(number)
+        if unread and has_changed and await asyncio.to_thread(self.folder.has_every_page):
+            # At once, or hidden text would outlast an engine that fails, or be kept by --redo.
+            unreported = replace(self.plan, entry=DocumentReport(self.plan.entry.source))
+            await Outputs(self.run, unreported, self.folder).derive()
         if not unread and (redo := self.run.settings.redo) is not None:
             self.run.tracker.progress.show(
                 f"{self.plan.entry.source}: --redo {redo} finds no page."

@@ -8,8 +8,9 @@ from dataclasses import asdict, fields
 from vllm_deepseek_ocr.formats.markdown import paragraphs, with_warning
 from vllm_deepseek_ocr.schema.layout import WordBox
 from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
-from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_to_json
+from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_from_json, page_to_json
 from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.storage.results import stored_pages
 
 MARKDOWN, JSON = "document.md", "document.json"
 
@@ -42,6 +43,17 @@ def stored_info(files: Directory) -> DocumentInfo | None:
         record = json.loads(files.read(JSON))
         return DocumentInfo(**{field.name: record[field.name] for field in fields(DocumentInfo)})
     return None
+
+
+def unedited_files(files: Directory) -> list[str]:
+    """Name those of the two files that hold just what the stored pages do."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        written = [*map(page_from_json, json.loads(files.read(JSON))["pages"])]
+        pages = [*stored_pages(files, [page.number for page in written])]
+        markdown = "\n".join(map(_section, pages)).encode(errors="replace")
+        is_ours = files.exists(MARKDOWN) and files.read(MARKDOWN) == markdown
+        return [JSON] * (written == pages) + [MARKDOWN] * is_ours
+    return []
 
 
 def _section(page: PageResult) -> str:

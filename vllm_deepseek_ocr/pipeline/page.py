@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from vllm_deepseek_ocr.engines.scores import ScoredText
-from vllm_deepseek_ocr.pages.rendering import render
+from vllm_deepseek_ocr.pages.rendering import RenderedPage, render
 from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.pages.workers import WorkerError
+from vllm_deepseek_ocr.pipeline.attempts import Reading
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.figures import crop_figures
 from vllm_deepseek_ocr.pipeline.findings import checked, with_second_reader
-from vllm_deepseek_ocr.pipeline.retries import read_with_retries
+from vllm_deepseek_ocr.pipeline.retries import History, read_with_retries
 from vllm_deepseek_ocr.pipeline.status import result_of, with_losses
 from vllm_deepseek_ocr.pipeline.stripped import lost_cells, with_cells
 from vllm_deepseek_ocr.schema.blocks import Block
@@ -47,10 +48,20 @@ async def read_page(
     page = await with_second_reader(config, page)
     await on_rendered(page.byte_count)
     if not page.byte_count:
-        result = with_ids(with_losses(PageResult(number, *page.size, "blank"), page.losses))
-        return PageOutput(result, is_final=all(one.is_final for one in page.losses), dpi=page.dpi)
+        return blank_output(number, page)
+    return await output_of(config, number, page, *await read_with_retries(config, page))
 
-    reading, history = await read_with_retries(config, page)
+
+def blank_output(number: int, page: RenderedPage) -> PageOutput:
+    """Give the result of a page that has nothing for the model to read."""
+    result = with_ids(with_losses(PageResult(number, *page.size, "blank"), page.losses))
+    return PageOutput(result, is_final=all(one.is_final for one in page.losses), dpi=page.dpi)
+
+
+async def output_of(
+    config: PipelineConfig, number: int, page: RenderedPage, reading: Reading, history: History
+) -> PageOutput:
+    """Check and repair the model's reading of a page, and crop its figures."""
     as_read = result_of(number, page, config.task, reading, history)
     result = await with_cells(config, page, with_ids(as_read))
     losses = (*page.losses, *lost_cells(config.reader, result))

@@ -1,6 +1,6 @@
 """Reading a page again in ways that can help: with a stronger repeat guard, and in parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -33,6 +33,8 @@ class History:
     loops: int = 0
     blocks_of_parts: list[int] = field(default_factory=list)  # How many each planned part gave.
     fault: str | None = None  # Not the model's own, so another run may do better.
+    # For a stored page, this gives a region's recorded reading in place of a request.
+    recall: Callable[[RenderedPage, Box], tuple[Block, ...]] | None = None
 
     @property
     def retries(self) -> int:
@@ -49,6 +51,8 @@ async def read_region(
     config: PipelineConfig, page: RenderedPage, box: Box, draft: str, history: History
 ) -> tuple[Block, ...]:
     """One request for one part. Nothing if it goes wrong. The blocks' boxes mean nothing."""
+    if history.recall:
+        return history.recall(page, box)
     with _noting_faults(history):
         region = await config.workers.run(regions.alone, page, box)
         reading = await read_once(config, region, draft if config.drafts else "", guarded=False)

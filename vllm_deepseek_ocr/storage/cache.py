@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from vllm_deepseek_ocr.storage.directory import Directory
 from vllm_deepseek_ocr.storage.results import STATE
 
+_FOLDER = f"{STATE}/cache"
+
 
 @dataclass(frozen=True)
 class Cache:
@@ -15,8 +17,13 @@ class Cache:
 
     @classmethod
     def of(cls, folder: Directory) -> "Cache":
-        (files := folder / f"{STATE}/cache").create()
+        (files := folder / _FOLDER).create()
         return cls(files)
+
+    @classmethod
+    def clear(cls, folder: Directory) -> None:
+        for name in (folder / _FOLDER).names() if folder.exists(_FOLDER) else ():
+            folder.delete(f"{_FOLDER}/{name}")
 
     def get(self, name: str, key: str) -> bytes | None:
         with suppress(FileNotFoundError):

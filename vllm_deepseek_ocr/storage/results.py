@@ -1,6 +1,7 @@
 """One document's stored readings, from which all its output files are derived.
 
-`.pages/N.json` holds a page and the key of the input and settings that it was read with.
+`.pages/N.json` holds a page and the key of the input and settings that it was read with, and
+the version of the checker that judged it.
 `.pages/source.json` says whose folder this is, and what its output files were made from.
 """
 
@@ -20,6 +21,7 @@ from vllm_deepseek_ocr.storage.directory import Directory, FolderConflictError
 
 STATE = ".pages"
 LOCK = f"{STATE}/lock"
+CHECKER = 2  # Raise it to have stored pages checked again. The first releases noted none.
 _SOURCE = "source.json"
 _PAGE_NAME = re.compile(r"(\d+)\.json")
 _FIGURE_NAME = re.compile(r"\.?page-\d+-\d+\.png(\.tmp)?")
@@ -73,11 +75,15 @@ class ResultFolder:
             self._adopt_settings()
         self._refuse_to_mix_settings()
         if "path" not in self._record:
-            self._note(path=claim.owner, sha256=claim.sha256)
+            self._note(path=claim.owner, sha256=claim.sha256, checker=CHECKER)
 
     @property
     def key(self) -> str:
         return self._claim.key
+
+    @property
+    def checking(self) -> str:
+        return self._claim.checking
 
     def _adopt_settings(self) -> None:
         claim, record = self._claim, self._record
@@ -135,7 +141,7 @@ class ResultFolder:
 
     def save(self, page: PageResult, figures: Mapping[str, bytes], is_final: bool) -> None:
         name, claim = f"{page.number}.json", self._claim
-        settings = {"key": claim.key, "checking": claim.checking}
+        settings = {"key": claim.key, "checking": claim.checking, "checker": CHECKER}
         record = {**settings, "is_final": is_final, "page": page_to_json(page)}
         is_same = self._state.exists(name) and self._state.read(name) == _encoded(record)
         if is_same and all(map(self.files.exists, figures)):  # It failed again in the same way.
@@ -148,6 +154,33 @@ class ResultFolder:
         for path, content in figures.items():
             self.files.write(path, content)
         self._state.write(name, _encoded(record))
+
+    def of_earlier_checkers(self) -> Iterator[PageResult]:
+        """Give the pages that this run would keep and that an earlier checker has judged."""
+        claim, asked = self._claim, set(self._claim.numbers)
+        for number in sorted(self._stored_numbers()):
+            record = self._read(f"{number}.json")
+            is_kept = claim.has_read(record) if number in asked else record.get("key") == claim.key
+            if is_kept and record.get("checker", 0) < CHECKER:
+                with suppress(KeyError, TypeError):
+                    yield page_from_json(record["page"])
+
+    def save_rechecked(self, page: PageResult, figures: Mapping[str, bytes]) -> None:
+        """Replace a page by its new check. It stays as final as it was."""
+        name = f"{page.number}.json"
+        self.begin_change()
+        for path, content in figures.items():
+            self.files.write(path, content)
+        record = self._read(name) | {"checker": CHECKER, "page": page_to_json(page)}
+        self._state.write(name, _encoded(record))
+
+    @property
+    def is_of_this_checker(self) -> bool:
+        return bool(self._record.get("checker", 0) >= CHECKER)
+
+    def note_checker(self) -> None:
+        """Mark the formats that were made with an earlier checker as out of date."""
+        self._note(checker=CHECKER, **({"derived": {}} if self.knows_derived else {}))
 
     def _keep_redone(self, name: str) -> None:
         with self._changing:
@@ -192,6 +225,24 @@ class ResultFolder:
 
     def note_made_from(self, made_from: str) -> None:
         self._note(made_from=made_from)
+        self._has_changed = False
+
+    @property
+    def pages_with_hidden_text(self) -> list[int]:
+        """The pages of the searchable PDF that hold text which they do not show."""
+        return list(self._record.get("hidden_text", ()))
+
+    def note_hidden_text(self, numbers: Sequence[int]) -> None:
+        self._note(hidden_text=numbers)
+
+    @property
+    def knows_written(self) -> bool:
+        """Whether the content of our files is on record. The first release did not note it."""
+        return "written" in self._record
+
+    def note_written(self, names: Sequence[str]) -> None:
+        """Record that these files are as we left them."""
+        self._note(written=self._record.get("written", {}) | earlier.digests(self.files, names))
 
     @contextmanager
     def rewriting(self, names: Sequence[str]) -> Iterator[None]:
@@ -202,9 +253,9 @@ class ResultFolder:
             earlier.keep(
                 self.files, edited, f"What {' and '.join(edited)} held, with any edits, is"
             )
-            self._note(written=(written := written | now))
+            self._note(written=written | now)
         yield
-        self._note(written=written | earlier.digests(self.files, names))
+        self.note_written(names)
 
     def remove_stale(self) -> None:
         """The pages of an older input or setting, and figures that no page names."""

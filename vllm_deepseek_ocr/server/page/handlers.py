@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from vllm_deepseek_ocr.assembly.corrections import CORRECTIONS, CorrectionsError, read_corrections
 from vllm_deepseek_ocr.batch.writer import DocumentWriter
-from vllm_deepseek_ocr.formats.catalog import FORMATS
+from vllm_deepseek_ocr.formats.catalog import FORMATS, PDF
 from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN
 from vllm_deepseek_ocr.schema.results import PageResult
 from vllm_deepseek_ocr.server import upload
@@ -45,6 +45,7 @@ class _DocumentHandler(Handler):
         async with self.opened(http, format) as writer:
             if not await asyncio.to_thread(writer.folder.has_every_page):
                 raise HttpError("Some pages have not been read yet. Reload the page.", 409)
+            await writer.recheck()
             yield writer
 
 
@@ -73,7 +74,8 @@ class Download(_DocumentHandler):
         async with self.once_read(http, name if name in FORMATS else None) as writer:
             await writer.finish()
             path = writer.folder.files.path / _FILES[name]
-            problems = " ".join(writer.plan.entry.problems)[:1000]
+            notes = writer.plan.entry.notes if name == PDF.name else []
+            problems = " ".join([*writer.plan.entry.problems, *notes])[:1000]
             if not path.exists():
                 raise HttpError(problems, 422)
             if name == "zip":
