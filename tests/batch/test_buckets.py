@@ -15,7 +15,7 @@ import pytest
 
 from testkit.buckets import seaweed
 from testkit.command import start, vllm_ocr
-from testkit.data import blotches
+from testkit.data import ROOT, blotches
 from testkit.outputs import REPORT
 from testkit.pdfs import write_pdf, write_report_pdf
 from testkit.stand_in import Answer, honest
@@ -221,3 +221,13 @@ def test_ray_workers_fetch_their_own_copies_and_leave_none(s3, top, put, stand_i
         assert done.returncode == 0, done.stderr
         assert not list(Path(copies).rglob("a.pdf"))
     assert json_at(s3, f"{top}/out/report.json")["pages"]["ok"] == 3
+
+
+def test_an_earlier_releases_results_are_checked_again(s3, top, stand_in):
+    released = ROOT / "tests/fixtures/release-bb794c8"
+    for path in filter(Path.is_file, released.rglob("*")):
+        s3.files.pipe_file(f"{top}/{path.relative_to(released)}", path.read_bytes())
+    [document] = convert(f"{top}/in", f"{top}/out", server=stand_in.url, ray=True)
+    assert (json_at(s3, f"{top}/out/report.json")["rechecked"], stand_in.seen) == (4, [])
+    assert "Millbrook" in document.markdown
+    assert not s3.files.exists(f"{top}/out/ledger.pdf/earlier")
