@@ -38,7 +38,7 @@ _LETTERS = {
 
 def checked(blocks, page):
     """Return the repaired blocks and the findings. Nothing else here calls the checker."""
-    return repair(blocks, check(blocks, page.reference, page.edges, page.size).proposals)
+    return repair(blocks, check(blocks, page).proposals)
 
 
 @dataclass(frozen=True)
