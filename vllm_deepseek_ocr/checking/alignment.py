@@ -9,10 +9,12 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from rapidfuzz import fuzz
+from rapidfuzz import fuzz, process
 from rapidfuzz.distance import Indel
 
 from vllm_deepseek_ocr.checking.model_text import ModelText
@@ -25,7 +27,8 @@ _SHORTEST, _SURE = 3, 8
 _MOST_PLACES = 12  # A phrase that the page has more often than this starts no run.
 _LOOSE_END = 6  # So many tokens at a run's end may belong to a neighbour that begins the same.
 _FEW = 3  # Tokens that may be one misreading.
-_ALIKE = 60  # Of 100.
+_ALIKE, _NEARLY = 60, 75  # Of 100: beside a matched word, and without one.
+_MOST_LINES = 500  # With more short lines left over, a likeness is chance.
 _MOST_PARTS = 40  # Of a word, which may be spaced out letter by letter.
 _NEAREST = 8  # So many places of a word are tried on either side of where it is expected.
 _SPREAD = 6  # A source may list the lines of so many columns in turn.
@@ -59,7 +62,7 @@ class Alignment:
                 self._match_scattered()
         for run in self.unmatched():
             self._extend(run, alike=True)
-        self._pair_lone_blocks()
+        self._pair_by_place()
 
     def unmatched(self) -> list[range]:
         """The runs of the model's tokens that have no partner."""
@@ -231,14 +234,22 @@ class Alignment:
     def _match_scattered(self) -> None:
         """Short cells, headings and formulas, which the page may list in quite another order."""
         model, page = self.model, self.page
-        places = defaultdict(list)
-        for token in (token for run in free_runs(self.page_taken) for token in run):
-            places[page.keys[token]].append(token)
+        free = np.flatnonzero(~np.frombuffer(self.page_taken, bool))
+
+        @cache
+        def places_for(block: int) -> dict[str, list[int]]:
+            places = defaultdict(list)
+            for token in free[self._anywhere | self._is_in_box[block, self._words[free]]].tolist():
+                places[page.keys[token]].append(token)
+            return places
+
+        def places(token: int) -> list[int]:
+            return places_for(0 if self._anywhere else self._blocks[token])[model.keys[token]]
 
         def nearest(token: int, to: int) -> Iterator[int]:
-            middle = bisect_left(free := places[model.keys[token]], to)
-            near = free[max(0, middle - _NEAREST) : middle + _NEAREST]
-            return (t for t in sorted(near, key=lambda t: abs(t - to)) if self._may_match(token, t))
+            middle = bisect_left(own := places(token), to)
+            near = sorted(own[max(0, middle - _NEAREST) : middle + _NEAREST], key=lambda t: abs(t - to))
+            return (other for other in near if not self.page_taken[other])
 
         def as_one(run: range, expected: int) -> list[int]:
             for start in nearest(run.start, expected):
@@ -251,11 +262,15 @@ class Alignment:
             return []
 
         def scrambled(run: range, expected: int) -> list[int]:
-            rarest = min(run, key=lambda token: len(places[model.keys[token]]) or len(page))
-            centre, found = next(nearest(rarest, expected), expected), {}
+            rarest = min(run, key=lambda token: len(places(token)) or len(page))
+            centre, found = next(nearest(rarest, expected), expected), dict[int, int]()
+            block, expected = model.blocks[self._blocks[run.start]], centre
+            is_bounded = block.boxes and block.type != "table" and not self._anywhere
+            reach = len(page) if is_bounded else _SPREAD * len(run)
             for token in run:
-                near = (t for t in nearest(token, centre) if abs(t - centre) <= _SPREAD * len(run))
-                found[next((t for t in near if t not in found), -1 - token)] = token
+                near = (t for t in nearest(token, expected) if abs(t - centre) <= reach)
+                found[partner := next((t for t in near if t not in found), -1 - token)] = token
+                expected = partner if partner >= 0 else centre
             return list(found) if sum(t >= 0 for t in found) >= max(2, 0.8 * len(run)) else []
 
         for run in (run for whole in self.unmatched() for run in model.by_segment(whole)):
@@ -266,22 +281,29 @@ class Alignment:
             for token, partner in zip(run, partners, strict=False):
                 if partner >= 0:
                     self._match(range(token, token + 1), range(partner, partner + 1))
-                    places[page.keys[partner]].remove(partner)
+                    with suppress(ValueError):  # The end of a run may be outside the box.
+                        places(token).remove(partner)
 
-    def _pair_lone_blocks(self) -> None:
-        """A misread heading has no neighbour to go by, but it has its box."""
+    def _pair_by_place(self) -> None:
+        """A misread heading, or a form's value, has no neighbour in the page's order to go by."""
         model, page = self.model, self.page
+        places = {
+            there: " ".join(page.keys[there.start : there.stop])
+            for whole in free_runs(self.page_taken)
+            for there in page.by_line(whole)
+            if len(there) <= _FEW
+        }
         for run in (run for whole in self.unmatched() for run in model.by_segment(whole)):
-            if len(run) > _FEW or run != model.of(model.owners[run.start]):
+            if len(run) > _FEW or not model.is_plain(run) or len(places) > _MOST_LINES:
                 continue
-            is_free = self._is_in_box[self._blocks[run.start], self._words]
-            is_free = is_free & ~np.frombuffer(self.page_taken, bool)
-            text = " ".join(model.keys[run.start : run.stop])
-            for there in free_runs((~is_free).tobytes()) if model.is_plain(run) else ():
-                is_line = page.starts_line(there.start) and page.starts_line(there.stop)
-                printed = " ".join(page.keys[there.start : there.stop])
-                if is_line and not text.isdigit() and fuzz.ratio(text, printed) >= 75:
+            text, is_in_box = " ".join(model.keys[run.start : run.stop]), self._is_in_box[self._blocks[run.start]]
+            anchors = [self.to_page[at] for at in (run.start - 1, run.stop) if model.share_row(at, run.start)]
+            for _, _, there in process.extract(text, places, scorer=fuzz.ratio, score_cutoff=_NEARLY):
+                is_level = any(at >= 0 and page.are_level(at, there.start) for at in anchors)
+                is_alone = run == model.of(model.owners[run.start]) and not text[0].isdigit()
+                if is_in_box[self._words[there.start]] and (is_level or is_alone):
                     self._pair_each(run, there)
+                    del places[there]
                     break
 
 

@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from vllm_deepseek_ocr.checking.alignment import Alignment
+from vllm_deepseek_ocr.checking.alignment import Alignment, free_runs
 from vllm_deepseek_ocr.checking.coverage import Coverage
 from vllm_deepseek_ocr.checking.furniture import find_furniture
 from vllm_deepseek_ocr.checking.layout import Layout
@@ -23,10 +23,11 @@ from vllm_deepseek_ocr.checking.page_text import PageText
 from vllm_deepseek_ocr.checking.repair import Gap, Splice
 from vllm_deepseek_ocr.checking.vouching import Witnesses
 from vllm_deepseek_ocr.pages.rendering import RenderedPage
-from vllm_deepseek_ocr.pages.words import DOUBTFUL, Flags, Words
+from vllm_deepseek_ocr.pages.words import DOUBTFUL, FORMULA, Flags, Words
 from vllm_deepseek_ocr.schema.blocks import Block, Box
 
 _SLACK = 0.008  # A model's box may be off by this share of the page.
+_BESIDE = 1  # Words.
 
 
 class Comparison:
@@ -77,6 +78,22 @@ class Comparison:
         unread = np.flatnonzero(self.are_in(boxes) & ~self.is_matched & ~is_spoken_for)
         letters = sum(len(self.words.texts[word]) for word in unread.tolist())
         return letters + self.coverage.room_in(boxes)
+
+    def has_unread(self, block: int, key: str) -> bool:
+        """Whether this token is printed in the block's box, with no partner."""
+        return bool(self._is_in_box[block, self._unread.get(key, [])].any())
+
+    @cached_property
+    def _unread(self) -> dict[str, list[int]]:
+        words = defaultdict(list)
+        for token in (token for run in free_runs(self.alignment.page_taken) for token in run):
+            words[self.page.keys[token]].append(self.page.owners[token])
+        return words
+
+    def is_by_formula(self, words: Sequence[int]) -> bool:
+        """Whether a formula's symbols are among these words or next to them."""
+        near = slice(max(0, words[0] - _BESIDE), words[-1] + 1 + _BESIDE)
+        return bool((self.words.traits[near] & FORMULA).any())
 
     @cached_property
     def strays(self) -> dict[int, list[int]]:

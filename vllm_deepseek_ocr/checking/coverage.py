@@ -22,6 +22,7 @@ _FULL_PAGE_LETTERS = 12_000  # What a drawing that fills the page might hold.
 _PARAGRAPH, _PAGE, _LONG_LINE = 250, 1000, 8
 _WHOLE_PAGE = 0.7
 _SPECKS = 2  # So many pixels of edge are still blank paper.
+_OTHER_GROUND = 40  # Steps of any colour.
 _CELLS = 400
 _BY_FIGURE, _FIGURE, _FORMULA = 1, 2, 4
 
@@ -32,6 +33,7 @@ class Coverage:
     ) -> None:
         assert page.edges is not None
         self._size = size = page.size
+        self._pixels = page.pixels if page.is_scan else None
         self._slack, self._scale = _SLACK * max(size), _CELLS / max(size)
         self._edges = page.edges.without(words, is_known, size)
         marks = find_marks(self._edges, size)
@@ -67,6 +69,15 @@ class Coverage:
         is_print = own[own >= _LONG_LINE].sum() > max(least, 0.6 * own.sum()) and self.drawings_in(box) < 0.02
         is_print |= is_page and own.sum() > _PAGE and (own == 0).sum() < (own > 0).sum() + 20
         return not (self.is_blank(box) or (is_print and (is_scan or is_page)))
+
+    def is_on_picture(self, boxes: Sequence[Box]) -> bool:
+        """Whether a scan has another ground there than its paper. Print on that may have no edges."""
+        if self._pixels is None or not boxes:
+            return False
+        shown = self._pixels.shape[1], len(self._pixels)
+        left, top, right, bottom = Box.around(boxes).scaled(self._size, shown).inside(shown)
+        ground, paper = (np.median(one, (0, 1)) for one in (self._pixels[top:bottom, left:right], self._pixels[::16, ::16]))
+        return bool(np.max(paper - ground) > _OTHER_GROUND)
 
     def is_blank(self, box: Box) -> bool:
         """Whether there is no ink but that of the known words."""

@@ -49,7 +49,7 @@ def find_invented(comparison: Comparison) -> Iterator[tuple[range, Proposal]]:
         is_too_long = totals[boxes] > _TOO_LONG * room + spare
         if band := _band(comparison, run):
             is_too_long |= _letters(text) > _TOO_LONG * comparison.room_in([band], is_other) + spare
-        if is_too_long and not _is_spanning_cell(comparison, run):
+        if is_too_long and not (_is_spanning_cell(comparison, run) or comparison.coverage.is_on_picture(boxes)):
             is_blank = room < _BLANK * _letters(text) and _TOO_LONG * elsewhere < _letters(text)
             yield run, _proposal(comparison, run, may_remove=is_exact and is_blank)
 
@@ -132,7 +132,7 @@ def _has_no_room(comparison: Comparison, run: range) -> bool:
     is_close = 0 < right[0] - left[2] < _WIDEST_SPACE * (left[3] - left[1])
     block = model.segment_of(run.start).block
     # It may be printed elsewhere, above the line or in a picture.
-    is_unread = any(page.keys[t] == key for t in range(len(page)) if not comparison.alignment.page_taken[t])
+    is_unread = comparison.has_unread(block, key)
     is_blank = comparison.coverage.is_blank(comparison.box_of(page.words_of(range(before, after + 1))))
     return bool(is_close and is_blank and not is_unread and model.blocks[block].type != "formula")
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
@@ -13,7 +14,7 @@ from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.model_text import has_markup
 from vllm_deepseek_ocr.checking.repair import Proposal, Splice
 from vllm_deepseek_ocr.checking.tokens import folded, letter_by_letter
-from vllm_deepseek_ocr.pages.words import BROKEN, DOUBTFUL, FORMULA, GLUED, LOWERED, RAISED, STRUCK
+from vllm_deepseek_ocr.pages.words import BROKEN, DOUBTFUL, GLUED, LOWERED, RAISED, STRUCK
 from vllm_deepseek_ocr.readers.tables import cell_html, unescaped
 from vllm_deepseek_ocr.schema.findings import Finding
 
@@ -31,11 +32,23 @@ _ALIKE = 50  # Of 100. Words that are less alike may be two different ones of th
 
 def find_misread(comparison: Comparison) -> Iterator[Proposal]:
     pairs = [*comparison.alignment.pairs, *_parts_of_words(comparison)]
-    for pair in sorted(pairs, key=lambda pair: pair.model.start):
+    for pair in _whole_words(comparison, pairs):
         if proposal := _judged(comparison, pair):
             yield proposal
     if comparison.is_pdf:
         yield from _lost_signs(comparison, {token for pair in pairs for token in pair.page})
+
+
+def _whole_words(comparison: Comparison, pairs: list[Pair]) -> list[Pair]:
+    """In order, with those that touch made one. Half a correction may be worse than none."""
+    model, whole = comparison.model, list[Pair]()
+    for pair in sorted(pairs, key=lambda pair: pair.model.start):
+        is_next = bool(whole) and (whole[-1].model.stop, whole[-1].page.stop) == (pair.model.start, pair.page.start)
+        if is_next and model.ends[pair.model.start - 1] == model.starts[pair.model.start] and model.keys[pair.model.start].isascii():
+            last = whole.pop()
+            pair = Pair(range(last.model.start, pair.model.stop), range(last.page.start, pair.page.stop))
+        whole.append(pair)
+    return whole
 
 
 def _parts_of_words(comparison: Comparison) -> Iterator[Pair]:
@@ -56,7 +69,7 @@ def _parts_of_words(comparison: Comparison) -> Iterator[Pair]:
 def _judged(comparison: Comparison, pair: Pair) -> Proposal | None:
     model, page, words = comparison.model, comparison.page, comparison.page.words_of(pair.page)
     traits = comparison.words.traits[words.start : words.stop]
-    if any(map(model.is_formula, pair.model)) or (traits & (FORMULA | DOUBTFUL | STRUCK)).any():
+    if any(map(model.is_formula, pair.model)) or (traits & (DOUBTFUL | STRUCK)).any() or comparison.is_by_formula(words):
         return None
     start, end = page.starts[pair.page.start], page.ends[pair.page[-1]]
     # A sign at either end may have been read as a letter or a digit.
@@ -65,6 +78,8 @@ def _judged(comparison: Comparison, pair: Pair) -> Proposal | None:
     start -= page.text[start - 1 : start] in signs
     end += page.text[end : end + 1] in signs
     written, printed = model.source(pair.model), page.written(words, start, end)
+    if len(written) != len(printed) and not model.is_plain(pair.model):
+        return None  # The formula may have taken a part of this word.
     if not _differ(comparison, pair, written, printed):
         return None
     finding = Finding("misread", comparison.box_of(words), written, printed)
@@ -79,6 +94,11 @@ def _judged(comparison: Comparison, pair: Pair) -> Proposal | None:
             # The model is the likelier to be right, unless it nearly agrees about a number.
             is_number = _NUMBER.fullmatch(written) and _NUMBER.fullmatch(printed)
             return Proposal(finding) if is_number else None
+    if len(steps) > 2 and (traits[:-1] & BROKEN).any():  # The model's word cannot tell of the hyphen.
+        halves = page.text[start:end].split(" ")
+        if not (len(halves) == 2 and page.is_word(halves[1].lower())):
+            return Proposal(finding)
+        finding = replace(finding, reference_text=(printed := "-".join(halves)))
     block = model.segment_of(pair.model.start).block
     is_proven = comparison.is_vouched_for(words).mean() > 0 or fuzz.ratio(ours, folded(printed)) > _ALIKE
     if not (is_proven and comparison.is_in_place(block, words) and _loses_nothing(comparison, pair, written, printed)):
@@ -101,8 +121,10 @@ def _differ(comparison: Comparison, pair: Pair, written: str, printed: str) -> b
         return ours == theirs and bool(_NUMBER.fullmatch(written) or written.isdecimal())
     if ours == theirs:
         return _lacks_a_space(comparison, pair, words)
-    if " " in printed and re.sub("[,.]", "", ours) == re.sub("[,.]", "", theirs):
-        return False  # Another way to group digits.
+    if written in printed.split():  # The other words may be a neighbour's, in another spelling.
+        return False
+    if " " in printed and sorted(re.sub("[,.]", "", ours)) == sorted(re.sub("[,.]", "", theirs)):
+        return False  # Another way to group digits, or the letters of a logo.
     broken = [word for word in words[:-1] if comparison.words.traits[word] & BROKEN]
     if broken and ours.replace("-", "") == theirs.replace("-", ""):
         return len(ours) < len(theirs) and page.shows_hyphen(broken[0])
@@ -129,6 +151,9 @@ def _loses_nothing(comparison: Comparison, pair: Pair, written: str, printed: st
     if has_markup(written) or not set(folded("".join(marks))) <= set(folded(printed)):
         return False
     if any(unicodedata.category(c) == "No" and c not in printed for c in written):
+        return False
+    block = model.segment_of(pair.model.start).block
+    if any(comparison.has_unread(block, model.keys[token]) for token in pair.model):
         return False
     lengths = [sum(map(str.isalnum, text)) for text in (written, _MARKUP.sub("", printed))]
     if lengths[0] <= lengths[1]:
@@ -158,6 +183,8 @@ def _lost_signs(comparison: Comparison, judged: set[int]) -> Iterator[Proposal]:
         at = model.starts[partner] if leads else model.ends[partner]
         gap = folded(model.printed[start:at] if leads else model.printed[at:end])
         words, block = [word, page.owners[token]], model.segment_of(partner).block
+        if comparison.is_by_formula(range(word, word + 1)) and sign not in _SIGNS:
+            continue
         if folded(sign) in folded(model.text[start:end]) or not comparison.witnesses.vouch_for(words, [place]):
             continue
         written = model.source(own)

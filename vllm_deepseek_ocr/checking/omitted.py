@@ -8,6 +8,7 @@ import numpy as np
 
 from vllm_deepseek_ocr.checking import furniture
 from vllm_deepseek_ocr.checking.comparison import Comparison
+from vllm_deepseek_ocr.checking.layout import SENTENCE_END
 from vllm_deepseek_ocr.checking.placement import Passage, Placer
 from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Edit, Gap, Proposal, Splice, is_passage
 from vllm_deepseek_ocr.checking.tables import restore_in_tables
@@ -29,7 +30,7 @@ _MANY_WORDS = 8  # So many are no label, and no stray part of a formula.
 # Text in a figure is prose if it has so many words in all, and in each line.
 _PARAGRAPH, _LONG_LINE = 20, 7
 _LONGEST_CELL = 6  # Words. Longer lines side by side are columns of text.
-_REGION_GAP = 1.6  # In heights of the text.
+_REGION_GAP, _TALLEST_ROW = 1.6, 5  # In heights of the text.
 _SMALLEST, _LARGEST = 0.62, 2.5  # Beyond these sizes, a few words are ruby or an ornament.
 _NAME = re.compile(r"[^\W\d_]{3}|[^\W\d_a-zA-Z\xb5\u0370-\u03ff\u2100-\u214f\U0001d400-\U0001d7ff]")
 _FIGURE = re.compile(r"\d[\d.,]")
@@ -114,6 +115,8 @@ def _gather(placer: Placer, pieces: list[range]) -> Iterator[Passage]:
     for passage in (passage for passage in passages if not passage.rows):
         passage.before = _neighbour(comparison, passage.pieces[0][0], -1)
         passage.after = _neighbour(comparison, passage.pieces[-1][-1], 1)
+        if _is_own_paragraph(comparison, passage):
+            passage.before = passage.after = None
     yield from passages if comparison.is_pdf else _in_regions(comparison, passages)
 
 
@@ -131,10 +134,14 @@ def _rows(comparison: Comparison, pieces: list[range]) -> Iterator[tuple[bool, l
         cells = row[layout.is_marker(lines[row[0][0]]) :]
         return len(cells) > 1 and min(map(len, cells)) <= _LONGEST_CELL
 
+    def follows(upper: list[range], lower: list[range]) -> bool:
+        step = layout.boxes[lines[lower[0][0]]][1] - layout.boxes[lines[upper[0][0]]][1]
+        return lower[0].start == upper[-1].stop and 0 < step < _TALLEST_ROW * layout.usual_height
+
     for is_table, group in groupby(rows, is_tabular):
         run: list[list[range]] = []
         for row in group:
-            if is_table and run and row[0].start != run[-1][-1].stop:
+            if is_table and run and not follows(run[-1], row):
                 yield len(run) > 1, run
                 run = []
             run.append(row)
@@ -149,6 +156,22 @@ def _neighbour(comparison: Comparison, word: int, direction: int) -> int | None:
     if (other := layout.in_paragraph(line, direction)) is not None:
         candidates += layout.words_in(other)[::direction]
     return next((word for word in candidates if comparison.is_matched[word]), None)
+
+
+def _is_own_paragraph(comparison: Comparison, passage: Passage) -> bool:
+    """Whether it is whole lines outside its neighbours' boxes, and no sentence runs on to them."""
+    words, texts, lines = passage.words, comparison.words.texts, comparison.words.lines
+    body = comparison.words.boxes[comparison.is_matched]
+    is_aside = furniture.is_in_margin(comparison.box_of(words), comparison.size, body)
+    for side, edge in ((passage.before, words[0]), (passage.after, words[-1])):
+        if side is None:
+            continue
+        block = comparison.model.segments[comparison.segments[side]].block
+        last, first = (edge - 1, edge) if side < edge else (edge, side)
+        runs_on = not SENTENCE_END.search(texts[last]) and (texts[first][0].islower() or not is_aside)
+        if runs_on or lines[side] == lines[edge] or comparison.is_in_place(block, [edge]):
+            return False
+    return True
 
 
 def _in_regions(comparison: Comparison, passages: list[Passage]) -> Iterator[Passage]:
@@ -212,9 +235,10 @@ def _is_missing(placer: Placer, words: list[int], is_readable: bool) -> bool:
     letters = sum(map(len, keys))
     if not is_readable:  # Only its length tells.
         return comparison.is_pdf and letters > 2.2 * sum(map(len, rivals)) + len(formulas)
-    known = "".join(rivals)
-    keys = [k for k in keys if not (k in rivals or (len(k) > 3 and k in known) or k in formulas)]
-    if 2 * sum(map(len, keys)) < letters and (rivals or formulas):
+    if placer.is_written_elsewhere("".join(keys)):
+        return False
+    keys = [key for key in keys if not (key in rivals or key in formulas)]
+    if 2 * sum(map(len, keys)) < letters:
         return False
     if formulas:  # Its symbols are on the page in any order, and some of them look like words.
         return _names(" ".join(keys)) >= PASSAGE_WORDS - 1

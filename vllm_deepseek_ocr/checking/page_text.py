@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 
@@ -28,6 +28,10 @@ class PageText(Tokens):
 
     def starts_line(self, token: int) -> bool:
         return not 0 < token < len(self) or self.line_of(token - 1) != self.line_of(token)
+
+    def by_line(self, tokens: range) -> Iterator[range]:
+        starts = [tokens.start, *filter(self.starts_line, tokens[1:])]
+        return map(range, starts, [*starts[1:], tokens.stop])
 
     def are_level(self, one: int, other: int) -> bool:
         """Whether two tokens stand in the same row."""
@@ -75,16 +79,16 @@ class PageText(Tokens):
         if not (after[0].islower() and before[-1].isalpha()):
             return not (before.isupper() and after.isupper())
         first, second = _halves(before, after)
-        if (first, second) in self._compounds or self._is_word(first + second):
+        if (first, second) in self._compounds or self.is_word(first + second):
             return (first, second) in self._compounds
-        are_words = self._is_word(second) and min(len(first), len(second)) > 2
-        return self._is_word(first) and (are_words or (len(first) > 6 and len(second) > 4))
+        are_words = self.is_word(second) and min(len(first), len(second)) > 2
+        return self.is_word(first) and (are_words or (len(first) > 6 and len(second) > 4))
 
     def shows_hyphen(self, word: int) -> bool:
         """Whether the page has this broken word elsewhere, in one piece and with its hyphen."""
         return _halves(*self.words.texts[word : word + 2]) in self._compounds
 
-    def _is_word(self, key: str) -> bool:
+    def is_word(self, key: str) -> bool:
         """Whether it stands on the page other than as half of a broken word."""
         return self._counts[key] > self._half_counts[key]
 

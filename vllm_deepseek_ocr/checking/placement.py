@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from vllm_deepseek_ocr.checking.comparison import Comparison
-from vllm_deepseek_ocr.checking.repair import Edit, NewBlock, Splice
-from vllm_deepseek_ocr.checking.tokens import folded
+from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Edit, NewBlock, Splice
+from vllm_deepseek_ocr.checking.tokens import folded, word_count
 from vllm_deepseek_ocr.pages.words import BROKEN, GLUED, Boxes
 from vllm_deepseek_ocr.readers import tables
 from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block, Box
@@ -22,6 +22,7 @@ _REST_OF_WORD = re.compile(r"(?:</\w+>|&\w+;|[^\w\s<])*")
 _LINE_END = re.compile(r" *+\n")
 _LEADER = re.compile(r"(?:\. ?){6,}\.")
 _FEW = 3  # So many dashes and bullets may stand between two words.
+_SHARED = 0.7
 _REACH = 1.5  # A block's text may stand so many lines' heights outside its box.
 
 
@@ -68,6 +69,17 @@ class Placer:
                 keys += [model.keys[token] for token in strays if not model.is_formula(token)]
                 latex += model.latex_near(index, self._tokens_beside(words, index))
         return keys, latex.lower()
+
+    def is_written_elsewhere(self, letters: str) -> bool:
+        """Whether the model's stray text has most of these, however it splits and orders them."""
+        triples = [letters[at : at + 3] for at in range(len(letters) - 2)]
+        return sum(map(self._stray_triples.__contains__, triples)) > _SHARED * len(triples)
+
+    @cached_property
+    def _stray_triples(self) -> set[str]:
+        strays = (token for own in self.comparison.strays.values() for token in own)
+        letters = "".join(self._model.keys[token] for token in strays if self.is_stray(token))
+        return {letters[at : at + 3] for at in range(len(letters) - 2)}
 
     def _tokens_beside(self, words: Sequence[int], block: int) -> list[int]:
         """The block's tokens for the words that were read in these words' lines."""
@@ -133,7 +145,7 @@ class Placer:
         following = next((one for one in rest if alignment.model_taken[one]), rest.stop)
         start, limit = model.ends[token], model.starts[following] if following in rest else stop
         is_taken = any(map(self.is_stray, range(token + 1, following))) or model.formula_in(start - 1, limit)
-        if is_taken or not self.comparison.is_in_place(block, [anchor]):
+        if is_taken or not self._is_in_place(block, anchor, words, model.text[start:limit]):
             return ()
 
         end, word_end = (_end_of(p, model.text, start, stop) for p in (_PUNCTUATION, _REST_OF_WORD))
@@ -142,7 +154,9 @@ class Placer:
         if line_end and is_new_row:  # The model keeps the page's lines.
             text = line_end[0] + self.text_of(words, block, line_end=line_end[0])
             return (self.splice(block, word_end, word_end, text, words),)
-        if word_end > end:  # Markup closes here, so the model's punctuation stays.
+        printed_end = "".join(page.text[page.ends[printed] : page.offsets[words[0]]].split())
+        is_ended = is_new_row and end > start and folded(model.text[start:end]) == folded(printed_end)
+        if word_end > end or is_ended:  # The model's markup and punctuation stay.
             text = self.text_of([anchor, *words], block, page.offsets[anchor + 1] - 1)
             return (self.splice(block, word_end, word_end, text, words),)
 
@@ -174,9 +188,22 @@ class Placer:
         # Whatever the model has there, even a tick or a bullet, may be its reading of these words.
         is_taken = any(token not in self._removed for token in before) or model.formula_in(start, limit + 1)
         is_taken = is_taken or (not before and (_signs(model.printed[start:limit]) or model.text[start:end].strip()))
-        if is_taken or (anchor is not None and not self.comparison.is_in_place(block, [anchor])):
+        if is_taken or (anchor is not None and not self._is_in_place(block, anchor, words, model.text[start:limit] * (not before))):
             return ()
         return (self.splice(block, start, end, text, words),)
+
+    def _is_in_place(self, block: int, anchor: int, words: Sequence[int], gap: str) -> bool:
+        """A passage may go on beyond its block's box. A word or two may be anything.
+
+        Those need the box to hold them, and a `gap` in the model's text that is plainly empty.
+        """
+        comparison = self.comparison
+        if word_count(self._page.written(words)) >= PASSAGE_WORDS:
+            return comparison.is_in_place(block, [anchor])
+        is_plain = not (_signs(gap.replace("<br>", "")) or "](" in gap or comparison.is_by_formula(words))
+        is_plain &= not _signs(self._page.written(words).strip("%-"))
+        is_held = comparison.is_in_place(block, words) or comparison.words.lines[anchor] == comparison.words.lines[words[0]]
+        return is_plain and bool(is_held) and comparison.is_in_place(block, [anchor])
 
     def splice(self, block: int, start: int, end: int, text: str, words: Sequence[int]) -> Splice:
         return Splice.at(self._model, block, start, end, text, self.comparison.box_of(words))
@@ -201,7 +228,7 @@ class Placer:
             if is_item or kind == "code" or layout.has_leader(upper):
                 new_lines.add(word)
         text = _LEADER.sub(".....", self._page.written(words, start, end, new_lines))
-        return cell_html(text) if kind == "table" else text.replace("\n", line_end or "\n")
+        return tables.cell_html(text) if kind == "table" else text.replace("\n", line_end or "\n")
 
     def _matched_tokens(self, word: int) -> list[int]:
         return [token for token in self._page.of(word) if self._alignment.page_taken[token]]

@@ -87,7 +87,7 @@ def find_visibility(characters: Characters, pixels: Page, scale: float, zoom: fl
     is_hidden = is_printed & ((share < _MOSTLY) | (contrast < faintest))
     near = np.convolve(is_hidden, np.ones(_AMONG_HIDDEN))[_AMONG_HIDDEN // 2 :][: len(boxes)]
     is_hidden |= is_printed & (share < _WHOLLY) & (near >= 2)
-    stroke = abs(shades[:, 2:-2] - shades[:, :1]).max(1)
+    stroke = abs(shades[:, 4:-4] - shades[:, :1]).max(1)
     is_struck = (stroke > _PALE) & (abs(shades[:, 0] - shades[:, -1]) < _FAINTEST)
     is_overprinted = np.isin(np.arange(len(boxes)), shared) & (share < _WHOLLY)
     return Visibility(is_hidden, contrast < _PALE, is_struck, is_overprinted, ink)
@@ -171,9 +171,9 @@ def _sums_in(picture: cv2.typing.MatLike, boxes: Boxes) -> Indices:
 
 
 def _down_the_middle(ground: Page, boxes: Boxes) -> Floats:
-    """The ground's grey at twelve heights in each box."""
+    """The ground's grey at many heights in each box."""
     x = boxes[:, ::2].mean(1).clip(0, ground.shape[1] - 1).astype(int)
-    y = np.linspace(boxes[:, 1], boxes[:, 3], 12, axis=1).clip(0, len(ground) - 1).astype(int)
+    y = np.linspace(boxes[:, 1], boxes[:, 3], 24, axis=1).clip(0, len(ground) - 1).astype(int)
     return np.asarray(cv2.cvtColor(ground[y, x[:, None]], cv2.COLOR_RGB2GRAY), np.float64)
 
 

@@ -52,6 +52,7 @@ _LETTER = 0.6  # The longer side of a usual letter, in the same unit.
 _SMALLER, _DROP_CAPITAL = 0.9, 2.2  # The sizes of a superscript and an initial, beside their word.
 _SHIFTED = 0.08  # The least that a superscript or subscript is off the baseline.
 _RAISED = 0.25  # The same, for one of full size.
+_INKED = 30  # The mean ink of a gap that holds a glyph, of 255.
 _MOST_GLYPHS = 30_000
 
 
@@ -71,8 +72,6 @@ def read_words(
     """`size` is the page's in pixels, and `turn` makes most of its text upright."""
     text, codes = characters.text, characters.codes
     is_space, is_hyphen = characters.are(_SPACE.match), np.zeros(len(text), bool)
-    # A ligature may claim to be a space.
-    is_inked = is_space & ((characters.boxes[:, 2:] - characters.boxes[:, :2]).min(1) > 2)
     is_hyphen[[found.start() for found in _HYPHEN.finditer(text)]] = True
     listed = np.flatnonzero(codes != ord(JOINED))
     is_kept = ~(is_hyphen | is_space | visibility.is_hidden)[listed]
@@ -93,19 +92,25 @@ def read_words(
     def share(flags: Flags) -> Floats:
         return np.asarray(np.add.reduceat(flags[chosen], firsts) / (lasts - firsts + 1))
 
-    is_cut = np.convolve(visibility.is_hidden | is_inked, [1, 0, 1])[1:-1] > 0
+    is_cut = np.convolve(visibility.is_hidden, [1, 0, 1])[1:-1] > 0
     is_doubtful = is_cut | visibility.is_overprinted | characters.are(_NO_TEXT.match)
     traits = styles.traits[firsts] | GLUED * is_glued[lasts] | DOUBTFUL * (share(is_doubtful) > 0)
     traits |= BROKEN * np.append(is_hyphen, False)[chosen[lasts] + 1]
     traits |= FORMULA * (share(characters.are(_SIGN.match)) > 0)
     traits |= PALE * (share(visibility.is_pale) > 0.5)
-    traits |= STRUCK * (share(visibility.is_struck) > 0.5)
+    is_struck = share(visibility.is_struck) >= 0.5
+    is_struck[1:-1] |= is_struck[:-2] & is_struck[2:] & (lasts - firsts < 2)[1:-1]
+    traits |= STRUCK * is_struck
 
     ink, sizes = turned_boxes(characters.boxes[chosen], turn, size), styles.sizes[firsts]
     baselines, boxes = styles.baselines[firsts], around_each(ink, firsts)
     is_level = traits & (SIDEWAYS | SLANTED) == 0
     boxes[is_level, 1::2] = (baselines[:, None] + sizes[:, None] * [-_ABOVE, _BELOW])[is_level]
-    _mark_shifts(traits, boxes, sizes, baselines)
+    _mark_shifts(traits, sizes, baselines)
+    upright = size[::-1] if turn % 180 else size
+    gaps, before = _wide_gaps(boxes, sizes, baselines)
+    has_ink = pictures_of(visibility.ink, turned_boxes(gaps, -turn % 360, upright)).mean(1) > _INKED
+    traits[np.append(before[has_ink], before[has_ink] + 1)] |= DOUBTFUL
 
     heights = styles.baselines[:, None] - ink[:, 1::2]
     extents = np.column_stack([ink[:, 2] - ink[:, 0], heights]) / styles.sizes[:, None]
@@ -117,8 +122,9 @@ def read_words(
     parts = [*map(slice, firsts.tolist(), (lasts + 1).tolist())]
     texts, spellings = ([*map(one.__getitem__, parts)] for one in (shown, as_text(numbers)))
     words = Words(texts, boxes, styles.fonts[firsts], traits, spellings)
+    _join_drop_capitals(words)
     words = _in_reading_order(words.marked(_are_stacked(words), SIDEWAYS))
-    return words.turned(-turn % 360, size[::-1] if turn % 180 else size), glyphs
+    return words.turned(-turn % 360, upright), glyphs
 
 
 def _styles(characters: Characters, chosen: Indices, turn: int, size: Size) -> _Styles:
@@ -153,15 +159,34 @@ def _traits_of_font(handle: int) -> int:
     return FORMULA * bool(_FORMULA_FONT.search(name)) | BOLD * bool(_BOLD_FONT.search(name))
 
 
-def _mark_shifts(traits: Indices, boxes: Boxes, sizes: Floats, baselines: Floats) -> None:
-    """Marks superscripts and subscripts, and gives a drop capital the height of its line."""
+def _mark_shifts(traits: Indices, sizes: Floats, baselines: Floats) -> None:
+    """Marks superscripts and subscripts."""
     for word in np.flatnonzero((traits[:-1] & GLUED > 0) & (abs(np.diff(baselines)) > 0.5)).tolist():
         small, large = sorted((word, word + 1), key=lambda w: (round(sizes[w]), baselines[w]))
         rise = (baselines[large] - baselines[small]) / sizes[large]
-        if large == word and sizes[large] > _DROP_CAPITAL * sizes[small]:
-            boxes[large, 1::2] = boxes[small, 1::2]
-        elif (_SHIFTED if sizes[small] < _SMALLER * sizes[large] else _RAISED) < abs(rise) < 0.8:
+        if sizes[large] < _DROP_CAPITAL * sizes[small] and (_SHIFTED if sizes[small] < _SMALLER * sizes[large] else _RAISED) < abs(rise) < 0.8:
             traits[small] |= RAISED if rise > 0 else LOWERED
+
+
+def _wide_gaps(boxes: Boxes, sizes: Floats, baselines: Floats) -> tuple[Boxes, Indices]:
+    """Those in a line where a glyph would fit that the text lacks, each with the word before it."""
+    widths = (boxes[1:, 0] - boxes[:-1, 2]) / sizes[1:]
+    is_level = abs(np.diff(baselines)) < _SHIFTED * sizes[1:]
+    before = np.flatnonzero(is_level & (widths > 0.4) & (widths < 1.5))[:_MOST_GLYPHS]
+    edges = boxes[before, 2], baselines[before], boxes[before + 1, 0], baselines[before]
+    return np.column_stack(edges) + sizes[before, None] * [0.1, -0.4, -0.1, -0.1], before
+
+
+def _join_drop_capitals(words: Words) -> None:
+    """Gives such a letter the height of its first line, and its place in the first word."""
+    boxes, heights = words.boxes, words.heights.copy()
+    for word in np.flatnonzero(heights[:-1] > _DROP_CAPITAL * heights[1:]).tolist():
+        letter, rest, (left, top, _, bottom) = *words.texts[word : word + 2], boxes[word + 1]
+        is_beside = abs(left - boxes[word, 2]) < heights[word + 1] and boxes[word, 1] < bottom
+        if len(letter) == 1 and letter.isupper() and rest[0].isalpha() and is_beside and top < boxes[word, 3]:
+            boxes[word, 1::2], words.heights[word] = (top, bottom), bottom - top
+            is_word = letter in "AIO" and not words.traits[word] & GLUED  # Or it may not be one.
+            words.traits[word] |= DOUBTFUL if is_word else GLUED
 
 
 def _distinct_glyphs(text: str, ink: Boxes, styles: _Styles) -> tuple[Indices, Indices, list[str]]:
