@@ -60,10 +60,10 @@ class Comparison:
         self.segments = np.array([*self.model.owners, -1], np.int64)[self.partners]
         self.is_matched = self.partners >= 0
 
-    def are_in(self, boxes: Sequence[Box]) -> Flags:
+    def are_in(self, boxes: Sequence[Box], slack: float = _SLACK) -> Flags:
         """Which words have their middle in any of these."""
         (x, y), inside = self.words.centres, np.zeros(len(self.words), bool)
-        for left, top, right, bottom in (box.grown(_SLACK * max(self.size)) for box in boxes):
+        for left, top, right, bottom in (box.grown(slack * max(self.size)) for box in boxes):
             inside |= (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
         return inside
 

@@ -21,7 +21,7 @@ from vllm_deepseek_ocr.schema.findings import Finding
 _SIGNS = "§¶©®°£€¥%‰†‡±≤≥"
 # Those, and a minus that leads a number.
 _TELLING_SIGN = re.compile(rf"[{_SIGNS}]|(?<![^\s(\[])[-\u2212\u2013](?= ?\d)")
-_LIGATURE = re.compile("f?f[filt]|tt?[it]|th")  # A PDF's text may have nothing for one.
+_LIGATURE = re.compile("(?=(f[filt]|t[it]))")  # A PDF's text may have nothing for one.
 _MARKUP = re.compile(r"</?\w+>|[*_`\\\s]")
 _NUMBER = re.compile(r"\d{3,}|\d+[.,][\d.,]+")
 _STROKED = str.maketrans("łøđ", "lod")
@@ -130,7 +130,8 @@ def _differ(comparison: Comparison, pair: Pair, written: str, printed: str) -> b
         return len(ours) < len(theirs) and page.shows_hyphen(broken[0])
     # An accent or a ligature may be drawn, and not be in the text.
     bare = "".join(c for c in unicodedata.normalize("NFD", ours) if not unicodedata.combining(c))
-    return theirs not in (bare.translate(_STROKED), _LIGATURE.sub("", ours), re.sub("ff?[filt]", "", ours))
+    lacking = (ours[: one.start()] + ours[one.end(1) :] for one in _LIGATURE.finditer(ours))
+    return theirs not in (bare.translate(_STROKED), *lacking, re.sub("ff[il]", "", ours))
 
 
 def _lacks_a_space(comparison: Comparison, pair: Pair, words: range) -> bool:

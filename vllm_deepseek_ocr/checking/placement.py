@@ -122,7 +122,7 @@ class Placer:
         if is_inside or ((before, after) != (None, None) and len(words) <= _FEW):
             return ()
         rivals, formulas = self.rivals(words)
-        if formulas or len(rivals) > len(words) / 2 or len(set(map(len, passage.rows))) > 1:
+        if formulas or len(rivals) >= min(_FEW, len(words) / 2) or len(set(map(len, passage.rows))) > 1:
             return ()
         box = comparison.box_of(words)
         if passage.rows:
@@ -199,7 +199,10 @@ class Placer:
         """
         comparison = self.comparison
         if word_count(self._page.written(words)) >= PASSAGE_WORDS:
-            return comparison.is_in_place(block, [anchor])
+            others = (one for i, one in enumerate(comparison.blocks) if i != block and one.text)
+            is_anothers = comparison.are_in([box for one in others for box in one.boxes], 0)[words]
+            is_own = comparison.is_in_place(block, words) or is_anothers.mean() < 0.5
+            return bool(is_own) and comparison.is_in_place(block, [anchor])
         is_plain = not (_signs(gap.replace("<br>", "")) or "](" in gap or comparison.is_by_formula(words))
         is_plain &= not _signs(self._page.written(words).strip("%-"))
         is_held = comparison.is_in_place(block, words) or comparison.words.lines[anchor] == comparison.words.lines[words[0]]
