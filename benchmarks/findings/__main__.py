@@ -78,7 +78,7 @@ def on_scans(samples, args, languages=()):
 
 def _figures(tally, args):
     for measure, case in tally.faults() if args.list else ():
-        print(measure, *case, sep="\t")
+        print(measure, *(" ".join(str(one).split()) for one in case), sep="\t")
     return tally.figures()
 
 

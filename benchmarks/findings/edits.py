@@ -13,7 +13,7 @@ _PIECE = re.compile(rf"{_TAG}|[{_UNSPACED}]|(?:(?!{_TAG})[^\s{_UNSPACED}])+")
 _SYMBOL = re.compile(rf"\d+|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\S")
 _NUMBER = re.compile(r"[-+]*\d+(?:[.,]\d+)*")
 _SAME_SIGNS = str.maketrans(
-    "\u2010\u2011\u2013\u2014\u2212\u2018\u2019\u201c\u201d", "-----''\"\"", "\xad\u200b"
+    "\u2022\u2010\u2011\u2013\u2014\u2212\u2018\u2019\u201c\u201d", "------''\"\"", "\xad\u200b"
 )
 
 
@@ -54,7 +54,7 @@ def text_of(blocks):
 
 
 def normalised(text):
-    """Remove tags and escapes, and give spaces, ligatures, dashes and quotes one form each."""
+    """Remove tags and escapes, and give spaces, dashes or bullets, and quotes one form each."""
     text = html.unescape(re.sub(_TAG, " ", text))
     text = re.sub(r"\\(?=[_*#$%&])", "", text)
     return " ".join(unicodedata.normalize("NFKC", text).translate(_SAME_SIGNS).split())

@@ -152,7 +152,7 @@ def _figures(path, number):
         if page.get_rotation():
             return []
         left, bottom, right, top = page.get_cropbox()
-        bounds = [_bounds(one) for one in page.get_objects(_PICTURES, max_depth=2)]
+        bounds = [_bounds(one) for one in page.get_objects(_PICTURES)]
         bounds += _drawings(page, right, top)
     bounds = [(max(a, left), max(b, bottom), min(c, right), min(d, top)) for a, b, c, d in bounds]
     side, area = max(right - left, top - bottom), (right - left) * (top - bottom)
@@ -166,7 +166,9 @@ def _figures(path, number):
 def _bounds(picture):
     """Return where it is on the page, though it may be inside an included drawing."""
     bounds = picture.get_bounds()
-    return picture.container.get_matrix().on_rect(*bounds) if picture.container else bounds
+    while picture := picture.container:
+        bounds = picture.get_matrix().on_rect(*bounds)
+    return bounds
 
 
 def _drawings(page, right, top):
