@@ -15,6 +15,7 @@ class ReferenceText:
     turn: int | None = None  # Degrees clockwise that make it upright, if it mostly runs one way.
     words: Words = field(default_factory=Words)  # Those that the page shows, if they are asked for.
     source: Evidence = "pdf_text"
+    languages: str = ""  # Those in which Tesseract read it, such as "rus+eng".
     is_hidden: bool = False  # Most of it is invisible, or lies under a picture.
 
     @cached_property

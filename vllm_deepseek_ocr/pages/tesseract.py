@@ -1,8 +1,12 @@
-"""Tesseract as a second reader of a page without text."""
+"""Tesseract as a second reader of a page without text, and the choice of its languages."""
 
 import re
 import shutil
 import subprocess
+import unicodedata
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
 
@@ -19,6 +23,60 @@ _SIDE, _MOST_ENLARGED = 2500, 2  # It reads an A4 page best at 200 dpi or more.
 # Of its confidence, from 0 to 100. In a script that it does not know, lines stay far below this.
 _SURE_LINE, _SURE_WORD = 70, 60
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+
+# Each script's languages, by the first word of its letters' names in Unicode, with the letters that
+# tell them apart. Of two that fit equally well, the earlier is taken.
+_LANGUAGES = {
+    "LATIN": {
+        "eng": "", "deu": "äöüß", "fra": "àâçèéêëîïôùûœ", "spa": "áéíñóúü", "ita": "àèéìòù",
+        "por": "àáâãçéêíóôõú", "nld": "ëï", "swe": "äåö", "dan": "åæø", "nor": "åæø", "fin": "äö",
+        "pol": "ąćęłńóśźż", "ces": "áčďéěíňřšťúůýž", "slk": "áäčďéíĺľňóôŕšťúýž", "hrv": "čćđšž",
+        "hun": "áéíóöőúüű", "ron": "ăâîșțşţ", "tur": "çğıöşü",
+        "vie": "àáâãèéêìíòóôùúăđơưạảấầậắếềệịọốồộớờởợụủứửữự",
+    },
+    "CYRILLIC": {"rus": "ыэё", "ukr": "іїєґ", "bel": "іўыэё", "bul": "ъ", "srp": "ђјљњћџ"},
+    "CJK": {"chi_sim": "这们个为说时对发经过现进", "chi_tra": "這們個為說時對發經過現進"},
+    "ARABIC": {"ara": "ةيك", "fas": "پچژگکی", "urd": "پچگکیٹڈڑںھہے"},
+    "HIRAGANA": {"jpn": ""}, "HANGUL": {"kor": ""}, "GREEK": {"ell": ""}, "HEBREW": {"heb": ""},
+    "DEVANAGARI": {"hin": "", "mar": "", "nep": ""}, "BENGALI": {"ben": ""}, "TAMIL": {"tam": ""},
+    "TELUGU": {"tel": ""}, "KANNADA": {"kan": ""}, "MALAYALAM": {"mal": ""}, "SINHALA": {"sin": ""},
+    "GUJARATI": {"guj": ""}, "GURMUKHI": {"pan": ""}, "THAI": {"tha": ""}, "LAO": {"lao": ""},
+    "KHMER": {"khm": ""}, "MYANMAR": {"mya": ""}, "TIBETAN": {"bod": ""}, "ETHIOPIC": {"amh": ""},
+    "GEORGIAN": {"kat": ""}, "ARMENIAN": {"hye": ""},
+}  # fmt: skip
+_TELLING = 0.003  # A smaller share of telling letters is only a foreign name or two.
+_SECOND_SCRIPT = 0.03  # A script with a smaller share is not worth the time of another language.
+_MOST_SCRIPTS = 3
+_MARKUP = re.compile(r"</?[a-z][^<>]*+>|\\[A-Za-z]+|&\w+;")
+
+
+def languages_for(text: str) -> list[list[str]]:
+    """For each script of the text, the commonest first, the languages for it, the best first."""
+    letters = Counter(filter(str.isalpha, _MARKUP.sub(" ", text).lower()))
+    scripts: Counter[str] = Counter()
+    for letter, count in letters.items():
+        script = unicodedata.name(letter, "?").split()[0].replace("KATAKANA", "HIRAGANA")
+        # An ideograph or a syllable says as much as two letters.
+        scripts[script] += count * (1 + (unicodedata.east_asian_width(letter) == "W"))
+    for script in ("HIRAGANA", "HANGUL"):  # Japanese and Korean have ideographs of their own.
+        if scripts[script] > _SECOND_SCRIPT * scripts["CJK"]:
+            scripts[script] += scripts.pop("CJK", 0)
+    return [
+        _ranked(_LANGUAGES[script], letters, _TELLING * count)
+        for script, count in scripts.most_common(_MOST_SCRIPTS)
+        if script in _LANGUAGES and count > _SECOND_SCRIPT * scripts.total()
+    ]
+
+
+def _ranked(languages: dict[str, str], letters: Counter[str], least: float) -> list[str]:
+    counts = {name: sum(letters[one] for one in own) for name, own in languages.items()}
+    return sorted(languages, key=lambda name: -counts[name] * (counts[name] > least))
+
+
+def choose(wanted: list[list[str]], installed: Collection[str]) -> str:
+    """The best installed language for each script. It is empty if the main script has none."""
+    best = [next((name for name in names if name in installed), "") for names in wanted]
+    return "+".join(filter(None, best)) if best and best[0] else ""
 
 
 def installed_languages() -> list[str] | None:
@@ -42,7 +100,8 @@ def read(pixels: Packed, size: Size, languages: str) -> ReferenceText:
         raise RuntimeError(f"Tesseract took over {_SECONDS} s") from None
     if done.returncode:
         raise RuntimeError(f"Tesseract failed: {done.stderr.decode(errors='replace')[-200:]}")
-    return _parsed(done.stdout.decode(errors="replace"), size[0] / grey.shape[1])
+    reference = _parsed(done.stdout.decode(errors="replace"), size[0] / grey.shape[1])
+    return replace(reference, languages=languages)
 
 
 def _parsed(table: str, scale: float) -> ReferenceText:

@@ -23,7 +23,7 @@ class PipelineOptions(OptionSet):
         "auto", "for pages without text (default: auto)", group=_CHECKING, choices=CHOICES
     )
     tesseract_languages: str | None = option(
-        None, "those of the scans (default: eng)", group=_CHECKING, metavar="eng+deu"
+        None, "those of the scans (default: by each page)", group=_CHECKING, metavar="eng+deu"
     )
     concurrency: int | None = limit(None, "pages under way at once", int, "N")
     render_timeout: float = limit(120, "how long rendering one page may take", float, "SECONDS")
