@@ -1,10 +1,13 @@
-"""A block's marks sorted into lines, and a table's into columns."""
+"""A block's marks sorted into lines and words, and a table's into columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from vllm_deepseek_ocr.pages.words import Boxes, Indices
+from vllm_deepseek_ocr.pages.words import Boxes, Indices, around_each
+
+_CLAUSE_GAP = 0.5  # In heights of a line. A full-width comma leaves more, and two characters less.
 
 
 @dataclass(frozen=True)
@@ -96,3 +99,33 @@ def _gaps(marks: Boxes, count: int) -> Boxes:
             break
     widest = np.sort(np.argsort(best[:, 0] - best[:, 1])[:count])
     return best[widest].mean(1) + start
+
+
+def word_boxes(lines: Sequence[Line], is_unspaced: bool, is_right_to_left: bool) -> Boxes:
+    """Each printed word's box, and in a fifth column its length in heights of a line.
+
+    In a script without spaces a word is a clause, which may go on in the next line.
+    """
+    if not lines:
+        return np.zeros((0, 5))
+    spans, counts = np.concatenate([line.spans for line in lines]), [len(x.spans) for x in lines]
+    tops, bottoms = np.repeat([(line.top, line.bottom) for line in lines], counts, 0).T
+    height = max(1, float(np.median(bottoms - tops)))
+    is_break = np.diff(owners := np.repeat(np.arange(len(lines)), counts)) > 0
+    rest = spans[:, 1].max() - spans[:-1, 1] if is_unspaced else np.inf
+    gaps = np.where(is_break, rest, spans[1:, 0] - spans[:-1, 1]) / height
+    is_space = gaps > (_CLAUSE_GAP if is_unspaced else _narrowest_space(gaps[~is_break]))
+    lengths = np.diff(spans)[:, 0] / height + np.append(np.where(is_space, 0, gaps), 0)
+    firsts = np.flatnonzero(np.append(True, is_space))
+    boxes = around_each(np.stack([spans[:, 0], tops, spans[:, 1], bottoms], 1), firsts)
+    words = np.column_stack([boxes, np.add.reduceat(lengths, firsts)])
+    return words[np.lexsort((-firsts, owners[firsts]))] if is_right_to_left else words
+
+
+def _narrowest_space(gaps: Boxes) -> float:
+    """Half way between the usual gap inside a word and the usual space."""
+    gaps, space = gaps.clip(0, 0.8), 0.28
+    for _ in range(4):
+        if 0 < (gaps > space).sum() < len(gaps):
+            space = float(np.median(gaps[gaps > space]) + np.median(gaps[gaps <= space])) / 2
+    return space

@@ -7,6 +7,7 @@ piece should be as wide as its word, end at a space, and hold none.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,11 @@ _LONGEST_PIECE = 0.6  # Letters that touch are cut this fine.
 # length, and of a word without ink.
 _WRONG_GAP, _HYPHEN, _UNREAD_INK, _UNPRINTED_WORD = 2.5, 2.0, 2.0, 7.0
 _BEHIND, _AHEAD = 120, 200  # The search keeps so many cuts around its best one.
+# For anchors, in logarithms: how far a word's width strays from its print's, next to the word before
+# it and in all. Then the odds for a word that fits, against one that does not, and against a jump.
+_SPREAD, _MOST_STRAY = 0.09, 0.45
+_FIT, _MISFIT, _JUMP = 2.0, 2.0, 4.0
+_MOST_PAIRS = 3000**2  # Every word is tried at every place, so a longer text gets no anchors.
 
 
 @dataclass(frozen=True)
@@ -113,3 +119,33 @@ def _box(strip: _Strip, lines: Sequence[Line], start: int, end: int) -> Floats:
     line = owners[(len(owners) - 1) // 2]
     spans = strip.spans[pieces][owners == line]
     return np.array([spans.min(), lines[line].top, spans.max(), lines[line].bottom])
+
+
+def find_anchors(widths: Floats, lengths: Floats) -> tuple[float, Indices]:
+    """Pairs of a word and its print, from runs in which their widths rise and fall together.
+
+    Both are in about the same unit. The score is above 0 if chance would hardly give such runs.
+    """
+    if not 0 < len(widths) * len(lengths) <= _MOST_PAIRS:
+        return 0, np.zeros((0, 2), np.int64)
+    written, printed = np.log(widths + 0.4), np.log(lengths + 0.4)  # A short word's is less exact.
+    rises, steps = np.diff(printed), []
+    # For each printed word, the best score of a run that ends on it, and of any that ends by then.
+    run, best = np.full(len(printed), -np.inf), np.zeros(len(printed))
+    for before, width in pairwise(written.tolist()):
+        gain = np.maximum(_FIT - (rises - (width - before)) ** 2 / (2 * _SPREAD**2), -_MISFIT)
+        gain[abs(printed[1:] - width) > _MOST_STRAY] = -_MISFIT
+        goes_on = run[:-1] > best[:-1] - _JUMP
+        run[1:] = np.maximum(run[:-1], best[:-1] - _JUMP) + gain
+        best = np.maximum.accumulate(np.maximum(best, run))
+        steps.append((goes_on, run[1:] == best[1:], best[1:] == best[:-1]))
+    word, place, is_in_run, pairs = len(steps), len(rises), False, []
+    while word and place:
+        goes_on, ends_here, ends_earlier = (flags[place - 1] for flags in steps[word - 1])
+        if is_in_run or ends_here:
+            pairs.append((word, place))
+            word, place, is_in_run = word - 1, place - 1, goes_on
+        else:
+            word, place = (word, place - 1) if ends_earlier else (word - 1, place)
+    score = best[-1] + _JUMP - np.log(len(widths) * len(lengths)) if pairs else 0
+    return float(score), np.array(pairs[::-1], np.int64).reshape(-1, 2)
