@@ -4,33 +4,36 @@ Words whose widths rise and fall as the print's do are anchors. They give the si
 between two of them the text and the print must be about as long. Lengths here are in ems.
 """
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
+from math import copysign
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from vllm_deepseek_ocr.imaging.packing import Packed, unpacked
 from vllm_deepseek_ocr.pages.letter_widths import ems
-from vllm_deepseek_ocr.pages.marks import find_marks
+from vllm_deepseek_ocr.pages.marks import Marks, find_marks
 from vllm_deepseek_ocr.pages.text_lines import columns_of, letter_height, lines_of, word_boxes
-from vllm_deepseek_ocr.pages.word_fitting import Floats, find_anchors, is_right_to_left
-from vllm_deepseek_ocr.pages.words import UNSPACED, Boxes, Indices
+from vllm_deepseek_ocr.pages.word_fitting import find_anchors, is_right_to_left
+from vllm_deepseek_ocr.pages.words import UNSPACED, Boxes
 from vllm_deepseek_ocr.readers import tables
 from vllm_deepseek_ocr.readers.spans import Part, parts_of, printed_text
 from vllm_deepseek_ocr.schema.blocks import Block, Box, Size
 
 _LETTER = 0.48  # The width of an average letter.
-_PASSAGE = 9  # With the slack, this is five or six words. Eight short ones are no longer.
+_EM, _TYPED_EM = 1.05, 1.6  # In heights of a line. A typewriter's letters are wide and all alike.
+_PASSAGE = 9  # With the slack, this is five or six words. Eight short ones are hardly longer.
 _SLACK, _SLACK_SHARE = 1.5, 0.15  # Fonts differ by this much from the usual widths.
-_UNANCHORED_SHARE = 0.8  # Without anchors only a line's height tells the size, and badly.
+_UNANCHORED_SHARE = 0.4  # Without anchors, only a line's height tells the size of an alphabet.
 _ANCHORED = 0.5  # With a smaller share of the words as anchors, they may be there by chance.
 _DOT = 0.3  # Of a letter's height. Such marks are left out, and with them leaders and dust.
-_CROWDED = 1.05  # Marks that are wider in all than their words lie in lines that were not parted.
+# Marks so much wider in all than their words lie in lines that were not told apart. The parts of an
+# ideograph lie over each other anyway.
+_CROWDED, _CROWDED_UNSPACED = 1.05, 1.45
 _UNSPACED = re.compile(f"[{UNSPACED}]")
-_WORD = re.compile(r"[^\s*#`._,-](?:(?!\.\.|__|--)\S)*(?<![*`._,-])")
+_WORD = re.compile(r"[^\s*#`._,-]+")  # It ends at Markdown's marks, and at those as low as a dot.
 _CLAUSE = re.compile(r"\w(?:(?!\. ?\.)[^\n\u3001\u3002\uff0c\uff1a\uff1b])*")
 
 
@@ -53,21 +56,19 @@ class _Word(NamedTuple):
 class _Gap(NamedTuple):
     """The words and the print between two anchors."""
 
-    excess: float  # How much longer the print is, beyond the slack. It is 0 if they may agree.
     words: Sequence[_Word]
     printed: Boxes
+    difference: float  # How much longer the print is.
+    excess: float  # The same beyond the slack, if it is part of a passage, and otherwise 0.
 
 
 class _Fit(NamedTuple):
     """One way to lay a box's words over its print."""
 
-    score: float  # It is 0 without anchors.
-    height: float  # Of a line, in pixels.
-    gaps: list[_Gap]
-
-    @property
-    def excess(self) -> float:
-        return abs(sum(gap.excess for gap in self.gaps))
+    gaps: Sequence[_Gap]
+    score: float = 0  # That of its anchors.
+    height: float = 0  # Of a line, in pixels.
+    is_print: bool = False  # The reading bears out that its ink is print.
 
 
 def find_mismatches(
@@ -87,22 +88,23 @@ def find_mismatches(
     for boxes, own in groups.items():
         inks = [letters[owners == i] for i in [regions[box] for box in boxes] or [-1]]
         fits[boxes] = _best_fit(own, inks, marks.rules)
-    gaps = [gap for fit in fits.values() for gap in fit.gaps]
-    proven = np.array([fit.height for fit in fits.values() if fit.score])
-    found = []
-    for boxes in judged:
-        # Ink that has no anchors counts as print only in a size that has them elsewhere.
-        if (regions and not boxes) or not np.isclose(proven, fits[boxes].height, 0.15).any():
-            continue
-        for gap in (gap for gap in fits[boxes].gaps if gap.excess and not _is_moved(gap, gaps)):
-            index = gap.words[len(gap.words) // 2].block if gap.words else min(groups[boxes])
-            if gap.excess > 0:
-                box = marks.on_page(Box.around(gap.printed[:, :4].tolist()))
-                found.append(Mismatch("omitted", index, box, letters=gap.excess / _LETTER))
-            else:
-                text = " ".join(word.text for word in gap.words if word.text)
-                found.append(Mismatch("invented", index, (*boxes, Box.whole(size))[0], text))
-    return found
+    heights = [fit.height for fit in fits.values() if fit.is_print]
+    return [
+        _mismatch(gap, min(groups[boxes]), (*boxes, Box.whole(size))[0], marks)
+        for boxes in judged
+        # Ink may be anything, unless print of its size was read somewhere on the page.
+        if (boxes or not regions) and np.isclose(heights, fits[boxes].height, _SLACK_SHARE).any()
+        for gap in fits[boxes].gaps
+        if gap.excess and not _is_moved(gap, boxes, fits)
+    ]
+
+
+def _mismatch(gap: _Gap, first: int, box: Box, marks: Marks) -> Mismatch:
+    block = gap.words[len(gap.words) // 2].block if gap.words else first
+    if gap.excess < 0:
+        return Mismatch("invented", block, box, " ".join(x.text for x in gap.words if x.text))
+    unread = marks.on_page(Box.around(gap.printed[:, :4].tolist()))
+    return Mismatch("omitted", block, unread, letters=gap.difference / _LETTER)
 
 
 def _is_judged(blocks: dict[int, Block], chosen: Container[int]) -> bool:
@@ -111,9 +113,16 @@ def _is_judged(blocks: dict[int, Block], chosen: Container[int]) -> bool:
     return all(i in chosen for i in blocks) and "figure" not in kinds and bool(kinds - {"formula"})
 
 
-def _is_moved(gap: _Gap, gaps: Sequence[_Gap]) -> bool:
-    """Whether another gap has what this one lacks, as happens when a model's box is off."""
-    others = [one for one in gaps if one is not gap]
+def _is_moved(gap: _Gap, boxes: tuple[Box, ...], fits: dict[tuple[Box, ...], _Fit]) -> bool:
+    """Whether a box is only off: the next has as much as this gap lacks, or any has its words."""
+    others, reach = [], [box.grown(fits[boxes].height) for box in boxes]
+    for theirs, fit in fits.items():
+        is_next = theirs != boxes and any(near.overlaps(box) for near in reach for box in theirs)
+        for other in fit.gaps:
+            share = -other.difference / gap.difference
+            if is_next and abs(share - 1) < _UNANCHORED_SHARE:
+                return True
+            others += [other] * (share > 0.5)
     written, printed = (others, [gap]) if gap.excess > 0 else ([gap], others)
     widths = np.array([ems(word.text) for one in written for word in one.words])
     lengths = np.array([length for one in printed for length in one.printed[:, 4]])
@@ -127,27 +136,21 @@ def _best_fit(blocks: dict[int, Block], inks: list[Boxes], rules: Boxes) -> _Fit
     text, ink = "".join(text for *_, text in parts), np.concatenate(inks)
     is_unspaced = 4 * len(_UNSPACED.findall(text)) > sum(map(str.isalpha, text))
     cells = [_words(*part, _CLAUSE if is_unspaced else _WORD) for part in parts]
-    fits = []
+    fits: list[_Fit] = []
     for words, columns in _orders(list(blocks.values()), cells, inks, rules):
         lines = [line for column in columns for line in lines_of(column)]
-        if not len(printed := word_boxes(lines, is_unspaced, is_right_to_left(text))):
-            break
-        height = float(np.median(printed[:, 3] - printed[:, 1]))
-        is_crowded = np.sum(ink[:, 2] - ink[:, 0]) > (_CROWDED + 0.4 * is_unspaced) * height * printed[:, 4].sum()
-        # A typewriter's letters are all alike, and wider for their height.
-        for measure, em in ((ems, 1.05), (lambda text: _LETTER * len(text), 1.6))[: 2 - is_unspaced]:
-            widths, lengths = np.array([measure(word.text) for word in words]), printed[:, 4] / em
-            score, anchors = find_anchors(widths, lengths)
-            if score > 0 and len(anchors) >= _ANCHORED * (min(len(words), len(printed)) - 1):
-                lengths *= widths[anchors[:, 0]].sum() / lengths[anchors[:, 1]].sum()
-            else:
-                score, anchors = 0, anchors[:0]
-            share = _SLACK_SHARE if score or is_unspaced else _UNANCHORED_SHARE
-            gaps = _gaps(words, widths, printed, lengths, anchors, np.inf if is_crowded else share)
-            fits.append(fit := _Fit(score, height, gaps))
-            if score and not fit.excess:
+        printed = word_boxes(lines, is_unspaced, is_right_to_left(text))
+        if not lines:
+            return _Fit([_Gap(words, printed, -sum(ems(word.text) for word in words), 0)])
+        for is_typed in (False,) if is_unspaced else (False, True):
+            fits.append(fit := _fit(words, printed, ink, is_unspaced, is_typed))
+            if fit.score > 0.9 * max(one.score for one in fits) and not _excess(fit):
                 return fit
-    return max(fits, key=lambda fit: (fit.score, -fit.excess), default=_Fit(0, 0, []))
+    return max(fits, key=lambda fit: (fit.score, -_excess(fit)))
+
+
+def _excess(fit: _Fit) -> float:
+    return sum(abs(gap.excess) for gap in fit.gaps)
 
 
 def _words(index: int, part: Part, text: str, pattern: re.Pattern[str]) -> list[_Word]:
@@ -177,27 +180,36 @@ def _orders(
         yield words, [ink[columns == 0], ink[columns == 1]]
 
 
-def _gaps(
-    words: Sequence[_Word],
-    widths: Floats,
-    printed: Boxes,
-    lengths: Floats,
-    anchors: Indices,
-    share: float,
-) -> list[_Gap]:
-    """What lies between the anchors. A gap has an excess only if the others do not make up for it."""
-    edges = np.vstack([[-1, -1], anchors, [len(words), len(printed)]])
-    gaps, net = [], 0.0
+def _fit(words: list[_Word], printed: Boxes, ink: Boxes, is_unspaced: bool, is_typed: bool) -> _Fit:
+    widths = np.array([_LETTER * len(x.text) if is_typed else ems(x.text) for x in words])
+    lengths = printed[:, 4] / (_TYPED_EM if is_typed else _EM)
+    score, anchors = find_anchors(widths, lengths)
+    if score > 0 and len(anchors) >= max(2, _ANCHORED * (min(len(words), len(printed)) - 1)):
+        lengths *= widths[anchors[:, 0]].sum() / lengths[anchors[:, 1]].sum()
+    else:
+        score, anchors = 0, anchors[:0]
+    share = _SLACK_SHARE if score or is_unspaced else _UNANCHORED_SHARE
+    edges, gaps = np.vstack([[-1, -1], anchors, [len(words), len(printed)]]), []
     for at in np.flatnonzero(np.diff(edges, axis=0).max(1) > 1):
         written, shown = map(slice, edges[at] + 1, edges[at + 1])
         least, length = float(widths[written].sum()), float(lengths[shown].sum())
         most = least + sum(word.spare for word in words[written])
-        excess = length - min(max(length, least), most)
-        beyond = max(0, abs(excess) - _SLACK - share * (min(most, length) + 1e-9))
-        gaps.append(_Gap(math.copysign(beyond, excess), words[written], printed[shown]))
-        net += excess
-    sign = math.copysign(1, net)
-    is_passage = min(abs(net), sign * sum(gap.excess for gap in gaps)) >= _PASSAGE
-    # A table's row is a short gap in each column, and the longest stands for them all.
-    least = min(_PASSAGE, max(sign * gap.excess for gap in gaps)) if is_passage else np.inf
-    return [gap if sign * gap.excess >= least else gap._replace(excess=0) for gap in gaps]
+        difference = length - min(max(length, least), most)
+        excess = max(0, abs(difference) - _SLACK - share * min(most, length))
+        gaps.append(_Gap(words[written], printed[shown], difference, copysign(excess, difference)))
+    height = float(np.median(printed[:, 3] - printed[:, 1]))
+    room = (_CROWDED_UNSPACED if is_unspaced else _CROWDED) * height * printed[:, 4].sum()
+    # Ideographs have few anchors, but their count is proof enough.
+    is_counted = is_unspaced and widths.sum() > 2 * _PASSAGE and not any(x.excess for x in gaps)
+    gaps = _passages(gaps, np.sum(ink[:, 2] - ink[:, 0]) < room)
+    return _Fit(gaps, score, height, score > 0 or is_counted)
+
+
+def _passages(gaps: list[_Gap], are_lines_clear: bool) -> list[_Gap]:
+    """The gaps, with an excess left only in long ones that the others do not make up for."""
+    net = sum(gap.difference for gap in gaps)
+    excesses, least = [copysign(1, net) * gap.excess for gap in gaps], np.inf
+    if are_lines_clear and min(abs(net), sum(excesses)) >= _PASSAGE:
+        # A table's row is a short gap in each column, and the longest stands for them all.
+        least = min(_PASSAGE, max(excesses))
+    return [x if y >= least else x._replace(excess=0) for x, y in zip(gaps, excesses, strict=True)]

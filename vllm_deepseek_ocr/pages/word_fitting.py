@@ -25,10 +25,10 @@ _LONGEST_PIECE = 0.6  # Letters that touch are cut this fine.
 # length, and of a word without ink.
 _WRONG_GAP, _HYPHEN, _UNREAD_INK, _UNPRINTED_WORD = 2.5, 2.0, 2.0, 7.0
 _BEHIND, _AHEAD = 120, 200  # The search keeps so many cuts around its best one.
-# For anchors, in logarithms: how far a word's width strays from its print's, next to the word before
-# it and in all. Then the odds for a word that fits, against one that does not, and against a jump.
-_SPREAD, _MOST_STRAY = 0.09, 0.45
-_FIT, _MISFIT, _JUMP = 2.0, 2.0, 4.0
+# For anchors, as logarithms: how far a word's width strays from its print's, beside the last word's
+# and in all. Then the odds for a word that fits, against one that does not, and against a jump.
+_SPREAD, _MOST_STRAY = 0.12, 0.45
+_FIT, _MISFIT, _JUMP = 1.7, 2.0, 4.0
 _MOST_PAIRS = 3000**2  # Every word is tried at every place, so a longer text gets no anchors.
 
 
@@ -132,14 +132,15 @@ def find_anchors(widths: Floats, lengths: Floats) -> tuple[float, Indices]:
     rises, steps = np.diff(printed), []
     # For each printed word, the best score of a run that ends on it, and of any that ends by then.
     run, best = np.full(len(printed), -np.inf), np.zeros(len(printed))
+    run[0] = 0  # It takes no jump to start with the first of both, or to end with the last.
     for before, width in pairwise(written.tolist()):
         gain = np.maximum(_FIT - (rises - (width - before)) ** 2 / (2 * _SPREAD**2), -_MISFIT)
         gain[abs(printed[1:] - width) > _MOST_STRAY] = -_MISFIT
         goes_on = run[:-1] > best[:-1] - _JUMP
-        run[1:] = np.maximum(run[:-1], best[:-1] - _JUMP) + gain
+        run = np.append(-np.inf, np.maximum(run[:-1], best[:-1] - _JUMP) + gain)
         best = np.maximum.accumulate(np.maximum(best, run))
         steps.append((goes_on, run[1:] == best[1:], best[1:] == best[:-1]))
-    word, place, is_in_run, pairs = len(steps), len(rises), False, []
+    word, place, is_in_run, pairs = len(steps), len(rises), run[-1] + _JUMP > best[-1], []
     while word and place:
         goes_on, ends_here, ends_earlier = (flags[place - 1] for flags in steps[word - 1])
         if is_in_run or ends_here:
@@ -147,5 +148,5 @@ def find_anchors(widths: Floats, lengths: Floats) -> tuple[float, Indices]:
             word, place, is_in_run = word - 1, place - 1, goes_on
         else:
             word, place = (word, place - 1) if ends_earlier else (word - 1, place)
-    score = best[-1] + _JUMP - np.log(len(widths) * len(lengths)) if pairs else 0
+    score = max(best[-1], run[-1] + _JUMP) - np.log(len(widths) * len(lengths) / 3) if pairs else 0
     return float(score), np.array(pairs[::-1], np.int64).reshape(-1, 2)
