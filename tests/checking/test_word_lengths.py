@@ -89,17 +89,22 @@ def test_words_in_the_wrong_block_are_not_lost(page):
     assert kinds(pixels, moved) == []
 
 
-@pytest.mark.parametrize("boxes", ["shared", "several", "none"])
+@pytest.mark.parametrize("boxes", ["shared", "several"])
 def test_other_kinds_of_boxes(page, boxes):
-    pixels, (rain, river, table) = page
+    pixels, (rain, river, _) = page
     both = rain.boxes + river.boxes
     blocks = {
         "shared": [replace(block, boxes=(Box.around(both),)) for block in (rain, river)],
         "several": [Block("text", both, f"{RAIN} {RIVER}")],
-        "none": [replace(block, boxes=()) for block in (rain, river, table)],
     }[boxes]
     assert kinds(pixels, blocks) == []
     assert kinds(pixels, blocks, LOST) == [("omitted", 0)]
+
+
+def test_without_boxes_only_a_long_passage_counts(page):
+    pixels, blocks = page[0], [replace(block, boxes=()) for block in page[1]]
+    assert kinds(pixels, blocks, LOST) == []
+    assert kinds(pixels, blocks, "Three", f"{EXTRA * 6}Three") == [("invented", 1)]
 
 
 def test_a_doubled_block(page):

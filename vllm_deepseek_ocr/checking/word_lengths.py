@@ -25,6 +25,7 @@ from vllm_deepseek_ocr.schema.blocks import Block, Box, Size
 _LETTER = 0.48  # The width of an average letter.
 _EM, _TYPED_EM = 1.05, 1.6  # In heights of a line. A typewriter's letters are wide and all alike.
 _PASSAGE = 9  # With the slack, this is five or six words. Eight short ones are hardly longer.
+_UNBOXED_PASSAGE = 130  # Without boxes, fewer than sixty words may be a header's or a figure's.
 _SLACK, _SLACK_SHARE = 1.5, 0.15  # Fonts differ by this much from the usual widths.
 _UNANCHORED_SHARE = 0.4  # Without anchors, only a line's height tells the size of an alphabet.
 _ANCHORED = 0.5  # With a smaller share of the words as anchors, they may be there by chance.
@@ -95,7 +96,7 @@ def find_mismatches(
         # Ink may be anything, unless print of its size was read somewhere on the page.
         if (boxes or not regions) and np.isclose(heights, fits[boxes].height, _SLACK_SHARE).any()
         for gap in fits[boxes].gaps
-        if gap.excess and not _is_moved(gap, boxes, fits)
+        if abs(gap.excess) > (0 if boxes else _UNBOXED_PASSAGE) and not _is_moved(gap, boxes, fits)
     ]
 
 
@@ -144,6 +145,7 @@ def _best_fit(blocks: dict[int, Block], inks: list[Boxes], rules: Boxes) -> _Fit
             return _Fit([_Gap(words, printed, -sum(ems(word.text) for word in words), 0)])
         for is_typed in (False,) if is_unspaced else (False, True):
             fits.append(fit := _fit(words, printed, ink, is_unspaced, is_typed))
+            # About the best anchors so far, and nothing amiss: no other fit need be tried.
             if fit.score > 0.9 * max(one.score for one in fits) and not _excess(fit):
                 return fit
     return max(fits, key=lambda fit: (fit.score, -_excess(fit)))
@@ -154,6 +156,7 @@ def _excess(fit: _Fit) -> float:
 
 
 def _words(index: int, part: Part, text: str, pattern: re.Pattern[str]) -> list[_Word]:
+    """The words of one block or cell, in which each formula counts as one."""
     words, position = [], 0
     for kind, start, end in part.spans:
         if kind == "formula":
@@ -181,6 +184,7 @@ def _orders(
 
 
 def _fit(words: list[_Word], printed: Boxes, ink: Boxes, is_unspaced: bool, is_typed: bool) -> _Fit:
+    """Anchor the words in the print, and measure what lies between the anchors."""
     widths = np.array([_LETTER * len(x.text) if is_typed else ems(x.text) for x in words])
     lengths = printed[:, 4] / (_TYPED_EM if is_typed else _EM)
     score, anchors = find_anchors(widths, lengths)
@@ -201,7 +205,9 @@ def _fit(words: list[_Word], printed: Boxes, ink: Boxes, is_unspaced: bool, is_t
     room = (_CROWDED_UNSPACED if is_unspaced else _CROWDED) * height * printed[:, 4].sum()
     # Ideographs have few anchors, but their count is proof enough.
     is_counted = is_unspaced and widths.sum() > 2 * _PASSAGE and not any(x.excess for x in gaps)
-    gaps = _passages(gaps, np.sum(ink[:, 2] - ink[:, 0]) < room)
+    # Vertical text is a tall strip, or falls apart into single characters when it is read across.
+    is_vertical = is_unspaced and (np.ptp(ink[:, 1]) > 3 * np.ptp(ink[:, 0]) or lengths.mean() < 2)
+    gaps = _passages(gaps, np.sum(ink[:, 2] - ink[:, 0]) < room and not is_vertical)
     return _Fit(gaps, score, height, score > 0 or is_counted)
 
 
