@@ -53,6 +53,20 @@ class Alignment:
         self._blocks = np.array([one.block for one in model.segments], np.int64)[model.owners]
         self._words = np.array(page.owners, np.int64)
         runs = list(_equal_runs(model.keys, page.keys))
+        # A passage that is written twice waits, or each copy might get a part of the page's one.
+        for repeats in ([*_repeats(model)], []):
+            for run in repeats:
+                self.model_taken[run.start : run.stop] = b"\1" * len(run)
+            self._align(runs)
+            for run in repeats:
+                self.model_taken[run.start : run.stop] = bytes(len(run))
+            if not repeats:
+                break
+        for run in self.unmatched():
+            self._extend(run, alike=True)
+        self._pair_by_place()
+
+    def _align(self, runs: list[tuple[int, int, int]]) -> None:
         for self._anywhere in (False, True):
             if self.model_taken.count(0) and self.page_taken.count(0):
                 self._match_runs(runs)
@@ -60,9 +74,6 @@ class Alignment:
                     for run in self.unmatched():
                         step(run)
                 self._match_scattered()
-        for run in self.unmatched():
-            self._extend(run, alike=True)
-        self._pair_by_place()
 
     def unmatched(self) -> list[range]:
         """The runs of the model's tokens that have no partner."""
@@ -81,7 +92,7 @@ class Alignment:
     def _after(self, run: range) -> range:
         """The page's free tokens that follow the partner of the token before this run."""
         start = self.to_page[run.start - 1] + 1 if run.start else 0
-        stop = self.page_taken.find(1, start)
+        stop = self.page_taken.find(1, start) if start or not run.start else 0
         return range(start, len(self.page) if stop < 0 else stop)
 
     def _before(self, run: range) -> range:
@@ -316,6 +327,17 @@ def _set(partners: list[int], taken: bytearray, own: range, others: range) -> No
     head = others[: len(own) - 1]
     partners[own.start : own.stop] = [*head, *[others[-1]] * (len(own) - len(head))]
     taken[own.start : own.stop] = b"\1" * len(own)
+
+
+def _repeats(model: ModelText) -> Iterator[range]:
+    """The blocks that say what an earlier one says, in the same box."""
+    seen = set()
+    for index, segment in enumerate(model.segments):
+        block, run = model.blocks[segment.block], model.of(index)
+        if len(run) >= _SHORTEST and block.type != "table":
+            if (said := (block.boxes, *model.keys[run.start : run.stop])) in seen:
+                yield run
+            seen.add(said)
 
 
 def _equal_runs(model: Sequence[str], page: Sequence[str]) -> Iterator[tuple[int, int, int]]:

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.invented import find_invented
 from vllm_deepseek_ocr.checking.misread import find_misread
 from vllm_deepseek_ocr.checking.omitted import find_omitted
 from vllm_deepseek_ocr.checking.repair import Proposal
-from vllm_deepseek_ocr.checking.unread import find_unread
+from vllm_deepseek_ocr.checking.unread import find_by_word_lengths, find_unread
 from vllm_deepseek_ocr.pages.rendering import RenderedPage
+from vllm_deepseek_ocr.pages.words import DOUBTFUL
 from vllm_deepseek_ocr.schema.blocks import Block
 from vllm_deepseek_ocr.schema.findings import Evidence
 
@@ -24,16 +27,28 @@ class Verdict:
 
 
 def check(blocks: Sequence[Block], page: RenderedPage) -> Verdict:
+    """Without its pixels, a page is held only against its text and its edges."""
     comparison = Comparison(blocks, page)
     invented = list(find_invented(comparison))
     removed = {token for tokens, proposal in invented if proposal.edits for token in tokens}
-    proposals = (
+    proposals = [
         *find_omitted(comparison, removed),
         *(proposal for _, proposal in invented),
         *find_misread(comparison),
         *find_unread(comparison),
-    )
-    coverage = comparison.coverage
-    unknown = coverage.letters[~coverage.is_drawn].sum()
-    is_known = coverage.known_letters > _LEAST_KNOWN * (coverage.known_letters + unknown)
-    return Verdict(page.reference.source if is_known else "ink", proposals)
+    ]
+    is_known = _is_known(comparison)
+    if page.pixels is not None and (page.is_scan or not is_known):
+        proposals += find_by_word_lengths(comparison, page.pixels, proposals)
+    return Verdict(page.reference.source if is_known else "ink", tuple(proposals))
+
+
+def _is_known(comparison: Comparison) -> bool:
+    """Whether the reference text accounts for most of the print. A garbled font's does not."""
+    words, coverage = comparison.words, comparison.coverage
+    total = words.lengths.sum() + coverage.letters[~coverage.is_drawn].sum()
+    is_known = comparison.is_matched | ~comparison.has_tokens
+    if words.lengths[is_known].sum() <= _LEAST_KNOWN * total:
+        unread = np.flatnonzero(~is_known).tolist()
+        is_known[unread] = comparison.is_vouched_for(unread) if comparison.is_pdf else ~words.are(DOUBTFUL)[unread]
+    return bool(words.lengths[is_known].sum() > _LEAST_KNOWN * total)

@@ -21,6 +21,7 @@ _FULL_PAGE_LETTERS = 12_000  # What a drawing that fills the page might hold.
 # paragraph, and among a PDF's own text, a page.
 _PARAGRAPH, _PAGE, _LONG_LINE = 250, 1000, 8
 _WHOLE_PAGE = 0.7
+_RULE = 2  # A rule goes on for so many pixels of edge above and below a line.
 _SPECKS = 2  # So many pixels of edge are still blank paper.
 _OTHER_GROUND = 40  # Steps of any colour.
 _CELLS = 400
@@ -39,7 +40,6 @@ class Coverage:
         marks = find_marks(self._edges, size)
         self.boxes, self.letters = marks.boxes, marks.letters
         self.fewest_letters = marks.fewest_letters
-        self.known_letters = int(words.lengths[is_known].sum())
 
         shape = math.ceil(size[1] * self._scale) + 1, math.ceil(size[0] * self._scale) + 1
         self._owners, self._kinds = np.full(shape, -1, np.int32), np.zeros(shape, np.uint8)
@@ -82,7 +82,9 @@ class Coverage:
     def is_blank(self, box: Box) -> bool:
         """Whether there is no ink but that of the known words."""
         left, top, right, bottom = box.inside(self._size).scaled(self._size, self._edges.shape[::-1])
-        return np.count_nonzero(self._edges[top:bottom, left:right]) <= _SPECKS
+        own = self._edges[top:bottom, left:right]
+        is_rule = self._edges[max(0, top - _RULE) : bottom + _RULE, left:right].all(0)
+        return np.count_nonzero(own[:, ~is_rule]) <= _SPECKS
 
     def blocks_at(self, boxes: Boxes) -> Indices:
         """-1 where there is none."""

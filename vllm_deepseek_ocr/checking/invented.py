@@ -27,7 +27,7 @@ _WHOLE_MARKUP = re.compile(r"(\*\*?)[^*]+\1|<(\w+)>[^<]*</\2>|<br>|\n|&#?\w{1,8}
 def find_invented(comparison: Comparison) -> Iterator[tuple[range, Proposal]]:
     """Each with its tokens."""
     model, page = comparison.model, Box.whole(comparison.size)
-    is_exact = comparison.is_pdf and bool(comparison.is_matched.any())
+    is_exact = comparison.is_pdf and not comparison.is_scan and bool(comparison.is_matched.any())
     runs = {run: _prose(comparison, run) for run in _by_block(comparison)}
     passages = {run: text for run, text in runs.items() if word_count(text) >= PASSAGE_WORDS}
     for run in runs if is_exact else ():

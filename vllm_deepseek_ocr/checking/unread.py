@@ -1,6 +1,6 @@
 """Print that the reading has no text for, found from the ink alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -10,8 +10,10 @@ from vllm_deepseek_ocr.checking import furniture
 from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.model_text import plain
 from vllm_deepseek_ocr.checking.placement import Placer
-from vllm_deepseek_ocr.checking.repair import Gap, NewBlock, Proposal
+from vllm_deepseek_ocr.checking.repair import Gap, NewBlock, Proposal, is_passage
 from vllm_deepseek_ocr.checking.tokens import printed_length
+from vllm_deepseek_ocr.checking.word_lengths import find_mismatches
+from vllm_deepseek_ocr.imaging.packing import Packed
 from vllm_deepseek_ocr.pages.areas import painted
 from vllm_deepseek_ocr.pages.words import Boxes, Indices
 from vllm_deepseek_ocr.schema.blocks import Block, Box
@@ -22,6 +24,7 @@ _FEWEST_LETTERS = 28  # About six words.
 _TOO_SHORT, _SPARE_LETTERS = 2.2, 40
 _LOOSE_FIT = 1.5  # A box may hold this many times the letters that it seems to.
 _LETTERHEAD_ROWS = 8  # In heights of its letters. A picture with more is a pasted text.
+_UNCONFIRMED = 0.3  # With this share of its words not in the reference text, ink judges a block.
 _FOOTERS = 0.92  # A single line further down the page than this is no footnote.
 
 
@@ -59,6 +62,27 @@ def find_unread(comparison: Comparison) -> Iterator[Proposal]:
             place = NewBlock(Placer(comparison, ()).beside(box, len(blocks)), Block("text", (box,)))
             fewest, most = coverage.fewest_letters[group].sum(), coverage.letters[group].sum()
             yield Proposal(Finding(kind, box), gap=Gap(box, place, (max(fewest, most / 3), most)))
+
+
+def find_by_word_lengths(
+    comparison: Comparison, pixels: Packed, found: Sequence[Proposal]
+) -> list[Proposal]:
+    """Passages missing or added inside the blocks that the reference text says little of."""
+    model, blocks = comparison.model, comparison.blocks
+    tokens = Counter(model.segments[owner].block for owner in model.owners)
+    places = [one.finding.box for one in found if is_passage(one.finding)]
+    chosen = {
+        index
+        for index, strays in comparison.strays.items()
+        if len(strays) > _UNCONFIRMED * tokens[index]
+        and not any(map(comparison.box_of_block(index).overlaps, places))
+    }
+    proposals = []
+    for kind, block, box, text, unread in find_mismatches(blocks, pixels, comparison.size, chosen):
+        letters = printed_length(plain(blocks[block].text)) + unread
+        gap = comparison.gap_for_block(block, box, (letters, letters)) if kind == "omitted" else None
+        proposals.append(Proposal(Finding(kind, box.inside(comparison.size), text), gap=gap))
+    return proposals
 
 
 def _box_around(comparison: Comparison, marks: Sequence[int] | Indices) -> Box:

@@ -17,6 +17,7 @@ class ReferenceText:
     words: Words = field(default_factory=Words)
     glyphs: Glyphs = field(default_factory=Glyphs)  # Of a PDF's words.
     source: Evidence = "pdf_text"
+    languages: str = ""  # Those in which Tesseract read it, such as "rus+eng".
     hidden_letters: int = 0  # How many of the PDF's letters and digits the page does not show.
 
     @property

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from vllm_deepseek_ocr.checking.check import Verdict, check
-from vllm_deepseek_ocr.checking.repair import Proposal, is_passage, repair
+from vllm_deepseek_ocr.checking.model_text import plain
+from vllm_deepseek_ocr.checking.repair import Proposal, repair
 from vllm_deepseek_ocr.checking.second_reading import with_second_reading
 from vllm_deepseek_ocr.pages.rendering import RenderedPage
 from vllm_deepseek_ocr.pages.workers import WorkerError
@@ -33,8 +34,7 @@ class _Checked:
 
 async def with_second_reader(config: PipelineConfig, page: RenderedPage) -> RenderedPage:
     """Before the model reads a scan, so that Tesseract's text is its draft too."""
-    is_wanted = config.second_reader.reads_every_scan(config.engine.is_on_cpu)
-    if is_wanted and page.is_scan:
+    if page.is_scan and config.second_reader.reads_first(config.engine.is_on_cpu):
         return await config.second_reader.read(config.workers, page)
     return page
 
@@ -95,7 +95,7 @@ async def _parts(
         if not (own := [block.moved(-box.left, -box.top) for block in islice(rest, count)]):
             continue
         asked = len(history.attempts)
-        done = await _whole(config, await with_second_reader(config, part), own, history, regions)
+        done = await _whole(config, part, own, history, regions)
         again = [
             replace(one, box=one.box.moved(box.left, box.top)) for one in history.attempts[asked:]
         ]
@@ -107,22 +107,14 @@ async def _parts(
 
 
 async def _verdict(config: PipelineConfig, page: RenderedPage, blocks: Sequence[Block]) -> Verdict:
-    async def against(page: RenderedPage) -> Verdict:
-        assert page.edges is not None
-        return await config.workers.run(check, blocks, page)
-
-    verdict, reader = await against(page), config.second_reader
-    is_always = reader.reads_every_scan(config.engine.is_on_cpu)
-    if verdict.checked_against != "ink" or (is_always and page.is_scan):
-        return verdict
-    if page.reference.source == "tesseract" or not (is_always or _has_doubts(verdict)):
-        return verdict
-    read = await reader.read(config.workers, page)
-    return verdict if read is page else await against(read)
-
-
-def _has_doubts(verdict: Verdict) -> bool:
-    return any(is_passage(one.finding) and not one.edits for one in verdict.proposals)
+    """Tesseract reads every page whose own text accounts for too little of its print."""
+    if not page.is_scan:  # Its pixels are not needed, and are slow to hand to a worker.
+        verdict = await config.workers.run(check, blocks, replace(page, pixels=None))
+        if verdict.checked_against != "ink":
+            return verdict
+    text = " ".join(plain(block.text) for block in blocks)
+    page = await config.second_reader.read(config.workers, page, text)
+    return await config.workers.run(check, blocks, page)
 
 
 async def _read_again(

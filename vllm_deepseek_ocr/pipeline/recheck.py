@@ -13,7 +13,6 @@ from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.pipeline.attempts import Reading
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
-from vllm_deepseek_ocr.pipeline.findings import with_second_reader
 from vllm_deepseek_ocr.pipeline.loops import LoopDetector
 from vllm_deepseek_ocr.pipeline.page import PageOutput, blank_output, output_of
 from vllm_deepseek_ocr.pipeline.retries import History
@@ -63,7 +62,6 @@ async def recheck(config: PipelineConfig, source: Source, stored: PageResult) ->
     if not is_judged:
         return Rechecked(PageOutput(replace(stored, links=page.links)), shown)
     if stored.raw or stored.attempts or page.byte_count:
-        page = await with_second_reader(config, page)
         output = await output_of(config, number, page, *_recorded(config, page, stored))
     else:
         output = blank_output(number, page)
