@@ -19,6 +19,7 @@ from benchmarks.report import argument_parser, report
 from testkit import planting
 from testkit.data import REAL_DATA
 from vllm_deepseek_ocr.checking.repair import is_passage
+from vllm_deepseek_ocr.pages import tesseract
 
 # How many pages of each document each part takes, unless --pages says.
 PARTS = {
@@ -96,7 +97,7 @@ def measure(sets, args):
             figures[part] = on_scans(samples, args)
         elif part == "ms_a_page":
             figures[part] = timing.per_page(samples)
-        elif languages := corpus.tesseract_languages():
+        elif languages := tesseract.installed_languages():
             figures[part] = on_scans(samples, args, languages)
     return figures
 

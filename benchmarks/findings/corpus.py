@@ -3,8 +3,6 @@
 import io
 import json
 import re
-import shutil
-import subprocess
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -23,17 +21,6 @@ from vllm_deepseek_ocr.pages import rendering, tesseract
 from vllm_deepseek_ocr.pages.sources import Source, inspect
 from vllm_deepseek_ocr.readers.grounding import parse
 from vllm_deepseek_ocr.schema.blocks import Block
-
-# Tesseract is given English, and each installed language with this many letters in the reading.
-_LEAST_LETTERS = 5
-_LETTERS = {
-    "chi_sim": "[\u4e00-\u9fff]",
-    "jpn": "[\u3040-\u30ff]",
-    "kor": "[\uac00-\ud7a3]",
-    "rus": "[\u0410-\u044f]",
-    "ell": "[\u03ac-\u03af]",
-    "deu": "[äöüß]",
-}
 
 
 def checked(blocks, page):
@@ -121,18 +108,12 @@ def scanned(sample, chance):
     )
 
 
-def tesseract_languages():
-    """Return the installed languages, of which there are none without Tesseract."""
-    if not shutil.which("tesseract"):
-        return []
-    return subprocess.check_output(["tesseract", "--list-langs"], text=True).splitlines()[1:]
-
-
 def with_tesseract(scan, installed):
-    """Return the scan with Tesseract's text as its reference."""
-    text = text_of(scan.reading)
-    seen = [one for one, own in _LETTERS.items() if len(re.findall(own, text)) >= _LEAST_LETTERS]
-    languages = "+".join([*(one for one in seen if one in installed), "eng"])
+    """Return the scan with Tesseract's text as its reference, if it has the page's language."""
+    if not (
+        languages := tesseract.choose(tesseract.languages_for(text_of(scan.reading)), installed)
+    ):
+        return scan
     reference = tesseract.read(scan.page.pixels, scan.page.size, languages)
     return replace(scan, page=replace(scan.page, reference=reference))
 

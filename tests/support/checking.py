@@ -26,9 +26,7 @@ def rendered(page):
 def checked(page, blocks):
     """The repaired blocks, and each finding's kind, its two texts and whether it was mended."""
     page = rendered(page)
-    blocks, findings = repair(
-        blocks, check(blocks, page).proposals
-    )
+    blocks, findings = repair(blocks, check(blocks, page).proposals)
     return list(blocks), [(f.kind, f.model_text, f.reference_text, f.repaired) for f in findings]
 
 

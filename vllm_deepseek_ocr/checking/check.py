@@ -50,5 +50,7 @@ def _is_known(comparison: Comparison) -> bool:
     is_known = comparison.is_matched | ~comparison.has_tokens
     if words.lengths[is_known].sum() <= _LEAST_KNOWN * total:
         unread = np.flatnonzero(~is_known).tolist()
-        is_known[unread] = comparison.is_vouched_for(unread) if comparison.is_pdf else ~words.are(DOUBTFUL)[unread]
+        is_known[unread] = (
+            comparison.is_vouched_for(unread) if comparison.is_pdf else ~words.are(DOUBTFUL)[unread]
+        )
     return bool(words.lengths[is_known].sum() > _LEAST_KNOWN * total)

@@ -19,7 +19,7 @@ _SLACK, _FIGURE_SLACK = 0.008, 0.02
 _FULL_PAGE_LETTERS = 12_000  # What a drawing that fills the page might hold.
 # Print in pictures is no figure if it is nearly all long lines, and this much: on a scan, a
 # paragraph, and among a PDF's own text, a page.
-_PARAGRAPH, _PAGE, _LONG_LINE = 250, 1000, 8
+_PARAGRAPH, _PAGE, _LONG_LINE = 250, 1000, 30
 _WHOLE_PAGE = 0.7
 _RULE = 2  # A rule goes on for so many pixels of edge above and below a line.
 _SPECKS = 2  # So many pixels of edge are still blank paper.
@@ -66,7 +66,10 @@ class Coverage:
         own = self.letters[(box.left < x) & (x < box.right) & (box.top < y) & (y < box.bottom)]
         is_page = box.area > _WHOLE_PAGE * math.prod(self._size)
         least = _PARAGRAPH if is_scan and not is_page else _PAGE
-        is_print = own[own >= _LONG_LINE].sum() > max(least, 0.6 * own.sum()) and self.drawings_in(box) < 0.02
+        is_print = (
+            own[own >= _LONG_LINE].sum() > max(least, 0.5 * own.sum())
+            and self.drawings_in(box) < 0.02
+        )
         is_print |= is_page and own.sum() > _PAGE and (own == 0).sum() < (own > 0).sum() + 20
         return not (self.is_blank(box) or (is_print and (is_scan or is_page)))
 
@@ -76,12 +79,17 @@ class Coverage:
             return False
         shown = self._pixels.shape[1], len(self._pixels)
         left, top, right, bottom = Box.around(boxes).scaled(self._size, shown).inside(shown)
-        ground, paper = (np.median(one, (0, 1)) for one in (self._pixels[top:bottom, left:right], self._pixels[::16, ::16]))
+        ground, paper = (
+            np.median(one, (0, 1))
+            for one in (self._pixels[top:bottom, left:right], self._pixels[::16, ::16])
+        )
         return bool(np.max(paper - ground) > _OTHER_GROUND)
 
     def is_blank(self, box: Box) -> bool:
         """Whether there is no ink but that of the known words."""
-        left, top, right, bottom = box.inside(self._size).scaled(self._size, self._edges.shape[::-1])
+        left, top, right, bottom = box.inside(self._size).scaled(
+            self._size, self._edges.shape[::-1]
+        )
         own = self._edges[top:bottom, left:right]
         is_rule = self._edges[max(0, top - _RULE) : bottom + _RULE, left:right].all(0)
         return np.count_nonzero(own[:, ~is_rule]) <= _SPECKS

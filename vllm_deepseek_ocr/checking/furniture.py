@@ -56,7 +56,9 @@ def find_furniture(words: Words, is_read: Flags, blocks: Sequence[Block]) -> Fla
     """The watermarks and line numbers that the model left out."""
     if is_read.all():
         return ~is_read
-    is_large = words.heights > _LARGE * np.median(words.heights[is_read] if is_read.any() else words.heights)
+    is_large = words.heights > _LARGE * np.median(
+        words.heights[is_read] if is_read.any() else words.heights
+    )
     is_pale, is_slanted = words.are(PALE), words.are(SLANTED)
     if is_pale.mean() > 0.5 and not (is_read & ~is_pale).any():  # The whole page is pale.
         is_pale = np.zeros(len(words), bool)
@@ -73,7 +75,8 @@ def _are_line_numbers(words: Words, is_read: Flags, blocks: Sequence[Block]) -> 
     numbers = [
         word
         for word in np.flatnonzero(~is_read).tolist()
-        if _LINE_NUMBER.fullmatch(words.texts[word]) and not any(box.holds(x[word], y[word]) for box in tables)
+        if _LINE_NUMBER.fullmatch(words.texts[word])
+        and not any(box.holds(x[word], y[word]) for box in tables)
     ]
     numbers.sort(key=x.__getitem__)
     breaks = np.flatnonzero(np.diff(x[numbers]) > 0.6 * words.heights[numbers[1:]]) + 1
@@ -82,7 +85,9 @@ def _are_line_numbers(words: Words, is_read: Flags, blocks: Sequence[Block]) -> 
         column = column[np.argsort(y[column])]
         steps = np.diff([int(words.texts[word]) for word in column])
         reach = words.heights[column] / 2
-        beside = np.searchsorted(read_rows, y[column] + reach) > np.searchsorted(read_rows, y[column] - reach)
+        beside = np.searchsorted(read_rows, y[column] + reach) > np.searchsorted(
+            read_rows, y[column] - reach
+        )
         if len(column) >= _FEWEST and beside.any():
             found[column] = any((steps == step).mean() >= 0.6 for step in _STEPS)
     return found

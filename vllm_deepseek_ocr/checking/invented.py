@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from rapidfuzz import fuzz
@@ -40,16 +40,29 @@ def find_invented(comparison: Comparison) -> Iterator[tuple[range, Proposal]]:
     is_outside = ~comparison.are_in([box for block in model.blocks for box in block.boxes])
     elsewhere = comparison.coverage.letters[comparison.coverage.owners < 0].sum()
     elsewhere += comparison.words.lengths[is_outside & ~comparison.is_matched & ~is_other].sum()
+    printed = set(comparison.page.keys)
     totals: Counter[tuple[Box, ...]] = Counter()
     for run, text in passages.items():
         totals[model.blocks[model.segment_of(run.start).block].boxes] += _letters(text)
     for run, text in passages.items():
         boxes = model.blocks[model.segment_of(run.start).block].boxes
-        room, spare = comparison.room_in(boxes or [page], is_other), 0 if is_exact else _SPARE_LETTERS
+        room, spare = (
+            comparison.room_in(boxes or [page], is_other),
+            0 if is_exact else _SPARE_LETTERS,
+        )
+        if not comparison.is_pdf:  # Tesseract may pass over a line, and stretch the next over it.
+            room += comparison.words.lengths[
+                comparison.are_in(boxes) & ~comparison.are_in(boxes, 0)
+            ].sum()
         is_too_long = totals[boxes] > _TOO_LONG * room + spare
-        if band := _band(comparison, run):
+        # Where a block repeats itself, the words that lack a partner may not be those that it adds.
+        if not _are_among(model.keys[run.start : run.stop], printed) and (
+            band := _band(comparison, run)
+        ):
             is_too_long |= _letters(text) > _TOO_LONG * comparison.room_in([band], is_other) + spare
-        if is_too_long and not (_is_spanning_cell(comparison, run) or comparison.coverage.is_on_picture(boxes)):
+        if is_too_long and not (
+            _is_spanning_cell(comparison, run) or comparison.coverage.is_on_picture(boxes)
+        ):
             is_blank = room < _BLANK * _letters(text) and _TOO_LONG * elsewhere < _letters(text)
             yield run, _proposal(comparison, run, may_remove=is_exact and is_blank)
 
@@ -88,11 +101,17 @@ def _are_other_words(comparison: Comparison, passages: dict[range, str]) -> Flag
     theirs = [comparison.page.keys[token] for word in unread for token in comparison.page.of(word)]
     printed, known = " ".join(theirs), set(theirs)
     for ours in (keys[run.start : run.stop] for run in passages):
-        is_shared = 2 * sum(len(key) for key in ours if key in known) > sum(map(len, ours))
         text = " ".join(ours)[:200]
-        if is_shared or (2 * len(printed) > len(text) and fuzz.partial_ratio(text, printed) > _ALIKE):
+        if _are_among(ours, known) or (
+            2 * len(printed) > len(text) and fuzz.partial_ratio(text, printed) > _ALIKE
+        ):
             return np.zeros(len(words), bool)
     return is_other
+
+
+def _are_among(keys: Sequence[str], known: set[str]) -> bool:
+    """Whether most of their letters are in known words."""
+    return 2 * sum(len(key) for key in keys if key in known) > sum(map(len, keys))
 
 
 def _band(comparison: Comparison, run: range) -> Box | None:
@@ -114,7 +133,9 @@ def _is_spanning_cell(comparison: Comparison, run: range) -> bool:
     block = model.blocks[model.segment_of(run.start).block]
     cells = [model.text_of(model.owners[part.start]) for part in model.by_segment(run)]
     is_row = all(model.break_before(token) == model.ROW for token in (run.start, run.stop))
-    return block.type == "table" and not is_row and all(block.text.count(f">{c}<") > 1 for c in cells)
+    return (
+        block.type == "table" and not is_row and all(block.text.count(f">{c}<") > 1 for c in cells)
+    )
 
 
 def _has_no_room(comparison: Comparison, run: range) -> bool:
@@ -126,14 +147,20 @@ def _has_no_room(comparison: Comparison, run: range) -> bool:
     if not model.share_row(run.start - 1, run.stop) or model.text[start:end].lower() != f" {key} ":
         return False
     before, after = (comparison.alignment.to_page[token] for token in (run.start - 1, run.stop))
-    if after != before + 1 or page.starts_line(after) or page.owners[after] != page.owners[before] + 1:
+    if (
+        after != before + 1
+        or page.starts_line(after)
+        or page.owners[after] != page.owners[before] + 1
+    ):
         return False
     left, right = words.boxes[page.owners[before]], words.boxes[page.owners[after]]
     is_close = 0 < right[0] - left[2] < _WIDEST_SPACE * (left[3] - left[1])
     block = model.segment_of(run.start).block
     # It may be printed elsewhere, above the line or in a picture.
     is_unread = comparison.has_unread(block, key)
-    is_blank = comparison.coverage.is_blank(comparison.box_of(page.words_of(range(before, after + 1))))
+    is_blank = comparison.coverage.is_blank(
+        comparison.box_of(page.words_of(range(before, after + 1)))
+    )
     return bool(is_close and is_blank and not is_unread and model.blocks[block].type != "formula")
 
 

@@ -13,8 +13,8 @@ from vllm_deepseek_ocr.checking.alignment import Pair, free_runs
 from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.model_text import has_markup
 from vllm_deepseek_ocr.checking.repair import Proposal, Splice
-from vllm_deepseek_ocr.checking.tokens import folded, letter_by_letter
-from vllm_deepseek_ocr.pages.words import BROKEN, DOUBTFUL, GLUED, LOWERED, RAISED, STRUCK
+from vllm_deepseek_ocr.checking.tokens import folded, letter_by_letter, without_accents
+from vllm_deepseek_ocr.pages.words import BROKEN, DOUBTFUL, FORMULA, GLUED, LOWERED, RAISED, STRUCK
 from vllm_deepseek_ocr.readers.tables import cell_html, unescaped
 from vllm_deepseek_ocr.schema.findings import Finding
 
@@ -24,8 +24,8 @@ _TELLING_SIGN = re.compile(rf"[{_SIGNS}]|(?<![^\s(\[])[-\u2212\u2013](?= ?\d)")
 _LIGATURE = re.compile("(?=(f[filt]|t[it]))")  # A PDF's text may have nothing for one.
 _MARKUP = re.compile(r"</?\w+>|[*_`\\\s]")
 _NUMBER = re.compile(r"\d{3,}|\d+[.,][\d.,]+")
-_STROKED = str.maketrans("łøđ", "lod")
 _SEPARATORS = " .,-"  # The only marks that may be changed, and only inside a word or number.
+_LONG_WORD = 4  # A shorter one beside a formula may be a part of it.
 _SPACE = 0.15  # The narrowest, in heights of a line.
 _ALIKE = 50  # Of 100. Words that are less alike may be two different ones of the page.
 
@@ -43,10 +43,19 @@ def _whole_words(comparison: Comparison, pairs: list[Pair]) -> list[Pair]:
     """In order, with those that touch made one. Half a correction may be worse than none."""
     model, whole = comparison.model, list[Pair]()
     for pair in sorted(pairs, key=lambda pair: pair.model.start):
-        is_next = bool(whole) and (whole[-1].model.stop, whole[-1].page.stop) == (pair.model.start, pair.page.start)
-        if is_next and model.ends[pair.model.start - 1] == model.starts[pair.model.start] and model.keys[pair.model.start].isascii():
+        is_next = bool(whole) and (whole[-1].model.stop, whole[-1].page.stop) == (
+            pair.model.start,
+            pair.page.start,
+        )
+        if (
+            is_next
+            and model.ends[pair.model.start - 1] == model.starts[pair.model.start]
+            and model.keys[pair.model.start].isascii()
+        ):
             last = whole.pop()
-            pair = Pair(range(last.model.start, pair.model.stop), range(last.page.start, pair.page.stop))
+            pair = Pair(
+                range(last.model.start, pair.model.stop), range(last.page.start, pair.page.stop)
+            )
         whole.append(pair)
     return whole
 
@@ -69,7 +78,9 @@ def _parts_of_words(comparison: Comparison) -> Iterator[Pair]:
 def _judged(comparison: Comparison, pair: Pair) -> Proposal | None:
     model, page, words = comparison.model, comparison.page, comparison.page.words_of(pair.page)
     traits = comparison.words.traits[words.start : words.stop]
-    if any(map(model.is_formula, pair.model)) or (traits & (DOUBTFUL | STRUCK)).any() or comparison.is_by_formula(words):
+    if any(map(model.is_formula, pair.model)) or (traits & (DOUBTFUL | FORMULA | STRUCK)).any():
+        return None
+    if len(model.source(pair.model)) < _LONG_WORD and comparison.is_by_formula(words):
         return None
     start, end = page.starts[pair.page.start], page.ends[pair.page[-1]]
     # A sign at either end may have been read as a letter or a digit.
@@ -94,14 +105,22 @@ def _judged(comparison: Comparison, pair: Pair) -> Proposal | None:
             # The model is the likelier to be right, unless it nearly agrees about a number.
             is_number = _NUMBER.fullmatch(written) and _NUMBER.fullmatch(printed)
             return Proposal(finding) if is_number else None
-    if len(steps) > 2 and (traits[:-1] & BROKEN).any():  # The model's word cannot tell of the hyphen.
+    if (
+        len(steps) > 2 and (traits[:-1] & BROKEN).any()
+    ):  # The model's word cannot tell of the hyphen.
         halves = page.text[start:end].split(" ")
         if not (len(halves) == 2 and page.is_word(halves[1].lower())):
             return Proposal(finding)
         finding = replace(finding, reference_text=(printed := "-".join(halves)))
     block = model.segment_of(pair.model.start).block
-    is_proven = comparison.is_vouched_for(words).mean() > 0 or fuzz.ratio(ours, folded(printed)) > _ALIKE
-    if not (is_proven and comparison.is_in_place(block, words) and _loses_nothing(comparison, pair, written, printed)):
+    is_proven = (
+        comparison.is_vouched_for(words).mean() > 0 or fuzz.ratio(ours, folded(printed)) > _ALIKE
+    )
+    if not (
+        is_proven
+        and comparison.is_in_place(block, words)
+        and _loses_nothing(comparison, pair, written, printed)
+    ):
         return Proposal(finding)
     printed = cell_html(printed) if model.blocks[block].type == "table" else printed
     span = model.starts[pair.model.start], model.ends[pair.model[-1]]
@@ -129,9 +148,12 @@ def _differ(comparison: Comparison, pair: Pair, written: str, printed: str) -> b
     if broken and ours.replace("-", "") == theirs.replace("-", ""):
         return len(ours) < len(theirs) and page.shows_hyphen(broken[0])
     # An accent or a ligature may be drawn, and not be in the text.
-    bare = "".join(c for c in unicodedata.normalize("NFD", ours) if not unicodedata.combining(c))
     lacking = (ours[: one.start()] + ours[one.end(1) :] for one in _LIGATURE.finditer(ours))
-    return theirs not in (bare.translate(_STROKED), *lacking, re.sub("ff[il]", "", ours))
+    return theirs not in (
+        unicodedata.normalize("NFC", without_accents(ours)),
+        *lacking,
+        re.sub("ff[il]", "", ours),
+    )
 
 
 def _lacks_a_space(comparison: Comparison, pair: Pair, words: range) -> bool:
@@ -157,13 +179,18 @@ def _loses_nothing(comparison: Comparison, pair: Pair, written: str, printed: st
     if any(comparison.has_unread(block, model.keys[token]) for token in pair.model):
         return False
     lengths = [sum(map(str.isalnum, text)) for text in (written, _MARKUP.sub("", printed))]
-    if lengths[0] <= lengths[1]:
+    is_inside = len(words) == 1 and folded(written[0] + written[-1]) == folded(
+        printed[0] + printed[-1]
+    )
+    if lengths[0] <= lengths[1] or is_inside:  # A word's glyphs leave no room between them.
         return True
     beside = range(max(0, words.start - 1), min(len(comparison.words), words.stop + 1))
     is_glued = comparison.words.traits[beside.start : words.stop] & GLUED
     is_unread = comparison.has_tokens[beside] & ~comparison.is_matched[beside]
     box = comparison.box_of(words)
-    is_blank = comparison.coverage.is_blank(box._replace(left=box.left - box.height, right=box.right + box.height))
+    is_blank = comparison.coverage.is_blank(
+        box._replace(left=box.left - box.height, right=box.right + box.height)
+    )
     return model.is_plain(pair.model) and is_blank and not (is_glued.any() and is_unread.any())
 
 
@@ -174,11 +201,19 @@ def _lost_signs(comparison: Comparison, judged: set[int]) -> Iterator[Proposal]:
         after = bisect_right(page.starts, place := found.start())
         word, sign = bisect_right(page.offsets, place) - 1, found[0]
         is_joined = comparison.words.traits[word] & GLUED
-        leads = after < len(page) and page.starts[after] == place + 1 + bool(is_joined and page.text[place + 1] == " ")
+        leads = after < len(page) and page.starts[after] == place + 1 + bool(
+            is_joined and page.text[place + 1] == " "
+        )
         token = after if leads else after - 1
-        if token < 0 or token in judged or not (leads or (sign in _SIGNS and page.ends[token] == place)):
+        if (
+            token < 0
+            or token in judged
+            or not (leads or (sign in _SIGNS and page.ends[token] == place))
+        ):
             continue
-        if (partner := alignment.to_model[token]) < 0 or not model.is_plain(own := range(partner, partner + 1)):
+        if (partner := alignment.to_model[token]) < 0 or not model.is_plain(
+            own := range(partner, partner + 1)
+        ):
             continue
         start, end = model.around(own)
         at = model.starts[partner] if leads else model.ends[partner]
@@ -186,11 +221,20 @@ def _lost_signs(comparison: Comparison, judged: set[int]) -> Iterator[Proposal]:
         words, block = [word, page.owners[token]], model.segment_of(partner).block
         if comparison.is_by_formula(range(word, word + 1)) and sign not in _SIGNS:
             continue
-        if folded(sign) in folded(model.text[start:end]) or not comparison.witnesses.vouch_for(words, [place]):
+        if folded(sign) in folded(model.text[start:end]) or not comparison.witnesses.vouch_for(
+            words, [place]
+        ):
             continue
         written = model.source(own)
-        finding = Finding("misread", comparison.box_of(words), written, sign + written if leads else written + sign)
+        finding = Finding(
+            "misread",
+            comparison.box_of(words),
+            written,
+            sign + written if leads else written + sign,
+        )
         # If the model has another sign there, or letters that the page lacks, either may be this one.
-        is_free = not gap.strip(" .,;:()[]\n") and (partner + (-1 if leads else 1)) not in comparison.strays.get(block, ())
+        is_free = not gap.strip(" .,;:()[]\n") and (
+            partner + (-1 if leads else 1)
+        ) not in comparison.strays.get(block, ())
         is_proven = is_free and comparison.is_in_place(block, words)
         yield Proposal(finding, (Splice.at(model, block, at, at, sign),) if is_proven else ())

@@ -26,6 +26,8 @@ from vllm_deepseek_ocr.schema.findings import Finding
 
 _SECOND_READERS_WORDS = 5  # Fewer may be Tesseract's own reading of dirt or of a formula.
 _READABLE = 0.6  # With this share of its words vouched for, a passage is no garbled font's.
+_LONGER = 2.2  # So many times as long as the model's stray text, a passage cannot be that text.
+_AGREEMENT = 0.9  # The share of the model's words that Tesseract must have too.
 _MANY_WORDS = 8  # So many are no label, and no stray part of a formula.
 # Text in a figure is prose if it has so many words in all, and in each line.
 _PARAGRAPH, _LONG_LINE = 20, 7
@@ -50,7 +52,10 @@ def find_omitted(comparison: Comparison, removed: Container[int]) -> Iterator[Pr
             continue
         is_sure = ~comparison.words.are(DOUBTFUL)[words]
         is_sure = comparison.is_vouched_for(words) if comparison.is_pdf else is_sure
-        is_readable = is_sure[comparison.has_tokens[words]].sum() > _READABLE * comparison.has_tokens[words].sum()
+        is_readable = (
+            is_sure[comparison.has_tokens[words]].sum()
+            > _READABLE * comparison.has_tokens[words].sum()
+        )
         if not _is_missing(placer, words, is_readable):
             continue
         is_alone = edits is None and passage.before is None and passage.after is None
@@ -168,7 +173,9 @@ def _is_own_paragraph(comparison: Comparison, passage: Passage) -> bool:
             continue
         block = comparison.model.segments[comparison.segments[side]].block
         last, first = (edge - 1, edge) if side < edge else (edge, side)
-        runs_on = not SENTENCE_END.search(texts[last]) and (texts[first][0].islower() or not is_aside)
+        runs_on = not SENTENCE_END.search(texts[last]) and (
+            texts[first][0].islower() or not is_aside
+        )
         if runs_on or lines[side] == lines[edge] or comparison.is_in_place(block, [edge]):
             return False
     return True
@@ -195,12 +202,16 @@ def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
     box, text = comparison.box_of(chosen), comparison.page.written(chosen)
     count, rows = word_count(text), len(passage.rows) or len(passage.pieces)
     if comparison.coverage.are_figure(words.boxes[chosen]).mean() > 0.5:
-        is_grid = rows > 2 and {len(row) > 2 and len(row) for row in passage.rows} == {len(passage.pieces) / rows}
+        is_grid = rows > 2 and {len(row) > 2 and len(row) for row in passage.rows} == {
+            len(passage.pieces) / rows
+        }
         is_prose = not passage.rows and _names(text) >= max(_PARAGRAPH, _LONG_LINE * rows) * 0.7
         return is_prose or (is_grid and not comparison.coverage.drawings_in(box))
     if count < PASSAGE_WORDS and not _is_plain(comparison, passage, text):
         return False
     in_line = {words.lines[w] for w in (passage.before, passage.after) if w is not None}
+    if not comparison.is_pdf and furniture.is_outermost(box, comparison.size) and rows == 1:
+        return False
     if len(in_line) > 1 or in_line & {words.lines[chosen[0]], words.lines[chosen[-1]]}:
         return True
     body = words.boxes[comparison.is_matched & ~words.are(SIDEWAYS)]
@@ -208,7 +219,9 @@ def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
         return True
     is_note = box.top > comparison.size[1] / 2 and layout.starts_note(chosen[0]) and len(chosen) > 2
     if furniture.is_outermost(box, comparison.size) and len(passage.pieces) < 4:
-        return (bool(in_line) and count >= PASSAGE_WORDS) or (is_note and furniture.reads_as_body(text, 1))
+        return (bool(in_line) and count >= PASSAGE_WORDS) or (
+            is_note and furniture.reads_as_body(text, 1)
+        )
     is_title = np.median(words.heights[chosen]) > 1.3 * layout.usual_height and not text.isdigit()
     return bool(in_line or is_note or is_title or furniture.reads_as_body(text, rows))
 
@@ -233,8 +246,13 @@ def _is_missing(placer: Placer, words: list[int], is_readable: bool) -> bool:
     rivals, formulas = placer.rivals(words)
     keys = [page.keys[token] for word in words for token in page.of(word)]
     letters = sum(map(len, keys))
+    is_longer = letters > _LONGER * sum(map(len, rivals)) + len(formulas)
     if not is_readable:  # Only its length tells.
-        return comparison.is_pdf and letters > 2.2 * sum(map(len, rivals)) + len(formulas)
+        return comparison.is_pdf and is_longer
+    # In a language that it lacks, Tesseract is sure of words that are not the model's.
+    is_agreed = comparison.alignment.model_taken.count(1) > _AGREEMENT * len(comparison.model)
+    if not (comparison.is_pdf or is_longer or is_agreed):
+        return False
     if placer.is_written_elsewhere("".join(keys)):
         return False
     keys = [key for key in keys if not (key in rivals or key in formulas)]
@@ -245,7 +263,9 @@ def _is_missing(placer: Placer, words: list[int], is_readable: bool) -> bool:
     if comparison.is_pdf:
         return len(words) >= _MANY_WORDS or not _is_formula(comparison, words)
     sure = [w for w in words if not comparison.words.traits[w] & DOUBTFUL]
-    texts = [comparison.words.texts[w] for w in sure if any(page.keys[t] in keys for t in page.of(w))]
+    texts = [
+        comparison.words.texts[w] for w in sure if any(page.keys[t] in keys for t in page.of(w))
+    ]
     count = word_count(" ".join(text for text in texts if len(text) > 1 or not text.isascii()))
     return count >= _SECOND_READERS_WORDS and not _is_formula(comparison, words)
 
@@ -268,18 +288,25 @@ def _reads_in_a_line(comparison: Comparison, words: list[int]) -> bool:
     """A formula's words, and those of two directions, may be listed in any order."""
     text = comparison.page.written(words)
     is_mixed = re.search(f"[{RIGHT_TO_LEFT}]", text) and re.search(r"[A-Za-z()\[\]]", text)
-    return not (is_mixed or _is_formula(comparison, words) or comparison.words.are(SIDEWAYS)[words].any())
+    return not (
+        is_mixed or _is_formula(comparison, words) or comparison.words.are(SIDEWAYS)[words].any()
+    )
 
 
 def _is_by_figure(comparison: Comparison, words: list[int]) -> bool:
-    is_small = np.median(comparison.words.heights[words]) < _SMALLEST * comparison.layout.usual_height
+    is_small = (
+        np.median(comparison.words.heights[words]) < _SMALLEST * comparison.layout.usual_height
+    )
     return bool(is_small or comparison.coverage.are_by_figure(comparison.words.boxes[words]).any())
 
 
 def _stands_alone(comparison: Comparison, passage: Passage) -> bool:
     """Whether it is a block in its own right, and not a chart's label."""
     words, layout = passage.words, comparison.layout
-    has_boxes, text = any(block.boxes for block in comparison.blocks), comparison.page.written(words)
+    has_boxes, text = (
+        any(block.boxes for block in comparison.blocks),
+        comparison.page.written(words),
+    )
     if passage.rows:
         return has_boxes or (len(set(map(len, passage.rows))) == 1 and len(passage.rows) > 2)
     size = np.median(comparison.words.heights[words]) / layout.usual_height
@@ -294,12 +321,17 @@ def _stands_alone(comparison: Comparison, passage: Passage) -> bool:
     return len(words) >= _MANY_WORDS or _names(text) >= (1 if has_boxes else PASSAGE_WORDS)
 
 
-def _gap(comparison: Comparison, finding: Finding, edits: tuple[Edit, ...], words: list[int]) -> Gap | None:
+def _gap(
+    comparison: Comparison, finding: Finding, edits: tuple[Edit, ...], words: list[int]
+) -> Gap | None:
     """The region that the model is to read again."""
     if not is_passage(finding):
         return None
     letters = float(comparison.words.lengths[words].sum())
-    if edits and not (isinstance(edits[0], Splice) and (edits[0].text.startswith("<tr>") or not finding.reference_text)):
+    if edits and not (
+        isinstance(edits[0], Splice)
+        and (edits[0].text.startswith("<tr>") or not finding.reference_text)
+    ):
         return Gap(finding.box, edits[0], (letters, letters))
     block = int(comparison.coverage.blocks_at(np.array([finding.box], float))[0])
     letters += len(comparison.blocks[block].text) if block >= 0 else 0

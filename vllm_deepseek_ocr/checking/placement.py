@@ -10,7 +10,7 @@ import numpy as np
 
 from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Edit, NewBlock, Splice
-from vllm_deepseek_ocr.checking.tokens import folded, word_count
+from vllm_deepseek_ocr.checking.tokens import folded, without_accents, word_count
 from vllm_deepseek_ocr.pages.words import BROKEN, GLUED, Boxes
 from vllm_deepseek_ocr.readers import tables
 from vllm_deepseek_ocr.schema.blocks import PDF_TEXT, Block, Box
@@ -23,7 +23,7 @@ _LINE_END = re.compile(r" *+\n")
 _LEADER = re.compile(r"(?:\. ?){6,}\.")
 _FEW = 3  # So many dashes and bullets may stand between two words.
 _SHARED = 0.7
-_REACH = 1.5  # A block's text may stand so many lines' heights outside its box.
+_REACH = 1.5  # A formula may stand so many lines' heights outside its box.
 
 
 @dataclass
@@ -54,16 +54,18 @@ class Placer:
         """Whether a token of the model's is not on the page, and stays all the same."""
         return not self._alignment.model_taken[token] and token not in self._removed
 
-    def rivals(self, words: Sequence[int]) -> tuple[list[str], str]:
+    def rivals(self, words: Sequence[int], slack: float = _REACH) -> tuple[list[str], str]:
         """What the model may have written for these words: its stray tokens, and its LaTeX."""
         comparison, model = self.comparison, self._model
         box = comparison.box_of(words)
-        reach = box.grown(_REACH * comparison.layout.usual_height)
+        reach = box.grown(slack * comparison.layout.usual_height)
         keys, latex = [], ""
         for index, block in enumerate(comparison.blocks):
             strays = [t for t in comparison.strays.get(index, ()) if t not in self._removed]
             # A block of which the page has nothing may be anywhere, whatever its box says.
-            is_lost = bool(strays) and np.isinf(self._extents[index, 0]) and index in self._without_print
+            is_lost = (
+                bool(strays) and np.isinf(self._extents[index, 0]) and index in self._without_print
+            )
             near = reach if block.type == "formula" else box
             if is_lost or not block.boxes or any(map(near.overlaps, block.boxes)):
                 keys += [model.keys[token] for token in strays if not model.is_formula(token)]
@@ -72,14 +74,14 @@ class Placer:
 
     def is_written_elsewhere(self, letters: str) -> bool:
         """Whether the model's stray text has most of these, however it splits and orders them."""
-        triples = [letters[at : at + 3] for at in range(len(letters) - 2)]
+        triples = _triples(letters)
         return sum(map(self._stray_triples.__contains__, triples)) > _SHARED * len(triples)
 
     @cached_property
     def _stray_triples(self) -> set[str]:
         strays = (token for own in self.comparison.strays.values() for token in own)
         letters = "".join(self._model.keys[token] for token in strays if self.is_stray(token))
-        return {letters[at : at + 3] for at in range(len(letters) - 2)}
+        return set(_triples(letters))
 
     def _tokens_beside(self, words: Sequence[int], block: int) -> list[int]:
         """The block's tokens for the words that were read in these words' lines."""
@@ -93,14 +95,25 @@ class Placer:
     def _without_print(self) -> set[int]:
         comparison = self.comparison
         nothing = np.zeros(len(comparison.words), bool)
-        return {i for i in comparison.strays if not comparison.room_in(comparison.blocks[i].boxes, nothing)}
+        return {
+            i
+            for i in comparison.strays
+            if not comparison.room_in(comparison.blocks[i].boxes, nothing)
+        }
 
     def gap_around(self, piece: range) -> tuple[int, int] | None:
         """The words before and after a piece, if it lies between them in one of the blocks."""
         comparison, (before, after) = self.comparison, self._read_around(piece.start)
-        if before is None or after is None or comparison.segments[before] != comparison.segments[after]:
+        if (
+            before is None
+            or after is None
+            or comparison.segments[before] != comparison.segments[after]
+        ):
             return None
-        block, y = self._model.segments[comparison.segments[before]].block, comparison.words.centres[1]
+        block, y = (
+            self._model.segments[comparison.segments[before]].block,
+            comparison.words.centres[1],
+        )
         boxes = comparison.words.boxes
         is_between = boxes[before, 1] < y[piece.start] < boxes[after, 3]
         is_boxed = comparison.blocks[block].boxes and comparison.is_in_place(block, piece)
@@ -113,16 +126,28 @@ class Placer:
         return next(iter(before.tolist()), None), next(iter(after.tolist()), None)
 
     def edits_for(self, passage: Passage) -> tuple[Edit, ...]:
-        comparison, words, before, after = self.comparison, passage.words, passage.before, passage.after
+        comparison, words, before, after = (
+            self.comparison,
+            passage.words,
+            passage.before,
+            passage.after,
+        )
         if before is not None and (edits := self.after(before, words)):
             return edits
         if after is not None and (edits := self.at_start(comparison.segments[after], words, after)):
             return edits
-        is_inside = after is not None and comparison.partners[after] > self._model.of(comparison.segments[after]).start + _FEW
+        is_inside = (
+            after is not None
+            and comparison.partners[after] > self._model.of(comparison.segments[after]).start + _FEW
+        )
         if is_inside or ((before, after) != (None, None) and len(words) <= _FEW):
             return ()
-        rivals, formulas = self.rivals(words)
-        if formulas or len(rivals) >= min(_FEW, len(words) / 2) or len(set(map(len, passage.rows))) > 1:
+        rivals, formulas = self.rivals(words, slack=-0.3)
+        if (
+            formulas
+            or len(rivals) >= min(_FEW, len(words) / 2)
+            or len(set(map(len, passage.rows))) > 1
+        ):
             return ()
         box = comparison.box_of(words)
         if passage.rows:
@@ -144,18 +169,24 @@ class Placer:
         rest = range(token + 1, model.of(model.owners[token]).stop)
         following = next((one for one in rest if alignment.model_taken[one]), rest.stop)
         start, limit = model.ends[token], model.starts[following] if following in rest else stop
-        is_taken = any(map(self.is_stray, range(token + 1, following))) or model.formula_in(start - 1, limit)
+        is_taken = any(map(self.is_stray, range(token + 1, following))) or model.formula_in(
+            start - 1, limit
+        )
         if is_taken or not self._is_in_place(block, anchor, words, model.text[start:limit]):
             return ()
 
         end, word_end = (_end_of(p, model.text, start, stop) for p in (_PUNCTUATION, _REST_OF_WORD))
         line_end = _LINE_END.match(model.text, word_end, stop)
-        is_new_row = not self.comparison.layout.are_level(*self.comparison.words.lines[[anchor, words[0]]])
+        is_new_row = not self.comparison.layout.are_level(
+            *self.comparison.words.lines[[anchor, words[0]]]
+        )
         if line_end and is_new_row:  # The model keeps the page's lines.
             text = line_end[0] + self.text_of(words, block, line_end=line_end[0])
             return (self.splice(block, word_end, word_end, text, words),)
         printed_end = "".join(page.text[page.ends[printed] : page.offsets[words[0]]].split())
-        is_ended = is_new_row and end > start and folded(model.text[start:end]) == folded(printed_end)
+        is_ended = (
+            is_new_row and end > start and folded(model.text[start:end]) == folded(printed_end)
+        )
         if word_end > end or is_ended:  # The model's markup and punctuation stay.
             text = self.text_of([anchor, *words], block, page.offsets[anchor + 1] - 1)
             return (self.splice(block, word_end, word_end, text, words),)
@@ -186,9 +217,16 @@ class Placer:
             before, end, limit = range(before.start, first), start, model.starts[first]
             text = self.text_of([*words, anchor], block, end=self._page.offsets[anchor])
         # Whatever the model has there, even a tick or a bullet, may be its reading of these words.
-        is_taken = any(token not in self._removed for token in before) or model.formula_in(start, limit + 1)
-        is_taken = is_taken or (not before and (_signs(model.printed[start:limit]) or model.text[start:end].strip()))
-        if is_taken or (anchor is not None and not self._is_in_place(block, anchor, words, model.text[start:limit] * (not before))):
+        is_taken = any(token not in self._removed for token in before) or model.formula_in(
+            start, limit + 1
+        )
+        is_taken = is_taken or (
+            not before and (_signs(model.printed[start:limit]) or model.text[start:end].strip())
+        )
+        if is_taken or (
+            anchor is not None
+            and not self._is_in_place(block, anchor, words, model.text[start:limit] * (not before))
+        ):
             return ()
         return (self.splice(block, start, end, text, words),)
 
@@ -203,9 +241,14 @@ class Placer:
             is_anothers = comparison.are_in([box for one in others for box in one.boxes], 0)[words]
             is_own = comparison.is_in_place(block, words) or is_anothers.mean() < 0.5
             return bool(is_own) and comparison.is_in_place(block, [anchor])
-        is_plain = not (_signs(gap.replace("<br>", "")) or "](" in gap or comparison.is_by_formula(words))
+        is_plain = not (
+            _signs(gap.replace("<br>", "")) or "](" in gap or comparison.is_by_formula(words)
+        )
         is_plain &= not _signs(self._page.written(words).strip("%-"))
-        is_held = comparison.is_in_place(block, words) or comparison.words.lines[anchor] == comparison.words.lines[words[0]]
+        is_held = (
+            comparison.is_in_place(block, words)
+            or comparison.words.lines[anchor] == comparison.words.lines[words[0]]
+        )
         return is_plain and bool(is_held) and comparison.is_in_place(block, [anchor])
 
     def splice(self, block: int, start: int, end: int, text: str, words: Sequence[int]) -> Splice:
@@ -225,7 +268,11 @@ class Placer:
         new_lines = set()
         for before, word in pairwise(words):
             upper, lower = known.lines[before], known.lines[word]
-            if upper == lower or known.traits[before] & (BROKEN | GLUED) or layout.are_level(upper, lower):
+            if (
+                upper == lower
+                or known.traits[before] & (BROKEN | GLUED)
+                or layout.are_level(upper, lower)
+            ):
                 continue
             is_item = (line_end or layout.starts_item(lower)) and not layout.continues(upper, lower)
             if is_item or kind == "code" or layout.has_leader(upper):
@@ -282,6 +329,11 @@ class Placer:
             if block.boxes and np.isinf(extents[index, 0]):
                 extents[index] = self.comparison.box_of_block(index)
         return extents
+
+
+def _triples(letters: str) -> list[str]:
+    letters = without_accents(letters)
+    return [letters[at : at + 3] for at in range(len(letters) - 2)]
 
 
 def _signs(text: str) -> list[str]:

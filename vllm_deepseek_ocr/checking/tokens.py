@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     r"|[^\W_])"
 )
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+_ACCENT, _STROKED = re.compile("[\u0300-\u036f]"), str.maketrans("łøđ", "lod")
 _PLAIN_MARKS = str.maketrans(
     "\u2010\u2011\u2012\u2013\u2014\u2212\u2018\u2019\u02bc\u201c\u201d\u2044",
     "------'''\"\"/",
@@ -50,6 +51,10 @@ def folded(text: str) -> str:
 def letter_by_letter(text: str) -> str:
     """Folded, but of the same length."""
     return text.lower() if text.isascii() else "".join(folded(c)[:1] or c for c in text)
+
+
+def without_accents(text: str) -> str:
+    return _ACCENT.sub("", unicodedata.normalize("NFD", text)).translate(_STROKED)
 
 
 def word_count(text: str) -> float:

@@ -1,6 +1,6 @@
 """Print that the reading has no text for, found from the ink alone."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -10,7 +10,7 @@ from vllm_deepseek_ocr.checking import furniture
 from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.model_text import plain
 from vllm_deepseek_ocr.checking.placement import Placer
-from vllm_deepseek_ocr.checking.repair import Gap, NewBlock, Proposal, is_passage
+from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Gap, NewBlock, Proposal, is_passage
 from vllm_deepseek_ocr.checking.tokens import printed_length
 from vllm_deepseek_ocr.checking.word_lengths import find_mismatches
 from vllm_deepseek_ocr.imaging.packing import Packed
@@ -24,7 +24,7 @@ _FEWEST_LETTERS = 28  # About six words.
 _TOO_SHORT, _SPARE_LETTERS = 2.2, 40
 _LOOSE_FIT = 1.5  # A box may hold this many times the letters that it seems to.
 _LETTERHEAD_ROWS = 8  # In heights of its letters. A picture with more is a pasted text.
-_UNCONFIRMED = 0.3  # With this share of its words not in the reference text, ink judges a block.
+_RIM = 0.07  # Print this near the page's top or foot is a header's or a footer's.
 _FOOTERS = 0.92  # A single line further down the page than this is no footnote.
 
 
@@ -67,20 +67,33 @@ def find_unread(comparison: Comparison) -> Iterator[Proposal]:
 def find_by_word_lengths(
     comparison: Comparison, pixels: Packed, found: Sequence[Proposal]
 ) -> list[Proposal]:
-    """Passages missing or added inside the blocks that the reference text says little of."""
-    model, blocks = comparison.model, comparison.blocks
-    tokens = Counter(model.segments[owner].block for owner in model.owners)
+    """Passages missing or added inside blocks, where the reference text leaves that open."""
+    blocks, nothing = comparison.blocks, np.zeros(len(comparison.words), bool)
     places = [one.finding.box for one in found if is_passage(one.finding)]
+
+    def has_room(boxes: Sequence[Box], letters: float) -> bool:
+        return comparison.room_in(boxes, nothing) > letters / 2
+
+    def has_strays(block: int) -> bool:
+        return len(comparison.strays.get(block, ())) > PASSAGE_WORDS
+
     chosen = {
         index
-        for index, strays in comparison.strays.items()
-        if len(strays) > _UNCONFIRMED * tokens[index]
-        and not any(map(comparison.box_of_block(index).overlaps, places))
+        for index, block in enumerate(blocks)
+        if not any(map(comparison.box_of_block(index).overlaps, places))
+        and (has_strays(index) or has_room(block.boxes, _FEWEST_LETTERS))
     }
     proposals = []
     for kind, block, box, text, unread in find_mismatches(blocks, pixels, comparison.size, chosen):
+        # The reference text may show that the two agree there.
+        if not (has_room([box], unread) if kind == "omitted" else has_strays(block)):
+            continue
+        if box.bottom < _RIM * comparison.size[1] or box.top > (1 - _RIM) * comparison.size[1]:
+            continue
         letters = printed_length(plain(blocks[block].text)) + unread
-        gap = comparison.gap_for_block(block, box, (letters, letters)) if kind == "omitted" else None
+        gap = (
+            comparison.gap_for_block(block, box, (letters, letters)) if kind == "omitted" else None
+        )
         proposals.append(Proposal(Finding(kind, box.inside(comparison.size), text), gap=gap))
     return proposals
 
@@ -112,7 +125,11 @@ def _is_text(comparison: Comparison, group: Indices) -> bool:
         return False
     body: Boxes = np.array([b for block in comparison.blocks for b in block.boxes]).reshape(-1, 4)
     rows = box.height / np.median(boxes[:, 3] - boxes[:, 1])
-    if not comparison.is_scan and rows < _LETTERHEAD_ROWS and furniture.is_letterhead(box, size, body):
+    if (
+        not comparison.is_scan
+        and rows < _LETTERHEAD_ROWS
+        and furniture.is_letterhead(box, size, body)
+    ):
         return False
     if not furniture.is_in_margin(box, size, body):
         return True

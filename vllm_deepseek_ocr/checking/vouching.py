@@ -21,7 +21,7 @@ from vllm_deepseek_ocr.pages.words import DOUBTFUL
 
 _MOST_VOTES = 40  # So many places of a glyph are looked at.
 # A glyph's distance from its letter: the most, and the most by which another letter may be nearer.
-_FARTHEST, _MARGIN = 0.35, 0.08
+_FARTHEST, _MARGIN = 0.38, 0.1
 # It must be this much nearer to its digit than to the one that the model saw.
 _CLEARLY = 0.03
 _SOUND_FONT = 3  # Words beyond ASCII that the model read as the font has them.
@@ -43,7 +43,9 @@ class Witnesses:
     def vouch_for(self, words: Iterable[int], places: Iterable[int], rival: str = "") -> bool:
         """For the characters at these places in the page's text, where the model saw `rival`."""
         own = self._page.words
-        if not own.glyphs or any(own.traits[w] & DOUBTFUL or REORDERED.search(own.texts[w]) for w in words):
+        if not own.glyphs or any(
+            own.traits[w] & DOUBTFUL or REORDERED.search(own.texts[w]) for w in words
+        ):
             return False
         glyphs = {self._spelling[place] for place in places} - {"\uffff"}
         return all(self._is_vouched(ord(glyph), rival) for glyph in glyphs)

@@ -35,7 +35,7 @@ _KNOWN = (
 _ALIASES = {"\u2212": "\u2013", "\u2010": "-", "\u2011": "-", "\ufb01": "fi", "\ufb02": "fl"}
 _DRAWN_AT, _CELL = 24, 56  # The size of the standard letters, and the room for each.
 # How much a glyph's place in its line counts beside its picture: its width, top and bottom.
-_WEIGHTS = np.array([0.5, 1.2, 1.2])
+_WEIGHTS = np.array([0.3, 0.6, 0.6])
 
 
 @dataclass(frozen=True, eq=False)

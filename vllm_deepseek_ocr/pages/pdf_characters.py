@@ -71,6 +71,12 @@ def read_characters(layer: pdfium.PdfTextPage, size: Size) -> Characters:
         text = _TWO_HALVES.sub(_as_one, text).translate(_USUAL_FORMS)
     edges = written_by("FPDFText_GetCharBox", layer, indices, 4)[:, [0, 2, 1, 3]]
     text = _with_accents_joined(text, edges)
+    # Inside a line, a soft hyphen is either drawn as a hyphen or not there.
+    text = re.sub(
+        "\xad(?! ?[\r\n])",
+        lambda at: "-" if np.ptp(edges[at.start(), 1::2]) > 0.1 else JOINED,
+        text,
+    )
 
     convert = pdfium.PdfPosConv(layer.page, (0, 0, *size, 0))
     corners = [(0, 0), (size[0], 0), (0, size[1])]

@@ -116,7 +116,11 @@ def read_words(
     extents = np.column_stack([ink[:, 2] - ink[:, 0], heights]) / styles.sizes[:, None]
     shown = as_text(codes[chosen])
     numbers, examples, letters = _distinct_glyphs(shown, ink, styles)
-    pictures = pictures_of(visibility.ink, characters.boxes[chosen[examples]], turn)
+    # PDFium draws a glyph with its baseline on a whole pixel.
+    shifts = (styles.baselines.round() - styles.baselines)[examples, None] * [0, 1, 0, 1]
+    pictures = pictures_of(
+        visibility.ink, turned_boxes(ink[examples] + shifts, -turn % 360, upright), turn
+    )
     glyphs = Glyphs(letters, styles.fonts[examples], pictures, extents[examples])
 
     parts = [*map(slice, firsts.tolist(), (lasts + 1).tolist())]
@@ -161,10 +165,15 @@ def _traits_of_font(handle: int) -> int:
 
 def _mark_shifts(traits: Indices, sizes: Floats, baselines: Floats) -> None:
     """Marks superscripts and subscripts."""
-    for word in np.flatnonzero((traits[:-1] & GLUED > 0) & (abs(np.diff(baselines)) > 0.5)).tolist():
+    for word in np.flatnonzero(
+        (traits[:-1] & GLUED > 0) & (abs(np.diff(baselines)) > 0.5)
+    ).tolist():
         small, large = sorted((word, word + 1), key=lambda w: (round(sizes[w]), baselines[w]))
         rise = (baselines[large] - baselines[small]) / sizes[large]
-        if sizes[large] < _DROP_CAPITAL * sizes[small] and (_SHIFTED if sizes[small] < _SMALLER * sizes[large] else _RAISED) < abs(rise) < 0.8:
+        if (
+            sizes[large] < _DROP_CAPITAL * sizes[small]
+            and (_SHIFTED if sizes[small] < _SMALLER * sizes[large] else _RAISED) < abs(rise) < 0.8
+        ):
             traits[small] |= RAISED if rise > 0 else LOWERED
 
 
@@ -183,7 +192,13 @@ def _join_drop_capitals(words: Words) -> None:
     for word in np.flatnonzero(heights[:-1] > _DROP_CAPITAL * heights[1:]).tolist():
         letter, rest, (left, top, _, bottom) = *words.texts[word : word + 2], boxes[word + 1]
         is_beside = abs(left - boxes[word, 2]) < heights[word + 1] and boxes[word, 1] < bottom
-        if len(letter) == 1 and letter.isupper() and rest[0].isalpha() and is_beside and top < boxes[word, 3]:
+        if (
+            len(letter) == 1
+            and letter.isupper()
+            and rest[0].isalpha()
+            and is_beside
+            and top < boxes[word, 3]
+        ):
             boxes[word, 1::2], words.heights[word] = (top, bottom), bottom - top
             is_word = letter in "AIO" and not words.traits[word] & GLUED  # Or it may not be one.
             words.traits[word] |= DOUBTFUL if is_word else GLUED

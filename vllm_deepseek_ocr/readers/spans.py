@@ -27,7 +27,9 @@ _CLAUSE = re.compile(r"(?=.*(?:(?<![\w:.\\])\\[A-Za-z]|\^)).*[,;:]")  # As in "$
 _PROSE = re.compile(r"\b[^\W\d_]{2,}+[,.]? [^\W\d_]{2}| [^\W\d_]{2,}+ |[\u3040-\u9fff]")
 _MATHS = re.compile(r"[\\^_=<>]")
 # Tags, entities and the target of a Markdown link.
-_MARKUP = re.compile(r"</?(?:sub|sup|[bius]|br ?/?)>|&(?:#\w{2,6}|[a-z]{2,6});|(?<=\])\([^()\s]*+\)")
+_MARKUP = re.compile(
+    r"</?(?:sub|sup|[bius]|br ?/?)>|&(?:#\w{2,6}|[a-z]{2,6});|(?<=\])\([^()\s]*+\)"
+)
 _COMMAND = re.compile(r"\\(?:begin|end)\{[^{}]*+\}|\\[A-Za-z]+")
 _CELL_OR_ROW_END = re.compile(r"<t[dh][^<>]*+>(.*?)</t[dh]>|</tr>", re.DOTALL)
 
