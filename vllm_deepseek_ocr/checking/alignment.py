@@ -158,7 +158,9 @@ class Alignment:
                 if in_sentence and self.model.break_before(own[0] + (direction < 0)):
                     break
                 counts = self._same_letters(own, others)
-                if not (counts := counts or (alike and self._similar_letters(own, others))):
+                if alike and not counts:
+                    counts = self._similar_letters(own, others)
+                if not counts:
                     break
                 self._match(own[: counts[0]][::direction], others[: counts[1]][::direction])
                 own, others = own[counts[0] :], others[counts[1] :]

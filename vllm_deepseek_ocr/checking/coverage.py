@@ -74,7 +74,7 @@ class Coverage:
         return not (self.is_blank(box) or (is_print and (is_scan or is_page)))
 
     def is_on_picture(self, boxes: Sequence[Box]) -> bool:
-        """Whether a scan has another ground there than its paper. Print on that may have no edges."""
+        """Whether a scan has another ground there than paper, on which print may lack edges."""
         if self._pixels is None or not boxes:
             return False
         shown = self._pixels.shape[1], len(self._pixels)
@@ -92,7 +92,7 @@ class Coverage:
         )
         own = self._edges[top:bottom, left:right]
         is_rule = self._edges[max(0, top - _RULE) : bottom + _RULE, left:right].all(0)
-        return np.count_nonzero(own[:, ~is_rule]) <= _SPECKS
+        return bool(np.count_nonzero(own[:, ~is_rule]) <= _SPECKS)
 
     def blocks_at(self, boxes: Boxes) -> Indices:
         """-1 where there is none."""

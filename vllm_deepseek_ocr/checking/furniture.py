@@ -69,7 +69,7 @@ def find_furniture(words: Words, is_read: Flags, blocks: Sequence[Block]) -> Fla
 
 
 def _are_line_numbers(words: Words, is_read: Flags, blocks: Sequence[Block]) -> Flags:
-    """Unread numbers that count up in even steps, one under the other, beside lines that were read."""
+    """Unread numbers that count up evenly, one under the other, beside lines that were read."""
     found, (x, y) = np.zeros(len(words), bool), words.centres
     tables = [box for block in blocks if block.type == "table" for box in block.boxes]
     numbers = [

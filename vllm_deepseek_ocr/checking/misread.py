@@ -232,7 +232,7 @@ def _lost_signs(comparison: Comparison, judged: set[int]) -> Iterator[Proposal]:
             written,
             sign + written if leads else written + sign,
         )
-        # If the model has another sign there, or letters that the page lacks, either may be this one.
+        # Another sign of the model's there, or letters that the page lacks, may be this one.
         is_free = not gap.strip(" .,;:()[]\n") and (
             partner + (-1 if leads else 1)
         ) not in comparison.strays.get(block, ())

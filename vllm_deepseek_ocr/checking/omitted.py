@@ -97,7 +97,7 @@ def _missing_pieces(comparison: Comparison) -> list[range]:
 
 def _gather(placer: Placer, pieces: list[range]) -> Iterator[Passage]:
     """The pieces as gaps in the model's blocks, and as paragraphs and tables of their own."""
-    comparison, passages, rest = placer.comparison, [], []
+    comparison, passages, rest = placer.comparison, list[Passage](), list[range]()
     layout, lines = comparison.layout, comparison.words.lines
     for sides, group in groupby(pieces, placer.gap_around):
         if sides:

@@ -217,16 +217,14 @@ class Placer:
             before, end, limit = range(before.start, first), start, model.starts[first]
             text = self.text_of([*words, anchor], block, end=self._page.offsets[anchor])
         # Whatever the model has there, even a tick or a bullet, may be its reading of these words.
-        is_taken = any(token not in self._removed for token in before) or model.formula_in(
+        gap = "" if before else model.text[start:limit]
+        if any(token not in self._removed for token in before) or model.formula_in(
             start, limit + 1
-        )
-        is_taken = is_taken or (
-            not before and (_signs(model.printed[start:limit]) or model.text[start:end].strip())
-        )
-        if is_taken or (
-            anchor is not None
-            and not self._is_in_place(block, anchor, words, model.text[start:limit] * (not before))
         ):
+            return ()
+        if _signs(model.printed[start:limit] * (not before)) or (anchor is None and gap.strip()):
+            return ()
+        if anchor is not None and not self._is_in_place(block, anchor, words, gap):
             return ()
         return (self.splice(block, start, end, text, words),)
 

@@ -69,7 +69,7 @@ def pictures_of(ink: Mask, boxes: Boxes, clockwise: int = 0) -> Mask:
     steps = (np.arange(_SIDE) + 0.5) / _SIDE
     x, y = (boxes[:, [at]] + (boxes[:, [at + 2]] - boxes[:, [at]]) * steps - 0.5 for at in (0, 1))
     x, y = np.tile(x, _SIDE).astype(np.float32), y.repeat(_SIDE, 1).astype(np.float32)
-    squares = np.asarray(cv2.remap(ink, x, y, cv2.INTER_LINEAR)).reshape(-1, _SIDE, _SIDE)
+    squares = np.asarray(cv2.remap(ink, x, y, cv2.INTER_LINEAR), np.uint8).reshape(-1, _SIDE, _SIDE)
     return np.rot90(squares, -clockwise // 90, (1, 2)).reshape(len(boxes), -1)
 
 
@@ -77,7 +77,7 @@ def _normalised(pictures: Mask) -> NDArray[np.float32]:
     """Blurred and with paper around them, so that their products say how alike they are."""
     squares = np.pad(pictures.reshape(-1, _SIDE, _SIDE), ((0, 0), (2, 2), (2, 2))).astype("f4")
     column = squares.reshape(-1, _SIDE + 4)
-    values = np.asarray(cv2.GaussianBlur(column, (5, 5), 0.9)).reshape(len(squares), -1)
+    values = np.asarray(cv2.GaussianBlur(column, (5, 5), 0.9), "f4").reshape(len(squares), -1)
     values -= values.mean(1, keepdims=True)
     return np.asarray(values / np.maximum(1, np.linalg.norm(values, axis=1, keepdims=True)))
 

@@ -94,7 +94,7 @@ class Pdf:
         is_hidden = visibility.is_hidden
         words, glyphs = read_words(characters, visibility, drawn.size, direction.usual)
         hidden = count_letters(as_text(characters.codes[is_hidden]))
-        text = _tidied(shown_text(characters, is_hidden), is_hidden.any())
+        text = _tidied(shown_text(characters, is_hidden), bool(is_hidden.any()))
         reference = ReferenceText(text, direction.turn, words, glyphs, hidden_letters=hidden)
         losses = (*self._losses, *missing_glyphs(characters, is_hidden, scale))
         links = read_links(page, characters, is_hidden, drawn.pixels)

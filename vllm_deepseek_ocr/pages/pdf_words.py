@@ -168,7 +168,7 @@ def _mark_shifts(traits: Indices, sizes: Floats, baselines: Floats) -> None:
     for word in np.flatnonzero(
         (traits[:-1] & GLUED > 0) & (abs(np.diff(baselines)) > 0.5)
     ).tolist():
-        small, large = sorted((word, word + 1), key=lambda w: (round(sizes[w]), baselines[w]))
+        small, large = sorted((word, word + 1), key=lambda w: (sizes[w].round(), baselines[w]))
         rise = (baselines[large] - baselines[small]) / sizes[large]
         if (
             sizes[large] < _DROP_CAPITAL * sizes[small]

@@ -41,7 +41,7 @@ class SecondReader:
         return reader
 
     def reads_first(self, engine_is_on_cpu: bool) -> bool:
-        """Whether it reads a scan before the model does, to give a draft. A GPU would wait for it."""
+        """Whether it reads a scan before the model, to give a draft. A GPU would wait for it."""
         return self.choice == "tesseract" or (self.choice == "auto" and engine_is_on_cpu)
 
     async def read(self, workers: WorkerPool, page: RenderedPage, text: str = "") -> RenderedPage:
