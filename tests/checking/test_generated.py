@@ -18,7 +18,7 @@ from testkit.articles import SCRIPTS
 from testkit.data import ROOT
 from tests.support.checking import NOTE, RAIN, rendered
 from tests.support.real_data import real_data
-from vllm_deepseek_ocr.checking import long_matches
+from vllm_deepseek_ocr.checking import alignment
 from vllm_deepseek_ocr.checking.repair import is_passage
 from vllm_deepseek_ocr.pages.reference import ReferenceText
 from vllm_deepseek_ocr.readers import tables
@@ -91,9 +91,9 @@ def test_any_reading_is_checked_and_its_tables_stay_clean(samples, data):
 
 
 def test_repetition_does_not_multiply_the_matches_to_try():
-    assert len(list(long_matches._equal_runs(["a", "b"] * 5000, ["a", "b"] * 5000))) == 0
+    assert len(list(alignment._equal_runs(["a", "b"] * 5000, ["a", "b"] * 5000))) == 0
     lines = [word for line in range(500) for word in (f"{line}", "is", "the", "same", "as", "all")]
-    assert len(list(long_matches._equal_runs(lines, lines))) == 1
+    assert len(list(alignment._equal_runs(lines, lines))) == 1
 
 
 @pytest.mark.full
@@ -125,7 +125,6 @@ def test_the_papers_misreadings_are_corrected_and_nothing_else_changes():
         "ef",
         "sparse",
         "only",
-        "numericonly",
         "Experimental",
     }
 

@@ -6,6 +6,7 @@ import pytest
 from testkit.pdfs import page_text
 from vllm_deepseek_ocr.checking.check import check
 from vllm_deepseek_ocr.pages.reference import ReferenceText
+from vllm_deepseek_ocr.pages.rendering import RenderedPage
 from vllm_deepseek_ocr.pages.strokes import Edges
 from vllm_deepseek_ocr.pages.words import DOUBTFUL, Word, Words
 from vllm_deepseek_ocr.schema.blocks import Block
@@ -20,7 +21,6 @@ def test_tesseracts_guesses_leave_room_only_where_there_is_print(has_print):
         edges[top + 3 : bottom - 3, left:right:8] = has_print
     blocks = [Block("text", ((50, 90, 550, 230),), page_text(1, 3))]
     reference = ReferenceText(words=words, source="tesseract")
-    kinds = [
-        one.finding.kind for one in check(blocks, reference, Edges.of(edges), (600, 800)).proposals
-    ]
+    page = RenderedPage(None, (600, 800), reference=reference, edges=Edges.of(edges), is_scan=True)
+    kinds = [one.finding.kind for one in check(blocks, page).proposals]
     assert ("invented" in kinds) != has_print

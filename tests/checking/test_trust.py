@@ -183,7 +183,7 @@ def test_arabic_in_the_order_of_its_shapes_replaces_nothing(page):
 
 def test_other_hyphens_and_flat_characters(page):
     font = font_with("flat", {"\u2010": "-", "一": "_", "点": "W"})
-    page.paragraph(RAIN, font=font)
+    page.paragraph(f"{RAIN} 点 点 点", font=font)
     for line, y in (("It was an inter\u2010", 200), ("national matter: 点一点 and 0 more.", 212)):
         page.label(line, 60, y, 10, font)
     blocks = [

@@ -134,7 +134,7 @@ def test_a_hidden_layer_does_not_decide_which_way_is_up(tmp_path, angle, is_cove
         canvas.drawInlineImage(picture.convert("L"), 0, 0, *size)
 
     page = rendered(write_pdf(tmp_path / "a.pdf", size=size, draw=draw))
-    assert (page.rotation, bool(page.reference.text)) == (angle, not angle)
+    assert (page.rotation, page.reference.text) == (angle, "")
 
 
 @pytest.mark.parametrize("as_scan", [False, True])

@@ -153,15 +153,29 @@ def test_with_a_cpu_engine_tesseract_reads_every_scan_and_gives_the_draft(
 
 
 @needs_tesseract
-def test_otherwise_it_reads_what_the_ink_doubts_and_its_words_stay_out(
+def test_with_any_other_engine_it_reads_them_too_and_its_words_stay_out(
     read, page, out, tesseract_runs
 ):
-    assert (read("a.png", page.blocks).checked_against, tesseract_runs) == ("ink", [])
+    sound = read("a.png", page.blocks)
+    assert (sound.status, sound.checked_against, len(tesseract_runs)) == ("ok", "tesseract", 1)
     shutil.rmtree(out)
     result = read("a.png", wrong := changed(page.blocks[::2], "nine", "mine"))
     assert (result.status, result.checked_against) == ("partial", "tesseract")
     assert [block.text for block in result.blocks] == [block.text for block in wrong]
     assert [(one.kind, one.reference_text) for one in result.findings] == [("omitted", RIVER)]
+
+
+@pytest.mark.parametrize("reader", [pytest.param("auto", marks=needs_tesseract), "none"])
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        (" It held more rain in April than in any month since the mill was built.", "", "omitted"),
+        ("nine. ", "nine. Purple walruses seldom juggle frozen lanterns after dusk. ", "invented"),
+    ],
+)
+def test_a_sentence_inside_a_scans_block_is_found(read, page, reader, old, new, kind):
+    result = read("a.png", changed(page.blocks, old, new), second_reader=reader)
+    assert (result.status, [one.kind for one in result.findings]) == ("partial", [kind])
 
 
 @needs_tesseract

@@ -119,7 +119,7 @@ def test_other_models_get_no_guard_options(read, memory_engine, pdf):
 @pytest.mark.parametrize(
     ("answer", "settings"),
     [
-        (block("image", box=(0, 0, 700, 850)), {}),
+        (block("image", box=(0, 0, 700, 850)), {"check": False}),
         ("A page of text.", {"task": "describe"}),
         ("", {"find": "snow"}),
         ("Yes.", {"prompt": "Is this English?"}),

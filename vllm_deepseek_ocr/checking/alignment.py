@@ -292,8 +292,11 @@ class Alignment:
             block, expected = model.blocks[self._blocks[run.start]], centre
             is_bounded = block.boxes and block.type != "table" and not self._anywhere
             reach = len(page) if is_bounded else _SPREAD * len(run)
+            # The words of a sentence in any order are another sentence. Those of cells are not.
+            is_prose = len(run) > _SURE and model.is_plain(run)
             for token in run:
                 near = (t for t in nearest(token, expected) if abs(t - centre) <= reach)
+                near = (t for t in near if not (is_prose and page.is_in_sentence(t)))
                 found[partner := next((t for t in near if t not in found), -1 - token)] = token
                 expected = partner if partner >= 0 else centre
             return list(found) if sum(t >= 0 for t in found) >= max(2, 0.8 * len(run)) else []

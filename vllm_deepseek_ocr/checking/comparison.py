@@ -59,6 +59,10 @@ class Comparison:
         self.partners[owners[partners >= 0]] = partners[partners >= 0]
         self.segments = np.array([*self.model.owners, -1], np.int64)[self.partners]
         self.is_matched = self.partners >= 0
+        # Those that the model has in the block whose box holds them.
+        read = np.flatnonzero(self.is_matched)
+        blocks = np.array([one.block for one in self.model.segments], np.int64)[self.segments[read]]
+        self.is_placed = np.isin(np.arange(len(words)), read[self._is_in_box[blocks, read]])
 
     def are_in(self, boxes: Sequence[Box], slack: float = _SLACK) -> Flags:
         """Which words have their middle in any of these."""
@@ -76,8 +80,11 @@ class Comparison:
     def room_in(self, boxes: Sequence[Box], is_spoken_for: Flags) -> float:
         """How many letters of print there could be that no other text accounts for."""
         unread = np.flatnonzero(self.are_in(boxes) & ~self.is_matched & ~is_spoken_for)
-        letters = sum(len(self.words.texts[word]) for word in unread.tolist())
-        return letters + self.coverage.room_in(boxes)
+        if not self.is_pdf:  # Tesseract also makes words of show-through and of paper's grain.
+            unread = unread[
+                ~self.words.are(DOUBTFUL)[unread] | self.coverage.have_ink(self.words.boxes[unread])
+            ]
+        return self.words.lengths[unread].sum() + self.coverage.room_in(boxes)
 
     def has_unread(self, block: int, key: str) -> bool:
         """Whether this token is printed in the block's box, with no partner."""

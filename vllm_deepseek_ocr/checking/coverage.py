@@ -24,6 +24,7 @@ _WHOLE_PAGE = 0.7
 _RULE = 2  # A rule goes on for so many pixels of edge above and below a line.
 _SPECKS = 2  # So many pixels of edge are still blank paper.
 _OTHER_GROUND = 40  # Steps of any colour.
+_FEWEST_EDGES = 0.05  # Of a word's box.
 _CELLS = 400
 _BY_FIGURE, _FIGURE, _FORMULA = 1, 2, 4
 
@@ -84,6 +85,9 @@ class Coverage:
             for one in (self._pixels[top:bottom, left:right], self._pixels[::16, ::16])
         )
         return bool(np.max(paper - ground) > _OTHER_GROUND)
+
+    def have_ink(self, boxes: Boxes) -> Flags:
+        return share_on(self._edges, boxes, self._size) > _FEWEST_EDGES
 
     def is_blank(self, box: Box) -> bool:
         """Whether there is no ink but that of the known words."""

@@ -198,43 +198,36 @@ def _lost_signs(comparison: Comparison, judged: set[int]) -> Iterator[Proposal]:
     """A sign that the page prints against a number or word, and the model does not."""
     model, page, alignment = comparison.model, comparison.page, comparison.alignment
     for found in _TELLING_SIGN.finditer(page.text):
-        after = bisect_right(page.starts, place := found.start())
-        word, sign = bisect_right(page.offsets, place) - 1, found[0]
-        is_joined = comparison.words.traits[word] & GLUED
-        leads = after < len(page) and page.starts[after] == place + 1 + bool(
-            is_joined and page.text[place + 1] == " "
+        sign, place, token = found[0], found.start(), bisect_right(page.starts, found.start())
+        word = bisect_right(page.offsets, place) - 1
+        is_parted = (
+            page.text[place + 1 : place + 2] == " " and comparison.words.traits[word] & GLUED
         )
-        token = after if leads else after - 1
-        if (
-            token < 0
-            or token in judged
-            or not (leads or (sign in _SIGNS and page.ends[token] == place))
-        ):
+        leads = page.starts[token : token + 1] == [place + 1 + bool(is_parted)]
+        token -= not leads
+        is_against = leads or (sign in _SIGNS and token >= 0 and page.ends[token] == place)
+        if not is_against or token in judged or (partner := alignment.to_model[token]) < 0:
             continue
-        if (partner := alignment.to_model[token]) < 0 or not model.is_plain(
-            own := range(partner, partner + 1)
-        ):
-            continue
+        own, words = range(partner, partner + 1), [word, page.owners[token]]
         start, end = model.around(own)
-        at = model.starts[partner] if leads else model.ends[partner]
-        gap = folded(model.printed[start:at] if leads else model.printed[at:end])
-        words, block = [word, page.owners[token]], model.segment_of(partner).block
-        if comparison.is_by_formula(range(word, word + 1)) and sign not in _SIGNS:
-            continue
-        if folded(sign) in folded(model.text[start:end]) or not comparison.witnesses.vouch_for(
-            words, [place]
-        ):
-            continue
-        written = model.source(own)
-        finding = Finding(
-            "misread",
-            comparison.box_of(words),
-            written,
-            sign + written if leads else written + sign,
+        is_maths = not model.is_plain(own) or (
+            sign not in _SIGNS and comparison.is_by_formula(words)
         )
-        # Another sign of the model's there, or letters that the page lacks, may be this one.
-        is_free = not gap.strip(" .,;:()[]\n") and (
-            partner + (-1 if leads else 1)
-        ) not in comparison.strays.get(block, ())
-        is_proven = is_free and comparison.is_in_place(block, words)
-        yield Proposal(finding, (Splice.at(model, block, at, at, sign),) if is_proven else ())
+        if is_maths or folded(sign) in folded(model.text[start:end]):
+            continue
+        if not comparison.witnesses.vouch_for(words, [place]):
+            continue
+        block, written = model.segment_of(partner).block, model.source(own)
+        printed = sign + written if leads else written + sign
+        span = (model.starts[partner] if leads else model.ends[partner],) * 2
+        gap = model.printed[start : span[0]] if leads else model.printed[span[0] : end]
+        # Another sign of the model's there, or a word that the page lacks, may be this one.
+        is_free = not gap.strip(" .,;:()[]\n")
+        if (beside := partner + (-1 if leads else 1)) in comparison.strays.get(block, ()):
+            is_free, span = (
+                not gap and len(model.keys[beside]) == 1,
+                (model.starts[beside], model.ends[beside]),
+            )
+        edits = (Splice.at(model, block, *span, sign),)
+        finding = Finding("misread", comparison.box_of(words), written, printed)
+        yield Proposal(finding, edits if is_free and comparison.is_in_place(block, words) else ())

@@ -29,8 +29,8 @@ _READABLE = 0.6  # With this share of its words vouched for, a passage is no gar
 _LONGER = 2.2  # So many times as long as the model's stray text, a passage cannot be that text.
 _AGREEMENT = 0.9  # The share of the model's words that Tesseract must have too.
 _MANY_WORDS = 8  # So many are no label, and no stray part of a formula.
-# Text in a figure is prose if it has so many words in all, and in each line.
-_PARAGRAPH, _LONG_LINE = 20, 7
+# Text in a figure is prose if it has so many longer words in all, and in each line.
+_PARAGRAPH, _LONG_LINE = 14, 4.5
 _LONGEST_CELL = 6  # Words. Longer lines side by side are columns of text.
 _REGION_GAP, _TALLEST_ROW = 1.6, 5  # In heights of the text.
 _SMALLEST, _LARGEST = 0.62, 2.5  # Beyond these sizes, a few words are ruby or an ornament.
@@ -160,13 +160,13 @@ def _neighbour(comparison: Comparison, word: int, direction: int) -> int | None:
     candidates = [*range(word + direction, own.stop if direction > 0 else own.start - 1, direction)]
     if (other := layout.in_paragraph(line, direction)) is not None:
         candidates += layout.words_in(other)[::direction]
-    return next((word for word in candidates if comparison.is_matched[word]), None)
+    return next((word for word in candidates if comparison.is_placed[word]), None)
 
 
 def _is_own_paragraph(comparison: Comparison, passage: Passage) -> bool:
     """Whether it is whole lines outside its neighbours' boxes, and no sentence runs on to them."""
     words, texts, lines = passage.words, comparison.words.texts, comparison.words.lines
-    body = comparison.words.boxes[comparison.is_matched]
+    body = comparison.words.boxes[comparison.is_placed]
     is_aside = furniture.is_in_margin(comparison.box_of(words), comparison.size, body)
     for side, edge in ((passage.before, words[0]), (passage.after, words[-1])):
         if side is None:
@@ -202,10 +202,8 @@ def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
     box, text = comparison.box_of(chosen), comparison.page.written(chosen)
     count, rows = word_count(text), len(passage.rows) or len(passage.pieces)
     if comparison.coverage.are_figure(words.boxes[chosen]).mean() > 0.5:
-        is_grid = rows > 2 and {len(row) > 2 and len(row) for row in passage.rows} == {
-            len(passage.pieces) / rows
-        }
-        is_prose = not passage.rows and _names(text) >= max(_PARAGRAPH, _LONG_LINE * rows) * 0.7
+        is_grid = rows > 2 and len({*map(len, passage.rows)}) == 1 and len(passage.rows[0]) > 2
+        is_prose = not passage.rows and _names(text) >= max(_PARAGRAPH, _LONG_LINE * rows)
         return is_prose or (is_grid and not comparison.coverage.drawings_in(box))
     if count < PASSAGE_WORDS and not _is_plain(comparison, passage, text):
         return False
@@ -214,7 +212,7 @@ def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
         return False
     if len(in_line) > 1 or in_line & {words.lines[chosen[0]], words.lines[chosen[-1]]}:
         return True
-    body = words.boxes[comparison.is_matched & ~words.are(SIDEWAYS)]
+    body = words.boxes[comparison.is_placed & ~words.are(SIDEWAYS)]
     if not furniture.is_in_margin(box, comparison.size, body):
         return True
     is_note = box.top > comparison.size[1] / 2 and layout.starts_note(chosen[0]) and len(chosen) > 2
@@ -255,7 +253,8 @@ def _is_missing(placer: Placer, words: list[int], is_readable: bool) -> bool:
         return False
     if placer.is_written_elsewhere("".join(keys)):
         return False
-    keys = [key for key in keys if not (key in rivals or key in formulas)]
+    same = set(rivals) if len(keys) < 2 * _PARAGRAPH or formulas else set()
+    keys = [key for key in keys if not (key in same or key in formulas)]
     if 2 * sum(map(len, keys)) < letters:
         return False
     if formulas:  # Its symbols are on the page in any order, and some of them look like words.

@@ -12,6 +12,7 @@ from vllm_deepseek_ocr.pages.words import BROKEN, GLUED, LOWERED, RAISED, STRUCK
 
 _LIGATURE = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]+")  # With Arabic's forms for each position.
 _UNSPACED = re.compile(f"[{UNSPACED}\uff00-\uff60]")
+_SHORT_LINE = 6  # Words.
 
 
 class PageText(Tokens):
@@ -28,6 +29,14 @@ class PageText(Tokens):
 
     def starts_line(self, token: int) -> bool:
         return not 0 < token < len(self) or self.line_of(token - 1) != self.line_of(token)
+
+    def is_in_sentence(self, token: int) -> bool:
+        """Whether it is a word in a line of many."""
+        return len(self.keys[token]) > 1 and self._line_lengths[self.line_of(token)] > _SHORT_LINE
+
+    @cached_property
+    def _line_lengths(self) -> Counter[int]:
+        return Counter(self.line_of(token) for token, key in enumerate(self.keys) if key.isalpha())
 
     def by_line(self, tokens: range) -> Iterator[range]:
         starts = [tokens.start, *filter(self.starts_line, tokens[1:])]

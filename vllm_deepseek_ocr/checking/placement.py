@@ -22,7 +22,7 @@ _REST_OF_WORD = re.compile(r"(?:</\w+>|&\w+;|[^\w\s<])*")
 _LINE_END = re.compile(r" *+\n")
 _LEADER = re.compile(r"(?:\. ?){6,}\.")
 _FEW = 3  # So many dashes and bullets may stand between two words.
-_SHARED = 0.7
+_SHARED = 0.6  # Of a passage's fragments, in a text that is another reading of it.
 _REACH = 1.5  # A formula may stand so many lines' heights outside its box.
 
 
@@ -74,14 +74,14 @@ class Placer:
 
     def is_written_elsewhere(self, letters: str) -> bool:
         """Whether the model's stray text has most of these, however it splits and orders them."""
-        triples = _triples(letters)
-        return sum(map(self._stray_triples.__contains__, triples)) > _SHARED * len(triples)
+        own = _fragments(letters, 3 if max(letters, default="") > "\u2e80" else 5)  # Or ideographs.
+        return sum(map(self._stray_fragments.__contains__, own)) > _SHARED * len(own)
 
     @cached_property
-    def _stray_triples(self) -> set[str]:
+    def _stray_fragments(self) -> set[str]:
         strays = (token for own in self.comparison.strays.values() for token in own)
         letters = "".join(self._model.keys[token] for token in strays if self.is_stray(token))
-        return set(_triples(letters))
+        return {*_fragments(letters, 3), *_fragments(letters, 5)}
 
     def _tokens_beside(self, words: Sequence[int], block: int) -> list[int]:
         """The block's tokens for the words that were read in these words' lines."""
@@ -329,9 +329,9 @@ class Placer:
         return extents
 
 
-def _triples(letters: str) -> list[str]:
+def _fragments(letters: str, length: int) -> list[str]:
     letters = without_accents(letters)
-    return [letters[at : at + 3] for at in range(len(letters) - 2)]
+    return [letters[at : at + length] for at in range(len(letters) - length + 1)]
 
 
 def _signs(text: str) -> list[str]:

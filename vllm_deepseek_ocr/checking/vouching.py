@@ -57,12 +57,17 @@ class Witnesses:
         letters = self._glyphs.letters[glyph]
         if (name := known_as(letters)) is None:
             return agreed > disputed or (disputed <= 1 and self._may_infer(glyph))
+        if agreed and not disputed:
+            return True
         distances = self._glyphs.distances(glyph)
-        nearest = min(_FARTHEST, min(distances.values()) + _MARGIN)
+        # A wrong code page gives letters with other accents, which look much the same.
+        margin = _MARGIN if letters.isascii() or not letters.isalpha() else _CLEARLY
+        nearest = min(_FARTHEST, min(distances.values()) + margin)
         if other := known_as(rival):
-            lead = _CLEARLY if rival.isdigit() else -_CLEARLY
+            lead = _CLEARLY if rival.isdigit() or disputed > 1 else -_CLEARLY
             nearest = min(nearest, distances[other] - lead)
-        return distances[name] <= nearest or (agreed > 0 and not disputed)
+        # The model may have seen a letter that no standard font has.
+        return distances[name] <= nearest and bool(other or not rival)
 
     def _votes(self, glyph: int) -> tuple[int, int]:
         """How often the model read a glyph as its letter, and how often as something else."""

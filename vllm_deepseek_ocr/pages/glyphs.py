@@ -40,7 +40,7 @@ _WEIGHTS = np.array([0.3, 0.6, 0.6])
 
 @dataclass(frozen=True, eq=False)
 class Glyphs:
-    """Each distinct glyph once. Two that claim one letter are told apart by their proportions."""
+    """Each distinct glyph once. Two that claim one letter are told apart by their extents."""
 
     letters: Sequence[str] = ()  # Several for a ligature.
     fonts: Indices = field(default_factory=lambda: np.zeros(0, np.int64))

@@ -31,7 +31,7 @@ _INK, _CHANGE = 40, 3
 _FAINTEST, _FAINTEST_ON_DARK, _DARK = 16, 48, 96
 _PALE = 80
 # The share of its ink that must show. A stroke through it takes less, and hatching more.
-_MOSTLY, _WHOLLY = 0.62, 0.9
+_MOSTLY, _WHOLLY = 0.62, 0.95
 _AMONG_HIDDEN = 7  # In so many characters, two hidden ones tell of a cover over the rest too.
 _SMALLEST = 3.5  # Pixels at 144 dpi. No letter of a run that can be read is smaller.
 _MOST_LAYERS = 4  # Of texts in one place that are told apart. Any more count as hidden.
@@ -76,11 +76,13 @@ def find_visibility(characters: Characters, pixels: Page, scale: float, zoom: fl
     share[is_possible], contrast[is_possible] = _measure(pixels, ground, ink, boxes[is_possible])
     # Where two texts are in one place, the ink may be either's. Each is then drawn by itself.
     shared = _in_one_place(characters, share > 0, ink.shape)
+    is_shown = share > 0
     share[shared] = 0
     for layer in _layers(characters, shared, ink.shape):
         own = set(characters.runs[layer].tolist())
-        measured = _measure(pixels, painter.without(own), painter.alone(own), boxes[layer])
-        share[layer], contrast[layer] = measured
+        chosen = is_shown & np.isin(characters.runs, characters.runs[layer])
+        measured = _measure(pixels, painter.without(own), painter.alone(own), boxes[chosen])
+        share[chosen], contrast[chosen] = measured
 
     shades = _down_the_middle(ground, boxes)
     faintest = np.where(shades.max(1) < _DARK, _FAINTEST_ON_DARK, _FAINTEST)
@@ -141,14 +143,16 @@ def _switched_off(objects: list[int]) -> Iterator[None]:
 
 def _measure(pixels: Page, ground: Page, ink: Mask, boxes: Boxes) -> tuple[Floats, Floats]:
     """For each box, the share of its ink that changes the page, and by how much it does."""
-    # Only the part of the page that has these characters is looked at.
-    left, top, right, bottom = (
-        Box.around([boxes.min(0), boxes.max(0)]).grown(2).inside(ink.shape[::-1])
-    )
+    around = Box.around([boxes.min(0), boxes.max(0)]).grown(2)
+    left, top, right, bottom = around.inside(ink.shape[::-1])
     part, boxes = np.s_[top:bottom, left:right], boxes - [left, top, left, top]
     change = cv2.cvtColor(cv2.absdiff(pixels[part], ground[part]), cv2.COLOR_RGB2GRAY)
     own = cv2.threshold(ink[part], _INK, 0, cv2.THRESH_TOZERO)[1]
     shown = cv2.bitwise_and(own, cv2.threshold(change, _CHANGE, 255, cv2.THRESH_BINARY)[1])
+    if is_any_lost := cv2.countNonZero(shown) < cv2.countNonZero(own):
+        # A pixel that a line covers by half still changes, but less than the others near it.
+        expected = cv2.multiply(own, cv2.dilate(change, np.ones((5, 5), np.uint8)), scale=0.5 / 255)
+        shown = cv2.bitwise_and(shown, cv2.compare(change, expected, cv2.CMP_GE))
 
     # A glyph's ink reaches every side of its box, unless it is clipped or runs off the page.
     sizes = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
@@ -156,8 +160,8 @@ def _measure(pixels: Page, ground: Page, ink: Mask, boxes: Boxes) -> tuple[Float
     cuts = np.minimum(0.6 * sizes, sizes - _SIDE).clip(0)
     sides = [boxes + cuts * side for side in np.diag([1, 1, -1, -1])]
     whole, *at_sides = _sums_in(shown, np.vstack([boxes, *sides])).reshape(5, -1)
-    share = whole / np.maximum(1, _sums_in(own, boxes)) * np.all(at_sides, 0)
-    return share, 255 * _sums_in(change, boxes) / np.maximum(1, whole)
+    total = np.maximum(1, _sums_in(own, boxes) if is_any_lost else whole)
+    return whole / total * np.all(at_sides, 0), 255 * _sums_in(change, boxes) / total
 
 
 def _sums_in(picture: cv2.typing.MatLike, boxes: Boxes) -> Indices:
@@ -179,7 +183,8 @@ def _down_the_middle(ground: Page, boxes: Boxes) -> Floats:
 
 def _cores(boxes: Boxes, shape: tuple[int, ...]) -> Indices:
     """The cells in the middle of each box, which its neighbours in the line do not reach."""
-    inset = np.tile(boxes[:, 2:] - boxes[:, :2], 2) * [0.25, 0.15, -0.25, -0.15]
+    inset = np.minimum((boxes[:, 2:] - boxes[:, :2]) * [0.25, 0.15], _CELL)
+    inset = np.hstack([inset, -inset])
     cells = np.rint((boxes + inset).clip(0, shape[::-1] * 2) / _CELL).astype(np.int64)
     return np.hstack([cells[:, :2], np.maximum(cells[:, 2:], cells[:, :2] + 1)])
 

@@ -208,10 +208,10 @@ def _distinct_glyphs(text: str, ink: Boxes, styles: _Styles) -> tuple[Indices, I
     """Each character's glyph, and for each glyph its largest character and its letters."""
     is_first = np.append(True, (ink[1:] != ink[:-1]).any(1))  # A ligature's letters share a box.
     firsts = np.flatnonzero(is_first)
-    width, height = np.maximum(ink[firsts, 2:] - ink[firsts, :2], 1e-3).T
-    shapes = np.rint(40 * np.log(width / height)).astype(np.int64).clip(-500, 500) + 500
+    sides = (ink[firsts, 2:] - ink[firsts, :2]) / styles.sizes[firsts, None]
+    width, height = np.rint(200 * sides).clip(0, 511).astype(np.int64).T
     codes = np.frombuffer(text.encode("utf-32-le"), "u4")[firsts]
-    keys = (styles.fonts[firsts] * 1024 + shapes) * 0x110000 + codes
+    keys = ((styles.fonts[firsts] * 512 + width) * 512 + height) * 0x110000 + codes
     order = np.argsort(-styles.sizes[firsts].round(), kind="stable")
     _, examples, numbers = np.unique(keys[order], True, True)
     examples, ends = order[examples][:_MOST_GLYPHS], np.append(firsts[1:], len(text))
