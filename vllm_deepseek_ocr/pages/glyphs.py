@@ -22,6 +22,7 @@ from vllm_deepseek_ocr.pages.ink import Mask
 from vllm_deepseek_ocr.pages.words import Boxes, Indices
 
 _SIDE = 12  # Of a glyph's picture, in pixels.
+_AT_ONCE = 30_000  # OpenCV takes no more rows.
 _FONTS = (
     *("Times-Roman", "Times-Bold", "Times-Italic", "Times-BoldItalic"),
     *("Helvetica", "Helvetica-Bold", "Helvetica-Oblique", "Courier", "Courier-Bold"),
@@ -66,6 +67,9 @@ def pictures_of(ink: Mask, boxes: Boxes, clockwise: int = 0) -> Mask:
     """Each box of a page, stretched to a small square and turned upright."""
     if not len(boxes):
         return Glyphs().pictures
+    if len(boxes) > _AT_ONCE:
+        parts = np.array_split(boxes, len(boxes) // _AT_ONCE + 1)
+        return np.concatenate([pictures_of(ink, part, clockwise) for part in parts])
     steps = (np.arange(_SIDE) + 0.5) / _SIDE
     x, y = (boxes[:, [at]] + (boxes[:, [at + 2]] - boxes[:, [at]]) * steps - 0.5 for at in (0, 1))
     x, y = np.tile(x, _SIDE).astype(np.float32), y.repeat(_SIDE, 1).astype(np.float32)

@@ -8,12 +8,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import cv2
-import numpy as np
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
 from vllm_deepseek_ocr.imaging.pixels import Page
+from vllm_deepseek_ocr.pages import pdf_fields
 from vllm_deepseek_ocr.pages.pdf_characters import (
     JOINED,
     as_text,
@@ -35,7 +34,7 @@ _SCALE = 2  # 144 dpi, as the model's authors render.
 # A page smaller than the model's global view is rendered as long as A4 is.
 _SMALLEST_SIDE, _A4_SIDE = 1024, 1684
 MOST_PIXELS = 4096**2
-_SAME_GREY = 64  # A viewer tints a form's fields by less than this.
+_TITLE_PAGES = 3
 
 
 class Pdf:
@@ -63,7 +62,18 @@ class Pdf:
         title = ""
         with suppress(UnicodeError):
             title = self._document.get_metadata_value("Title")
-        return Outline(title, tuple(bookmarks))
+        return Outline("" if self._gives_away(title) else title, tuple(bookmarks))
+
+    def _gives_away(self, title: str) -> bool:
+        """Whether it has a word that one of the first pages hides, and does not show elsewhere."""
+        words = set(re.findall(r"\w{3,}", title.casefold()))
+        for page in map(
+            self.render, range(1, min(self.page_count, _TITLE_PAGES) * bool(words) + 1)
+        ):
+            shown, whole = page.reference.text.casefold(), page.searchable_text.casefold()
+            if any(word in whole and word not in shown for word in words):
+                return True
+        return False
 
     def render(self, number: int, with_text: bool = True) -> RawPage:
         def enlarge(box: Box, zoom: float) -> Page:
@@ -83,7 +93,7 @@ class Pdf:
     def _with_text(
         self, drawn: RawPage, page: pdfium.PdfPage, own: pdfium.PdfPage, pixels: Page, scale: float
     ) -> RawPage:
-        """This is where hidden characters are dropped. Nothing after it has them."""
+        """This is where hidden characters are dropped, from all but `searchable_text`."""
         direction = find_direction(layer := own.get_textpage())
         if direction.usual:  # PDFium sorts text from left to right as the page is shown.
             own.set_rotation(((rotation := own.get_rotation()) + direction.usual) % 360)
@@ -93,11 +103,12 @@ class Pdf:
         visibility = find_visibility(characters, pixels, scale, drawn.zoom)
         is_hidden = visibility.is_hidden
         words, glyphs = read_words(characters, visibility, drawn.size, direction.usual)
-        hidden = count_letters(as_text(characters.codes[is_hidden]))
+        links, covered = read_links(page, characters, visibility, drawn.size)
+        hidden = count_letters(as_text(characters.codes[is_hidden]) + "".join(covered))
+        hidden += pdf_fields.count_concealed(page)
         text = _tidied(shown_text(characters, is_hidden), bool(is_hidden.any()))
         reference = ReferenceText(text, direction.turn, words, glyphs, hidden_letters=hidden)
         losses = (*self._losses, *missing_glyphs(characters, is_hidden, scale))
-        links = read_links(page, characters, is_hidden, drawn.pixels)
         drawn = replace(drawn, searchable_text=printable(characters.text))
         return replace(drawn, reference=reference, losses=losses, links=links)
 
@@ -109,37 +120,16 @@ class Pdf:
 
         That changes a page for good, so it is done to a second copy of the document.
         """
-        if _has_typed_text(page):
+        if pdf_fields.has_typed_text(page):
             if self._copy is None:
                 self._copy = self._open()
             with closing(self._copy[number - 1]) as copy:
-                copy.set_mediabox(*page.get_bbox())
-                copy.set_cropbox(*page.get_bbox())
-                raw.FPDFPage_Flatten(copy, raw.FLAT_NORMALDISPLAY)
+                pdf_fields.flatten(copy)
             with closing(self._copy[number - 1]) as copy:
-                if _shows_no_more(flat := draw(copy, scale), pixels):
+                if pdf_fields.shows_no_more(flat := draw(copy, scale), pixels):
                     yield copy, flat
                     return
         yield page, pixels
-
-
-def _has_typed_text(page: pdfium.PdfPage) -> bool:
-    notes = [raw.FPDFPage_GetAnnot(page, i) for i in range(raw.FPDFPage_GetAnnotCount(page))]
-    kinds = {*map(raw.FPDFAnnot_GetSubtype, notes)}
-    for note in notes:
-        raw.FPDFPage_CloseAnnot(note)
-    return not kinds.isdisjoint((raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT))
-
-
-def _shows_no_more(flat: Page, pixels: Page) -> bool:
-    """Whether all of its ink is on the page too, give or take a pixel."""
-    if flat.shape != pixels.shape:
-        return False
-    own, other = (cv2.cvtColor(one, cv2.COLOR_RGB2GRAY) for one in (flat, pixels))
-    near = np.ones((5, 5), np.uint8)
-    darker = cv2.subtract(cv2.erode(other, near), own)
-    lighter = cv2.subtract(own, cv2.dilate(other, near))
-    return bool(cv2.max(darker, lighter).max() < _SAME_GREY)
 
 
 def _open(path: Path, password: str | None) -> pdfium.PdfDocument:

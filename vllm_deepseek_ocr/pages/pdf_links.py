@@ -1,6 +1,7 @@
 """A PDF page's links, with the words that they lie on. Only worker processes use this."""
 
 import ctypes
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -10,46 +11,55 @@ import pypdfium2.raw as raw
 
 from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.pdf_characters import JOINED, Characters, shown_text
-from vllm_deepseek_ocr.pages.words import Flags
+from vllm_deepseek_ocr.pages.pdf_visibility import Visibility
 from vllm_deepseek_ocr.schema.blocks import Box, Size
 from vllm_deepseek_ocr.schema.links import Link, safe_url
 
 _MOST_LINKS, _CONTEXT = 1000, 30
 _PLAIN = 16  # Steps of grey within an area of one colour.
+_DARKER, _BAR = 80, 0.12  # A bar or hatching is so much darker than paper, on this share of a link.
+_PLACEHOLDER = re.compile(r"(?i)x{4}|[*#\u2580-\u25a0\u25cf]{3}|redact|withheld|^\W*@")
 _Rectangle = tuple[float, float, float, float]  # Left, bottom, right and top, as the PDF has them.
 
 
 def read_links(
-    page: pdfium.PdfPage, characters: Characters, is_hidden: Flags, pixels: Page
-) -> tuple[Link, ...]:
-    """Links to places within the document are left out, and so are those on anything hidden.
+    page: pdfium.PdfPage, characters: Characters, visibility: Visibility, size: Size
+) -> tuple[tuple[Link, ...], set[str]]:
+    """The links to other places, and apart from them the addresses of those on anything hidden.
 
-    An address often spells out the words that it lies on.
+    An address often spells out the words that it lies on, and stays when those are removed.
     """
     if not (found := list(islice(_addresses(page), _MOST_LINKS))):
-        return ()
-    text, size = shown_text(characters, is_hidden), (pixels.shape[1], pixels.shape[0])
+        return (), set()
+    text = shown_text(characters, visibility.is_hidden)
     x, y = ((characters.boxes[:, :2] + characters.boxes[:, 2:]) / 2).T
-    is_printed = np.array([not letter.isspace() for letter in characters.text], bool)
+    is_printed = ~characters.are(str.isspace)
     links, covered = [], set()
     for url, rectangle in found:
         left, top, right, bottom = box = _in_pixels(page, rectangle, size)
         inside = np.flatnonzero(is_printed & (x > left) & (x < right) & (y > top) & (y < bottom))
-        if is_hidden[inside].any():
-            covered.add(url)  # Also its other lines, if it runs over several.
-        if not (len(inside) or _shows_something(pixels, box)):
-            continue
         start, end = (inside[0], inside[-1] + 1) if len(inside) else (0, 0)
-        before = text[max(0, start - _CONTEXT) : start]
-        links.append(Link(url, box, _tidied(text[start:end]), _tidied(before)))
-    return tuple(link for link in links if link.url not in covered)
+        link = Link(
+            url, box, _tidied(text[start:end]), _tidied(text[max(0, start - _CONTEXT) : start])
+        )
+        if visibility.is_hidden[inside].any() or _is_blanked_out(link, visibility.ground):
+            covered.add(url)  # Also its other lines, if it runs over several.
+        elif box.area:
+            links.append(link)
+    return tuple(link for link in links if link.url not in covered), covered
 
 
-def _shows_something(pixels: Page, box: Box) -> bool:
-    """Such as a logo. A bar whose words were removed is of one colour, and may keep their link."""
-    left, top, right, bottom = box.grown(-min(box.width, box.height) / 4)
-    middle = pixels[top:bottom, left:right].reshape(-1, 3)
-    return bool(len(middle)) and bool(np.ptp(middle, axis=0).max() > _PLAIN)
+def _is_blanked_out(link: Link, ground: Page) -> bool:
+    """Whether it lies on a bar, on hatching, on nothing, or on what stands for removed words."""
+    left, top, right, bottom = link.box
+    middle = ground[top + link.box.height // 4 : bottom - link.box.height // 4, left:right]
+    if not middle.size:
+        return False
+    red, green, blue = middle.reshape(-1, 3).T.astype(int)
+    paper = np.median(ground[::16, ::16, 1])
+    is_black = (abs(red - green) + abs(blue - green) < 2 * _PLAIN) & (green < paper - _DARKER)
+    is_nothing = not link.text and green.std() < _PLAIN / 4
+    return bool(is_black.mean() > _BAR or is_nothing or _PLACEHOLDER.search(link.text))
 
 
 def _addresses(page: pdfium.PdfPage) -> Iterator[tuple[str, _Rectangle]]:

@@ -17,6 +17,7 @@ import pypdfium2.raw as raw
 from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.imaging.pixels import Page
+from vllm_deepseek_ocr.pages.glyphs import pictures_of
 from vllm_deepseek_ocr.pages.ink import Mask
 from vllm_deepseek_ocr.pages.pdf_calls import address, each
 from vllm_deepseek_ocr.pages.pdf_characters import JOINED, Characters
@@ -31,8 +32,10 @@ _INK, _CHANGE = 40, 3
 _FAINTEST, _FAINTEST_ON_DARK, _DARK = 16, 48, 96
 _PALE = 80
 # The share of its ink that must show. A stroke through it takes less, and hatching more.
-_MOSTLY, _WHOLLY = 0.62, 0.95
-_AMONG_HIDDEN = 7  # In so many characters, two hidden ones tell of a cover over the rest too.
+_MOSTLY, _NEARLY, _WHOLLY = 0.62, 0.85, 0.95
+_NEAR = 7  # Characters. A cover seldom hides only one of them.
+_ROUGH = 40  # Steps of grey in a ground that has lines.
+_SOLID = 0.8  # A glyph that fills this share of a box, in a row of such, is a block and no letter.
 _SMALLEST = 3.5  # Pixels at 144 dpi. No letter of a run that can be read is smaller.
 _MOST_LAYERS = 4  # Of texts in one place that are told apart. Any more count as hidden.
 _SIDE = 3  # The least width of a box's side, in pixels. PDFium may draw a glyph one off.
@@ -48,8 +51,8 @@ class Visibility:
     is_hidden: Flags
     is_pale: Flags
     is_struck: Flags
-    is_overprinted: Flags  # It shows in part, among the letters of another text.
     ink: Mask  # A picture of the text alone, from 0 to 255.
+    ground: Page  # And of the page without it.
 
 
 def draw(page: pdfium.PdfPage, scale: float, margins: Sequence[float] = (0, 0, 0, 0)) -> Page:
@@ -60,39 +63,77 @@ def find_visibility(characters: Characters, pixels: Page, scale: float, zoom: fl
     """`pixels` are the page at `scale`. The model sees it at up to `zoom` times that."""
     boxes = characters.boxes
     is_printed = characters.are(lambda letter: not letter.isspace() and letter != JOINED)
-    runs, owners = np.unique(characters.runs, return_inverse=True)
-    is_drawn = ~np.isin(each("FPDFTextObj_GetTextRenderMode", runs.tolist()), _INVISIBLE_MODES)
-    largest = np.zeros(len(runs))
-    np.maximum.at(largest, owners, (boxes[:, 2:] - boxes[:, :2]).max(1, initial=0) * is_printed)
-    is_tiny = characters.are(str.isalnum) & (largest * zoom < _SMALLEST)[owners]
-    is_possible = is_printed & is_drawn[owners] & ~is_tiny
-    nothing = np.zeros(len(boxes), bool)
+    is_possible = is_printed & _may_show(characters, is_printed, zoom)
     if not is_possible.any():  # As on a scan with an old OCR layer.
-        return Visibility(is_printed, nothing, nothing, nothing, np.zeros((1, 1), np.uint8))
+        return Visibility(is_printed, is_possible, is_possible, np.zeros((1, 1), np.uint8), pixels)
 
     painter = Painter(characters.layer.page, scale)
     ground, ink = painter.without(painter.texts), painter.alone(painter.texts)
-    share, contrast = np.zeros((2, len(boxes)))
-    share[is_possible], contrast[is_possible] = _measure(pixels, ground, ink, boxes[is_possible])
+    share, contrast, fill = measures = np.zeros((3, len(boxes)))
+    measures[:, is_possible] = _measure(pixels, ground, ink, boxes[is_possible])
     # Where two texts are in one place, the ink may be either's. Each is then drawn by itself.
-    shared = _in_one_place(characters, share > 0, ink.shape)
-    is_shown = share > 0
+    shared, has_ink = _in_one_place(characters, share > 0, ink.shape), share > 0
     share[shared] = 0
     for layer in _layers(characters, shared, ink.shape):
         own = set(characters.runs[layer].tolist())
-        chosen = is_shown & np.isin(characters.runs, characters.runs[layer])
-        measured = _measure(pixels, painter.without(own), painter.alone(own), boxes[chosen])
-        share[chosen], contrast[chosen] = measured
+        chosen = has_ink & np.isin(characters.runs, characters.runs[layer])
+        measures[:, chosen] = _measure(
+            pixels, painter.without(own), painter.alone(own), boxes[chosen]
+        )
 
     shades = _down_the_middle(ground, boxes)
-    faintest = np.where(shades.max(1) < _DARK, _FAINTEST_ON_DARK, _FAINTEST)
-    is_hidden = is_printed & ((share < _MOSTLY) | (contrast < faintest))
-    near = np.convolve(is_hidden, np.ones(_AMONG_HIDDEN))[_AMONG_HIDDEN // 2 :][: len(boxes)]
-    is_hidden |= is_printed & (share < _WHOLLY) & (near >= 2)
+    is_faint = contrast < np.where(shades.max(1) < _DARK, _FAINTEST_ON_DARK, _FAINTEST)
+    is_hidden = is_printed & ((share < _MOSTLY) | is_faint)
+    is_hidden[shared] |= share[shared] < _NEARLY  # Two texts over each other are neither.
+    is_hidden |= _with_neighbours(characters.are(str.isalnum) & (fill > _SOLID), 3) & (
+        fill > _SOLID
+    )
+    if len(rough := np.flatnonzero(_with_neighbours(np.ptp(shades, axis=1) > _ROUGH, 2) & has_ink)):
+        is_hatched = np.isin(np.arange(len(boxes)), rough[_are_hatched(ground, boxes[rough])])
+        is_hidden |= _with_neighbours(is_hatched, 3) & is_hatched
+    # What a cover leaves between and beside hidden characters cannot be read either.
+    is_hidden |= is_printed & (share < _WHOLLY) & _with_neighbours(is_hidden, 2)
+    is_hidden[1:-1] |= is_printed[1:-1] & is_hidden[:-2] & is_hidden[2:]
     stroke = abs(shades[:, 4:-4] - shades[:, :1]).max(1)
     is_struck = (stroke > _PALE) & (abs(shades[:, 0] - shades[:, -1]) < _FAINTEST)
-    is_overprinted = np.isin(np.arange(len(boxes)), shared) & (share < _WHOLLY)
-    return Visibility(is_hidden, contrast < _PALE, is_struck, is_overprinted, ink)
+    return Visibility(is_hidden, contrast < _PALE, is_struck, ink, ground)
+
+
+def _may_show(characters: Characters, is_printed: Flags, zoom: float) -> Flags:
+    """Which are drawn at all, large enough to be read, and with a glyph of their own."""
+    boxes, (runs, owners) = characters.boxes, np.unique(characters.runs, return_inverse=True)
+    is_drawn = ~np.isin(each("FPDFTextObj_GetTextRenderMode", runs.tolist()), _INVISIBLE_MODES)
+    sides = np.sort(boxes[:, 2:] - boxes[:, :2]) * zoom * is_printed[:, None]
+    shorter, longer = np.zeros((2, len(runs)))
+    np.maximum.at(shorter, owners, sides[:, 0])
+    np.maximum.at(longer, owners, sides[:, 1])
+    is_tiny = (longer < _SMALLEST) | ((shorter < _SMALLEST / 2) & (np.bincount(owners) > 4))
+    # PDFium shares out a box evenly among the letters of a text that stands in for the glyphs.
+    steps = abs(boxes[1:, :2] - boxes[:-1, :2])
+    sizes = boxes[1:, 2:] - boxes[1:, :2]
+    is_slice = (abs(steps - sizes).min(1) < 1e-3) & (steps.min(1) < 1e-3) & (steps.max(1) > 1e-3)
+    is_slice = np.append(False, is_slice) | np.append(is_slice, False)
+    is_stand_in = is_slice[: len(boxes)] & _with_neighbours(is_slice[: len(boxes)], 4)
+    is_letter = characters.are(lambda letter: letter.isalnum() and letter < "\u2e80")
+    return is_drawn[owners] & ~(
+        (is_tiny[owners] & characters.are(str.isalnum)) | (is_stand_in & is_letter)
+    )
+
+
+def _with_neighbours(flags: Flags, count: int) -> Flags:
+    """Which have at least this many flagged among themselves and their nearest neighbours."""
+    if not len(flags):
+        return flags
+    return np.convolve(flags, np.ones(_NEAR))[_NEAR // 2 :][: len(flags)] >= count
+
+
+def _are_hatched(ground: Page, boxes: Boxes) -> Flags:
+    """Whether the ground has lines both at the top of a box and at its foot."""
+    grey = np.asarray(cv2.cvtColor(ground, cv2.COLOR_RGB2GRAY), np.uint8)
+    pictures = pictures_of(grey, boxes)
+    # Thirds from the top, each in a left and a right half.
+    corners = pictures.reshape(len(pictures), 3, 4, 2, 6).std((2, 4))[:, ::2]
+    return np.asarray((corners > _ROUGH / 2).sum((1, 2)) >= 3)
 
 
 class Painter:
@@ -141,8 +182,8 @@ def _switched_off(objects: list[int]) -> Iterator[None]:
         each("FPDFPageObj_SetIsActive", objects, repeat(True))
 
 
-def _measure(pixels: Page, ground: Page, ink: Mask, boxes: Boxes) -> tuple[Floats, Floats]:
-    """For each box, the share of its ink that changes the page, and by how much it does."""
+def _measure(pixels: Page, ground: Page, ink: Mask, boxes: Boxes) -> Floats:
+    """For each box: the share of its ink that changes the page, by how much, and how full it is."""
     around = Box.around([boxes.min(0), boxes.max(0)]).grown(2)
     left, top, right, bottom = around.inside(ink.shape[::-1])
     part, boxes = np.s_[top:bottom, left:right], boxes - [left, top, left, top]
@@ -161,7 +202,10 @@ def _measure(pixels: Page, ground: Page, ink: Mask, boxes: Boxes) -> tuple[Float
     sides = [boxes + cuts * side for side in np.diag([1, 1, -1, -1])]
     whole, *at_sides = _sums_in(shown, np.vstack([boxes, *sides])).reshape(5, -1)
     total = np.maximum(1, _sums_in(own, boxes) if is_any_lost else whole)
-    return whole / total * np.all(at_sides, 0), 255 * _sums_in(change, boxes) / total
+    fill = total / 255 / np.maximum(1, sizes[:, :2].prod(1)) * (sizes.min(1) > 2 * _SIDE)
+    return np.stack(
+        [whole / total * np.all(at_sides, 0), 255 * _sums_in(change, boxes) / total, fill]
+    )
 
 
 def _sums_in(picture: cv2.typing.MatLike, boxes: Boxes) -> Indices:
@@ -201,6 +245,7 @@ def _in_one_place(characters: Characters, is_inked: Flags, shape: tuple[int, ...
     is_new = np.ones(len(chosen), bool)
     is_new[1:] = (cores[1:, :2] >= cores[:-1, 2:]).any(1) | (runs[1:] != runs[:-1])
     is_new[1:] |= (cores[1:, 2:] <= cores[:-1, :2]).any(1)
+    is_new |= (cores[:, 2:] - cores[:, :2]).min(1) > _NEAR  # Or a slanted watermark's would be too.
     steps = _grid(shape).astype(np.float32)
     left, top, right, bottom = cores[is_new].T
     for y, x, step in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):

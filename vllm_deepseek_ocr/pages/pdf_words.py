@@ -93,7 +93,7 @@ def read_words(
         return np.asarray(np.add.reduceat(flags[chosen], firsts) / (lasts - firsts + 1))
 
     is_cut = np.convolve(visibility.is_hidden, [1, 0, 1])[1:-1] > 0
-    is_doubtful = is_cut | visibility.is_overprinted | characters.are(_NO_TEXT.match)
+    is_doubtful = is_cut | characters.are(_NO_TEXT.match)
     traits = styles.traits[firsts] | GLUED * is_glued[lasts] | DOUBTFUL * (share(is_doubtful) > 0)
     traits |= BROKEN * np.append(is_hyphen, False)[chosen[lasts] + 1]
     traits |= FORMULA * (share(characters.are(_SIGN.match)) > 0)
@@ -181,7 +181,7 @@ def _wide_gaps(boxes: Boxes, sizes: Floats, baselines: Floats) -> tuple[Boxes, I
     """Those in a line where a glyph would fit that the text lacks, each with the word before it."""
     widths = (boxes[1:, 0] - boxes[:-1, 2]) / sizes[1:]
     is_level = abs(np.diff(baselines)) < _SHIFTED * sizes[1:]
-    before = np.flatnonzero(is_level & (widths > 0.4) & (widths < 1.5))[:_MOST_GLYPHS]
+    before = np.flatnonzero(is_level & (widths > 0.4) & (widths < 1.5))
     edges = boxes[before, 2], baselines[before], boxes[before + 1, 0], baselines[before]
     return np.column_stack(edges) + sizes[before, None] * [0.1, -0.4, -0.1, -0.1], before
 
