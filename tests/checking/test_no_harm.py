@@ -12,7 +12,7 @@ from testkit.pdfs import scan
 from testkit.typesetting import HEIGHT, WIDTH, Typesetter, font_with
 from tests.support.checking import NOTE, RAIN, RIVER, changed, checked, texts
 from tests.support.real_data import real_data
-from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.schema.blocks import Block, Box
 
 MILL = "The miller kept a second gauge behind the barn, and read it every evening after supper."
 TIMES = "Times-Roman"
@@ -287,6 +287,41 @@ def test_prose_that_the_model_calls_a_figure_is_kept(page, is_framed):
 def test_a_lost_sign_is_put_back(page, right, wrong):
     page.paragraph(f"{RAIN} They had {right} all. {RIVER}")
     assert checked(page, changed(page.blocks, right, wrong))[0] == page.blocks
+
+
+def test_accents_of_another_code_page_stay(page):
+    font = font_with("hungarian", {"õ": "ö", "û": "ü"})
+    whole = f"{RAIN} A kikötő és a műszaki őrség again."
+    page.paragraph(whole, font=font, printed=whole.encode("cp1250").decode("latin-1"))
+    assert checked(page, page.blocks) == (page.blocks, [])
+
+
+def test_a_sign_that_claims_to_be_the_digit_beside_it(page):
+    minus = "2", font_with("minus", {"2": "\u2212"}), 10, 0
+    page.paragraph(f"{RAIN} It was 22.")
+    box = line(page, 200, "It fell to ", minus, "2 by dawn and to ", minus, "2 at dusk.")
+    blocks = [
+        *page.blocks,
+        Block("text", box, "It fell to \u22122 by dawn and to \u22122 at dusk."),
+    ]
+    assert checked(page, blocks)[0] == blocks
+
+
+@pytest.mark.parametrize("written", ["30&deg; and", "30\\(^\\circ\\) and"])
+def test_a_sign_in_another_spelling_is_not_added(page, written):
+    page.paragraph(f"{RAIN} It was 30° and dry.")
+    blocks = changed(page.blocks, "30° and", written)
+    assert checked(page, blocks) == (blocks, [])
+
+
+def test_prose_in_a_formulas_box_is_missed(page):
+    page.paragraph(RAIN)
+    page.paragraph("h = V / A")
+    page.paragraph(RIVER)
+    formula = Block("formula", (Box.around(b.boxes[0] for b in page.blocks[1:]),), "h = V / A")
+    assert ("omitted", "", RIVER) in [
+        one[:3] for one in checked(page, [page.blocks[0], formula])[1]
+    ]
 
 
 def test_the_same_words_in_another_order_are_no_reading_of_a_page(page):

@@ -2,6 +2,7 @@
 
 import pytest
 from PIL import Image
+from reportlab.lib.colors import Color, white
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
@@ -10,6 +11,7 @@ from testkit.data import A4
 from testkit.outputs import grounded
 from testkit.typesetting import HEIGHT, Typesetter
 from tests.support.checking import RAIN, rendered
+from vllm_deepseek_ocr.pages.sources import inspect, read_outline
 from vllm_deepseek_ocr.schema.blocks import Block
 
 START, SECRET, END = "The key is with ", "Quxjy 7096", " at the mill."
@@ -127,6 +129,36 @@ def test_text_that_shows_is_kept(page, how):
         canvas.setFillColorRGB(1, 0, 0, 0.2)
         page.label("DRAFT", LEFT - 10, 215, 50)
     assert SECRET in rendered(page).reference.text
+
+
+@pytest.mark.parametrize("cover", [bar, lambda canvas: labelled(canvas, 0), id])
+def test_a_link_goes_with_the_words_that_were_removed_from_under_it(page, cover):
+    page.paragraph(RAIN)
+    cover(page.canvas)
+    page.canvas.linkURL("mailto:quxjy@example.org", (LEFT, BASE - 3, LEFT + WIDE, BASE + 9))
+    assert rendered(page).links == ()
+
+
+def test_a_field_that_a_viewer_does_not_show(page):
+    page.paragraph(RAIN)
+    pale = {"textColor": Color(0.8, 0.8, 0.8), "fillColor": white, "borderWidth": 0}
+    page.canvas.acroForm.textfield(value=SECRET, x=LEFT, y=BASE, annotationFlags=32, **pale)
+    reference = rendered(page).reference
+    assert ("Quxjy" in reference.text, reference.hidden_letters) == (False, len(SECRET))
+
+
+def test_text_that_stands_in_for_other_glyphs(page):
+    page.paragraph(RAIN)
+    page.canvas.addLiteral(f"/Span <</ActualText ({SECRET})>> BDC")
+    page.label("[withheld]", LEFT, 200, 10)
+    page.canvas.addLiteral("EMC")
+    assert not set("Qjq7096") & set(rendered(page).reference.text)
+
+
+def test_a_title_that_repeats_hidden_words_is_not_used(tmp_path):
+    page = hiding(tmp_path / "a.pdf", "bar")
+    page.canvas.setTitle("The case of Quxjy")
+    assert read_outline(inspect(page.save(), None)).title == ""
 
 
 def test_letters_without_a_font_are_not_taken_from_under_a_cover(page):

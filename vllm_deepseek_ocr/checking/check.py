@@ -12,7 +12,6 @@ from vllm_deepseek_ocr.checking.omitted import find_omitted
 from vllm_deepseek_ocr.checking.repair import Proposal
 from vllm_deepseek_ocr.checking.unread import find_by_word_lengths, find_unread
 from vllm_deepseek_ocr.pages.rendering import RenderedPage
-from vllm_deepseek_ocr.pages.words import DOUBTFUL
 from vllm_deepseek_ocr.schema.blocks import Block
 from vllm_deepseek_ocr.schema.findings import Evidence
 
@@ -50,7 +49,5 @@ def _is_known(comparison: Comparison) -> bool:
     is_known = comparison.is_matched | ~comparison.has_tokens
     if words.lengths[is_known].sum() <= _LEAST_KNOWN * total:
         unread = np.flatnonzero(~is_known).tolist()
-        is_known[unread] = (
-            comparison.is_vouched_for(unread) if comparison.is_pdf else ~words.are(DOUBTFUL)[unread]
-        )
+        is_known[unread] = comparison.is_vouched_for(unread)
     return bool(words.lengths[is_known].sum() > _LEAST_KNOWN * total)

@@ -72,7 +72,10 @@ class Comparison:
         return inside
 
     def is_vouched_for(self, words: Sequence[int]) -> Flags:
-        return np.array([*map(self.witnesses.vouch_for_word, words)], bool)
+        """For Tesseract's words, whether it is sure of them. They are never put in."""
+        if not self.is_pdf:
+            return ~self.words.are(DOUBTFUL)[list(words)]
+        return np.array([*map(self.witnesses.vouch_for, words)], bool)
 
     def is_in_place(self, block: int, words: Sequence[int]) -> bool:
         return bool(self._is_in_box[block, list(words)].all())

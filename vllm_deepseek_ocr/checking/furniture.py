@@ -1,7 +1,6 @@
 """What a model may leave out: running headers and footers, watermarks and line numbers."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from vllm_deepseek_ocr.checking.layout import SENTENCE_END
 from vllm_deepseek_ocr.checking.tokens import word_count
-from vllm_deepseek_ocr.pages.words import PALE, SIDEWAYS, SLANTED, Boxes, Flags, Words
+from vllm_deepseek_ocr.pages.words import PALE, SLANTED, Boxes, Flags, Words
 from vllm_deepseek_ocr.schema.blocks import Block, Box, Size
 
 # Shares of the page. No body text lies in the outer margins, and some may in the inner.
@@ -17,8 +16,9 @@ _SIDE, _OUTER, _INNER = 0.07, 0.055, 0.14
 _LETTERHEAD = 0.22
 _MOST_ROWS, _FEW_WORDS = 3, 8
 _LARGE = 1.3  # A watermark's size, beside that of the text.
-_FEWEST = 3  # Tiles of a watermark, or numbers of lines.
-_LINE_NUMBER, _STEPS = re.compile("[0-9]{1,5}"), (1, 2, 5, 10)
+_WATERMARK_WORDS = 24  # Different ones.
+_FEWEST = 3  # Numbers of lines.
+_LINE_NUMBER, _STEPS = re.compile(r"(?:[0-9]{1,3}\.(?=.))?([0-9]{1,5})\.?"), (1, 2, 5, 10)
 
 
 def is_in_margin(box: Box, size: Size, body: Boxes) -> bool:
@@ -31,11 +31,9 @@ def is_in_margin(box: Box, size: Size, body: Boxes) -> bool:
     return bool(is_high or is_low or is_aside or right < _SIDE * width)
 
 
-def is_letterhead(box: Box, size: Size, body: Boxes) -> bool:
-    """Whether a picture among a PDF's own text is near its top or foot, beyond all of the body."""
-    is_high = box.bottom < _LETTERHEAD * size[1] and not (body[:, 3] < box.top).any()
-    is_low = box.top > (1 - _INNER) * size[1] and not (body[:, 1] > box.bottom).any()
-    return bool(is_high or is_low)
+def is_letterhead(box: Box, size: Size) -> bool:
+    """Whether a small picture among a PDF's own text is near the page's top or foot."""
+    return box.bottom < _LETTERHEAD * size[1] or box.top > (1 - _INNER) * size[1]
 
 
 def is_outermost(box: Box, size: Size) -> bool:
@@ -56,38 +54,39 @@ def find_furniture(words: Words, is_read: Flags, blocks: Sequence[Block]) -> Fla
     """The watermarks and line numbers that the model left out."""
     if is_read.all():
         return ~is_read
-    is_large = words.heights > _LARGE * np.median(
-        words.heights[is_read] if is_read.any() else words.heights
-    )
-    is_pale, is_slanted = words.are(PALE), words.are(SLANTED)
-    if is_pale.mean() > 0.5 and not (is_read & ~is_pale).any():  # The whole page is pale.
-        is_pale = np.zeros(len(words), bool)
-    counts = Counter(compress(words.texts, is_pale & ~is_read))
-    is_repeated = np.array([counts[text] >= _FEWEST for text in words.texts], bool)
-    is_watermark = is_slanted | (is_pale & (is_large | is_repeated | words.are(SIDEWAYS)))
+    usual = np.median(words.heights[is_read] if is_read.any() else words.heights)
+    is_watermark = words.are(SLANTED) & (words.heights > _LARGE * usual)
+    for is_odd in (words.are(PALE), words.are(SLANTED)):
+        # A watermark says little, however often. Pale print that the model reads is none.
+        is_brief = len(set(compress(words.texts, is_odd))) <= _WATERMARK_WORDS
+        is_watermark |= is_odd & (
+            is_brief and (is_odd & is_read).sum() < is_odd.sum() / 2 and not is_odd.all()
+        )
     return ~is_read & (is_watermark | _are_line_numbers(words, is_read, blocks))
 
 
 def _are_line_numbers(words: Words, is_read: Flags, blocks: Sequence[Block]) -> Flags:
     """Unread numbers that count up evenly, one under the other, beside lines that were read."""
     found, (x, y) = np.zeros(len(words), bool), words.centres
-    tables = [box for block in blocks if block.type == "table" for box in block.boxes]
-    numbers = [
-        word
+
+    def is_in_block(word: int, may_be_in_text: bool) -> bool:
+        """A table's column may count too, and so may a list's items."""
+        own = (block for block in blocks if block.type == "table" or not may_be_in_text)
+        return any(any(box.holds(x[word], y[word]) for box in b.boxes) or not b.boxes for b in own)
+
+    values = {
+        word: int(number[1])
         for word in np.flatnonzero(~is_read).tolist()
-        if _LINE_NUMBER.fullmatch(words.texts[word])
-        and not any(box.holds(x[word], y[word]) for box in tables)
-    ]
-    numbers.sort(key=x.__getitem__)
+        if (number := _LINE_NUMBER.fullmatch(words.texts[word]))
+        and not is_in_block(word, number[0].isdigit())
+    }
+    numbers = sorted(values, key=x.__getitem__)
     breaks = np.flatnonzero(np.diff(x[numbers]) > 0.6 * words.heights[numbers[1:]]) + 1
     read_rows = np.sort(y[is_read])
     for column in np.split(np.array(numbers, np.int64), breaks):
         column = column[np.argsort(y[column])]
-        steps = np.diff([int(words.texts[word]) for word in column])
-        reach = words.heights[column] / 2
-        beside = np.searchsorted(read_rows, y[column] + reach) > np.searchsorted(
-            read_rows, y[column] - reach
-        )
-        if len(column) >= _FEWEST and beside.any():
+        steps, reach = np.diff([values[word] for word in column]), words.heights[column] / 2
+        above, below = np.searchsorted(read_rows, [y[column] - reach, y[column] + reach])
+        if len(column) >= _FEWEST and (below > above).any():
             found[column] = any((steps == step).mean() >= 0.6 for step in _STEPS)
     return found

@@ -14,7 +14,7 @@ _NEAR = 24  # A line's neighbour on the page is among so many lines of it in the
 _WIDE_SPACE = 1.8  # In heights. A narrower gap than this may be in a justified line.
 _BULLET = r"[•·●▪■◦○‣*\u2013-]"
 _ITEM = re.compile(
-    rf"{_BULLET}|[•●▪■◦].+|\d{{1,3}}[.)]|\((?:\d{{1,3}}|[a-z]|[ivx]+)\)|\[\d{{1,3}}\]"
+    rf"{_BULLET}|[•●▪■◦].+|\d{{1,3}}[.)]|[a-z]\)|\((?:\d{{1,3}}|[a-z]|[ivx]+)\)|\[\d{{1,3}}\]"
 )
 _NOTE_MARK = re.compile(
     r"\d{1,3}\.?|[*†‡§¶\u2217]+|(?:\d{1,3}|[*†‡\xb9\xb2\xb3\u2070-\u2079]+)\D\D.*"

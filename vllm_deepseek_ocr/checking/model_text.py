@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vllm_deepseek_ocr.checking.tokens import Tokens
 from vllm_deepseek_ocr.readers.spans import Span, parts_of, printed_text
+from vllm_deepseek_ocr.readers.tables import unescaped
 from vllm_deepseek_ocr.schema.blocks import Block
 
 _SENTENCE_END = re.compile(r"[.!?]\W*\s|[\u3002\uff01\uff1f]")
@@ -78,6 +79,12 @@ class ModelText(Tokens):
         start = max(self.segment_of(first).start, self.ends[first - 1] if first else 0)
         end = self.starts[last + 1] if last + 1 < len(self) else len(self.text)
         return start, min(end, self.segment_of(last).end)
+
+    def near(self, tokens: range) -> str:
+        """The text between the tokens before and after these, in any cell, with entities read."""
+        start = self.ends[tokens[0] - 1] if tokens[0] else 0
+        end = self.starts[tokens[-1] + 1] if tokens[-1] + 1 < len(self) else None
+        return unescaped(self.text[start:end])
 
     def is_plain(self, tokens: range) -> bool:
         """Whether no formula is among these or next to them, whose symbols the page would have."""

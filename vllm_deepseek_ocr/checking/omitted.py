@@ -5,16 +5,16 @@ from collections.abc import Container, Iterator
 from itertools import groupby
 
 import numpy as np
+from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.checking import furniture
 from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.layout import SENTENCE_END
 from vllm_deepseek_ocr.checking.placement import Passage, Placer
-from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Edit, Gap, Proposal, Splice, is_passage
+from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Edit, Gap, Proposal, Splice
 from vllm_deepseek_ocr.checking.tables import restore_in_tables
 from vllm_deepseek_ocr.checking.tokens import word_count
 from vllm_deepseek_ocr.pages.words import (
-    DOUBTFUL,
     FORMULA,
     GLUED,
     LOWERED,
@@ -28,6 +28,7 @@ _SECOND_READERS_WORDS = 5  # Fewer may be Tesseract's own reading of dirt or of 
 _READABLE = 0.6  # With this share of its words vouched for, a passage is no garbled font's.
 _LONGER = 2.2  # So many times as long as the model's stray text, a passage cannot be that text.
 _AGREEMENT = 0.9  # The share of the model's words that Tesseract must have too.
+_ALIKE = 70  # Of 100.
 _MANY_WORDS = 8  # So many are no label, and no stray part of a formula.
 # Text in a figure is prose if it has so many longer words in all, and in each line.
 _PARAGRAPH, _LONG_LINE = 14, 4.5
@@ -43,42 +44,44 @@ def find_omitted(comparison: Comparison, removed: Container[int]) -> Iterator[Pr
     """`removed` are the model's tokens that are to be taken out."""
     if not (pieces := _missing_pieces(comparison)):
         return
-    placer = Placer(comparison, removed)
+    placer, scraps = Placer(comparison, removed), list[int]()
     in_tables, pieces = restore_in_tables(placer, pieces)
-    labels: list[int] = []
-    for passage, edits in (*in_tables, *((one, None) for one in _gather(placer, pieces))):
+    others = (
+        passage for passage in _gather(placer, pieces) if _belongs_in_text(comparison, passage)
+    )
+    for passage, edits in (*in_tables, *((passage, None) for passage in others)):
         words = passage.words
-        if edits is None and not _belongs_in_text(comparison, passage):
-            continue
-        is_sure = ~comparison.words.are(DOUBTFUL)[words]
-        is_sure = comparison.is_vouched_for(words) if comparison.is_pdf else is_sure
-        is_readable = (
-            is_sure[comparison.has_tokens[words]].sum()
-            > _READABLE * comparison.has_tokens[words].sum()
-        )
+        is_sure = comparison.is_vouched_for(words)
+        is_readable = is_sure[comparison.has_tokens[words]].mean() > _READABLE
         if not _is_missing(placer, words, is_readable):
             continue
         is_alone = edits is None and passage.before is None and passage.after is None
         if is_alone and not _stands_alone(comparison, passage):
-            labels += words if is_readable and not _is_by_figure(comparison, words) else []
+            scraps += [] if _is_by_figure(comparison, words) else words
             continue
-        text = comparison.page.written(words) if is_readable else ""
-        finding = Finding("omitted", comparison.box_of(words), reference_text=text)
+        text = comparison.page.written(words)
+        finding = Finding(
+            "omitted", comparison.box_of(words), reference_text=text if is_readable else ""
+        )
         edits = placer.edits_for(passage) if edits is None else edits
         if comparison.is_pdf and edits and is_sure.all() and _reads_in_a_line(comparison, words):
             yield Proposal(finding, edits)
-        elif text or word_count(comparison.page.written(words)) >= PASSAGE_WORDS:
+        elif word_count(text) >= PASSAGE_WORDS:
             yield Proposal(finding, gap=_gap(comparison, finding, edits, words))
-    # With boxes, the model had its chance to call them a figure.
-    if len(labels) >= _MANY_WORDS and any(block.boxes for block in comparison.blocks):
-        text = comparison.page.written(labels)
-        yield Proposal(Finding("omitted", comparison.box_of(labels), reference_text=text))
+        elif is_readable and not _is_formula(comparison, words):
+            yield Proposal(finding)
+    # A chart's labels, or a formula's parts. With boxes, the model had its chance to mark them.
+    if len(scraps) >= _MANY_WORDS and any(block.boxes for block in comparison.blocks):
+        text = comparison.page.written(scraps) if comparison.is_vouched_for(scraps).all() else ""
+        yield Proposal(Finding("omitted", comparison.box_of(scraps), reference_text=text))
 
 
 def _missing_pieces(comparison: Comparison) -> list[range]:
     """The runs of words that have no partner, cut at the ends of lines."""
     words, has_tokens, lines = comparison.words, comparison.has_tokens, comparison.words.lines
-    is_missing = has_tokens & ~comparison.is_matched & ~comparison.coverage.are_formula(words.boxes)
+    is_missing = has_tokens & ~comparison.is_matched
+    for word in np.flatnonzero(is_missing & comparison.coverage.are_formula(words.boxes)).tolist():
+        is_missing[word] = comparison.page.is_in_sentence(comparison.page.of(word)[0])
     # Bullets and dashes go with the words around them in their line.
     marks = np.flatnonzero(~has_tokens & np.isin(lines, lines[is_missing]))
     worded = np.flatnonzero(has_tokens)
@@ -107,8 +110,10 @@ def _gather(placer: Placer, pieces: list[range]) -> Iterator[Passage]:
     ending_in: dict[int | None, Passage] = {}
     for is_table, rows in _rows(comparison, rest):
         own = [piece for row in rows for piece in row]
-        passages += [Passage(own, rows)] * is_table
-        for piece in () if is_table else own:
+        if is_table:
+            passages.append(Passage(own, rows))
+            continue
+        for piece in own:
             line, passage = lines[piece[0]], None
             if piece[0] == layout.words_in(line)[0]:
                 passage = ending_in.pop(layout.in_paragraph(line, -1), None)
@@ -202,10 +207,17 @@ def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
     box, text = comparison.box_of(chosen), comparison.page.written(chosen)
     count, rows = word_count(text), len(passage.rows) or len(passage.pieces)
     if comparison.coverage.are_figure(words.boxes[chosen]).mean() > 0.5:
-        is_grid = rows > 2 and len({*map(len, passage.rows)}) == 1 and len(passage.rows[0]) > 2
+        is_grid = (
+            rows > 2
+            and len({*map(len, passage.rows)}) == 1
+            and rows * len(passage.rows[0]) >= _MANY_WORDS
+        )
         is_prose = not passage.rows and _names(text) >= max(_PARAGRAPH, _LONG_LINE * rows)
         return is_prose or (is_grid and not comparison.coverage.drawings_in(box))
-    if count < PASSAGE_WORDS and not _is_plain(comparison, passage, text):
+    is_alone = passage.before is None and passage.after is None
+    if count < PASSAGE_WORDS and not (
+        _is_plain(comparison, passage, text) or (is_alone and comparison.is_by_formula(chosen))
+    ):
         return False
     in_line = {words.lines[w] for w in (passage.before, passage.after) if w is not None}
     if not comparison.is_pdf and furniture.is_outermost(box, comparison.size) and rows == 1:
@@ -243,30 +255,29 @@ def _is_missing(placer: Placer, words: list[int], is_readable: bool) -> bool:
     comparison, page = placer.comparison, placer.comparison.page
     rivals, formulas = placer.rivals(words)
     keys = [page.keys[token] for word in words for token in page.of(word)]
-    letters = sum(map(len, keys))
-    is_longer = letters > _LONGER * sum(map(len, rivals)) + len(formulas)
+    letters = "".join(keys)
+    is_longer = len(letters) > _LONGER * sum(map(len, rivals)) + len(formulas)
     if not is_readable:  # Only its length tells.
         return comparison.is_pdf and is_longer
-    # In a language that it lacks, Tesseract is sure of words that are not the model's.
-    is_agreed = comparison.alignment.model_taken.count(1) > _AGREEMENT * len(comparison.model)
-    if not (comparison.is_pdf or is_longer or is_agreed):
-        return False
-    if placer.is_written_elsewhere("".join(keys)):
+    if placer.is_written_elsewhere(letters) or fuzz.ratio(letters, "".join(rivals)) > _ALIKE:
         return False
     same = set(rivals) if len(keys) < 2 * _PARAGRAPH or formulas else set()
     keys = [key for key in keys if not (key in same or key in formulas)]
-    if 2 * sum(map(len, keys)) < letters:
+    if 2 * sum(map(len, keys)) < len(letters):
         return False
     if formulas:  # Its symbols are on the page in any order, and some of them look like words.
         return _names(" ".join(keys)) >= PASSAGE_WORDS - 1
     if comparison.is_pdf:
-        return len(words) >= _MANY_WORDS or not _is_formula(comparison, words)
-    sure = [w for w in words if not comparison.words.traits[w] & DOUBTFUL]
-    texts = [
-        comparison.words.texts[w] for w in sure if any(page.keys[t] in keys for t in page.of(w))
-    ]
-    count = word_count(" ".join(text for text in texts if len(text) > 1 or not text.isascii()))
-    return count >= _SECOND_READERS_WORDS and not _is_formula(comparison, words)
+        return True
+    # In a language that it lacks, Tesseract is sure of words that are not the model's.
+    is_agreed = comparison.alignment.model_taken.count(1) > _AGREEMENT * len(comparison.model)
+    count = word_count(" ".join(key for key in keys if len(key) > 1 or not key.isascii()))
+    sure = min(count, comparison.is_vouched_for(words).sum())
+    return (
+        (is_longer or is_agreed)
+        and sure >= _SECOND_READERS_WORDS
+        and not _is_formula(comparison, words)
+    )
 
 
 def _names(text: str) -> float:
@@ -308,11 +319,15 @@ def _stands_alone(comparison: Comparison, passage: Passage) -> bool:
     )
     if passage.rows:
         return has_boxes or (len(set(map(len, passage.rows))) == 1 and len(passage.rows) > 2)
+    if comparison.is_by_formula(words) and _names(text) < PASSAGE_WORDS - 1:
+        return False
     size = np.median(comparison.words.heights[words]) / layout.usual_height
     if word_count(text) < _MANY_WORDS and not _SMALLEST < size < _LARGEST:
         tops = comparison.words.boxes[comparison.is_matched, 1]
         return size > 1 and not (tops < comparison.box_of(words).top).any()  # A title.
     if word_count(text) >= _MANY_WORDS and (_names(text) >= 2 or len(passage.pieces) == 1):
+        return True
+    if _names(text) >= PASSAGE_WORDS and SENTENCE_END.search(text):
         return True
     around = comparison.box_of(words).grown(3 * layout.usual_height)
     if _is_by_figure(comparison, words) or comparison.coverage.drawings_in(around) > 0.01:
@@ -324,8 +339,6 @@ def _gap(
     comparison: Comparison, finding: Finding, edits: tuple[Edit, ...], words: list[int]
 ) -> Gap | None:
     """The region that the model is to read again."""
-    if not is_passage(finding):
-        return None
     letters = float(comparison.words.lengths[words].sum())
     if edits and not (
         isinstance(edits[0], Splice)

@@ -64,7 +64,9 @@ class Placer:
             strays = [t for t in comparison.strays.get(index, ()) if t not in self._removed]
             # A block of which the page has nothing may be anywhere, whatever its box says.
             is_lost = (
-                bool(strays) and np.isinf(self._extents[index, 0]) and index in self._without_print
+                bool(strays)
+                and np.isinf(self._around_words[index, 0])
+                and index in self._without_print
             )
             near = reach if block.type == "formula" else box
             if is_lost or not block.boxes or any(map(near.overlaps, block.boxes)):
@@ -181,7 +183,7 @@ class Placer:
             *self.comparison.words.lines[[anchor, words[0]]]
         )
         if line_end and is_new_row:  # The model keeps the page's lines.
-            text = line_end[0] + self.text_of(words, block, line_end=line_end[0])
+            text = line_end[0] + self.text_of(words, block)
             return (self.splice(block, word_end, word_end, text, words),)
         printed_end = "".join(page.text[page.ends[printed] : page.offsets[words[0]]].split())
         is_ended = (
@@ -231,52 +233,58 @@ class Placer:
     def _is_in_place(self, block: int, anchor: int, words: Sequence[int], gap: str) -> bool:
         """A passage may go on beyond its block's box. A word or two may be anything.
 
-        Those need the box to hold them, and a `gap` in the model's text that is plainly empty.
+        Those need the box to hold them, a neighbour that is surely the model's, and a `gap` in the
+        model's text that is plainly empty.
         """
-        comparison = self.comparison
-        if word_count(self._page.written(words)) >= PASSAGE_WORDS:
+        comparison, text, lines = (
+            self.comparison,
+            self._page.written(words),
+            self.comparison.words.lines,
+        )
+        is_held = comparison.is_in_place(block, words)
+        if not comparison.is_in_place(block, [anchor]):
+            return False
+        if word_count(text) >= PASSAGE_WORDS:
             others = (one for i, one in enumerate(comparison.blocks) if i != block and one.text)
-            is_anothers = comparison.are_in([box for one in others for box in one.boxes], 0)[words]
-            is_own = comparison.is_in_place(block, words) or is_anothers.mean() < 0.5
-            return bool(is_own) and comparison.is_in_place(block, [anchor])
-        is_plain = not (
-            _signs(gap.replace("<br>", "")) or "](" in gap or comparison.is_by_formula(words)
-        )
-        is_plain &= not _signs(self._page.written(words).strip("%-"))
-        is_held = (
-            comparison.is_in_place(block, words)
-            or comparison.words.lines[anchor] == comparison.words.lines[words[0]]
-        )
-        return is_plain and bool(is_held) and comparison.is_in_place(block, [anchor])
+            boxes = [box for one in others for box in one.boxes]
+            return is_held or bool(comparison.are_in(boxes, 0)[words].mean() < 0.5)
+        has_signs = _signs(gap.replace("<br>", "") + text.strip("%-")) or "](" in gap
+        is_sure = comparison.is_vouched_for([anchor])[0] and not comparison.is_by_formula(words)
+        return bool(is_sure and not has_signs and (is_held or lines[anchor] == lines[words[0]]))
 
     def splice(self, block: int, start: int, end: int, text: str, words: Sequence[int]) -> Splice:
         return Splice.at(self._model, block, start, end, text, self.comparison.box_of(words))
 
     def text_of(
-        self,
-        words: Sequence[int],
-        block: int | None = None,
-        start: int = 0,
-        end: int | None = None,
-        line_end: str = "",
+        self, words: Sequence[int], block: int | None = None, start: int = 0, end: int | None = None
     ) -> str:
-        """As that block holds text, with each item of a list on a line of its own."""
-        kind = None if block is None else self._model.blocks[block].type
-        layout, known = self.comparison.layout, self.comparison.words
+        """As that block holds text, with each item or row of a list on a line of its own."""
+        own = Block("text") if block is None else self._model.blocks[block]
+        layout, known, line_end = (
+            self.comparison.layout,
+            self.comparison.words,
+            _LINE_END.search(own.text),
+        )
         new_lines = set()
         for before, word in pairwise(words):
             upper, lower = known.lines[before], known.lines[word]
-            if (
-                upper == lower
-                or known.traits[before] & (BROKEN | GLUED)
-                or layout.are_level(upper, lower)
-            ):
+            if known.traits[before] & (BROKEN | GLUED) or layout.are_level(upper, lower):
                 continue
             is_item = (line_end or layout.starts_item(lower)) and not layout.continues(upper, lower)
-            if is_item or kind == "code" or layout.has_leader(upper):
+            is_row = (
+                line_end
+                and upper
+                and layout.are_level(upper - 1, upper)
+                and not layout.is_marker(upper - 1)
+            )
+            if is_item or is_row or own.type == "code" or layout.has_leader(upper):
                 new_lines.add(word)
         text = _LEADER.sub(".....", self._page.written(words, start, end, new_lines))
-        return tables.cell_html(text) if kind == "table" else text.replace("\n", line_end or "\n")
+        return (
+            tables.cell_html(text)
+            if own.type == "table"
+            else text.replace("\n", line_end[0] if line_end else "\n")
+        )
 
     def _matched_tokens(self, word: int) -> list[int]:
         return [token for token in self._page.of(word) if self._alignment.page_taken[token]]
@@ -309,7 +317,7 @@ class Placer:
         return nearest + bool(top[nearest] + bottom[nearest] < box.top + box.bottom)
 
     @cached_property
-    def _extents(self) -> Boxes:
+    def _around_words(self) -> Boxes:
         """Around each block's words on the page. Endless for a block that has none."""
         comparison = self.comparison
         extents = np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(comparison.blocks), 1))
@@ -322,7 +330,7 @@ class Placer:
     @cached_property
     def extents(self) -> Boxes:
         """Where each block is: around its words on the page, or else as the model says."""
-        extents = self._extents.copy()
+        extents = self._around_words.copy()
         for index, block in enumerate(self.comparison.blocks):
             if block.boxes and np.isinf(extents[index, 0]):
                 extents[index] = self.comparison.box_of_block(index)

@@ -125,11 +125,7 @@ def _is_text(comparison: Comparison, group: Indices) -> bool:
         return False
     body: Boxes = np.array([b for block in comparison.blocks for b in block.boxes]).reshape(-1, 4)
     rows = box.height / np.median(boxes[:, 3] - boxes[:, 1])
-    if (
-        not comparison.is_scan
-        and rows < _LETTERHEAD_ROWS
-        and furniture.is_letterhead(box, size, body)
-    ):
+    if not comparison.is_scan and rows < _LETTERHEAD_ROWS and furniture.is_letterhead(box, size):
         return False
     if not furniture.is_in_margin(box, size, body):
         return True

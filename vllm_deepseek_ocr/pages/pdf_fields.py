@@ -10,7 +10,7 @@ import pypdfium2.raw as raw
 from vllm_deepseek_ocr.imaging.pixels import Page
 
 _TYPED = (raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT)
-_NOT_SHOWN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW | raw.FPDF_ANNOT_FLAG_INVISIBLE
+NOT_SHOWN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW | raw.FPDF_ANNOT_FLAG_INVISIBLE
 _PASSWORD = 1 << 13  # Among a field's flags.
 _SAME_GREY = 64  # A viewer tints a form's fields by less than this.
 
@@ -24,7 +24,7 @@ def count_concealed(page: pdfium.PdfPage) -> int:
     count = 0
     for note in _annotations(page):
         is_secret = page.formenv and raw.FPDFAnnot_GetFormFieldFlags(page.formenv, note) & _PASSWORD
-        if is_secret or raw.FPDFAnnot_GetFlags(note) & _NOT_SHOWN:
+        if is_secret or raw.FPDFAnnot_GetFlags(note) & NOT_SHOWN:
             sizes = (
                 raw.FPDFAnnot_GetStringValue(note, key, None, 0) for key in (b"V", b"Contents")
             )
@@ -36,7 +36,7 @@ def flatten(page: pdfium.PdfPage) -> None:
     """This changes the page for good, and shows once it is loaded again."""
     # PDFium would also draw in those that a viewer does not show, or shows only with a layer.
     are_unseen = [
-        raw.FPDFAnnot_GetFlags(note) & _NOT_SHOWN or raw.FPDFAnnot_HasKey(note, b"OC")
+        raw.FPDFAnnot_GetFlags(note) & NOT_SHOWN or raw.FPDFAnnot_HasKey(note, b"OC")
         for note in _annotations(page)
     ]
     for index in np.flatnonzero(are_unseen)[::-1].tolist():

@@ -11,6 +11,7 @@ import pypdfium2.raw as raw
 
 from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.pdf_characters import JOINED, Characters, shown_text
+from vllm_deepseek_ocr.pages.pdf_fields import NOT_SHOWN
 from vllm_deepseek_ocr.pages.pdf_visibility import Visibility
 from vllm_deepseek_ocr.schema.blocks import Box, Size
 from vllm_deepseek_ocr.schema.links import Link, safe_url
@@ -65,8 +66,10 @@ def _is_blanked_out(link: Link, ground: Page) -> bool:
 def _addresses(page: pdfium.PdfPage) -> Iterator[tuple[str, _Rectangle]]:
     position, link = ctypes.c_int(0), raw.FPDF_LINK()
     while raw.FPDFLink_Enumerate(page, position, ctypes.byref(link)):
-        action = raw.FPDFLink_GetAction(link)
-        if action and raw.FPDFAction_GetType(action) == raw.PDFACTION_URI:
+        action, note = raw.FPDFLink_GetAction(link), raw.FPDFLink_GetAnnot(page, link)
+        is_shown = not raw.FPDFAnnot_GetFlags(note) & NOT_SHOWN
+        raw.FPDFPage_CloseAnnot(note)
+        if is_shown and action and raw.FPDFAction_GetType(action) == raw.PDFACTION_URI:
             length = raw.FPDFAction_GetURIPath(page.pdf, action, None, 0)
             buffer = ctypes.create_string_buffer(length + 1)
             raw.FPDFAction_GetURIPath(page.pdf, action, buffer, length)

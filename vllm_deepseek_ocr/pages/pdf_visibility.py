@@ -29,7 +29,7 @@ Floats = NDArray[np.float64]
 # In steps of grey, of 255: the least that is a glyph's ink, and the least change that it must make.
 _INK, _CHANGE = 40, 3
 # The least contrast of a character with its ground. On a dark one, the eye needs more.
-_FAINTEST, _FAINTEST_ON_DARK, _DARK = 16, 48, 96
+_FAINTEST, _FAINTEST_ON_DARK, _DARK = 16, 64, 96
 _PALE = 80
 # The share of its ink that must show. A stroke through it takes less, and hatching more.
 _MOSTLY, _NEARLY, _WHOLLY = 0.62, 0.85, 0.95

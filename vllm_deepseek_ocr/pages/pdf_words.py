@@ -52,8 +52,9 @@ _LETTER = 0.6  # The longer side of a usual letter, in the same unit.
 _SMALLER, _DROP_CAPITAL = 0.9, 2.2  # The sizes of a superscript and an initial, beside their word.
 _SHIFTED = 0.08  # The least that a superscript or subscript is off the baseline.
 _RAISED = 0.25  # The same, for one of full size.
+_CLOSE, _NEXT_LINE = 0.2, 0.8  # The most that one is away from its word, along and across.
 _INKED = 30  # The mean ink of a gap that holds a glyph, of 255.
-_MOST_GLYPHS = 30_000
+_MOST_GLYPHS = 50_000  # Their numbers must be characters' codes. No real page has a tenth as many.
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +107,7 @@ def read_words(
     baselines, boxes = styles.baselines[firsts], around_each(ink, firsts)
     is_level = traits & (SIDEWAYS | SLANTED) == 0
     boxes[is_level, 1::2] = (baselines[:, None] + sizes[:, None] * [-_ABOVE, _BELOW])[is_level]
-    _mark_shifts(traits, sizes, baselines)
+    _mark_shifts(traits, boxes, sizes, baselines)
     upright = size[::-1] if turn % 180 else size
     gaps, before = _wide_gaps(boxes, sizes, baselines)
     has_ink = pictures_of(visibility.ink, turned_boxes(gaps, -turn % 360, upright)).mean(1) > _INKED
@@ -163,18 +164,16 @@ def _traits_of_font(handle: int) -> int:
     return FORMULA * bool(_FORMULA_FONT.search(name)) | BOLD * bool(_BOLD_FONT.search(name))
 
 
-def _mark_shifts(traits: Indices, sizes: Floats, baselines: Floats) -> None:
-    """Marks superscripts and subscripts."""
-    for word in np.flatnonzero(
-        (traits[:-1] & GLUED > 0) & (abs(np.diff(baselines)) > 0.5)
-    ).tolist():
+def _mark_shifts(traits: Indices, boxes: Boxes, sizes: Floats, baselines: Floats) -> None:
+    """Marks superscripts and subscripts. PDFium may put a space before one."""
+    is_close = (traits[:-1] & GLUED > 0) | (abs(boxes[1:, 0] - boxes[:-1, 2]) < _CLOSE * sizes[:-1])
+    for word in np.flatnonzero(is_close & (abs(np.diff(baselines)) > 0.5)).tolist():
         small, large = sorted((word, word + 1), key=lambda w: (sizes[w].round(), baselines[w]))
         rise = (baselines[large] - baselines[small]) / sizes[large]
-        if (
-            sizes[large] < _DROP_CAPITAL * sizes[small]
-            and (_SHIFTED if sizes[small] < _SMALLER * sizes[large] else _RAISED) < abs(rise) < 0.8
-        ):
+        least = _SHIFTED if sizes[small] < _SMALLER * sizes[large] else _RAISED
+        if sizes[large] < _DROP_CAPITAL * sizes[small] and least < abs(rise) < _NEXT_LINE:
             traits[small] |= RAISED if rise > 0 else LOWERED
+            traits[word] |= GLUED * (small > word)
 
 
 def _wide_gaps(boxes: Boxes, sizes: Floats, baselines: Floats) -> tuple[Boxes, Indices]:
