@@ -293,7 +293,7 @@ class Alignment:
             is_bounded = block.boxes and block.type != "table" and not self._anywhere
             reach = len(page) if is_bounded else _SPREAD * len(run)
             # The words of a sentence in any order are another sentence. Those of cells are not.
-            is_prose = len(run) > _SURE and model.is_plain(run)
+            is_prose = len(set(model.keys[run.start : run.stop])) > _SURE and model.is_plain(run)
             for token in run:
                 near = (t for t in nearest(token, expected) if abs(t - centre) <= reach)
                 near = (t for t in near if not (is_prose and page.is_in_sentence(t)))

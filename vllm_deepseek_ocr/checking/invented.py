@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 from rapidfuzz import fuzz
@@ -11,14 +12,16 @@ from vllm_deepseek_ocr.checking.comparison import Comparison
 from vllm_deepseek_ocr.checking.model_text import has_markup, plain
 from vllm_deepseek_ocr.checking.repair import PASSAGE_WORDS, Proposal, Splice
 from vllm_deepseek_ocr.checking.tokens import word_count
-from vllm_deepseek_ocr.pages.words import DOUBTFUL, Flags
+from vllm_deepseek_ocr.pages.reference import count_letters
+from vllm_deepseek_ocr.pages.words import Flags
 from vllm_deepseek_ocr.schema.blocks import Box
 from vllm_deepseek_ocr.schema.findings import Finding
 
 # Text is too long for its ink at this many times what that seems to hold, and on a scan some more.
 _TOO_LONG, _SPARE_LETTERS = 2.2, 24
 _BLANK = 0.1  # Paper is blank that has room for less than this share of a text.
-_ALIKE = 75  # Of 100.
+_ALIKE, _COMPARED = 75, 200  # Of 100, in so many letters of a passage.
+_COMMON = 3  # A word of so few letters may be in any two passages.
 _WIDEST_SPACE = 0.7  # In heights of a line.
 _SPACE = re.compile(r"(?:\s|<br>)+")
 _WHOLE_MARKUP = re.compile(r"(\*\*?)[^*]+\1|<(\w+)>[^<]*</\2>|<br>|\n|&#?\w{1,8};")
@@ -26,45 +29,41 @@ _WHOLE_MARKUP = re.compile(r"(\*\*?)[^*]+\1|<(\w+)>[^<]*</\2>|<br>|\n|&#?\w{1,8}
 
 def find_invented(comparison: Comparison) -> Iterator[tuple[range, Proposal]]:
     """Each with its tokens."""
-    model, page = comparison.model, Box.whole(comparison.size)
+    model, coverage = comparison.model, comparison.coverage
     is_exact = comparison.is_pdf and not comparison.is_scan and bool(comparison.is_matched.any())
-    runs = {run: _prose(comparison, run) for run in _by_block(comparison)}
-    passages = {run: text for run, text in runs.items() if word_count(text) >= PASSAGE_WORDS}
-    for run in runs if is_exact else ():
-        if run not in passages and _has_no_room(comparison, run):
+    passages = {}
+    for run in _by_block(comparison):
+        if word_count(text := _prose(comparison, run)) >= PASSAGE_WORDS:
+            passages[run] = count_letters(text)
+        elif is_exact and _has_no_room(comparison, run):
             yield run, _proposal(comparison, run, may_remove=True)
     if not passages:
         return
-    is_other = _are_other_words(comparison, passages)
+    is_other, printed = _are_other_words(comparison, passages), set(comparison.page.keys)
     # A box may be wrong, and its text stand where no block is.
     is_outside = ~comparison.are_in([box for block in model.blocks for box in block.boxes])
-    elsewhere = comparison.coverage.letters[comparison.coverage.owners < 0].sum()
+    elsewhere = coverage.letters[coverage.owners < 0].sum()
     elsewhere += comparison.words.lengths[is_outside & ~comparison.is_matched & ~is_other].sum()
-    printed = set(comparison.page.keys)
     totals: Counter[tuple[Box, ...]] = Counter()
-    for run, text in passages.items():
-        totals[model.blocks[model.segment_of(run.start).block].boxes] += _letters(text)
-    for run, text in passages.items():
-        boxes = model.blocks[model.segment_of(run.start).block].boxes
-        room, spare = (
-            comparison.room_in(boxes or [page], is_other),
-            0 if is_exact else _SPARE_LETTERS,
-        )
+    for run, letters in passages.items():
+        totals[model.blocks[model.segment_of(run.start).block].boxes] += letters
+    spare = 0 if is_exact else _SPARE_LETTERS
+    for run, letters in passages.items():
+        block, keys = model.segment_of(run.start).block, model.keys[run.start : run.stop]
+        boxes = model.blocks[block].boxes
+        room = comparison.room_in(boxes or [Box.whole(comparison.size)], is_other)
         if not comparison.is_pdf:  # Tesseract may pass over a line, and stretch the next over it.
-            room += comparison.words.lengths[
-                comparison.are_in(boxes) & ~comparison.are_in(boxes, 0)
-            ].sum()
+            is_at_edge = comparison.are_in(boxes) & ~comparison.are_in(boxes, 0)
+            room += comparison.words.lengths[is_at_edge].sum()
         is_too_long = totals[boxes] > _TOO_LONG * room + spare
         # Where a block repeats itself, the words that lack a partner may not be those that it adds.
-        if not _are_among(model.keys[run.start : run.stop], printed) and (
-            band := _band(comparison, run)
-        ):
-            is_too_long |= _letters(text) > _TOO_LONG * comparison.room_in([band], is_other) + spare
-        if is_too_long and not (
-            _is_spanning_cell(comparison, run) or comparison.coverage.is_on_picture(boxes)
-        ):
-            is_blank = room < _BLANK * _letters(text) and _TOO_LONG * elsewhere < _letters(text)
-            yield run, _proposal(comparison, run, may_remove=is_exact and is_blank)
+        if not _are_among(keys, printed) and (band := _band(comparison, run)):
+            is_too_long |= letters > _TOO_LONG * comparison.room_in([band], is_other) + spare
+        if not is_too_long or _is_spanning_cell(comparison, run) or coverage.is_on_picture(boxes):
+            continue
+        is_printed = any(len(key) > _COMMON and comparison.has_unread(block, key) for key in keys)
+        is_blank = room < _BLANK * letters and _TOO_LONG * elsewhere < letters and not is_printed
+        yield run, _proposal(comparison, run, may_remove=is_exact and is_blank)
 
 
 def _by_block(comparison: Comparison) -> Iterator[range]:
@@ -86,26 +85,19 @@ def _prose(comparison: Comparison, run: range) -> str:
     return " ".join(model.keys[token] for token in run if not model.is_formula(token))
 
 
-def _letters(text: str) -> int:
-    return sum(map(str.isalnum, text))
-
-
-def _are_other_words(comparison: Comparison, passages: dict[range, str]) -> Flags:
-    """The unread words that are surely none of these passages: readable, and unlike them."""
-    words, keys = comparison.words, comparison.model.keys
-    is_other = ~comparison.is_matched & ~words.are(DOUBTFUL)
-    if not comparison.is_pdf:  # Tesseract is sure of its misreadings too.
-        return np.zeros(len(words), bool)
-    unread = np.flatnonzero(is_other).tolist()
-    is_other[unread] = comparison.is_vouched_for(unread)
-    theirs = [comparison.page.keys[token] for word in unread for token in comparison.page.of(word)]
+def _are_other_words(comparison: Comparison, passages: Iterable[range]) -> Flags:
+    """The unread words that are surely none of these passages: vouched for, and unlike them."""
+    page, is_other = comparison.page, np.zeros(len(comparison.words), bool)
+    unread = np.flatnonzero(~comparison.is_matched).tolist()
+    theirs = [page.keys[token] for word in unread for token in page.of(word)]
     printed, known = " ".join(theirs), set(theirs)
-    for ours in (keys[run.start : run.stop] for run in passages):
-        text = " ".join(ours)[:200]
-        if _are_among(ours, known) or (
-            2 * len(printed) > len(text) and fuzz.partial_ratio(text, printed) > _ALIKE
-        ):
-            return np.zeros(len(words), bool)
+    for ours in (comparison.model.keys[run.start : run.stop] for run in passages):
+        text = " ".join(ours)[:_COMPARED]
+        is_alike = 2 * len(printed) > len(text) and fuzz.partial_ratio(text, printed) > _ALIKE
+        if is_alike or _are_among(ours, known):
+            return is_other
+    # Tesseract is sure of its misreadings too.
+    is_other[unread] = comparison.is_pdf and comparison.is_vouched_for(unread)
     return is_other
 
 
@@ -140,28 +132,26 @@ def _is_spanning_cell(comparison: Comparison, run: range) -> bool:
 
 def _has_no_room(comparison: Comparison, run: range) -> bool:
     """Of a single word, whose two neighbours stand side by side on the page."""
-    model, page, words = comparison.model, comparison.page, comparison.words
-    key, start, end = model.keys[run.start], *model.around(run)
-    if len(run) > 1 or len(key) < 2 or not (key.isascii() and key.isalpha()):
-        return False
-    if not model.share_row(run.start - 1, run.stop) or model.text[start:end].lower() != f" {key} ":
+    model, page, key = comparison.model, comparison.page, comparison.model.keys[run.start]
+    is_word = re.fullmatch(" [A-Za-z]{2,} ", model.text[slice(*model.around(run))])
+    if not (is_word and model.share_row(run.start - 1, run.stop)) or model.is_formula(run.start):
         return False
     before, after = (comparison.alignment.to_page[token] for token in (run.start - 1, run.stop))
-    if (
-        after != before + 1
-        or page.starts_line(after)
-        or page.owners[after] != page.owners[before] + 1
-    ):
+    words = page.words_of(range(before, after + 1)) if after == before + 1 else range(0)
+    if len(words) != 2 or page.starts_line(after):
         return False
-    left, right = words.boxes[page.owners[before]], words.boxes[page.owners[after]]
+    left, right = comparison.words.boxes[words]
     is_close = 0 < right[0] - left[2] < _WIDEST_SPACE * (left[3] - left[1])
-    block = model.segment_of(run.start).block
-    # It may be printed elsewhere, above the line or in a picture.
-    is_unread = comparison.has_unread(block, key)
-    is_blank = comparison.coverage.is_blank(
-        comparison.box_of(page.words_of(range(before, after + 1)))
+    # It may be printed elsewhere in the block, above the line or in a picture.
+    is_unread = comparison.has_tokens & ~comparison.is_matched
+    is_unread &= comparison.are_in([comparison.box_of_block(model.segment_of(run.start).block)])
+    is_elsewhere = any(
+        fuzz.ratio(key, text.lower()) > _ALIKE
+        for text in compress(comparison.words.texts, is_unread)
     )
-    return bool(is_close and is_blank and not is_unread and model.blocks[block].type != "formula")
+    return bool(
+        is_close and not is_elsewhere and comparison.coverage.is_blank(comparison.box_of(words))
+    )
 
 
 def _proposal(comparison: Comparison, run: range, may_remove: bool) -> Proposal:

@@ -25,7 +25,7 @@ from vllm_deepseek_ocr.pages.words import (
 from vllm_deepseek_ocr.schema.findings import Finding
 
 _SECOND_READERS_WORDS = 5  # Fewer may be Tesseract's own reading of dirt or of a formula.
-_READABLE = 0.6  # With this share of its words vouched for, a passage is no garbled font's.
+_READABLE = 0.6  # With this share of its letters vouched for, a passage is no garbled font's.
 _LONGER = 2.2  # So many times as long as the model's stray text, a passage cannot be that text.
 _AGREEMENT = 0.9  # The share of the model's words that Tesseract must have too.
 _ALIKE = 70  # Of 100.
@@ -35,6 +35,9 @@ _PARAGRAPH, _LONG_LINE = 14, 4.5
 _LONGEST_CELL = 6  # Words. Longer lines side by side are columns of text.
 _REGION_GAP, _TALLEST_ROW = 1.6, 5  # In heights of the text.
 _SMALLEST, _LARGEST = 0.62, 2.5  # Beyond these sizes, a few words are ruby or an ornament.
+_TITLE, _TITLE_OF_PAGE = 1.3, 0.016  # The least size of a title, beside the text and the page.
+_MARK = 0.85  # A word that is smaller than this, beside its neighbours, is a footnote's mark.
+_BY_DRAWING = 0.01  # With this share of drawings around them, a few words are a label.
 _NAME = re.compile(r"[^\W\d_]{3}|[^\W\d_a-zA-Z\xb5\u0370-\u03ff\u2100-\u214f\U0001d400-\U0001d7ff]")
 _FIGURE = re.compile(r"\d[\d.,]")
 _SIGN = re.compile(r"^[+/\u2212]$|[=^\\{}|<>\xb1\xd7]|^[\u0370-\u03ff]$")
@@ -52,7 +55,8 @@ def find_omitted(comparison: Comparison, removed: Container[int]) -> Iterator[Pr
     for passage, edits in (*in_tables, *((passage, None) for passage in others)):
         words = passage.words
         is_sure = comparison.is_vouched_for(words)
-        is_readable = is_sure[comparison.has_tokens[words]].mean() > _READABLE
+        lengths = comparison.words.lengths[words] * comparison.has_tokens[words]
+        is_readable = lengths[is_sure].sum() > _READABLE * lengths.sum()
         if not _is_missing(placer, words, is_readable):
             continue
         is_alone = edits is None and passage.before is None and passage.after is None
@@ -232,7 +236,8 @@ def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
         return (bool(in_line) and count >= PASSAGE_WORDS) or (
             is_note and furniture.reads_as_body(text, 1)
         )
-    is_title = np.median(words.heights[chosen]) > 1.3 * layout.usual_height and not text.isdigit()
+    least = max(_TITLE * layout.usual_height, _TITLE_OF_PAGE * max(comparison.size))
+    is_title = np.median(words.heights[chosen]) > least and not text.isdigit()
     return bool(in_line or is_note or is_title or furniture.reads_as_body(text, rows))
 
 
@@ -244,7 +249,7 @@ def _is_plain(comparison: Comparison, passage: Passage, text: str) -> bool:
     if first and words.traits[first - 1] & GLUED and text.isascii() and text[0].isalnum():
         return False
     beside = [word for word in (passage.before, passage.after) if word is not None]
-    if beside and words.heights[first] < 0.85 * words.heights[beside].min():
+    if beside and words.heights[first] < _MARK * words.heights[beside].min():
         return False
     is_at_edge = words.starts_line[first] or last + 1 == len(words) or words.starts_line[last + 1]
     return not ((text.isdigit() or len(text) == 1) and is_at_edge and text.isascii())
@@ -330,7 +335,7 @@ def _stands_alone(comparison: Comparison, passage: Passage) -> bool:
     if _names(text) >= PASSAGE_WORDS and SENTENCE_END.search(text):
         return True
     around = comparison.box_of(words).grown(3 * layout.usual_height)
-    if _is_by_figure(comparison, words) or comparison.coverage.drawings_in(around) > 0.01:
+    if _is_by_figure(comparison, words) or comparison.coverage.drawings_in(around) > _BY_DRAWING:
         return False
     return len(words) >= _MANY_WORDS or _names(text) >= (1 if has_boxes else PASSAGE_WORDS)
 

@@ -79,6 +79,8 @@ class PageText(Tokens):
         is_new_line = self._lines[word] != self._lines[following]
         if self._traits[word] & GLUED and not is_new_line:
             return ""
+        if after == "," and not is_new_line:
+            return ""  # PDFium takes the room between a listing's letters for spaces.
         is_unspaced = _UNSPACED.match(before[-1]) and _UNSPACED.match(after[0])
         is_dashed = before[-1] in "-\u2010\u2013/" and before[:-1].isalnum()
         return "" if is_new_line and (is_unspaced or is_dashed) else " "

@@ -271,6 +271,7 @@ class Placer:
             if known.traits[before] & (BROKEN | GLUED) or layout.are_level(upper, lower):
                 continue
             is_item = (line_end or layout.starts_item(lower)) and not layout.continues(upper, lower)
+            is_item = is_item or (layout.starts_item(lower) and layout.starts_item(upper))
             is_row = (
                 line_end
                 and upper

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from operator import attrgetter
 from statistics import median
 
@@ -24,7 +25,10 @@ def restore_in_tables(placer: Placer, pieces: list[range]) -> tuple[list[Placed]
         if block.type == "table" and (near := _near(placer, index, pieces)):
             table = _Table(placer, index)
             own = table.own(near)
-            placed += table.restore(own)
+            restored = list(table.restore(own))
+            # Where some lines have no clear place, the others may be of their row.
+            is_clear = all(edits for _, edits in restored)
+            placed += [(one, edits if is_clear else ()) for one, edits in restored]
             pieces = sorted(set(pieces) - set(own), key=_START)
     return placed, pieces
 
@@ -175,8 +179,10 @@ class _Table:
                 in_cells[grid.cell_in_row(row, piece)].append(piece)
         for row, below in below_rows.items():
             own, *new_rows = self._split(row, below)
-            for piece in own:
-                in_cells[grid.cell_in_row(max(row, 0), piece)].append(piece)
+            cells = [grid.cell_in_row(max(row, 0), piece) for piece in own]
+            for cell, piece in zip(cells, own, strict=True):
+                # Lines that go on in several columns at once may as well be a row of their own.
+                in_cells[cell if len(set(cells)) == 1 else None].append(piece)
             if new_rows:
                 yield self._as_rows(row, new_rows)
         for cell, own in in_cells.items():
@@ -223,6 +229,10 @@ class _Table:
         passage = Passage([piece for row in rows for piece in row])
         for row in rows:
             cells: list[list[int]] = [[] for _ in range(grid.width)]
+            # A PDF that lists the lines of a row's cells in turn may be listing several rows.
+            columns = [column for column, _ in groupby(row, grid.column_of)]
+            if len(columns) > len(set(columns)):
+                return passage, ()
             for piece in row:
                 if (column := grid.column_of(piece)) is None:
                     return passage, ()

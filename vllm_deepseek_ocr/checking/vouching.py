@@ -89,8 +89,9 @@ class Witnesses:
             if place in self._misread_places:
                 disputed += 1
             elif token >= 0 and place < page.ends[token]:
-                # A lone digit or letter may have been matched with its like beside it.
-                is_telling = len(page.keys[token]) > 1 or not page.keys[token].isascii()
+                # A glyph that stands alone may have been matched with its like beside it.
+                word = page.words.texts[page.owners[token]]
+                is_telling = len(word) > 1 or not word.isascii()
                 agreed += alignment.page_taken[token] and is_telling
             else:  # A mark between two tokens.
                 sides = [t for t in alignment.to_model[max(0, token) : token + 2] if t >= 0]
