@@ -5,21 +5,24 @@ from contextlib import closing
 from statistics import mean, median
 
 import cv2
-import numpy as np
 import pypdfium2
 
 from benchmarks.findings.corpus import checked
 from testkit.articles import Author
 from testkit.planting import drop_block, misread
 from testkit.typesetting import Typesetter
-from vllm_deepseek_ocr.pages import rendering
+from vllm_deepseek_ocr.checking.check import check
+from vllm_deepseek_ocr.imaging.packing import packed
+from vllm_deepseek_ocr.pages import pdf_visibility, rendering
+from vllm_deepseek_ocr.pages.memory import keep_freed_memory
 from vllm_deepseek_ocr.pages.sources import inspect
 
 _TRIES = 3  # The quickest counts.
 
 
 def per_page(samples):
-    times = [_steps(s.source, s.number, s.reading) for s in samples if not s.page.is_scan]
+    own = (s for s in samples if check(s.reading, s.page).checked_against == "pdf_text")
+    times = [_steps(s.source, s.number, s.reading) for s in own]
     if not times:
         return {}
     totals = [sum(one.values()) for one in times]
@@ -47,7 +50,7 @@ def growth(folder, chance):
 
 
 def _steps(source, number, blocks):
-    """Time all that rendering does beyond PDFium's plain drawing, and then the checker."""
+    """Time all that rendering does beyond drawing and packing the page, and then the checker."""
 
     def render():
         return rendering.render(source, number, may_turn=True, to_check=True)
@@ -55,9 +58,10 @@ def _steps(source, number, blocks):
     def draw():
         with closing(document[number - 1]) as own:
             scale = max(page.size) / max(own.get_size())
-            return np.array(own.render(scale=scale, rev_byteorder=True).to_numpy())
+            return packed(pdf_visibility.draw(own, scale))
 
     cv2.setNumThreads(1)  # As in a worker.
+    keep_freed_memory()
     page = render()
     with closing(pypdfium2.PdfDocument(source.path)) as document:
         preparing = _milliseconds(render) - _milliseconds(draw)

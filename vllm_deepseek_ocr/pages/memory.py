@@ -1,9 +1,10 @@
-"""A bound on a worker's memory.
+"""A worker's memory.
 
-It is watched, and not set with the kernel: when an allocation fails, PDFium leaves that picture
+Its bound is watched, and not set with the kernel: when an allocation fails, PDFium leaves that picture
 out and goes on.
 """
 
+import ctypes
 import os
 import threading
 import time
@@ -15,6 +16,15 @@ import psutil
 EXIT_CODE = 86  # Of a worker that went over it.
 _SECONDS_BETWEEN_LOOKS = 0.02
 _BYTES_A_PIXEL = 20  # The hungriest decoder's.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_KEPT, _MOST_KEPT = 16 * 2**20, 96 * 2**20  # Bytes, in one piece and in all.
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse a page's pictures. Fresh memory for each is a third of rendering's time."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
+        set_option(_M_TRIM_THRESHOLD, _MOST_KEPT)
 
 
 class MemoryBound:

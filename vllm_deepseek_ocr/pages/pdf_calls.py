@@ -23,7 +23,7 @@ def _plain(name: str, arguments: int) -> Any:
     function = getattr(pdfium.raw, name)
     is_number = function.restype in (ctypes.c_int, ctypes.c_uint, ctypes.c_double)
     result = function.restype if is_number else ctypes.c_size_t
-    return ctypes.CFUNCTYPE(result, *[ctypes.c_size_t] * arguments)(address(function))
+    return ctypes.PYFUNCTYPE(result, *[ctypes.c_size_t] * arguments)(address(function))
 
 
 def each(name: str, *arguments: Iterable[int]) -> list[Any]:

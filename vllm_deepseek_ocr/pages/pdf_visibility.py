@@ -40,6 +40,7 @@ _SMALLEST = 3.5  # Pixels at 144 dpi. No letter of a run that can be read is sma
 _MOST_LAYERS = 4  # Of texts in one place that are told apart. Any more count as hidden.
 _SIDE = 3  # The least width of a box's side, in pixels. PDFium may draw a glyph one off.
 _CELL = 3  # Pixels, in the grid that finds characters in one place.
+_HEIGHTS = np.linspace(0, 1, 20, dtype=np.float32)
 _ALL_WHITE = pdfium.PdfColorScheme(*[(255, 255, 255, 255)] * 4)
 _INVISIBLE_MODES = (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CLIP)
 
@@ -56,7 +57,9 @@ class Visibility:
 
 
 def draw(page: pdfium.PdfPage, scale: float, margins: Sequence[float] = (0, 0, 0, 0)) -> Page:
-    return np.asarray(page.render(scale=scale, crop=margins, rev_byteorder=True).to_numpy())
+    """PDFium draws text twice as fast in its own order of colours, with the same pixels."""
+    pixels = page.render(scale=scale, crop=margins).to_numpy()
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels), np.uint8)
 
 
 def find_visibility(characters: Characters, pixels: Page, scale: float, zoom: float) -> Visibility:
@@ -94,7 +97,7 @@ def find_visibility(characters: Characters, pixels: Page, scale: float, zoom: fl
     # What a cover leaves between and beside hidden characters cannot be read either.
     is_hidden |= is_printed & (share < _WHOLLY) & _with_neighbours(is_hidden, 2)
     is_hidden[1:-1] |= is_printed[1:-1] & is_hidden[:-2] & is_hidden[2:]
-    stroke = abs(shades[:, 4:-4] - shades[:, :1]).max(1)
+    stroke = abs(shades[:, 3:-3] - shades[:, :1]).max(1)
     is_struck = (stroke > _PALE) & (abs(shades[:, 0] - shades[:, -1]) < _FAINTEST)
     return Visibility(is_hidden, contrast < _PALE, is_struck, ink, ground)
 
@@ -210,19 +213,22 @@ def _measure(pixels: Page, ground: Page, ink: Mask, boxes: Boxes) -> Floats:
 
 def _sums_in(picture: cv2.typing.MatLike, boxes: Boxes) -> Indices:
     """Of all pixels that each box touches."""
-    limits = np.tile(picture.shape[::-1], 2)
-    edges = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).clip(0, limits)
-    left, top, right, bottom = edges.astype(np.int64).T
-    sums = np.asarray(cv2.integral(picture))  # Where these overflow, so do their differences.
-    inside = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
-    return inside.astype(np.int64)
+    (height, width), edges = picture.shape, np.ascontiguousarray(boxes.T, np.float32)
+    left, right = np.floor(edges[0]), np.ceil(edges[2])
+    top, bottom = np.floor(edges[1]), np.ceil(edges[3])
+    left, right = (x.clip(0, width).astype(np.int32) for x in (left, right))
+    top, bottom = (y.clip(0, height).astype(np.int32) * (width + 1) for y in (top, bottom))
+    at = np.asarray(cv2.integral(picture)).take  # Where these overflow, so do their differences.
+    return (at(bottom + right) - at(top + right) - at(bottom + left) + at(top + left)).astype(int)
 
 
-def _down_the_middle(ground: Page, boxes: Boxes) -> Floats:
+def _down_the_middle(ground: Page, boxes: Boxes) -> Indices:
     """The ground's grey at many heights in each box."""
-    x = boxes[:, ::2].mean(1).clip(0, ground.shape[1] - 1).astype(int)
-    y = np.linspace(boxes[:, 1], boxes[:, 3], 24, axis=1).clip(0, len(ground) - 1).astype(int)
-    return np.asarray(cv2.cvtColor(ground[y, x[:, None]], cv2.COLOR_RGB2GRAY), np.float64)
+    left, top, right, bottom = boxes.astype(np.float32).T[:, :, None]
+    x = ((left + right) / 2).clip(0, ground.shape[1] - 1).astype(np.int32)
+    y = (top + (bottom - top) * _HEIGHTS).clip(0, len(ground) - 1).astype(np.int32)
+    colours = ground.reshape(-1, 3).take(y * ground.shape[1] + x, 0)
+    return np.asarray(cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY), np.int16)
 
 
 def _cores(boxes: Boxes, shape: tuple[int, ...]) -> Indices:
@@ -246,10 +252,9 @@ def _in_one_place(characters: Characters, is_inked: Flags, shape: tuple[int, ...
     is_new[1:] = (cores[1:, :2] >= cores[:-1, 2:]).any(1) | (runs[1:] != runs[:-1])
     is_new[1:] |= (cores[1:, 2:] <= cores[:-1, :2]).any(1)
     is_new |= (cores[:, 2:] - cores[:, :2]).min(1) > _NEAR  # Or a slanted watermark's would be too.
-    steps = _grid(shape).astype(np.float32)
-    left, top, right, bottom = cores[is_new].T
+    steps, (left, top, right, bottom) = _grid(shape).astype(np.float32), cores[is_new].T
     for y, x, step in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
-        np.add.at(steps, (y, x), step)
+        np.add.at(steps.reshape(-1), y * steps.shape[1] + x, np.float32(step))
     counts = np.asarray(cv2.integral(steps, sdepth=cv2.CV_32F))[1:, 1:]
     return chosen[_sums_in((counts > 1).view(np.uint8), cores.astype(float)) > 0]
 

@@ -62,7 +62,7 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
     page, size, reference = within(raw.pixels, MOST_PIXELS), raw.size, raw.reference
     blank = RenderedPage(None, size, dpi=raw.dpi, losses=raw.losses)
     zoom = raw.zoom * max(size) / max(page.shape)
-    if (zoom <= 2 and is_blank(page)) or (not reference.letters and is_show_through(page)):
+    if not reference.letters and ((zoom <= 2 and is_blank(page)) or is_show_through(page)):
         return blank
     letters, turn, sparse = reference.letters, reference.turn, False
     if letters < _TRUSTED_LETTERS or turn is None or reference.is_hidden:

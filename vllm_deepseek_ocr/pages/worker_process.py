@@ -10,7 +10,7 @@ import traceback
 import warnings
 from contextlib import suppress
 
-from vllm_deepseek_ocr.pages.memory import BOUND
+from vllm_deepseek_ocr.pages.memory import BOUND, keep_freed_memory
 from vllm_deepseek_ocr.pages.messages import receive, send
 from vllm_deepseek_ocr.pages.sources import OPEN_SOURCE
 
@@ -30,6 +30,7 @@ def _serve() -> None:
     logging.disable()  # A library's remarks name no file. A failure is sent back.
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # If the machine runs out of memory, lose this and not the engine.
+    keep_freed_memory()
     BOUND.start_watching()
     with connection, suppress(EOFError, ConnectionError):
         while True:
