@@ -102,7 +102,7 @@ class Witnesses:
 
     @cached_property
     def _misread_places(self) -> set[int]:
-        model, page, places = self._alignment.model, self._page, set()
+        model, page, places = self._alignment.model, self._page, set[int]()
         for pair in self._alignment.pairs:
             start, end = page.starts[pair.page.start], page.ends[pair.page[-1]]
             places |= dict(
@@ -141,7 +141,8 @@ def _differences(written: str, printed: str, start: int) -> Iterator[tuple[int, 
     places = [start + at for at, letter in enumerate(printed) if letter != " "]
     written, places = written.replace(" ", ""), [*places, start + len(printed), start - 1]
     texts = map(letter_by_letter, (written, printed.replace(" ", "")))
-    for tag, at, place in Levenshtein.editops(*texts):
+    for step in Levenshtein.editops(*texts):
+        tag, at, place = step.tag, step.src_pos, step.dest_pos
         yield places[place], written[at] if tag == "replace" else ""
         if tag == "delete" and places[place - 1] >= 0:
             yield places[place - 1], known_as(written[at - 1 : at + 1]) or ""

@@ -1,7 +1,7 @@
 """A worker's memory.
 
-Its bound is watched, and not set with the kernel: when an allocation fails, PDFium leaves that picture
-out and goes on.
+Its bound is watched, and not set with the kernel: when an allocation fails, PDFium leaves that
+picture out and goes on.
 """
 
 import ctypes
