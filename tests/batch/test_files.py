@@ -207,7 +207,7 @@ def tiff(tmp_path):
 
 @pytest.mark.usefixtures("inline_workers")
 def test_each_page_of_a_tiff_is_read_by_its_own_tags(run, tiff):
-    [document] = run(tiff, keep_orientation=True, concurrency=1)
+    [document] = run(tiff, keep_orientation=True, concurrency=1, second_reader="none")
     assert [(p.width, p.height) for p in document.pages] == [A4] * 3
     assert [p.markdown for p in document.pages] == [page_text(mark) for mark in (1, 2, 3)]
 

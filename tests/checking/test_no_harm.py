@@ -314,6 +314,12 @@ def test_a_sign_in_another_spelling_is_not_added(page, written):
     assert checked(page, blocks) == (blocks, [])
 
 
+def test_a_wrong_number_in_a_formula_is_reported_and_left(page):
+    page.paragraph(f"{RAIN} So h = 2750 holds. {RIVER}")
+    blocks = changed(page.blocks, "h = 2750", r"\(h = 2760\)")
+    assert checked(page, blocks) == (blocks, [("misread", "2760", "2750", False)])
+
+
 def test_prose_in_a_formulas_box_is_missed(page):
     page.paragraph(RAIN)
     page.paragraph("h = V / A")

@@ -159,7 +159,7 @@ def test_a_sideways_table_under_an_upright_header_is_turned(tmp_path, angle, as_
     [(True, False, True), (True, True, False), (False, False, False)],
 )
 def test_show_through_is_blank_and_faded_print_is_not(
-    tmp_path, is_mirrored, has_own_print, is_blank
+    read, tmp_path, is_mirrored, has_own_print, is_blank
 ):
     front = scan(write_pdf(tmp_path / "a.pdf", [0], lines=30)).convert("L")
     front = (ImageOps.mirror(front) if is_mirrored else front).filter(ImageFilter.GaussianBlur(1.5))
@@ -169,6 +169,9 @@ def test_show_through_is_blank_and_faded_print_is_not(
         ImageDraw.Draw(back).text((590, 1590), "7", fill=40, font_size=18)
     back.save(tmp_path / "a.jpg")
     assert (rendered(tmp_path / "a.jpg").pixels is None) == is_blank
+    if is_blank:
+        page = read(tmp_path / "a.jpg")
+        assert (page.status, page.is_doubtful) == ("blank", True)
 
 
 @pytest.mark.parametrize("kind", ["upside down", "amounts"])

@@ -152,7 +152,8 @@ def test_separate_digits_are_not_blank_whatever_the_model_says(read, tmp_path):
 def test_a_retry_that_loses_most_of_the_text_does_not_replace_it(read, png):
     nearly_all = Answer(block("text", page_text(1, 38)), "length")
     figure = block("image", box=(0, 0, 800, 800))
-    page = read(png, lambda seen: nearly_all if seen.picture.size == A4 else figure + GOOD[:200])
+    answers = {True: nearly_all, False: figure + GOOD[:200]}
+    page = read(png, lambda seen: answers[seen.picture.size == A4], second_reader="none")
     assert (page.status, page.markdown) == ("partial", page_text(1, 38))
 
 

@@ -188,10 +188,8 @@ class Alignment:
         model, page, anchor = self.model, self.page, own[0] - own.step
         if not (0 <= anchor < len(model) and model.owners[anchor] == model.owners[own[0]]):
             return None
-        is_level, is_plain = (
-            page.are_level(others[0] - own.step, others[0]),
-            model.is_plain(own[:1]),
-        )
+        is_level = page.are_level(others[0] - own.step, others[0])
+        is_plain = model.is_plain(own[:1])
         is_last = model.break_before(own[0] + (own.step > 0)) >= model.LINE
         if is_last and is_level and is_plain and page.starts_line(others[0] + (own.step > 0)):
             return 1, 1
@@ -210,10 +208,8 @@ class Alignment:
     def _match_between(self, run: range) -> None:
         """Single tokens in their order, where a good share of them is the same."""
         there = self._between(run)
-        ours, theirs = (
-            self.model.keys[run.start : run.stop],
-            self.page.keys[there.start : there.stop],
-        )
+        ours = self.model.keys[run.start : run.stop]
+        theirs = self.page.keys[there.start : there.stop]
         if Indel.normalized_similarity(ours, theirs) >= 0.4:
             for same in Indel.editops(ours, theirs).as_matching_blocks()[:-1]:
                 if self._may_match(run[same.a], there[same.b]):
@@ -239,10 +235,8 @@ class Alignment:
 
     def _pair_each(self, own: range, others: range) -> None:
         """Token by token if they go together that way, so that each is judged by itself."""
-        ours, theirs = (
-            self.model.keys[own.start : own.stop],
-            self.page.keys[others.start : others.stop],
-        )
+        ours = self.model.keys[own.start : own.stop]
+        theirs = self.page.keys[others.start : others.stop]
         if len(own) > 1 and set(ours) & set(theirs) and sorted(ours) == sorted(theirs):
             return  # The same words in another order.
         go_together = len(own) == len(others) and all(
@@ -324,10 +318,8 @@ class Alignment:
         for run in (run for whole in self.unmatched() for run in model.by_segment(whole)):
             if len(run) > _FEW or not model.is_plain(run) or len(places) > _MOST_LINES:
                 continue
-            text, is_in_box = (
-                " ".join(model.keys[run.start : run.stop]),
-                self._is_in_box[self._blocks[run.start]],
-            )
+            text = " ".join(model.keys[run.start : run.stop])
+            is_in_box = self._is_in_box[self._blocks[run.start]]
             anchors = [
                 self.to_page[at]
                 for at in (run.start - 1, run.stop)

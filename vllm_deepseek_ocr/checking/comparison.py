@@ -28,6 +28,7 @@ from vllm_deepseek_ocr.schema.blocks import Block, Box
 
 _SLACK = 0.008  # A model's box may be off by this share of the page.
 _BESIDE = 1  # Words.
+_NO_WORDS = np.zeros(1, bool)
 
 
 class Comparison:
@@ -80,7 +81,7 @@ class Comparison:
     def is_in_place(self, block: int, words: Sequence[int]) -> bool:
         return bool(self._is_in_box[block, list(words)].all())
 
-    def room_in(self, boxes: Sequence[Box], is_spoken_for: Flags) -> float:
+    def room_in(self, boxes: Sequence[Box], is_spoken_for: Flags = _NO_WORDS) -> float:
         """How many letters of print there could be that no other text accounts for."""
         unread = np.flatnonzero(self.are_in(boxes) & ~self.is_matched & ~is_spoken_for)
         if not self.is_pdf:  # Tesseract also makes words of show-through and of paper's grain.

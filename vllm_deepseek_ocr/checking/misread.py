@@ -87,16 +87,14 @@ class _Difference:
 
     def __init__(self, comparison: Comparison, pair: Pair) -> None:
         model, page = comparison.model, comparison.page
-        self._comparison, self._tokens, self._words = (
-            comparison,
-            pair.model,
-            page.words_of(pair.page),
-        )
-        self._block, self._is_plain = (
-            model.segment_of(pair.model[0]).block,
-            model.is_plain(pair.model),
-        )
+        self._comparison, self._tokens = comparison, pair.model
+        self._words = page.words_of(pair.page)
+        self._block = model.segment_of(pair.model[0]).block
+        self._is_plain = model.is_plain(pair.model)
         self._traits = int(np.bitwise_or.reduce(comparison.words.traits[self._words]))
+        # Tesseract's slips, and a formula's other spellings, are too common but in long numbers.
+        is_formula = self._traits & FORMULA or any(map(model.is_formula, pair.model))
+        self._only_numbers_count = is_formula or not comparison.is_pdf
         start, end = page.starts[pair.page.start], page.ends[pair.page[-1]]
         # A sign at either end may have been read as a letter or a digit.
         signs = set(_SIGNS) - set(model.near(pair.model)) if self._is_plain else set()
@@ -107,23 +105,17 @@ class _Difference:
 
     def is_misreading(self) -> bool:
         """Whether it is more than a formula's symbols, or another way to write the same."""
-        comparison, words, written, printed = (
-            self._comparison,
-            self._words,
-            self._written,
-            self._printed,
-        )
-        if any(map(comparison.model.is_formula, self._tokens)) or self._traits & (
-            DOUBTFUL | FORMULA | STRUCK
-        ):
+        comparison, words = self._comparison, self._words
+        written, printed = self._written, self._printed
+        ours, theirs = (_MARKUP.sub("", folded(text)) for text in (unescaped(written), printed))
+        if self._traits & (DOUBTFUL | STRUCK):
             return False
+        if self._only_numbers_count:
+            digits = [re.sub(r"\D", "", text) for text in (ours, theirs) if _NUMBER.fullmatch(text)]
+            return len(set(digits)) == 2 and len(digits[0]) == len(digits[1]) and len(words) == 1
         is_short = len(written) < _LONG_WORD and comparison.is_by_formula(words)
         if is_short or (len(written) != len(printed) and not self._is_plain):
             return False
-        ours, theirs = (_MARKUP.sub("", folded(text)) for text in (unescaped(written), printed))
-        if not comparison.is_pdf:  # Tesseract's own slips are too common but in long numbers.
-            digits = [re.sub(r"\D", "", text) for text in (ours, theirs) if _NUMBER.fullmatch(text)]
-            return len(set(digits)) == 2 and len(digits[0]) == len(digits[1])
         if _has_raised_digits(printed) or (len(words) > 1 and self._traits & (RAISED | LOWERED)):
             # A power or a footnote's mark that runs into a number makes another number of it.
             return ours == theirs and bool(re.fullmatch(r"[\d.,-]+", ours))
@@ -150,17 +142,12 @@ class _Difference:
 
     def proposals(self) -> Iterator[Proposal]:
         """None where the model is the likelier to be right."""
-        comparison, model, printed = self._comparison, self._comparison.model, self._printed
-        finding = Finding("misread", comparison.box_of(self._words), self._written, printed)
-        if not (
-            comparison.is_pdf
-            and comparison.witnesses.vouch_against(
-                self._words, self._start, self._source, self._written
-            )
-        ):
-            if not comparison.is_pdf or (
-                _NUMBER.fullmatch(self._written) and _NUMBER.fullmatch(printed)
-            ):
+        comparison, model, words = self._comparison, self._comparison.model, self._words
+        written, printed = self._written, self._printed
+        finding = Finding("misread", comparison.box_of(words), written, printed)
+        is_vouched = comparison.witnesses.vouch_against(words, self._start, self._source, written)
+        if self._only_numbers_count or not is_vouched:
+            if _NUMBER.fullmatch(written) and _NUMBER.fullmatch(printed):
                 yield Proposal(finding)
             return
         # Of a word that is broken over lines, only a near miss tells whether it has a hyphen.
@@ -168,9 +155,7 @@ class _Difference:
         if is_open and comparison.page.is_word(self._source.partition(" ")[2].lower()):
             is_open, printed = False, self._source.replace(" ", "-")
             finding = replace(finding, reference_text=printed)
-        if is_open or not (
-            comparison.is_in_place(self._block, self._words) and self._loses_nothing()
-        ):
+        if is_open or not (comparison.is_in_place(self._block, words) and self._loses_nothing()):
             yield Proposal(finding)
             return
         printed = cell_html(printed) if model.blocks[self._block].type == "table" else printed
@@ -181,11 +166,8 @@ class _Difference:
         """The model's markup, signs and raised digits stay, as do letters that may be printed."""
         comparison, written, printed = self._comparison, self._written, self._printed
         marks = "".join(c for c in written if not (c.isalnum() or c in _SEPARATORS))
-        if (
-            has_markup(written)
-            or _has_raised_digits(written)
-            or set(folded(marks)) - set(folded(printed))
-        ):
+        is_mark_lost = set(folded(marks)) - set(folded(printed))
+        if is_mark_lost or has_markup(written) or _has_raised_digits(written):
             return False
         if any(comparison.has_unread(self._block, comparison.model.keys[t]) for t in self._tokens):
             return False

@@ -59,7 +59,7 @@ def find_omitted(comparison: Comparison, removed: Container[int]) -> Iterator[Pr
         is_readable = lengths[is_sure].sum() > _READABLE * lengths.sum()
         if not _is_missing(placer, words, is_readable):
             continue
-        is_alone = edits is None and passage.before is None and passage.after is None
+        is_alone = edits is None and passage.is_alone
         if is_alone and not _stands_alone(comparison, passage):
             scraps += [] if _is_by_figure(comparison, words) else words
             continue
@@ -194,7 +194,7 @@ def _in_regions(comparison: Comparison, passages: list[Passage]) -> Iterator[Pas
     """Whole paragraphs and headings that follow each other, as one. The model will part them."""
     reach, merged, last = _REGION_GAP * comparison.layout.usual_height, [], None
     for passage in passages:
-        is_whole = passage.before is None and passage.after is None and not passage.rows
+        is_whole = passage.is_alone and not passage.rows
         if last and is_whole:
             above, box = comparison.box_of(last.words), comparison.box_of(passage.words)
             if above.shares_columns(box) and abs(box.top - above.bottom) < reach:
@@ -207,38 +207,37 @@ def _in_regions(comparison: Comparison, passages: list[Passage]) -> Iterator[Pas
 
 def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
     """Whether it is neither a figure's label, a footnote's mark nor a running header."""
+    chosen, text = passage.words, comparison.page.written(passage.words)
+    if comparison.coverage.are_figure(comparison.words.boxes[chosen]).mean() > 0.5:
+        if not passage.rows:
+            return _names(text) >= max(_PARAGRAPH, _LONG_LINE * len(passage.pieces))
+        is_grid = len({*map(len, passage.rows)}) == 1 and len(passage.pieces) >= _MANY_WORDS
+        is_drawn = comparison.coverage.drawings_in(comparison.box_of(chosen))
+        return is_grid and len(passage.rows) > 2 and not is_drawn
+    may_be_formula = passage.is_alone and comparison.is_by_formula(chosen)
+    is_word = word_count(text) >= PASSAGE_WORDS or _is_plain(comparison, passage, text)
+    return (is_word or may_be_formula) and not _is_running_header(comparison, passage, text)
+
+
+def _is_running_header(comparison: Comparison, passage: Passage, text: str) -> bool:
+    """Or a footer, or a stamp in the margin."""
     words, chosen, layout = comparison.words, passage.words, comparison.layout
-    box, text = comparison.box_of(chosen), comparison.page.written(chosen)
-    count, rows = word_count(text), len(passage.rows) or len(passage.pieces)
-    if comparison.coverage.are_figure(words.boxes[chosen]).mean() > 0.5:
-        is_grid = (
-            rows > 2
-            and len({*map(len, passage.rows)}) == 1
-            and rows * len(passage.rows[0]) >= _MANY_WORDS
-        )
-        is_prose = not passage.rows and _names(text) >= max(_PARAGRAPH, _LONG_LINE * rows)
-        return is_prose or (is_grid and not comparison.coverage.drawings_in(box))
-    is_alone = passage.before is None and passage.after is None
-    if count < PASSAGE_WORDS and not (
-        _is_plain(comparison, passage, text) or (is_alone and comparison.is_by_formula(chosen))
-    ):
-        return False
+    box, rows = comparison.box_of(chosen), len(passage.rows) or len(passage.pieces)
+    is_outermost = furniture.is_outermost(box, comparison.size)
+    if is_outermost and rows == 1 and not comparison.is_pdf:
+        return True
     in_line = {words.lines[w] for w in (passage.before, passage.after) if w is not None}
-    if not comparison.is_pdf and furniture.is_outermost(box, comparison.size) and rows == 1:
-        return False
-    if len(in_line) > 1 or in_line & {words.lines[chosen[0]], words.lines[chosen[-1]]}:
-        return True
+    is_inside = len(in_line) > 1 or in_line & {words.lines[chosen[0]], words.lines[chosen[-1]]}
     body = words.boxes[comparison.is_placed & ~words.are(SIDEWAYS)]
-    if not furniture.is_in_margin(box, comparison.size, body):
-        return True
+    if is_inside or not furniture.is_in_margin(box, comparison.size, body):
+        return False
     is_note = box.top > comparison.size[1] / 2 and layout.starts_note(chosen[0]) and len(chosen) > 2
-    if furniture.is_outermost(box, comparison.size) and len(passage.pieces) < 4:
-        return (bool(in_line) and count >= PASSAGE_WORDS) or (
-            is_note and furniture.reads_as_body(text, 1)
-        )
+    if is_outermost and len(passage.pieces) < PASSAGE_WORDS:
+        runs_on = in_line and word_count(text) >= PASSAGE_WORDS
+        return not (runs_on or (is_note and furniture.reads_as_body(text, 1)))
     least = max(_TITLE * layout.usual_height, _TITLE_OF_PAGE * max(comparison.size))
     is_title = np.median(words.heights[chosen]) > least and not text.isdigit()
-    return bool(in_line or is_note or is_title or furniture.reads_as_body(text, rows))
+    return not (in_line or is_note or is_title or furniture.reads_as_body(text, rows))
 
 
 def _is_plain(comparison: Comparison, passage: Passage, text: str) -> bool:
@@ -277,12 +276,8 @@ def _is_missing(placer: Placer, words: list[int], is_readable: bool) -> bool:
     # In a language that it lacks, Tesseract is sure of words that are not the model's.
     is_agreed = comparison.alignment.model_taken.count(1) > _AGREEMENT * len(comparison.model)
     count = word_count(" ".join(key for key in keys if len(key) > 1 or not key.isascii()))
-    sure = min(count, comparison.is_vouched_for(words).sum())
-    return (
-        (is_longer or is_agreed)
-        and sure >= _SECOND_READERS_WORDS
-        and not _is_formula(comparison, words)
-    )
+    is_long = min(count, comparison.is_vouched_for(words).sum()) >= _SECOND_READERS_WORDS
+    return (is_longer or is_agreed) and is_long and not _is_formula(comparison, words)
 
 
 def _names(text: str) -> float:
@@ -303,25 +298,21 @@ def _reads_in_a_line(comparison: Comparison, words: list[int]) -> bool:
     """A formula's words, and those of two directions, may be listed in any order."""
     text = comparison.page.written(words)
     is_mixed = re.search(f"[{RIGHT_TO_LEFT}]", text) and re.search(r"[A-Za-z()\[\]]", text)
-    return not (
-        is_mixed or _is_formula(comparison, words) or comparison.words.are(SIDEWAYS)[words].any()
-    )
+    is_sideways = comparison.words.are(SIDEWAYS)[words].any()
+    return not (is_mixed or is_sideways or _is_formula(comparison, words))
 
 
 def _is_by_figure(comparison: Comparison, words: list[int]) -> bool:
-    is_small = (
-        np.median(comparison.words.heights[words]) < _SMALLEST * comparison.layout.usual_height
-    )
+    height = np.median(comparison.words.heights[words])
+    is_small = height < _SMALLEST * comparison.layout.usual_height
     return bool(is_small or comparison.coverage.are_by_figure(comparison.words.boxes[words]).any())
 
 
 def _stands_alone(comparison: Comparison, passage: Passage) -> bool:
     """Whether it is a block in its own right, and not a chart's label."""
     words, layout = passage.words, comparison.layout
-    has_boxes, text = (
-        any(block.boxes for block in comparison.blocks),
-        comparison.page.written(words),
-    )
+    has_boxes = any(block.boxes for block in comparison.blocks)
+    text = comparison.page.written(words)
     if passage.rows:
         return has_boxes or (len(set(map(len, passage.rows))) == 1 and len(passage.rows) > 2)
     if comparison.is_by_formula(words) and _names(text) < PASSAGE_WORDS - 1:
@@ -345,10 +336,9 @@ def _gap(
 ) -> Gap | None:
     """The region that the model is to read again."""
     letters = float(comparison.words.lengths[words].sum())
-    if edits and not (
-        isinstance(edits[0], Splice)
-        and (edits[0].text.startswith("<tr>") or not finding.reference_text)
-    ):
+    splice = edits[0] if edits and isinstance(edits[0], Splice) else None
+    # A row, or a part of a block that has no text to be found by, is read with all of its block.
+    if edits and not (splice and (splice.text.startswith("<tr>") or not finding.reference_text)):
         return Gap(finding.box, edits[0], (letters, letters))
     block = int(comparison.coverage.blocks_at(np.array([finding.box], float))[0])
     letters += len(comparison.blocks[block].text) if block >= 0 else 0

@@ -23,6 +23,7 @@ _LINE_END = re.compile(r" *+\n")
 _LEADER = re.compile(r"(?:\. ?){6,}\.")
 _FEW = 3  # So many dashes and bullets may stand between two words.
 _SHARED = 0.6  # Of a passage's fragments, in a text that is another reading of it.
+_OVERLAP = 0.3  # By so much of a line the boxes of neighbours may overlap.
 _REACH = 1.5  # A formula may stand so many lines' heights outside its box.
 
 
@@ -35,6 +36,10 @@ class Passage:
     # The words of the same paragraph on either side, if the model has them.
     before: int | None = None
     after: int | None = None
+
+    @property
+    def is_alone(self) -> bool:
+        return self.before is None and self.after is None
 
     @property
     def words(self) -> list[int]:
@@ -62,14 +67,8 @@ class Placer:
         keys, latex = [], ""
         for index, block in enumerate(comparison.blocks):
             strays = [t for t in comparison.strays.get(index, ()) if t not in self._removed]
-            # A block of which the page has nothing may be anywhere, whatever its box says.
-            is_lost = (
-                bool(strays)
-                and np.isinf(self._around_words[index, 0])
-                and index in self._without_print
-            )
             near = reach if block.type == "formula" else box
-            if is_lost or not block.boxes or any(map(near.overlaps, block.boxes)):
+            if index in self._anywhere or any(map(near.overlaps, block.boxes)):
                 keys += [model.keys[token] for token in strays if not model.is_formula(token)]
                 latex += model.latex_near(index, self._tokens_beside(words, index))
         return keys, latex.lower()
@@ -94,29 +93,26 @@ class Placer:
         return [token for token in tokens if self._model.segment_of(token).block == block]
 
     @cached_property
-    def _without_print(self) -> set[int]:
-        comparison = self.comparison
-        nothing = np.zeros(len(comparison.words), bool)
+    def _anywhere(self) -> set[int]:
+        """The blocks that have no box, or nothing printed in it."""
+        comparison, is_unread = self.comparison, np.isinf(self._around_words[:, 0])
         return {
-            i
-            for i in comparison.strays
-            if not comparison.room_in(comparison.blocks[i].boxes, nothing)
+            index
+            for index, block in enumerate(comparison.blocks)
+            if not block.boxes or (is_unread[index] and not comparison.room_in(block.boxes))
         }
 
     def gap_around(self, piece: range) -> tuple[int, int] | None:
         """The words before and after a piece, if it lies between them in one of the blocks."""
         comparison, (before, after) = self.comparison, self._read_around(piece.start)
-        if (
-            before is None
-            or after is None
-            or comparison.segments[before] != comparison.segments[after]
-        ):
-            return None
-        block, y = (
-            self._model.segments[comparison.segments[before]].block,
+        segments, boxes, y = (
+            comparison.segments,
+            comparison.words.boxes,
             comparison.words.centres[1],
         )
-        boxes = comparison.words.boxes
+        if before is None or after is None or segments[before] != segments[after]:
+            return None
+        block = self._model.segments[segments[before]].block
         is_between = boxes[before, 1] < y[piece.start] < boxes[after, 3]
         is_boxed = comparison.blocks[block].boxes and comparison.is_in_place(block, piece)
         is_in_column = comparison.box_of(piece).shares_columns(Box.rounded(self.extents[block]))
@@ -128,28 +124,20 @@ class Placer:
         return next(iter(before.tolist()), None), next(iter(after.tolist()), None)
 
     def edits_for(self, passage: Passage) -> tuple[Edit, ...]:
-        comparison, words, before, after = (
-            self.comparison,
-            passage.words,
-            passage.before,
-            passage.after,
-        )
+        comparison, words = self.comparison, passage.words
+        before, after = passage.before, passage.after
         if before is not None and (edits := self.after(before, words)):
             return edits
         if after is not None and (edits := self.at_start(comparison.segments[after], words, after)):
             return edits
-        is_inside = (
-            after is not None
-            and comparison.partners[after] > self._model.of(comparison.segments[after]).start + _FEW
-        )
-        if is_inside or ((before, after) != (None, None) and len(words) <= _FEW):
-            return ()
-        rivals, formulas = self.rivals(words, slack=-0.3)
-        if (
-            formulas
-            or len(rivals) >= min(_FEW, len(words) / 2)
-            or len(set(map(len, passage.rows))) > 1
-        ):
+        if after is not None:  # A block cannot go into the middle of another.
+            first = self._model.of(comparison.segments[after]).start
+            if comparison.partners[after] > first + _FEW:
+                return ()
+        rivals, formulas = self.rivals(words, slack=-_OVERLAP)
+        is_taken = formulas or len(rivals) >= min(_FEW, len(words) / 2)
+        is_ragged = len(set(map(len, passage.rows))) > 1
+        if is_taken or is_ragged or (len(words) <= _FEW and not passage.is_alone):
             return ()
         box = comparison.box_of(words)
         if passage.rows:
@@ -171,25 +159,21 @@ class Placer:
         rest = range(token + 1, model.of(model.owners[token]).stop)
         following = next((one for one in rest if alignment.model_taken[one]), rest.stop)
         start, limit = model.ends[token], model.starts[following] if following in rest else stop
-        is_taken = any(map(self.is_stray, range(token + 1, following))) or model.formula_in(
-            start - 1, limit
-        )
+        has_strays = any(map(self.is_stray, range(token + 1, following)))
+        is_taken = has_strays or model.formula_in(start - 1, limit)
         if is_taken or not self._is_in_place(block, anchor, words, model.text[start:limit]):
             return ()
 
         end, word_end = (_end_of(p, model.text, start, stop) for p in (_PUNCTUATION, _REST_OF_WORD))
         line_end = _LINE_END.match(model.text, word_end, stop)
-        is_new_row = not self.comparison.layout.are_level(
-            *self.comparison.words.lines[[anchor, words[0]]]
-        )
+        rows = self.comparison.words.lines[[anchor, words[0]]]
+        is_new_row = not self.comparison.layout.are_level(*rows)
         if line_end and is_new_row:  # The model keeps the page's lines.
             text = line_end[0] + self.text_of(words, block)
             return (self.splice(block, word_end, word_end, text, words),)
         printed_end = "".join(page.text[page.ends[printed] : page.offsets[words[0]]].split())
-        is_ended = (
-            is_new_row and end > start and folded(model.text[start:end]) == folded(printed_end)
-        )
-        if word_end > end or is_ended:  # The model's markup and punctuation stay.
+        is_ended = end > start and folded(model.text[start:end]) == folded(printed_end)
+        if word_end > end or (is_ended and is_new_row):  # The model's markup and punctuation stay.
             text = self.text_of([anchor, *words], block, page.offsets[anchor + 1] - 1)
             return (self.splice(block, word_end, word_end, text, words),)
 
@@ -220,11 +204,10 @@ class Placer:
             text = self.text_of([*words, anchor], block, end=self._page.offsets[anchor])
         # Whatever the model has there, even a tick or a bullet, may be its reading of these words.
         gap = "" if before else model.text[start:limit]
-        if any(token not in self._removed for token in before) or model.formula_in(
-            start, limit + 1
-        ):
+        has_strays = any(token not in self._removed for token in before)
+        if has_strays or model.formula_in(start, limit + 1):
             return ()
-        if _signs(model.printed[start:limit] * (not before)) or (anchor is None and gap.strip()):
+        if _signs("" if before else model.printed[start:limit]) or (anchor is None and gap.strip()):
             return ()
         if anchor is not None and not self._is_in_place(block, anchor, words, gap):
             return ()
@@ -236,11 +219,8 @@ class Placer:
         Those need the box to hold them, a neighbour that is surely the model's, and a `gap` in the
         model's text that is plainly empty.
         """
-        comparison, text, lines = (
-            self.comparison,
-            self._page.written(words),
-            self.comparison.words.lines,
-        )
+        comparison, text = self.comparison, self._page.written(words)
+        lines = self.comparison.words.lines
         is_held = comparison.is_in_place(block, words)
         if not comparison.is_in_place(block, [anchor]):
             return False
@@ -260,11 +240,8 @@ class Placer:
     ) -> str:
         """As that block holds text, with each item or row of a list on a line of its own."""
         own = Block("text") if block is None else self._model.blocks[block]
-        layout, known, line_end = (
-            self.comparison.layout,
-            self.comparison.words,
-            _LINE_END.search(own.text),
-        )
+        layout, known = self.comparison.layout, self.comparison.words
+        line_end = _LINE_END.search(own.text)
         new_lines = set()
         for before, word in pairwise(words):
             upper, lower = known.lines[before], known.lines[word]

@@ -68,11 +68,11 @@ def find_by_word_lengths(
     comparison: Comparison, pixels: Packed, found: Sequence[Proposal]
 ) -> list[Proposal]:
     """Passages missing or added inside blocks, where the reference text leaves that open."""
-    blocks, nothing = comparison.blocks, np.zeros(len(comparison.words), bool)
+    blocks = comparison.blocks
     places = [one.finding.box for one in found if is_passage(one.finding)]
 
     def has_room(boxes: Sequence[Box], letters: float) -> bool:
-        return comparison.room_in(boxes, nothing) > letters / 2
+        return comparison.room_in(boxes) > letters / 2
 
     def has_strays(block: int) -> bool:
         return len(comparison.strays.get(block, ())) > PASSAGE_WORDS

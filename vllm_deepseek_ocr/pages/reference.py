@@ -21,6 +21,11 @@ class ReferenceText:
     hidden_letters: int = 0  # How many of the PDF's letters and digits the page does not show.
 
     @property
+    def most_letters(self) -> int:
+        """How many the page may hold. An old OCR layer tells that much of its scan."""
+        return self.letters + self.hidden_letters
+
+    @property
     def is_hidden(self) -> bool:
         """Whether most of the PDF's text is hidden, as an old OCR layer is."""
         return self.hidden_letters > self.letters

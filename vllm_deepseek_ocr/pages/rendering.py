@@ -39,6 +39,7 @@ class RenderedPage:
     reference: ReferenceText = field(default_factory=ReferenceText)
     letters: int = 0  # Roughly how many there are to read.
     is_sparse: bool = False  # A few marks, such as punched holes, and no words.
+    has_show_through: bool = False  # It is blank but for that.
     dpi: int = 0
     embeddings: bytes = b""  # For a page that came without its pixels, in place of them.
     edges: Edges | None = None  # If it is to be checked.
@@ -62,8 +63,10 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
     page, size, reference = within(raw.pixels, MOST_PIXELS), raw.size, raw.reference
     blank = RenderedPage(None, size, dpi=raw.dpi, losses=raw.losses)
     zoom = raw.zoom * max(size) / max(page.shape)
-    if not reference.letters and ((zoom <= 2 and is_blank(page)) or is_show_through(page)):
+    if not reference.letters and zoom <= 2 and is_blank(page):
         return blank
+    if not reference.letters and is_show_through(page):
+        return replace(blank, has_show_through=True)
     letters, turn, sparse = reference.letters, reference.turn, False
     if letters < _TRUSTED_LETTERS or turn is None or reference.is_hidden:
         ink = find_ink(page)
@@ -78,7 +81,7 @@ def render(source: Source, number: int, may_turn: bool, to_check: bool = False) 
     turn = (turn or 0) if may_turn else 0
     reference = replace(reference, words=reference.words.turned(turn, size))
     page, size = turned(page, turn), size[::-1] if turn % 180 else size
-    upright = RenderedPage(packed(page), size, turn, reference, letters, sparse, raw.dpi)
+    upright = RenderedPage(packed(page), size, turn, reference, letters, sparse, dpi=raw.dpi)
     upright = replace(upright, losses=raw.losses, links=turned_links(raw, turn))
     words = reference.words.boxes[~reference.words.are(DOUBTFUL)] * max(page.shape) / max(size)
     if (boxes := find_parts(page, zoom, reference.letters, words)) is not None:

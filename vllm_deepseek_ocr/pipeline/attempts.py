@@ -28,7 +28,7 @@ async def read_once(
     config: PipelineConfig, page: RenderedPage, draft: str, guarded: bool
 ) -> Reading:
     """`guarded` asks for the reader's stronger repeat guard."""
-    reader, detector = config.reader, LoopDetector(page.reference.letters)
+    reader, detector = config.reader, LoopDetector(page.reference.most_letters)
     request = Request(
         page.pixels,
         config.task.prompt,

@@ -17,6 +17,8 @@ from vllm_deepseek_ocr.pipeline.stripped import lost_cells, with_cells
 from vllm_deepseek_ocr.schema.blocks import Block
 from vllm_deepseek_ocr.schema.results import PageResult, was_left_unanswered, with_ids
 
+_SHOW_THROUGH = "Its pale marks were taken for the other side's print, and were not read."
+
 
 @dataclass(frozen=True)
 class PageOutput:
@@ -54,7 +56,9 @@ async def read_page(
 
 def blank_output(number: int, page: RenderedPage) -> PageOutput:
     """Give the result of a page that has nothing for the model to read."""
-    result = with_ids(with_losses(PageResult(number, *page.size, "blank"), page.losses))
+    reason = _SHOW_THROUGH if page.has_show_through else None
+    result = PageResult(number, *page.size, "blank", reason=reason)
+    result = with_ids(with_losses(result, page.losses))
     return PageOutput(result, is_final=all(one.is_final for one in page.losses), dpi=page.dpi)
 
 

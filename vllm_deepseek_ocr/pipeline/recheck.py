@@ -169,7 +169,7 @@ def _blocks(config: PipelineConfig, page: RenderedPage, attempt: Attempt) -> lis
     box, text = attempt.box, attempt.raw
     if (attempt.problem or "").startswith(_LOOPS):
         sent = dict([(Box.whole(page.size), page), *page.parts]).get(box)
-        for letters in (sent.reference.letters if sent else 0, 0):
+        for letters in (sent.reference.most_letters if sent else 0, 0):
             detector = LoopDetector(letters)
             if detector.add(text) and detector.loop:
                 text = detector.good_part
