@@ -113,7 +113,7 @@ def test_the_papers_misreadings_are_corrected_and_nothing_else_changes():
     for sample in corpus.recorded(real_data("drafts")):
         assert not any(map(is_passage, corpus.checked(sample.as_read, sample.page)[1]))
         changes |= set(Counter(reading_of(sample.blocks)) - Counter(reading_of(sample.as_read)))
-    names = "Benjamini Ming Gan Yinmin Specinfer Jingyang Wiopen Zhenge DéjaVu"
+    names = "Benjamini Ming Gan Yinmin Specinfer Jingyang Wiopen Zhenge DéjàVu"
     assert changes == {
         *names.split(),
         "co",

@@ -314,6 +314,23 @@ def test_a_sign_in_another_spelling_is_not_added(page, written):
     assert checked(page, blocks) == (blocks, [])
 
 
+def test_line_numbers_that_the_model_read_stay(page):
+    for row in range(12):
+        line(page, 200 + 14 * row, f"{41 + row} {MILL}")
+    numbers = Block("text", ((116, 380, 142, 720),), " ".join(map(str, range(41, 53))))
+    blocks = [numbers, Block("text", ((144, 380, 900, 720),), " ".join([MILL] * 12))]
+    assert checked(page, blocks)[0] == blocks
+
+
+def test_a_letter_that_is_printed_nearby_is_not_cut_off(page):
+    page.paragraph(RAIN)
+    line(page, 200, "The matrix of the gauges is always upper triangular in such a case.")
+    line(page, 209, ("q", TIMES, 7, 0), left=400)
+    text = "The matrix of the gauges is always upper triangularq in such a case."
+    blocks = [*page.blocks, Block("text", ((116, 380, 900, 430),), text)]
+    assert checked(page, blocks)[0] == blocks
+
+
 def test_a_wrong_number_in_a_formula_is_reported_and_left(page):
     page.paragraph(f"{RAIN} So h = 2750 holds. {RIVER}")
     blocks = changed(page.blocks, "h = 2750", r"\(h = 2760\)")

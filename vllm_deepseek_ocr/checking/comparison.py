@@ -40,7 +40,9 @@ class Comparison:
         for word in np.flatnonzero(~self.has_tokens).tolist():  # A form's blank may be filled in.
             is_known[word] &= "_" not in words.texts[word]
         self.coverage = Coverage(blocks, page, words, is_known)
-        if (is_furniture := find_furniture(words, self.is_matched, blocks)).any():
+        is_furniture = find_furniture(words, self.is_matched, blocks)
+        self._furniture = words.taken(np.flatnonzero(is_furniture))
+        if is_furniture.any():
             self._align(words.taken(np.flatnonzero(~is_furniture)))
         self.layout = Layout(self.words, self.size)
         self.witnesses = Witnesses(self.alignment, page.reference.glyphs)
@@ -67,10 +69,7 @@ class Comparison:
 
     def are_in(self, boxes: Sequence[Box], slack: float = _SLACK) -> Flags:
         """Which words have their middle in any of these."""
-        (x, y), inside = self.words.centres, np.zeros(len(self.words), bool)
-        for left, top, right, bottom in (box.grown(slack * max(self.size)) for box in boxes):
-            inside |= (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
-        return inside
+        return self.words.are_in([box.grown(slack * max(self.size)) for box in boxes])
 
     def is_vouched_for(self, words: Sequence[int]) -> Flags:
         """For Tesseract's words, whether it is sure of them. They are never put in."""
@@ -88,7 +87,8 @@ class Comparison:
             unread = unread[
                 ~self.words.are(DOUBTFUL)[unread] | self.coverage.have_ink(self.words.boxes[unread])
             ]
-        return self.words.lengths[unread].sum() + self.coverage.room_in(boxes)
+        letters = self._furniture.lengths[self._furniture.are_in(boxes)].sum()
+        return letters + self.words.lengths[unread].sum() + self.coverage.room_in(boxes)
 
     def has_unread(self, block: int, key: str) -> bool:
         """Whether this token is printed in the block's box, with no partner."""

@@ -17,6 +17,7 @@ from vllm_deepseek_ocr.checking.tokens import folded, without_accents
 from vllm_deepseek_ocr.pages.reference import count_letters
 from vllm_deepseek_ocr.pages.words import BROKEN, DOUBTFUL, FORMULA, GLUED, LOWERED, RAISED, STRUCK
 from vllm_deepseek_ocr.readers.tables import cell_html, unescaped
+from vllm_deepseek_ocr.schema.blocks import Box
 from vllm_deepseek_ocr.schema.findings import Finding
 
 _SIGNS = "§¶©®°£€¥%‰†‡±≤≥"
@@ -175,12 +176,13 @@ class _Difference:
         has_same_ends = folded(written[0] + written[-1]) == folded(printed[0] + printed[-1])
         if not is_shorter or (has_same_ends and len(self._words) == 1):  # No room between glyphs.
             return True
-        beside = range(max(0, self._words[0] - 1), min(len(comparison.words), self._words.stop + 1))
-        is_glued = comparison.words.are(GLUED)[beside[:-1]].any()
-        is_unread = (comparison.has_tokens & ~comparison.is_matched)[beside].any()
+        # The letters that would go may be a neighbour's, or in a picture.
         box = comparison.box_of(self._words)
+        lines = Box.around([comparison.box_of_block(self._block), box])
+        lines = lines._replace(top=box.top - box.height, bottom=box.bottom + box.height)
+        is_unread = comparison.are_in([lines]) & comparison.has_tokens & ~comparison.is_matched
         box = box._replace(left=box.left - box.height, right=box.right + box.height)
-        return comparison.coverage.is_blank(box) and not (is_glued and is_unread)
+        return comparison.coverage.is_blank(box) and not is_unread.any()
 
 
 def _has_raised_digits(text: str) -> bool:

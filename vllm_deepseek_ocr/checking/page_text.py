@@ -32,7 +32,8 @@ class PageText(Tokens):
 
     def is_in_sentence(self, token: int) -> bool:
         """Whether it is a word in a line of many."""
-        return len(self.keys[token]) > 1 and self._line_lengths[self.line_of(token)] > _SHORT_LINE
+        is_word = len(key := self.keys[token]) > 1 and key.isalpha()
+        return is_word and self._line_lengths[self.line_of(token)] > _SHORT_LINE
 
     @cached_property
     def _line_lengths(self) -> Counter[int]:

@@ -20,7 +20,9 @@ ACCENTS = "\xb4\u02c6\u02dc\xaf\u02d8\u02d9\xa8\u02da\u02dd\u02c7\xb8\u02db"
 _COMBINING = "\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328"
 _AS_COMBINING = dict(zip(f"`{ACCENTS}", f"\u0300{_COMBINING}", strict=True))
 _ACCENT = re.compile(f"[`{ACCENTS}]")
-_NEAR, _LINE = 8, 120  # PDFium lists an accent within so many characters of its letter.
+_HANGING = "\xb8\u02db"
+_LINE = 120  # PDFium lists an accent within so many characters of its letter,
+_NEAR = 8  # and the spaces that it makes for it within so many of the accent.
 _TWO_HALVES = re.compile("[\ud800-\udbff][\udc00-\udfff]|[^\0-@][\u0300-\u036f\u3099\u309a]")
 # A font's map often names a radical for the ideograph that has the same shape.
 _RADICALS = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0x2F00, 0x2FD6)}
@@ -114,11 +116,11 @@ def _with_accents_joined(text: str, edges: Boxes) -> str:
     """`edges` are as the PDF has them. A letter's grow to hold its accent."""
     letters = list(text)
     for accent in (found.start() for found in _ACCENT.finditer(text)):
-        reach = _NEAR if text[accent] == "`" else _LINE
-        start = max(0, accent - reach)
-        left, bottom, right, top = edges[start : accent + reach].T
+        start = max(0, accent - _LINE)
+        left, bottom, right, top = edges[start : accent + _LINE].T
         x, y = edges[accent].reshape(2, 2).mean(0)
-        is_under = (left < x) & (x < right) & (abs(2 * y - bottom - top) < 2.4 * (top - bottom))
+        rise = (y - (bottom + top) / 2) * (-1 if text[accent] in _HANGING else 1)
+        is_under = (left < x) & (x < right) & (rise > 0) & (rise < 1.2 * (top - bottom))
         under = (start + np.flatnonzero(is_under)).tolist()
         for index in sorted(under, key=lambda index: abs(index - accent)):
             letter = letters[index].replace("\u0131", "i") + _AS_COMBINING[text[accent]]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vllm_deepseek_ocr.schema.blocks import Size
+from vllm_deepseek_ocr.schema.blocks import Box, Size
 
 Boxes = NDArray[np.float64]  # [count, 4]: left, top, right and bottom, in the page's pixels.
 Flags = NDArray[np.bool_]
@@ -64,6 +64,13 @@ class Words:
     def are(self, traits: int) -> Flags:
         """Which words have any of these."""
         return self.traits & traits != 0
+
+    def are_in(self, boxes: Sequence[Box]) -> Flags:
+        """Which words have their middle in any of these."""
+        (x, y), inside = self.centres, np.zeros(len(self), bool)
+        for left, top, right, bottom in boxes:
+            inside |= (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
+        return inside
 
     def marked(self, chosen: Flags, trait: int) -> "Words":
         return replace(self, traits=self.traits | chosen * trait)
