@@ -139,7 +139,9 @@ class _Difference:
         if not (len(self._words) == len(halves) == 2 and self._written.isalpha()):
             return False
         left, right = words.boxes[self._words]
-        return min(map(len, halves)) > 1 and right[0] - left[2] > _SPACE * (left[3] - left[1])
+        short, long = sorted(halves, key=len)
+        is_word = len(long) > _LONG_WORD or self._comparison.page.keys.count(long.lower()) > 1
+        return is_word and len(short) > 1 and right[0] - left[2] > _SPACE * (left[3] - left[1])
 
     def proposals(self) -> Iterator[Proposal]:
         """None where the model is the likelier to be right."""
@@ -151,6 +153,8 @@ class _Difference:
             if _NUMBER.fullmatch(written) and _NUMBER.fullmatch(printed):
                 yield Proposal(finding)
             return
+        if written.isalpha() and folded(written) != folded(joined := printed.replace(" ", "")):
+            printed = joined  # The model read other letters, but its spacing stands.
         # Of a word that is broken over lines, only a near miss tells whether it has a hyphen.
         is_open = self._traits & BROKEN and Levenshtein.distance(self._written, printed) > 1
         if is_open and comparison.page.is_word(self._source.partition(" ")[2].lower()):

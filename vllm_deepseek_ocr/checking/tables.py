@@ -25,10 +25,7 @@ def restore_in_tables(placer: Placer, pieces: list[range]) -> tuple[list[Placed]
         if block.type == "table" and (near := _near(placer, index, pieces)):
             table = _Table(placer, index)
             own = table.own(near)
-            restored = list(table.restore(own))
-            # Where some lines have no clear place, the others may be of their row.
-            is_clear = all(edits for _, edits in restored)
-            placed += [(one, edits if is_clear else ()) for one, edits in restored]
+            placed += table.restore(own)
             pieces = sorted(set(pieces) - set(own), key=_START)
     return placed, pieces
 
@@ -67,6 +64,7 @@ class Grid:
         self._boxes = {cell: _around(boxes[w] for w in own) for cell, own in self.words.items()}
         self.rows = [row for row in rows.values() if any(cell in self.words for cell in row)]
         self.width = max(map(len, rows.values()), default=0)
+        self.many_columns = max(2, self.width / 2)
         spans = [self._extent(row) for row in self.rows]
         self.tops, self.bottoms = [box[1] for box in spans], [box[3] for box in spans]
         full = [row for row in self.rows if len(row) == self.width]
@@ -161,8 +159,8 @@ class _Table:
                 bottom = max(bottom, comparison.box_of(piece).bottom)
         return own
 
-    def restore(self, pieces: list[range]) -> Iterator[Placed]:
-        grid = self._grid
+    def restore(self, pieces: list[range]) -> list[Placed]:
+        grid, placed = self._grid, list[Placed]()
         in_cells: dict[int | None, list[range]] = defaultdict(list)
         below_rows: dict[int, list[range]] = defaultdict(list)
         for piece in pieces:
@@ -180,14 +178,18 @@ class _Table:
         for row, below in below_rows.items():
             own, *new_rows = self._split(row, below)
             cells = [grid.cell_in_row(max(row, 0), piece) for piece in own]
+            # Lines that go on in many columns at once may as well be a row of their own.
+            may_be_row = len(set(cells)) >= grid.many_columns
             for cell, piece in zip(cells, own, strict=True):
-                # Lines that go on in several columns at once may as well be a row of their own.
-                in_cells[cell if len(set(cells)) == 1 else None].append(piece)
+                in_cells[None if may_be_row else cell].append(piece)
             if new_rows:
-                yield self._as_rows(row, new_rows)
+                placed.append(self._as_rows(row, new_rows))
+        # Where some lines have no clear place, the others may be of their row.
+        is_clear = None not in in_cells and all(edits for _, edits in placed)
         for cell, own in in_cells.items():
             own.sort(key=_START)
-            yield from [(Passage(own), ())] if cell is None else self._into_cell(cell, own)
+            placed += [(Passage(own), ())] if cell is None else self._into_cell(cell, own)
+        return placed if is_clear else [(passage, ()) for passage, _ in placed]
 
     def _split(self, row: int, pieces: list[range]) -> list[list[range]]:
         """The lines below a row: first those that go on with it, and then each new row's."""
@@ -214,7 +216,7 @@ class _Table:
             backwards = sorted(band, key=_START, reverse=True)
             firsts = {grid.column_of(piece): lines[piece[0]] for piece in backwards}
             is_apart = all(layout.above(line) is None for line in firsts.values())
-            if len(firsts) >= min(grid.width, max(2, grid.width / 2)):
+            if len(firsts) >= min(grid.width, grid.many_columns):
                 is_new = is_fresh and (is_apart or has_low_rows or not all(are_fresh))
             else:  # Only if the model gives each item of these columns a row.
                 is_new = is_apart and is_item and set(firsts) == filled
