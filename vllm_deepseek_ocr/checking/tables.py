@@ -184,8 +184,8 @@ class _Table:
                 in_cells[None if may_be_row else cell].append(piece)
             if new_rows:
                 placed.append(self._as_rows(row, new_rows))
-        # Where some lines have no clear place, the others may be of their row.
-        is_clear = None not in in_cells and all(edits for _, edits in placed)
+        # Where some lines have no clear place, the others may be of their row. One word is no row.
+        is_clear = sum(map(len, in_cells.get(None, ()))) <= 1 and all(edits for _, edits in placed)
         for cell, own in in_cells.items():
             own.sort(key=_START)
             placed += [(Passage(own), ())] if cell is None else self._into_cell(cell, own)
