@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 from rapidfuzz import fuzz
@@ -222,7 +222,8 @@ def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
 def _is_running_header(comparison: Comparison, passage: Passage, text: str) -> bool:
     """Or a footer, or a stamp in the margin."""
     words, chosen, layout = comparison.words, passage.words, comparison.layout
-    box, rows = comparison.box_of(chosen), len(passage.rows) or len(passage.pieces)
+    box, lines = comparison.box_of(chosen), words.lines[[piece[0] for piece in passage.pieces]]
+    rows = 1 + sum(not layout.are_level(*two) for two in pairwise(lines))
     is_outermost = furniture.is_outermost(box, comparison.size)
     if is_outermost and rows == 1 and not comparison.is_pdf:
         return True
@@ -232,11 +233,13 @@ def _is_running_header(comparison: Comparison, passage: Passage, text: str) -> b
     if is_inside or not furniture.is_in_margin(box, comparison.size, body):
         return False
     is_note = box.top > comparison.size[1] / 2 and layout.starts_note(chosen[0]) and len(chosen) > 2
-    if is_outermost and len(passage.pieces) < PASSAGE_WORDS:
+    if is_outermost and rows < PASSAGE_WORDS:
         runs_on = in_line and word_count(text) >= PASSAGE_WORDS
         return not (runs_on or (is_note and furniture.reads_as_body(text, 1)))
     least = max(_TITLE * layout.usual_height, _TITLE_OF_PAGE * max(comparison.size))
     is_title = np.median(words.heights[chosen]) > least and not text.isdigit()
+    if not comparison.is_pdf:  # Tesseract may take a header's rule for a line, and misjudge sizes.
+        rows, is_title = rows - 1, is_title and word_count(text) <= _PARAGRAPH
     return not (in_line or is_note or is_title or furniture.reads_as_body(text, rows))
 
 
