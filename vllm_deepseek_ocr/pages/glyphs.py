@@ -22,7 +22,6 @@ from vllm_deepseek_ocr.pages.ink import Mask
 from vllm_deepseek_ocr.pages.words import Boxes, Indices
 
 _SIDE = 12  # Of a glyph's picture, in pixels.
-_AT_ONCE = 30_000  # OpenCV takes no more rows.
 _FONTS = (
     *("Times-Roman", "Times-Bold", "Times-Italic", "Times-BoldItalic"),
     *("Helvetica", "Helvetica-Bold", "Helvetica-Oblique", "Courier", "Courier-Bold"),
@@ -65,16 +64,27 @@ def known_as(letters: str) -> str | None:
 
 def pictures_of(ink: Mask, boxes: Boxes, clockwise: int = 0) -> Mask:
     """Each box of a page, stretched to a small square and turned upright."""
-    if not len(boxes):
-        return Glyphs().pictures
-    if len(boxes) > _AT_ONCE:
-        parts = np.array_split(boxes, len(boxes) // _AT_ONCE + 1)
-        return np.concatenate([pictures_of(ink, part, clockwise) for part in parts])
+    left, right, to_right = _samples(boxes[:, 0], boxes[:, 2], ink.shape[1])
+    above, below, to_below = (
+        one[:, :, None] for one in _samples(boxes[:, 1], boxes[:, 3], len(ink))
+    )
+    left, right, to_right = left[:, None], right[:, None], to_right[:, None]
+    upper, lower = (
+        ink[y, left] * (1 - to_right) + ink[y, right] * to_right for y in (above, below)
+    )
+    squares = (upper * (1 - to_below) + lower * to_below).astype(np.uint8)
+    return np.rot90(squares, -clockwise // 90, (1, 2)).reshape(len(boxes), _SIDE * _SIDE)
+
+
+def _samples(starts: Boxes, ends: Boxes, length: int) -> tuple[Indices, Indices, Boxes]:
+    """For even steps along each span: the pixels on either side, and the weight of the second.
+
+    OpenCV's own sampling takes no page as long as a strip may be.
+    """
     steps = (np.arange(_SIDE) + 0.5) / _SIDE
-    x, y = (boxes[:, [at]] + (boxes[:, [at + 2]] - boxes[:, [at]]) * steps - 0.5 for at in (0, 1))
-    x, y = np.tile(x, _SIDE).astype(np.float32), y.repeat(_SIDE, 1).astype(np.float32)
-    squares = np.asarray(cv2.remap(ink, x, y, cv2.INTER_LINEAR), np.uint8).reshape(-1, _SIDE, _SIDE)
-    return np.rot90(squares, -clockwise // 90, (1, 2)).reshape(len(boxes), -1)
+    places = (starts[:, None] + (ends - starts)[:, None] * steps - 0.5).clip(0, length - 1)
+    firsts = places.astype(np.int64)
+    return firsts, np.minimum(firsts + 1, length - 1), places - firsts
 
 
 def _normalised(pictures: Mask) -> NDArray[np.float32]:

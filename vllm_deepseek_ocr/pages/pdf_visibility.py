@@ -39,6 +39,7 @@ _SOLID = 0.8  # A glyph that fills this share of a box, in a row of such, is a b
 _SMALLEST = 3.5  # Pixels at 144 dpi. No letter of a run that can be read is smaller.
 _MOST_LAYERS = 4  # Of texts in one place that are told apart. Any more count as hidden.
 _SIDE = 3  # The least width of a box's side, in pixels. PDFium may draw a glyph one off.
+_AT_ONCE = 10_000  # Characters, to bound the memory.
 _CELL = 3  # Pixels, in the grid that finds characters in one place.
 _HEIGHTS = np.linspace(0, 1, 20, dtype=np.float32)
 _ALL_WHITE = pdfium.PdfColorScheme(*[(255, 255, 255, 255)] * 4)
@@ -133,7 +134,8 @@ def _with_neighbours(flags: Flags, count: int) -> Flags:
 def _are_hatched(ground: Page, boxes: Boxes) -> Flags:
     """Whether the ground has lines both at the top of a box and at its foot."""
     grey = np.asarray(cv2.cvtColor(ground, cv2.COLOR_RGB2GRAY), np.uint8)
-    pictures = pictures_of(grey, boxes)
+    parts = np.array_split(boxes, len(boxes) // _AT_ONCE + 1)
+    pictures = np.concatenate([pictures_of(grey, part) for part in parts])
     # Thirds from the top, each in a left and a right half.
     corners = pictures.reshape(len(pictures), 3, 4, 2, 6).std((2, 4))[:, ::2]
     return np.asarray((corners > _ROUGH / 2).sum((1, 2)) >= 3)
