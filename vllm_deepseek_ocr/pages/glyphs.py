@@ -64,15 +64,12 @@ def known_as(letters: str) -> str | None:
 
 def pictures_of(ink: Mask, boxes: Boxes, clockwise: int = 0) -> Mask:
     """Each box of a page, stretched to a small square and turned upright."""
-    left, right, to_right = _samples(boxes[:, 0], boxes[:, 2], ink.shape[1])
-    above, below, to_below = (
-        one[:, :, None] for one in _samples(boxes[:, 1], boxes[:, 3], len(ink))
-    )
-    left, right, to_right = left[:, None], right[:, None], to_right[:, None]
+    left, right, to_right = _samples(boxes[:, None, 0], boxes[:, None, 2], ink.shape[1])
+    above, below, to_below = _samples(boxes[:, None, 1], boxes[:, None, 3], len(ink))
     upper, lower = (
-        ink[y, left] * (1 - to_right) + ink[y, right] * to_right for y in (above, below)
+        ink[y.mT, left] * (1 - to_right) + ink[y.mT, right] * to_right for y in (above, below)
     )
-    squares = (upper * (1 - to_below) + lower * to_below).astype(np.uint8)
+    squares = (upper * (1 - to_below.mT) + lower * to_below.mT).astype(np.uint8)
     return np.rot90(squares, -clockwise // 90, (1, 2)).reshape(len(boxes), _SIDE * _SIDE)
 
 
@@ -82,7 +79,7 @@ def _samples(starts: Boxes, ends: Boxes, length: int) -> tuple[Indices, Indices,
     OpenCV's own sampling takes no page as long as a strip may be.
     """
     steps = (np.arange(_SIDE) + 0.5) / _SIDE
-    places = (starts[:, None] + (ends - starts)[:, None] * steps - 0.5).clip(0, length - 1)
+    places = (starts[..., None] + (ends - starts)[..., None] * steps - 0.5).clip(0, length - 1)
     firsts = places.astype(np.int64)
     return firsts, np.minimum(firsts + 1, length - 1), places - firsts
 
