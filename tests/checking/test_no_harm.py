@@ -1,6 +1,7 @@
 """Pages whose text misleads: a right reading stays, and a wrong one is mended well or reported."""
 
 import json
+from dataclasses import replace
 
 import pikepdf
 import pytest
@@ -10,7 +11,7 @@ from reportlab.pdfbase.pdfmetrics import stringWidth
 from benchmarks.findings import corpus
 from testkit.pdfs import scan
 from testkit.typesetting import HEIGHT, WIDTH, Typesetter, font_with
-from tests.support.checking import NOTE, RAIN, RIVER, changed, checked, texts
+from tests.support.checking import NOTE, RAIN, RIVER, changed, checked, rendered, texts
 from tests.support.real_data import real_data
 from vllm_deepseek_ocr.schema.blocks import Block, Box
 
@@ -362,3 +363,29 @@ def test_right_text_survives_on_the_real_corpus():
         for label in map(json.loads, listing.read_text("utf-8").splitlines()):
             text = " ".join(" ".join(b.text for b in samples[label["page"]].blocks).split())
             assert label["kind"] != "must_survive" or label["must_have"] in text
+
+
+def test_a_word_that_the_model_put_in_another_row_is_not_doubled(page):
+    page.paragraph(RAIN)
+    figures = [("0.965", "2.73"), ("0.969", "5.39"), ("0.938", "1.97"), ("0.952", "3.77")]
+    names = ["north", "south", "north", "south"]
+    head = ["Ridge", "Share", "Hours"]
+    page.table([head, *([name, *row] for name, row in zip(names, figures, strict=True))])
+    blocks = changed(page.blocks, "<td>south</td><td>0.969", "<td></td><td>0.969")
+    blocks = changed(blocks, "<td>north</td><td>0.965", "<td>south</td><td>0.965")
+    repaired, findings = checked(page, blocks)
+    assert repaired[-1].text.count("south") == 2
+    assert findings
+
+
+def test_four_lines_of_title_on_a_scan_are_no_running_header(page):
+    title = ["Upland Water Board", "Statement of Cash Flows", "(in thousands)", "(unaudited)"]
+    for index, text in enumerate(title):
+        page.label(text, 240, 30 + 12 * index, 10)
+    page.y = 130
+    page.paragraph(RAIN)
+    page.paragraph(RIVER)
+    digital = rendered(page)
+    as_scan = replace(digital, reference=replace(digital.reference, source="tesseract"))
+    _, findings = corpus.checked(page.blocks, as_scan)
+    assert [(one.kind, one.reference_text) for one in findings] == [("omitted", " ".join(title))]

@@ -239,7 +239,7 @@ def _is_running_header(comparison: Comparison, passage: Passage, text: str) -> b
     least = max(_TITLE * layout.usual_height, _TITLE_OF_PAGE * max(comparison.size))
     is_title = np.median(words.heights[chosen]) > least and not text.isdigit()
     if not comparison.is_pdf:  # Tesseract may take a header's rule for a line, and misjudge sizes.
-        rows, is_title = rows - 1, is_title and word_count(text) <= _PARAGRAPH
+        rows, is_title = 1 if rows == 2 else rows, is_title and word_count(text) <= _PARAGRAPH
     return not (in_line or is_note or is_title or furniture.reads_as_body(text, rows))
 
 

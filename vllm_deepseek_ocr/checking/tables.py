@@ -261,7 +261,19 @@ class _Table:
             runs[bisect_right(known, piece.start)].append(piece)
         for place, own in runs.items():
             passage = Passage(own)
-            if place:
+            if self._is_in_another_row(passage.words):
+                yield passage, ()
+            elif place:
                 yield passage, self._placer.after(known[place - 1], passage.words)
             else:
                 yield passage, self._placer.at_start(cell, passage.words, next(iter(known), None))
+
+    def _is_in_another_row(self, words: list[int]) -> bool:
+        """Whether the model wrote these where the page has others, as when its rows are shifted."""
+        comparison, model = self._comparison, self._comparison.model
+        paired = [token for written, _ in comparison.alignment.pairs for token in written]
+        strays = filter(self._placer.is_stray, comparison.strays.get(self._block, ()))
+        own = [token for token in paired if model.segment_of(token).block == self._block]
+        misplaced = {model.keys[token] for token in (*own, *strays)}
+        keys = {comparison.page.keys[token] for word in words for token in comparison.page.of(word)}
+        return bool(keys) and keys <= misplaced
