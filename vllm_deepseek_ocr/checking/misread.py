@@ -186,7 +186,10 @@ class _Difference:
         lines = lines._replace(top=box.top - box.height, bottom=box.bottom + box.height)
         is_unread = comparison.are_in([lines]) & comparison.has_tokens & ~comparison.is_matched
         box = box._replace(left=box.left - box.height, right=box.right + box.height)
-        return comparison.coverage.is_blank(box) and not is_unread.any()
+        unread = folded("".join(comparison.words.texts[word] for word in np.flatnonzero(is_unread)))
+        before, is_within, after = folded(written).partition(folded(printed))
+        is_nearby = any(part and part in unread for part in (before, after))
+        return comparison.coverage.is_blank(box) and not (is_nearby if is_within else unread)
 
 
 def _has_raised_digits(text: str) -> bool:
