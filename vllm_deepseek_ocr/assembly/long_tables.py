@@ -72,13 +72,22 @@ def merge_tables(elements: Sequence[Element], vocabulary: Vocabulary) -> list[El
         if element.type != "table":
             merged.append(element)
             table = table if element.type == "footnote" else None
-        elif (rows := tables.from_html(element.text)) and table and table.takes(element, rows):
+        elif (rows := _rows(element)) and table and table.takes(element, rows):
             table.add(element, rows, vocabulary)
         else:
             merged.append(
                 table := _LongTable(element, rows, _column_count(rows), [*element.places])
             )
     return [one.merged() if isinstance(one, _LongTable) else one for one in merged]
+
+
+def _rows(element: Element) -> Table:
+    """Read a table with no span that reaches below it, where the next page's rows will be."""
+    rows = tables.from_html(element.text)
+    return [
+        [replace(cell, rows=min(cell.rows, len(rows) - index)) for cell in row]
+        for index, row in enumerate(rows)
+    ]
 
 
 def _column_count(rows: Table) -> int:

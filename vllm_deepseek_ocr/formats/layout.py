@@ -108,10 +108,10 @@ def _table_words(block: Block, ink: Boxes, marks: Marks) -> list[WordBox]:
         printed = np.bincount(columns, ink[:, 2] - ink[:, 0], count)
         columns = columns if written @ printed > written @ printed[::-1] else count - 1 - columns
     fitted: dict[int, Iterator[WordBox]] = {}
-    for column in set(homes):
-        own = [
-            word for home, cell in zip(homes, words, strict=True) if home == column for word in cell
-        ]
+    by_column: dict[int, list[WordBox]] = defaultdict(list)
+    for home, cell_words in zip(homes, words, strict=True):
+        by_column[home] += cell_words
+    for column, own in by_column.items():
         box = (*block.boxes, Box.whole(marks.size))[0]
         fitted[column] = iter(_fitted(own, lines_of(ink[columns == column]), marks, box))
     return [next(fitted[home]) for home, cell in zip(homes, words, strict=True) for _ in cell]

@@ -99,7 +99,7 @@ def _blocks(element: _Element, size: Size) -> Iterator[Block]:
         kind_of_text = "text" if kind in ("figure", "table") else kind
         yield Block(kind_of_text, boxes, text, name, _level(name) if kind == "heading" else None)
     if element.cells or (kind == "table" and not text):
-        yield Block("table", boxes, tables.to_html(_table(element.cells)), name)
+        yield Block("table", boxes, tables.to_html(tables.bounded(_table(element.cells))), name)
 
 
 def _level(name: str | None) -> int:

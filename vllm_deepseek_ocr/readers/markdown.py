@@ -157,7 +157,7 @@ def _paragraph(text: str) -> Iterator[Block]:
         formula = _formula(text)
         yield Block("formula", text=formula) if formula else Block("text", text=text)
     if table:
-        yield Block("table", text=tables.to_html(table))
+        yield Block("table", text=tables.to_html(tables.bounded(table)))
 
 
 def _pipe_table(lines: list[str]) -> tables.Table | None:

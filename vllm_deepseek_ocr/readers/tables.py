@@ -2,9 +2,10 @@
 
 import html
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 _TAG = re.compile(
@@ -15,7 +16,9 @@ _TAG = re.compile(
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,31});")
 # Formatting that a cell may keep. Having no attributes, these can do nothing else.
 _ESCAPED_FORMATTING = re.compile(r"&lt;(/?(?:sub|sup|b|i|u|s))&gt;")
-_WIDEST_CELL = 60
+# A grid may be so many times the size of its cells. That of a real table is under three times.
+_MOST_GROWTH = 20
+_PLACE = 200  # Characters that a cell, or a place in the grid, counts for beside its text.
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,60 @@ def placed(table: Table) -> list[Placed]:
         for cell in cells:
             while free_from.get(column, 0) > row:
                 column += 1
-            most, end = column + min(cell.columns, _WIDEST_CELL), column
+            most, end = column + cell.columns, column
             while end < most and free_from.get(end, 0) <= row:
                 end += 1
             cell = replace(cell, rows=min(cell.rows, len(table) - row), columns=end - column)
             free_from |= dict.fromkeys(range(column, end), row + cell.rows)
             found.append(Placed(row, column, cell))
     return found
+
+
+def bounded(table: Table) -> Table:
+    """Give a table whose grid is in proportion to its cells, with the same rows and all its text.
+
+    The grid has a place for every row and column, and a cell's text at each place that it spans.
+    A table with too large a grid loses its widest spans, then all of them, and then the last cells
+    of its longest rows are joined.
+    """
+    if _is_in_proportion(table):
+        return table
+    longest = max(map(len, table))
+    narrower = [[replace(c, columns=min(c.columns, longest)) for c in row] for row in table]
+    if _is_in_proportion(narrower):
+        return narrower
+    table = [[replace(cell, rows=1, columns=1) for cell in row] for row in table]
+    if _is_in_proportion(table):
+        return table
+
+    def is_too_wide(width: int) -> bool:
+        return len(table) * width > _MOST_GROWTH * sum(min(len(row), width) for row in table)
+
+    width = bisect_left(range(1, longest + 1), True, key=is_too_wide)
+    return [_cut_to(width, row) for row in table]
+
+
+def _is_in_proportion(table: Table) -> bool:
+    """Compare the sizes of a table's grid and of its cells, without making the grid."""
+    widening = [0] * (len(table) + 1)  # Of each row, over the one above it.
+    own = repeated = 0
+    for top, row in enumerate(table):
+        for cell in row:
+            below = min(top + cell.rows, len(table))
+            widening[top] += cell.columns
+            widening[below] -= cell.columns
+            own += _PLACE + len(cell.text)
+            repeated += len(cell.text) * (below - top) * cell.columns
+    return _PLACE * len(table) * max(accumulate(widening)) + repeated <= _MOST_GROWTH * own
+
+
+def _cut_to(width: int, row: list[Cell]) -> list[Cell]:
+    """Join the cells of a row that lie beyond a width to its last one within it."""
+    if len(row) <= width:
+        return row
+    last = row[width - 1 :]
+    text = "\n".join(cell.text for cell in last if cell.text)
+    return [*row[: width - 1], replace(last[0], text=text)]
 
 
 def is_header(row: Iterable[Cell]) -> bool:
@@ -69,7 +119,10 @@ def column_count(cells: Iterable[Placed]) -> int:
 
 
 def from_html(markup: str) -> Table:
-    """Tags may be missing or unclosed. Text outside any cell gets a cell of its own."""
+    """Read a table, and bound its grid.
+
+    Tags may be missing or unclosed. Text outside any cell gets a cell of its own.
+    """
     rows: list[list[tuple[str, str, list[str]]]] = [[]]
     pieces: list[str] | None = None
     parts = _TAG.split(markup)  # Text, and then each tag's three groups and the text after it.
@@ -87,7 +140,7 @@ def from_html(markup: str) -> Table:
             rows[-1].append(("td", "", pieces := []))
         if pieces is not None:
             pieces.append(text)
-    return [[_cell(*cell) for cell in row] for row in rows if row]
+    return bounded([[_cell(*cell) for cell in row] for row in rows if row])
 
 
 def _cell(name: str, attributes: str, pieces: list[str]) -> Cell:
