@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pikepdf import Dictionary, Name, Page, Pdf, Rectangle
 from vllm_deepseek_ocr.formats.searchable.font import InvisibleFont
 from vllm_deepseek_ocr.formats.searchable.layer import text_layer
 from vllm_deepseek_ocr.formats.searchable.pictures import Picture
+from vllm_deepseek_ocr.formats.searchable.protection import Original, strictest
 from vllm_deepseek_ocr.pages.memory import BOUND
 from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.schema.blocks import Size
@@ -35,26 +37,30 @@ def write_pdf(source: Source, contents: Path, title: str | None, path: Path) -> 
     """`contents` is a file of those, pickled one after the other."""
     BOUND.allow_more(contents.stat().st_size)
     try:
-        with _open(source) if source.is_pdf else Pdf.new() as pdf:
+        with _open(source).pdf if source.is_pdf else Pdf.new() as pdf:
             if source.is_pdf and len(pdf.pages) != source.page_count:
                 raise ValueError("The PDF's list of pages is damaged")
-            parts: dict[Source, Pdf] = {}  # A page that is copied needs its own PDF to the end.
+            parts: dict[Source, Original] = {}  # A copied page needs its own PDF to the end.
             _add_text(pdf, source, _read(contents), parts)
             if title and Name.Title not in pdf.docinfo:
                 pdf.docinfo.Title = title
-            pdf.save(path, encryption=pdf.is_encrypted)
+            pdf.save(path, encryption=pdf.is_encrypted or strictest(parts.values()))
     except (pikepdf.PdfError, pikepdf.PasswordError) as error:
         raise ValueError(f"The PDF cannot be rewritten: {error}") from None
 
 
-def _open(source: Source) -> Pdf:
+def _open(source: Source) -> Original:
     """From memory, since a folder may have more PDFs than can be open at once."""
     BOUND.allow_more(source.stamp[0])
-    content = io.BytesIO(source.path.read_bytes())
+    content, password = source.path.read_bytes(), source.password or ""
     try:
-        return Pdf.open(content, password=source.password or "")
-    except pikepdf.PasswordError:  # The password may be meant for other files.
-        return Pdf.open(content)
+        pdf = Pdf.open(io.BytesIO(content))
+    except pikepdf.PasswordError:
+        return Original(Pdf.open(io.BytesIO(content), password=password), True, password)
+    if pdf.is_encrypted and password:
+        with suppress(pikepdf.PasswordError):  # It may be meant for other files.
+            return Original(Pdf.open(io.BytesIO(content), password=password), False, password)
+    return Original(pdf, False, "")
 
 
 def _read(path: Path) -> Iterator[PageContent]:
@@ -64,7 +70,7 @@ def _read(path: Path) -> Iterator[PageContent]:
 
 
 def _add_text(
-    pdf: Pdf, source: Source, contents: Iterator[PageContent], parts: dict[Source, Pdf]
+    pdf: Pdf, source: Source, contents: Iterator[PageContent], parts: dict[Source, Original]
 ) -> None:
     font, name = InvisibleFont(pdf), f"/Ocr{source.sha256[:8]}"
     originals = list(pdf.pages)
@@ -83,13 +89,13 @@ def _add_text(
     font.finish()
 
 
-def _new_page(pdf: Pdf, source: Source, content: PageContent, parts: dict[Source, Pdf]) -> Page:
+def _new_page(pdf: Pdf, source: Source, content: PageContent, parts: dict[Source, Original]) -> Page:
     """A page that cannot be drawn is left empty, so that the others keep their numbers."""
     file = source.file_of(content.number)
     if file.is_pdf:
         if file not in parts:
             parts[file] = _open(file)
-        pdf.pages.append(parts[file].pages[content.number - file.pages_before - 1])
+        pdf.pages.append(parts[file].pdf.pages[content.number - file.pages_before - 1])
         return pdf.pages[-1]
     picture = content.picture
     page = pdf.add_blank_page(page_size=picture.points if picture else _A4)

@@ -8,8 +8,11 @@ import numpy as np
 from PIL import Image
 
 from vllm_deepseek_ocr.pages.sources import OPEN_SOURCE, Source
+from vllm_deepseek_ocr.schema.blocks import Size
 
-_A4_SIDE, _LONGEST_SIDE, _LEAST_DPI = 842, 14_400, 100  # The first two are in points.
+_SHORTEST_SIDE, _LONGEST_SIDE = 3, 14_400  # PDF's limits for a page, in points.
+_A4_SIDE = 842  # Points.
+_LEAST_DPI = 100  # A lower one is a program's default, and no scan's.
 _FEW_COLOURS = 256
 
 
@@ -23,10 +26,7 @@ class Picture:
 
 
 def picture_of(source: Source, number: int) -> Picture:
-    """One that states no resolution is given the length of A4."""
     page = OPEN_SOURCE.render(source, number, with_text=False)
-    scale = 72 / page.dpi if page.dpi >= _LEAST_DPI else _A4_SIDE / max(page.size)
-    scale = min(scale, _LONGEST_SIDE / max(page.size))
     image, grey = Image.fromarray(page.pixels), page.pixels[:, :, :1]
     if (page.pixels == grey).all():
         image = image.convert("1" if np.isin(grey, (0, 255)).all() else "L")
@@ -37,5 +37,16 @@ def picture_of(source: Source, number: int) -> Picture:
     else:
         image.save(file := io.BytesIO(), "JPEG", quality=90)
         content = file.getvalue()
-    points = max(3, page.size[0] * scale), max(3, page.size[1] * scale)
-    return Picture(content, not is_drawn, image.mode, page.size, points)
+    return Picture(content, not is_drawn, image.mode, page.size, page_points(page.size, page.dpi))
+
+
+def page_points(size: Size, dpi: int) -> tuple[float, float]:
+    """Give the size of a picture's page, which is as long as A4 if it states no resolution.
+
+    It is scaled into PDF's limits, and stretched only if no page can have its shape.
+    """
+    scale = 72 / dpi if dpi >= _LEAST_DPI else _A4_SIDE / max(size)
+    scale = min(max(scale, _SHORTEST_SIDE / min(size)), _LONGEST_SIDE / max(size))
+    # The sides are limited too, since a product may be rounded to just beyond a limit.
+    width, height = (min(max(side * scale, _SHORTEST_SIDE), _LONGEST_SIDE) for side in size)
+    return width, height
