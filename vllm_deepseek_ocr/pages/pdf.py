@@ -22,7 +22,7 @@ from vllm_deepseek_ocr.pages.pdf_characters import (
 )
 from vllm_deepseek_ocr.pages.pdf_direction import find_direction
 from vllm_deepseek_ocr.pages.pdf_links import read_links
-from vllm_deepseek_ocr.pages.pdf_losses import document_losses, missing_glyphs
+from vllm_deepseek_ocr.pages.pdf_losses import document_losses, missing_glyphs, surplus_text
 from vllm_deepseek_ocr.pages.pdf_visibility import draw, find_visibility
 from vllm_deepseek_ocr.pages.pdf_words import read_words
 from vllm_deepseek_ocr.pages.raw_page import RawPage
@@ -35,6 +35,7 @@ _SCALE = 2  # 144 dpi, as the model's authors render.
 _SMALLEST_SIDE, _A4_SIDE = 1024, 1684
 MOST_PIXELS = 4096**2
 _TITLE_PAGES = 3
+_DEEPEST_BOOKMARK = 15  # Headings have six levels, so deeper bookmarks could tell no more.
 
 
 class Pdf:
@@ -55,7 +56,7 @@ class Pdf:
 
     def outline(self) -> Outline:
         bookmarks = []
-        for item in self._document.get_toc():
+        for item in self._document.get_toc(_DEEPEST_BOOKMARK):
             with suppress(UnicodeError):
                 if (target := item.get_dest()) and (index := target.get_index()) is not None:
                     bookmarks.append(Bookmark(item.get_title(), item.level, index + 1))
@@ -103,14 +104,15 @@ class Pdf:
         visibility = find_visibility(characters, pixels, scale, drawn.zoom)
         is_hidden = visibility.is_hidden
         words, glyphs = read_words(characters, visibility, drawn.size, direction.usual)
-        links, covered = read_links(page, characters, visibility, drawn.size)
-        hidden = count_letters(as_text(characters.codes[is_hidden]) + "".join(covered))
+        links = read_links(page, characters, visibility, drawn.size)
+        hidden = count_letters(as_text(characters.codes[is_hidden]) + "".join(links.covered))
         hidden += pdf_fields.count_concealed(page)
         text = _tidied(shown_text(characters, is_hidden), bool(is_hidden.any()))
         reference = ReferenceText(text, direction.turn, words, glyphs, hidden_letters=hidden)
         losses = (*self._losses, *missing_glyphs(characters, is_hidden, scale))
+        losses += (*surplus_text(characters), *links.losses)
         drawn = replace(drawn, searchable_text=printable(characters.text))
-        return replace(drawn, reference=reference, losses=losses, links=links)
+        return replace(drawn, reference=reference, losses=losses, links=links.shown)
 
     @contextmanager
     def _with_fields(

@@ -3,7 +3,8 @@
 import ctypes
 import re
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pypdfium2 as pdfium
@@ -13,57 +14,95 @@ from vllm_deepseek_ocr.imaging.pixels import Page
 from vllm_deepseek_ocr.pages.pdf_characters import JOINED, Characters, shown_text
 from vllm_deepseek_ocr.pages.pdf_fields import NOT_SHOWN
 from vllm_deepseek_ocr.pages.pdf_visibility import Visibility
+from vllm_deepseek_ocr.pages.raw_page import Loss
+from vllm_deepseek_ocr.pages.words import Indices
 from vllm_deepseek_ocr.schema.blocks import Box, Size
 from vllm_deepseek_ocr.schema.links import Link, safe_url
 
-_MOST_LINKS, _CONTEXT = 1000, 30
+_MOST_LINKS = 10_000  # A dense index has a tenth as many on a page.
+# Each link costs what it lies on. A real page's links cover it, or its text, once at the most.
+_MOST_COVERINGS = 100
+_CONTEXT = 30  # Characters before a link that tell it from others on the same words.
+_SCHEME = 20  # Characters at the start of an address, which show whether it is harmless.
 _PLAIN = 16  # Steps of grey within an area of one colour.
 _DARKER, _BAR = 80, 0.12  # A bar or hatching is so much darker than paper, on this share of a link.
 _PLACEHOLDER = re.compile(r"(?i)x{4}|[*#\u2580-\u25a0\u25cf]{3}|redact|withheld|^\W*@")
 _Rectangle = tuple[float, float, float, float]  # Left, bottom, right and top, as the PDF has them.
 
 
-def read_links(
-    page: pdfium.PdfPage, characters: Characters, visibility: Visibility, size: Size
-) -> tuple[tuple[Link, ...], set[str]]:
-    """The links to other places, and apart from them the addresses of those on anything hidden.
+@dataclass(frozen=True)
+class PageLinks:
+    """A page's links to other places, and apart from them the addresses of those on hidden text.
 
     An address often spells out the words that it lies on, and stays when those are removed.
     """
-    if not (found := list(islice(_addresses(page), _MOST_LINKS))):
-        return (), set()
-    text = shown_text(characters, visibility.is_hidden)
-    x, y = ((characters.boxes[:, :2] + characters.boxes[:, 2:]) / 2).T
-    is_printed = ~characters.are(str.isspace)
-    links, covered = [], set()
-    for url, rectangle in found:
-        left, top, right, bottom = box = _in_pixels(page, rectangle, size)
-        inside = np.flatnonzero(is_printed & (x > left) & (x < right) & (y > top) & (y < bottom))
-        start, end = (inside[0], inside[-1] + 1) if len(inside) else (0, 0)
+
+    shown: tuple[Link, ...] = ()
+    covered: set[str] = field(default_factory=set)
+    losses: tuple[Loss, ...] = ()
+
+
+def read_links(
+    page: pdfium.PdfPage, characters: Characters, visibility: Visibility, size: Size
+) -> PageLinks:
+    found = _addresses(page)
+    if not (first := next(found, None)):
+        return PageLinks()
+    text, printed = shown_text(characters, visibility.is_hidden), _Printed(characters)
+    paper = float(np.median(visibility.ground[::16, ::16, 1]))
+    links, covered, reasons, pixels, letters = [], set(), set(), 0, 0
+    for count, (url, rectangle) in enumerate(chain([first], found)):
+        coverings = max(pixels / Box.whole(size).area, letters / max(1, len(text)))
+        if count == _MOST_LINKS or coverings > _MOST_COVERINGS:
+            reasons.add(f"Its links after the first {count:,} are left out, as too many.")
+            break
+        if url is None:
+            reasons.add("A link is left out, since its address is too long.")
+            continue
+        inside = printed.inside(box := _in_pixels(page, rectangle, size))
+        start, end = (inside.min(), inside.max() + 1) if len(inside) else (0, 0)
+        pixels, letters = pixels + box.area, letters + end - start
         link = Link(
             url, box, _tidied(text[start:end]), _tidied(text[max(0, start - _CONTEXT) : start])
         )
-        if visibility.is_hidden[inside].any() or _is_blanked_out(link, visibility.ground):
+        if visibility.is_hidden[inside].any() or _is_blanked_out(link, visibility.ground, paper):
             covered.add(url)  # Also its other lines, if it runs over several.
         elif box.area:
             links.append(link)
-    return tuple(link for link in links if link.url not in covered), covered
+    shown = tuple(link for link in links if link.url not in covered)
+    return PageLinks(shown, covered, tuple(map(Loss, sorted(reasons))))
 
 
-def _is_blanked_out(link: Link, ground: Page) -> bool:
+class _Printed:
+    """A page's printed characters from top to bottom, so that a link looks only at its lines."""
+
+    def __init__(self, characters: Characters) -> None:
+        x, y = ((characters.boxes[:, :2] + characters.boxes[:, 2:]) / 2).T
+        indices = np.flatnonzero(~characters.are(str.isspace))
+        self._indices = indices[np.argsort(y[indices])]
+        self._x, self._y = x[self._indices], y[self._indices]
+
+    def inside(self, box: Box) -> Indices:
+        """Give the characters whose middles are in a box, in no order."""
+        band = slice(self._y.searchsorted(box.top, "right"), self._y.searchsorted(box.bottom))
+        x = self._x[band]
+        return self._indices[band][(x > box.left) & (x < box.right)]
+
+
+def _is_blanked_out(link: Link, ground: Page, paper: float) -> bool:
     """Whether it lies on a bar, on hatching, on nothing, or on what stands for removed words."""
     left, top, right, bottom = link.box
     middle = ground[top + link.box.height // 4 : bottom - link.box.height // 4, left:right]
     if not middle.size:
         return False
     red, green, blue = middle.reshape(-1, 3).T.astype(int)
-    paper = np.median(ground[::16, ::16, 1])
     is_black = (abs(red - green) + abs(blue - green) < 2 * _PLAIN) & (green < paper - _DARKER)
     is_nothing = not link.text and green.std() < _PLAIN / 4
     return bool(is_black.mean() > _BAR or is_nothing or _PLACEHOLDER.search(link.text))
 
 
-def _addresses(page: pdfium.PdfPage) -> Iterator[tuple[str, _Rectangle]]:
+def _addresses(page: pdfium.PdfPage) -> Iterator[tuple[str | None, _Rectangle]]:
+    """Give the harmless links, with None for an address that is too long to be kept."""
     position, link = ctypes.c_int(0), raw.FPDF_LINK()
     while raw.FPDFLink_Enumerate(page, position, ctypes.byref(link)):
         action, note = raw.FPDFLink_GetAction(link), raw.FPDFLink_GetAnnot(page, link)
@@ -73,7 +112,8 @@ def _addresses(page: pdfium.PdfPage) -> Iterator[tuple[str, _Rectangle]]:
             length = raw.FPDFAction_GetURIPath(page.pdf, action, None, 0)
             buffer = ctypes.create_string_buffer(length + 1)
             raw.FPDFAction_GetURIPath(page.pdf, action, buffer, length)
-            if url := safe_url(buffer.value.decode(errors="replace")):
+            address = buffer.value.decode(errors="replace").strip()
+            if (url := safe_url(address)) or safe_url(address[:_SCHEME]):
                 yield from ((url, rectangle) for rectangle in _rectangles(link))
 
 

@@ -9,7 +9,12 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
 from vllm_deepseek_ocr.pages.pdf_calls import written_by
-from vllm_deepseek_ocr.pages.pdf_characters import Characters, printable, shown_text
+from vllm_deepseek_ocr.pages.pdf_characters import (
+    MOST_CHARACTERS,
+    Characters,
+    printable,
+    shown_text,
+)
 from vllm_deepseek_ocr.pages.pdf_visibility import Painter
 from vllm_deepseek_ocr.pages.raw_page import Loss
 from vllm_deepseek_ocr.pages.words import Flags, Indices
@@ -45,6 +50,14 @@ def _is_portfolio(path: Path, password: str | None) -> bool:
             return "/Collection" in reader.root_object
     except Exception:  # PDFium forgives more damage than pypdf does.
         return b"/Collection" in path.read_bytes()
+
+
+def surplus_text(characters: Characters) -> list[Loss]:
+    """Say so if a page has more text of its own than is looked at."""
+    if characters.layer.count_chars() <= MOST_CHARACTERS:
+        return []
+    reason = f"Only the first {MOST_CHARACTERS:,} characters of its own text were used"
+    return [Loss(f"{reason} to check it, to place links and to find hidden text.")]
 
 
 def missing_glyphs(characters: Characters, is_hidden: Flags, scale: float) -> list[Loss]:
