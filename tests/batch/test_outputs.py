@@ -14,8 +14,7 @@ from testkit.stand_in import Answer, honest
 from tests.support.assembling import at, page_of
 from vllm_deepseek_ocr import convert
 from vllm_deepseek_ocr.assembly.corrections import Correction, Corrections
-from vllm_deepseek_ocr.batch import formats
-from vllm_deepseek_ocr.formats import catalog
+from vllm_deepseek_ocr.formats import catalog, jobs
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 TEXTS = ("document.md", "document.json", "joined.md", "chunks.jsonl", "docling.json", "review.html")
@@ -72,7 +71,7 @@ def test_wrong_formats_are_refused_before_any_work(command, stand_in, pdf, out, 
 def test_a_format_that_fails_is_reported_and_stops_no_other(
     command, stand_in, pdf, folder, monkeypatch
 ):
-    monkeypatch.setattr(formats, "joined_markdown", lambda whole: 1 / 0)
+    monkeypatch.setattr(jobs, "joined_markdown", lambda whole: 1 / 0)
     flags = ["--format", "joined", "--format", "chunks", "--chunk-size", "100"]
     code, errors = command("convert", pdf, "-o", folder.parent, "--server", stand_in.url, *flags)
     assert (code, "joined.md could not be made" in errors) == (1, True)

@@ -86,6 +86,19 @@ def test_a_page_that_takes_too_much_memory_fails_alone(tmp_path):
     assert with_workers(render_both, megabytes=400).size == (1191, 1684)
 
 
+@pytest.mark.full
+def test_a_whole_documents_job_has_the_same_worker_and_limits_that_grow_with_its_pages():
+    async def work(workers):
+        long = workers.for_whole_document(100)
+        assert await long.run(os.getpid) == await workers.run(os.getpid)
+        job = exec, "import time; held = b'x' * 400 * 2**20; time.sleep(0.5)", {}
+        await long.run(*job)
+        with pytest.raises(WorkerError, match="300 MB"):
+            await workers.run(*job)
+
+    with_workers(work, megabytes=300)
+
+
 def test_an_idle_worker_keeps_no_file_open(tmp_path):
     source = inspect(write_pdf(tmp_path / "a.pdf", [1, 2]), None)
     (tmp_path / "b.pdf").write_bytes(b"Mail\n%PDF-1.4 cut short")

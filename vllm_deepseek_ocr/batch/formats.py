@@ -1,29 +1,30 @@
-"""Writing each format from a document's material. Heavy libraries are imported when needed."""
+"""Writing each format from a document's material, in the worker processes."""
 
 import asyncio
 import pickle
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from vllm_deepseek_ocr.batch.material import Material
+from vllm_deepseek_ocr.formats import jobs
 from vllm_deepseek_ocr.formats.catalog import CHUNKS, DOCLING, DOCX, JOINED, PDF, REVIEW, Format
-from vllm_deepseek_ocr.formats.chunks import chunk_lines
-from vllm_deepseek_ocr.formats.joined import joined_markdown
 from vllm_deepseek_ocr.formats.review.page import PageEntry, review_section, review_start
 from vllm_deepseek_ocr.formats.runs import writable
 from vllm_deepseek_ocr.formats.searchable.pictures import Picture, picture_of
-from vllm_deepseek_ocr.pages.workers import WorkerError
+from vllm_deepseek_ocr.pages.sources import Source
+from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
 from vllm_deepseek_ocr.schema.layout import PageLayout
 from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
 
 
 @dataclass(frozen=True)
 class Order:
-    """For one file."""
+    """Everything that a writer needs to produce one output file."""
 
     material: Material
     info: DocumentInfo
@@ -31,27 +32,60 @@ class Order:
     options: str
 
 
+def pdf_options(source: Source) -> str:
+    """Give the options of a searchable PDF, by which one that may lack its encryption is due.
+
+    Earlier releases encrypted none that they made from a folder, and noted no options for it.
+    """
+    return "encrypted as its inputs" if any(part.is_pdf for part in source.parts) else ""
+
+
+async def _write_in_worker(
+    workers: WorkerPool, file: BinaryIO, job: Callable[..., None], *arguments: object
+) -> None:
+    """Run a job whose last argument is the path that it writes, and copy that to `file`."""
+    with tempfile.TemporaryDirectory() as folder:
+        await workers.run(job, *arguments, made := Path(folder, "made"))
+        with made.open("rb") as result:
+            await asyncio.to_thread(shutil.copyfileobj, result, file)
+
+
+async def _from_whole(
+    order: Order, file: BinaryIO, job: Callable[..., None], *arguments: object
+) -> None:
+    material = order.material
+    workers = material.workers.for_whole_document(len(material.numbers))
+    await _write_in_worker(workers, file, job, await material.whole(), *arguments)
+
+
+async def _with_figures(order: Order, file: BinaryIO, job: Callable[..., None]) -> None:
+    """Run a job on copies of the figures, since a worker cannot read from a bucket."""
+    names = (await order.material.whole()).figures
+    with tempfile.TemporaryDirectory() as folder:
+        copies = {name: Path(folder, str(index)) for index, name in enumerate(names)}
+
+        def copy() -> None:
+            for name, path in copies.items():
+                path.write_bytes(order.material.files.read(name))
+
+        await asyncio.to_thread(copy)
+        await _from_whole(order, file, job, Path(order.info.source).stem, copies)
+
+
 async def _joined(order: Order, file: BinaryIO) -> None:
-    file.write(await asyncio.to_thread(joined_markdown, await order.material.whole()))
+    await _from_whole(order, file, jobs.write_joined)
 
 
 async def _chunks(order: Order, file: BinaryIO) -> None:
-    whole = await order.material.whole()
-    file.write(await asyncio.to_thread(chunk_lines, whole, order.info.source, int(order.options)))
+    await _from_whole(order, file, jobs.write_chunks, order.info.source, int(order.options))
 
 
 async def _docling(order: Order, file: BinaryIO) -> None:
-    from vllm_deepseek_ocr.formats.docling_json import docling_json
-
-    whole, name = await order.material.whole(), Path(order.info.source).stem
-    file.write(await asyncio.to_thread(docling_json, whole, name, order.material.files.read))
+    await _with_figures(order, file, jobs.write_docling)
 
 
 async def _docx(order: Order, file: BinaryIO) -> None:
-    from vllm_deepseek_ocr.formats.word.document import word_document
-
-    whole, name = await order.material.whole(), Path(order.info.source).stem
-    file.write(await asyncio.to_thread(word_document, whole, name, order.material.files.read))
+    await _with_figures(order, file, jobs.write_docx)
 
 
 async def _pdf(order: Order, file: BinaryIO) -> None:
@@ -68,23 +102,16 @@ async def _pdf(order: Order, file: BinaryIO) -> None:
         picture = await material.workers.run(picture_of, own, page.number) if is_picture else None
         return await material.layout(page), picture
 
-    title = writable((await material.whole()).title or "")
-    with tempfile.TemporaryDirectory() as folder:
-        contents, made = Path(folder, "contents"), Path(folder, PDF.file)
-        with contents.open("wb") as store:
-            async for page, (layout, picture) in material.each(parts):
-                words, size = (
-                    () if layout.has_good_text else layout.words,
-                    (page.width, page.height),
-                )
-                pickle.dump(PageContent(page.number, size, page.rotation, words, picture), store)
+    title = ""
+    with suppress(WorkerError):  # Its pages need no assembly.
+        title = writable((await material.whole()).title or "")
+    with tempfile.NamedTemporaryFile() as store:
+        async for page, (layout, picture) in material.each(parts):
+            words, size = () if layout.has_good_text else layout.words, (page.width, page.height)
+            pickle.dump(PageContent(page.number, size, page.rotation, words, picture), store)
+        store.flush()
         workers = material.workers.for_whole_document(source.page_count)
-        try:
-            await workers.run(write_pdf, source, contents, title, made)
-        finally:
-            await workers.close()
-        with made.open("rb") as result:
-            await asyncio.to_thread(shutil.copyfileobj, result, file)
+        await _write_in_worker(workers, file, write_pdf, source, Path(store.name), title)
 
 
 async def _review(order: Order, file: BinaryIO) -> None:
@@ -94,9 +121,12 @@ async def _review(order: Order, file: BinaryIO) -> None:
         entries, corrections = [*map(PageEntry.of, material.pages())], material.corrections.all
         return review_start(order.info, entries, corrections, material.unfit(), order.version)
 
+    async def section(page: PageResult) -> bytes:
+        return await material.workers.run(review_section, page, await material.preview(page))
+
     file.write(await asyncio.to_thread(start))
-    async for page, picture in material.each(material.preview):
-        file.write(await asyncio.to_thread(review_section, page, picture))
+    async for _, html in material.each(section):
+        file.write(html)
 
 
 WRITERS: dict[Format, Callable[[Order, BinaryIO], Awaitable[None]]] = {

@@ -2,15 +2,18 @@
 
 import asyncio
 import json
+import pickle
+import tempfile
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeVar
 
 from vllm_deepseek_ocr.assembly.corrections import Correction, Corrections
-from vllm_deepseek_ocr.assembly.document import WholeDocument, assemble
 from vllm_deepseek_ocr.batch.settings import digest
 from vllm_deepseek_ocr.formats import layout
+from vllm_deepseek_ocr.formats.jobs import Assembled, assemble_pages
 from vllm_deepseek_ocr.formats.markdown import with_markdown
 from vllm_deepseek_ocr.formats.searchable.hidden import hidden_letters
 from vllm_deepseek_ocr.pages import previews
@@ -46,7 +49,7 @@ class Material:
     workers: WorkerPool
     with_words: bool = False
     faults: dict[int, str] = field(default_factory=dict)  # Of pages that could not be rendered.
-    _whole: WholeDocument | None = None
+    _whole: Assembled | WorkerError | None = None
 
     def pages(self) -> Iterator[PageResult]:
         return corrected_pages(self.files, self.numbers, self.corrections)
@@ -75,17 +78,26 @@ class Material:
             for _, task in ahead:
                 task.cancel()
 
-    async def whole(self) -> WholeDocument:
+    async def whole(self) -> Assembled:
+        """Have a worker assemble the pages. That is tried once, however many formats need it."""
         if self._whole is None:
-            layouts = [replace(one, words=()) async for _, one in self.each(self.layout)]
-            # The first release stored no links.
-            pages = (
-                replace(p, links=p.links or one.links)
-                for p, one in zip(self.pages(), layouts, strict=True)
-            )
-            measured = zip(pages, layouts, strict=True)
-            self._whole = await asyncio.to_thread(assemble, measured, await self._outline())
+            try:
+                self._whole = await self._assembled()
+            except WorkerError as error:
+                self._whole = error
+        if isinstance(self._whole, WorkerError):
+            raise self._whole
         return self._whole
+
+    async def _assembled(self) -> Assembled:
+        with tempfile.NamedTemporaryFile() as file:
+            async for page, measured in self.each(self.layout):
+                # The first release stored no links.
+                linked = replace(page, links=page.links or measured.links)
+                pickle.dump((linked, replace(measured, words=())), file)
+            file.flush()
+            workers = self.workers.for_whole_document(len(self.numbers))
+            return await workers.run(assemble_pages, Path(file.name), await self._outline())
 
     async def layout(self, page: PageResult) -> PageLayout:
         async def measure(file: Source) -> bytes:

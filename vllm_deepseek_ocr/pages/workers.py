@@ -1,10 +1,12 @@
-"""Processes that open and render files. PDFium is not thread-safe, and can hang or crash.
+"""Processes that open and render files, and write formats, within limits of time and memory.
 
+PDFium is not thread-safe, and can hang or crash.
 These are plain subprocesses and not a multiprocessing pool, which would import the user's script
 again in each, and could not end one job without losing the others.
 """
 
 import asyncio
+import copy
 import logging
 import os
 import pickle
@@ -30,6 +32,9 @@ R = TypeVar("R")
 # A scanned page is up to 250 ms of work, and a GPU wants one every 25 ms.
 _MOST_WORKERS = 16
 USUAL_MEGABYTES = 2048
+# What each page adds to the limits of a job for its whole document: a share of the time for one
+# page, and megabytes. A page of dense tables takes about a third of each in the costliest format.
+_TIME_A_PAGE, _MEGABYTES_A_PAGE = 0.01, 4
 _ONE_THREAD = (
     "OMP_NUM_THREADS",
     "OMP_THREAD_LIMIT",
@@ -87,8 +92,11 @@ class WorkerPool:
         raise WorkerError(self._cause_of(code))
 
     def for_whole_document(self, pages: int) -> "WorkerPool":
-        """Another pool, for one job that goes over so many pages. Close it afterwards."""
-        return type(self)(self._seconds * (1 + pages / 100), 1, self._megabytes + pages)
+        """Give the same workers, with the limits for a job that goes over so many pages."""
+        pool = copy.copy(self)
+        pool._seconds *= 1 + pages * _TIME_A_PAGE
+        pool._megabytes += pages * _MEGABYTES_A_PAGE
+        return pool
 
     async def _keep(self, worker: "_Worker") -> None:
         if len(self._idle) < self.count:

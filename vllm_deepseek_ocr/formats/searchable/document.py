@@ -1,7 +1,6 @@
 """The original pages with invisible text. This runs in a worker process."""
 
 import io
-import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 import pikepdf
 from pikepdf import Dictionary, Name, Page, Pdf, Rectangle
 
+from vllm_deepseek_ocr.formats.jobs import unpickled
 from vllm_deepseek_ocr.formats.searchable.font import InvisibleFont
 from vllm_deepseek_ocr.formats.searchable.layer import text_layer
 from vllm_deepseek_ocr.formats.searchable.pictures import Picture
@@ -41,7 +41,7 @@ def write_pdf(source: Source, contents: Path, title: str | None, path: Path) -> 
             if source.is_pdf and len(pdf.pages) != source.page_count:
                 raise ValueError("The PDF's list of pages is damaged")
             parts: dict[Source, Original] = {}  # A copied page needs its own PDF to the end.
-            _add_text(pdf, source, _read(contents), parts)
+            _add_text(pdf, source, unpickled(contents), parts)
             if title and Name.Title not in pdf.docinfo:
                 pdf.docinfo.Title = title
             pdf.save(path, encryption=pdf.is_encrypted or strictest(parts.values()))
@@ -56,17 +56,18 @@ def _open(source: Source) -> Original:
     try:
         pdf = Pdf.open(io.BytesIO(content))
     except pikepdf.PasswordError:
-        return Original(Pdf.open(io.BytesIO(content), password=password), True, password)
+        return Original(_unlocked(content, password), True, password)
     if pdf.is_encrypted and password:
         with suppress(pikepdf.PasswordError):  # It may be meant for other files.
-            return Original(Pdf.open(io.BytesIO(content), password=password), False, password)
+            return Original(_unlocked(content, password), False, password)
     return Original(pdf, False, "")
 
 
-def _read(path: Path) -> Iterator[PageContent]:
-    with path.open("rb") as file:
-        while file.peek(1):
-            yield pickle.load(file)
+def _unlocked(content: bytes, password: str) -> Pdf:
+    """Open a PDF as PDFium does, which also tries the Latin-1 of older kinds of encryption."""
+    with suppress(pikepdf.PasswordError, UnicodeEncodeError):
+        return Pdf.open(io.BytesIO(content), password=password.encode("latin-1"))
+    return Pdf.open(io.BytesIO(content), password=password)
 
 
 def _add_text(
@@ -89,7 +90,9 @@ def _add_text(
     font.finish()
 
 
-def _new_page(pdf: Pdf, source: Source, content: PageContent, parts: dict[Source, Original]) -> Page:
+def _new_page(
+    pdf: Pdf, source: Source, content: PageContent, parts: dict[Source, Original]
+) -> Page:
     """A page that cannot be drawn is left empty, so that the others keep their numbers."""
     file = source.file_of(content.number)
     if file.is_pdf:

@@ -3,10 +3,11 @@
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Final
 
 from pikepdf import Encryption, Pdf, Permissions
 
-_AES_256 = 6  # The revision of PDF's security handler. There is none stronger.
+_AES_256: Final = 6  # The revision of PDF's security handler. There is none stronger.
 
 
 @dataclass(frozen=True)
