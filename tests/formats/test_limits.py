@@ -153,7 +153,8 @@ def test_a_format_beyond_the_workers_limits_is_reported_and_stops_no_other(
         command(*words, "--no-check", "--format=docling,joined", "--render-memory-mb=400")[0] == 1
     )
     [problem] = report_in(out)["documents"][0]["problems"]
-    assert problem.startswith("docling.json could not be made.") and "404 MB of memory" in problem
+    assert problem.startswith("docling.json could not be made.")
+    assert "404 MB of memory" in problem
     assert (folder / "joined.md").read_text().count(">a<") == 200 * 100
 
 

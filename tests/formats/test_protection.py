@@ -57,7 +57,8 @@ def needs_password(path):
 def test_a_folders_pdf_has_every_lock_of_its_files(run, tmp_path, out, kinds, is_locked, forbidden):
     folder = write_inputs(tmp_path / "in", kinds)
     run(folder, as_one_document=True, password=PASSWORD, format="pdf", check=False)
-    assert needs_password(path := out / "in/searchable.pdf") == is_locked
+    path = out / "in/searchable.pdf"
+    assert needs_password(path) == is_locked
     with pikepdf.open(path, password=PASSWORD * is_locked) as pdf:
         assert (len(pdf.pages), pdf.encryption.bits) == (len(kinds), 256)
         assert not pdf.owner_password_matched
@@ -72,7 +73,8 @@ def test_a_folders_pdf_has_every_lock_of_its_files(run, tmp_path, out, kinds, is
 def test_the_owner_of_every_file_owns_the_pdf(run, tmp_path, out, kinds, is_locked):
     folder = write_inputs(tmp_path / "in", kinds)
     run(folder, as_one_document=True, password=PASSWORD, format="pdf", check=False)
-    assert needs_password(path := out / "in/searchable.pdf") == is_locked
+    path = out / "in/searchable.pdf"
+    assert needs_password(path) == is_locked
     assert pikepdf.open(path, password=PASSWORD).owner_password_matched
 
 
@@ -88,7 +90,8 @@ def test_a_password_that_no_file_needs_locks_nothing(run, tmp_path, out):
 def test_a_single_pdf_keeps_its_own_encryption(run, tmp_path, out, kind):
     original, lock = write_inputs(tmp_path / "in", [kind]) / "0.pdf", LOCKS[kind]
     run(original, password=PASSWORD, format="pdf", check=False)
-    assert needs_password(path := out / "0.pdf/searchable.pdf") == bool(lock.user)
+    path = out / "0.pdf/searchable.pdf"
+    assert needs_password(path) == bool(lock.user)
     with pikepdf.open(path, password=lock.owner) as pdf:
         assert (pdf.owner_password_matched, pdf.encryption.R) == (True, lock.R)
         assert pdf.allow == lock.allow

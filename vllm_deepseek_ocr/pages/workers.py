@@ -33,7 +33,7 @@ R = TypeVar("R")
 _MOST_WORKERS = 16
 USUAL_MEGABYTES = 2048
 # What each page adds to the limits of a job for its whole document: a share of the time for one
-# page, and megabytes. A page of dense tables takes about a third of each in the costliest format.
+# page, and megabytes. A table of 500 cells takes up to 0.1 s and 3 MB in the costliest formats.
 _TIME_A_PAGE, _MEGABYTES_A_PAGE = 0.01, 4
 _ONE_THREAD = (
     "OMP_NUM_THREADS",

@@ -16,7 +16,7 @@ _TAG = re.compile(
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,31});")
 # Formatting that a cell may keep. Having no attributes, these can do nothing else.
 _ESCAPED_FORMATTING = re.compile(r"&lt;(/?(?:sub|sup|b|i|u|s))&gt;")
-# A grid may be so many times the size of its cells. That of a real table is under three times.
+# A grid may be so many times the size of its cells. That of a real table is under twice.
 _MOST_GROWTH = 20
 _PLACE = 200  # Characters that a cell, or a place in the grid, counts for beside its text.
 
