@@ -11,4 +11,5 @@ RUN python3 -m pip install --no-cache-dir '/src[docx,pdf]' && rm -rf /src
 
 VOLUME /data
 EXPOSE 8000
-ENTRYPOINT ["vllm-ocr", "serve", "--data-dir=/data"]
+# A container's loopback cannot be reached from outside it. `docker run -p` says who can connect.
+ENTRYPOINT ["vllm-ocr", "serve", "--host=0.0.0.0", "--data-dir=/data"]

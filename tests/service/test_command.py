@@ -5,12 +5,16 @@ import signal
 
 import httpx
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
 from testkit.command import vllm_ocr
 from testkit.pdfs import write_pdf
 from testkit.service import events, ocr_service
 from vllm_deepseek_ocr.cli.serve import plugin_names
+from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.launch import vllm_arguments
+from vllm_deepseek_ocr.server.routes import Routes
 from vllm_deepseek_ocr.server.settings import ServerSettings
 
 OURS = {"deepseek_ocr", "deepseek_ocr_cpu", "deepseek_ocr_routes"}
@@ -41,6 +45,53 @@ def test_other_plugins_load_as_they_would_have(tmp_path, monkeypatch):
 )
 def test_drafts_are_on_unless_the_user_chose_otherwise(flags, drafts, method):
     assert vllm_arguments(flags, ServerSettings(drafts=drafts)).spec_method == method
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "host"),
+    [
+        ([], "", "127.0.0.1"),
+        (["--api-key="], "", "127.0.0.1"),
+        (["--host=0.0.0.0"], "", "0.0.0.0"),
+        (["--api-key=a"], "", None),
+        ([], "a", None),
+    ],
+)
+def test_with_neither_a_key_nor_a_host_it_listens_on_loopback(monkeypatch, flags, key, host):
+    monkeypatch.setenv("VLLM_API_KEY", key)
+    assert vllm_arguments(flags, ServerSettings(reader="deepseek-ocr")).host == host
+
+
+@pytest.mark.parametrize(
+    ("flags", "client", "headers", "is_served"),
+    [
+        ([], "127.0.0.1", {"origin": "http://localhost:8000"}, True),
+        ([], "::1", {"host": "[::1]:8000"}, True),
+        ([], "192.0.2.1", {}, False),  # Plain `vllm serve` listens everywhere.
+        ([], "127.0.0.1", {"host": "site.example:8000"}, False),
+        ([], "127.0.0.1", {"origin": "http://localhost:9000"}, False),
+        (["--host=::"], "192.0.2.1", {"host": "ocr.example"}, True),
+        (["--host=::"], "192.0.2.1", {"origin": "https://site.example"}, False),
+        (
+            ["--host=::"],
+            "::1",
+            {"origin": "https://ocr.example", "sec-fetch-site": "same-origin"},
+            True,
+        ),
+        (['--allowed-origins=["http://a.example"]'], "::1", {"origin": "http://a.example"}, True),
+        (["--api-key=a"], "192.0.2.1", {"origin": "https://site.example"}, True),
+    ],
+)
+def test_without_a_key_stored_documents_are_not_for_strangers(flags, client, headers, is_served):
+    """The app is called in this process, so the addresses are only names."""
+    app = FastAPI()
+    app.state.args = vllm_arguments(flags, ServerSettings(reader="deepseek-ocr"))
+    app.state.ocr = HttpError("It got as far as the service.", 418)
+    Routes().attach_router(app)
+    http = TestClient(app, "http://localhost:8000", client=(client, 1), headers=headers)
+    for path in ("/v1/files", "/v1/batch/jobs", "/ocr/a/zip"):
+        answer = http.get(path, headers={"authorization": "Bearer a"})
+        assert answer.status_code == (418 if is_served else 403)
 
 
 def test_the_model_may_be_anywhere_or_left_out(tmp_path):

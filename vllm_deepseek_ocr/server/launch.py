@@ -1,5 +1,6 @@
 """Running `vllm serve` in this process, so that our settings travel with its arguments."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -19,9 +20,12 @@ from vllm_deepseek_ocr.readers.choice import (
     choose_reader,
     reader_for,
 )
+from vllm_deepseek_ocr.server.auth import is_for_this_machine
 from vllm_deepseek_ocr.server.database import Database
 from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.settings import ServerSettings
+
+logger = logging.getLogger(__name__)
 
 
 def launch(flags: Sequence[str], settings: ServerSettings) -> None:
@@ -29,6 +33,8 @@ def launch(flags: Sequence[str], settings: ServerSettings) -> None:
     arguments = vllm_arguments(flags, settings)
     _check_data_folder(settings, arguments.port)
     configure_logging_from_args(arguments)
+    if is_for_this_machine(arguments):
+        logger.info("Only this machine can connect. For others, give --api-key or --host.")
     with children_ending_with_us():
         ServeSubcommand.cmd(arguments)
 
@@ -48,6 +54,9 @@ def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
         raise UsageError(str(error)) from None
     if arguments.grpc or envs.VLLM_USE_RUST_FRONTEND:
         raise UsageError("/v1/ocr needs vLLM's Python HTTP server, not its gRPC or Rust one.")
+    arguments.ocr_given_host = arguments.host
+    if is_for_this_machine(arguments):
+        arguments.host = "127.0.0.1"
     names = _names(arguments)  # A model of no known family is refused now, and not once loaded.
     reader = (
         choose_reader(settings.reader)

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from starlette.datastructures import State
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
@@ -16,7 +16,7 @@ from vllm_deepseek_ocr import logs
 from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.server import models
-from vllm_deepseek_ocr.server.auth import require_key
+from vllm_deepseek_ocr.server.auth import refuse_strangers, require_key
 from vllm_deepseek_ocr.server.database import Database
 from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.files import routes as files
@@ -51,8 +51,9 @@ class Routes:
         app.state.args.middleware = [*app.state.args.middleware, log]
         for error in (HttpError, ClientDisconnect):
             app.add_exception_handler(error, refuse)
-        for router in (files.router, jobs.router, page.router, models.router):
-            app.include_router(router)
+        for router in (files.router, jobs.router, page.router):
+            app.include_router(router, dependencies=[Depends(refuse_strangers)])
+        app.include_router(models.router)
         app.post(
             "/v1/ocr",
             summary="Read a PDF or an image",
