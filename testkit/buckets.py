@@ -1,11 +1,14 @@
-"""SeaweedFS on loopback, as a real S3 server."""
+"""SeaweedFS on loopback, as a real S3 server, and a proxy that adds faults to it."""
 
+import http.client
 import json
 import os
 import signal
 import socket
 import subprocess
+import threading
 from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import s3fs
 
@@ -82,3 +85,35 @@ def seaweed(folder):
         yield server
     finally:
         server.kill()
+
+
+@contextmanager
+def failing_on(server, name, status, code):
+    """Give the address of a proxy that answers each GET of the object `name` with this error."""
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.command == "GET" and self.path.endswith(name):
+                body = f"<Error><Code>{code}</Code><Message>It is odd</Message></Error>".encode()
+                return self.answer(status, [("Content-Length", len(body))], body)
+            store = http.client.HTTPConnection("127.0.0.1", server.ports["s3.port"])
+            store.request(self.command, self.path, headers=self.headers)
+            answer = store.getresponse()
+            headers = [one for one in answer.getheaders() if one[0] != "Transfer-Encoding"]
+            return self.answer(answer.status, headers, answer.read())
+
+        do_HEAD = do_GET
+
+        def answer(self, status, headers, body):
+            self.send_response_only(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}"
+        finally:
+            proxy.shutdown()

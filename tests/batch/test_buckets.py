@@ -8,17 +8,20 @@ import shutil
 import signal
 import tempfile
 import threading
+import traceback
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from testkit.buckets import seaweed
+from testkit.buckets import failing_on, seaweed
 from testkit.command import start, vllm_ocr
 from testkit.data import ROOT, blotches
-from testkit.outputs import REPORT
+from testkit.outputs import REPORT, block
 from testkit.pdfs import write_pdf, write_report_pdf
 from testkit.stand_in import Answer, honest
+from tests.support.correcting import entry
 from vllm_deepseek_ocr import EngineError, convert
 from vllm_deepseek_ocr.batch.bucket_inputs import objects_below
 from vllm_deepseek_ocr.batch.copies import Copies
@@ -196,6 +199,53 @@ def test_an_outage_in_mid_run_loses_no_page(s3, top, put, stand_in, is_brief):
     assert [seen.mark for seen in stand_in.seen] == [1, 2, 3, 4, *[4] * (not is_brief), 5, 6]
     if is_brief:
         outages[0].join()
+
+
+@pytest.mark.parametrize(("status", "code"), [(400, "KMS.DisabledException"), (500, "Odd")])
+def test_an_object_that_the_store_fails_on_fails_alone(
+    s3, top, put, run, monkeypatch, status, code
+):
+    for number in (1, 2, 3):
+        put(f"in/{number}.pdf", [number])
+    with failing_on(s3, "2.pdf", status, code) as address:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        documents = run(f"{top}/in", timeout=2)
+    assert [len(one.pages) for one in documents] == [1, 0, 1]
+    assert code in documents[1].error
+
+
+def test_a_store_that_is_busy_is_an_outage(s3, top, put, run, monkeypatch):
+    put("in/1.pdf", [1])
+    with failing_on(s3, "1.pdf", 503, "SlowDown") as address:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        with pytest.raises(EngineError, match="has been away"):
+            run(f"{top}/in", timeout=2)
+
+
+def test_no_call_of_the_store_holds_up_the_event_loop(s3, top, put, stand_in, monkeypatch):
+    def do(store, url, work, original=Store.do):
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            blocking.append("".join(traceback.format_stack(limit=6)))
+        return original(store, url, work)
+
+    def run(**settings):
+        places, formats = (f"{top}/in", f"{top}/out"), "joined,docx,docling,pdf,review"
+        flags = {"as_one_document": True, "check": False, "format": formats} | settings
+        [document] = convert(*places, server=stand_in.url, **flags)
+        assert document.problems == ()
+        return document
+
+    blocking, stand_in.answer = [], lambda seen: honest(seen) + block("image", "", (9, 9, 99, 99))
+    monkeypatch.setattr(Store, "do", do)
+    put("in/b.pdf", [1, 2])
+    content = json.dumps({"corrections": [entry(1, "Mine.")]}).encode()
+    s3.files.pipe_file(f"{run().folder}/corrections.json", content)
+    run(redo=2, task="text")
+    put("in/a.pdf", [3])
+    moved = run().pages[1]
+    assert (moved.markdown, stand_in.marks) == ("Mine.\n\n![](figures/page-2-1.png)", [1, 2, 2, 3])
+    assert not blocking, blocking[0]
 
 
 def test_only_so_many_copies_stay(top, put):

@@ -1,6 +1,8 @@
 """No later run destroys what an earlier one read, or what a person made of it."""
 
+import errno
 import json
+import os
 import resource
 import shutil
 
@@ -12,6 +14,7 @@ from testkit.pdfs import page_text, write_pdf
 from testkit.stand_in import Answer, honest
 from tests.batch.test_stored import RELEASED
 from vllm_deepseek_ocr.pages import previews
+from vllm_deepseek_ocr.storage.directory import Directory
 
 
 @pytest.fixture
@@ -63,8 +66,10 @@ def test_the_first_releases_results_are_kept_from_another_file_too(run, tmp_path
 @pytest.mark.parametrize("settings", [{}, {"task": "text"}], ids=["content", "settings"])
 def test_what_a_new_reading_replaces_is_kept(run, memory_engine, pdf, out, caplog, settings):
     memory_engine.answer = lambda seen: REPORT
-    run(pdf, check=False)
-    before = {path.relative_to(out / "a.pdf"): v for path, v in contents(out / "a.pdf").items()}
+    run(pdf, check=False, format="joined,review")
+    kinds = ("document.*", "figures/*", ".pages/[0-9].json")  # All else is derived from these.
+    paths = [path for kind in kinds for path in (out / "a.pdf").glob(kind)]
+    before = {path.relative_to(out / "a.pdf"): path.read_bytes() for path in paths}
     memory_engine.answer = honest
     write_pdf(pdf, [1, 2, 3] if settings else [8])
     for _ in range(2):
@@ -73,6 +78,44 @@ def test_what_a_new_reading_replaces_is_kept(run, memory_engine, pdf, out, caplo
         out / "a.pdf/earlier/1" / n: v for n, v in before.items()
     }
     assert "kept in earlier/1" in caplog.text
+
+
+def test_going_back_and_forth_keeps_each_reading_once(run, pdf, out):
+    for task in ("markdown", "text") * 3:
+        run(pdf, task=task)
+    assert sorted(os.listdir(out / "a.pdf/earlier")) == ["1", "2"]
+
+
+def test_redo_keeps_the_figures_with_the_text(run, memory_engine, pdf, out):
+    memory_engine.answer = lambda seen: REPORT
+    run(pdf, check=False)
+    figures = {path.name: content for path, content in contents(out / "a.pdf/figures").items()}
+    memory_engine.answer = honest
+    run(pdf, check=False, redo=2)
+    kept = contents(out / "a.pdf/earlier/1/figures")
+    assert ({path.name: content for path, content in kept.items()}, len(kept)) == (figures, 3)
+    assert not (out / "a.pdf/figures/page-2-1.png").exists()
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No room"), SystemExit()])
+def test_a_copy_is_whole_or_is_made_again(run, pdf, out, monkeypatch, failure):
+    def copy(files, name, new_name, whole=Directory.copy):
+        if name == "document.json":
+            raise failure
+        whole(files, name, new_name)
+
+    run(pdf)
+    before = (out / "a.pdf/document.json").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(Directory, "copy", copy)
+        with pytest.raises(type(failure)):
+            run(pdf, task="text")
+    left = sorted(path.name for path in contents(out / "a.pdf/earlier"))
+    assert left == ([] if isinstance(failure, OSError) else ["UNFINISHED", "document.md"])
+    run(pdf, task="text")
+    assert os.listdir(out / "a.pdf/earlier") == ["1"]
+    assert (out / "a.pdf/earlier/1/document.json").read_bytes() == before
+    assert not (out / "a.pdf/earlier/1/UNFINISHED").exists()
 
 
 @pytest.mark.parametrize("name", ["document.md", "document.json"])

@@ -1,20 +1,21 @@
-"""Asking for formats, corrections, --redo and --as-one-document."""
+"""Asking for formats, and --redo."""
 
 import json
 import shutil
+from pathlib import Path
 
 import docx
 import pytest
 
-from testkit.command import pages_in, report_in
+from testkit.command import pages_in
 from testkit.data import ROOT
 from testkit.outputs import block
-from testkit.pdfs import page_text, scan, write_pdf
+from testkit.pdfs import page_text, write_pdf
 from testkit.stand_in import Answer, honest
-from tests.support.assembling import at, page_of
+from tests.support.correcting import correct
 from vllm_deepseek_ocr import convert
-from vllm_deepseek_ocr.assembly.corrections import Correction, Corrections
 from vllm_deepseek_ocr.formats import catalog, jobs
+from vllm_deepseek_ocr.storage.store import location
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 TEXTS = ("document.md", "document.json", "joined.md", "chunks.jsonl", "docling.json", "review.html")
@@ -29,11 +30,6 @@ def pdf(tmp_path):
 @pytest.fixture
 def folder(out):
     return out / "a.pdf"
-
-
-def correct(folder, page, text, encoding="utf-8"):
-    entry = {"page": page, "block": f"p{page}-b1", "was": page_text(page), "text": text}
-    (folder / "corrections.json").write_text(json.dumps({"corrections": [entry]}), encoding)
 
 
 def stamps(folder):
@@ -68,6 +64,23 @@ def test_wrong_formats_are_refused_before_any_work(command, stand_in, pdf, out, 
         assert (code, words in errors, out.exists()) == (2, True, False)
 
 
+@pytest.mark.parametrize("url", ["gs://b/out", "https://example.org/a", "S3A://b", "file:///tmp/a"])
+def test_a_url_is_never_taken_for_a_folder(command, stand_in, pdf, tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    words = f"{url.partition(':')[0]}:// is not supported"
+    for line in (
+        ["convert", pdf, "-o", url],
+        ["encode", pdf, "-o", url],
+        ["serve", "--data-dir", url],
+    ):
+        code, errors = command(*line)
+        assert (code, words in errors) == (2, True)
+    with pytest.raises(ValueError, match=words):
+        convert(pdf, Path(url), server=stand_in.url)
+    assert list(tmp_path.iterdir()) == [pdf]
+    assert (location("S3://b/Out/"), location("./gs:/b")) == ("s3://b/Out", Path("gs:/b"))
+
+
 def test_a_format_that_fails_is_reported_and_stops_no_other(
     command, stand_in, pdf, folder, monkeypatch
 ):
@@ -94,56 +107,6 @@ def test_the_next_run_applies_a_correction_to_every_format_without_any_flag(
     )
     assert len((folder / "chunks.jsonl").read_text().splitlines()) > 20
     assert not (folder / "earlier").exists()
-
-
-def test_corrections_outlive_an_older_file_a_damaged_one_and_a_new_reading(run, pdf, folder):
-    run(pdf)
-    for page in (1, 2):
-        correct(folder, page, f"Mine {page}.")
-        run(pdf)
-    (folder / "corrections.json").write_text('{"corrections": [{"page": "1"}]}')
-    [document] = run(pdf, mode="base")
-    assert [page.markdown for page in document.pages[:2]] == ["Mine 1.", "Mine 2."]
-    assert 'Entry 1 of corrections.json needs a number as "page"' in document.problems[0]
-
-    (folder / "corrections.json").unlink()
-    assert run(pdf, mode="base")[0].pages[0].markdown == page_text(1)
-    assert "Mine 2." in (folder / "earlier/2/corrections.json").read_text()
-
-
-def test_a_second_download_counts_and_a_replaced_correction_is_kept(run, pdf, folder):
-    run(pdf)
-    correct(folder, 1, "First.")
-    run(pdf)
-    correct(folder, 1, "Second.")
-    (folder / "corrections.json").rename(folder / "corrections (1).json")
-    assert run(pdf)[0].pages[0].markdown == "Second."
-    assert "First." in (folder / "earlier/1/corrections.json").read_text()
-
-
-@pytest.mark.parametrize(
-    ("correction", "is_unfit"),
-    [
-        (Correction(1, "p1-b1", "Yes", "Maybe"), False),
-        (Correction(1, "p1-b3", "Yas", "No"), True),
-        (Correction(1, "p1-b3", "Yes", "No", file="other.png"), True),
-    ],
-)
-def test_a_correction_never_lands_on_another_block(correction, is_unfit):
-    page = page_of(1, [at(100, text) for text in ("Maybe", "No", "Yes")], file="a.png")
-    assert Corrections([correction]).applied(page) == (page, [correction] * is_unfit)
-
-
-def test_a_correction_that_no_longer_fits_is_reported_at_every_run(run, stand_in, pdf, folder, out):
-    run(pdf, review=True, check=False)
-    correct(folder, 2, "Mine.")
-    stand_in.answer = lambda seen: block("text", page_text(9))
-    for settings in ({"redo": 2}, {}):
-        assert run(pdf, check=False, **settings)[0].pages[1].markdown == page_text(9)
-        [unfit] = report_in(out)["documents"][0]["corrections"]["unfit"]
-        assert (unfit["page"], unfit["text"]) == (2, "Mine.")
-    assert "Corrections that no longer fit: 1" in (folder / "review.html").read_text()
-    assert "no longer fits" in (out / "index.html").read_text()
 
 
 def test_redo_reads_only_doubtful_pages_even_with_other_settings(run, stand_in, pdf, folder):
@@ -173,25 +136,3 @@ def test_a_change_of_the_checks_keeps_a_copy_too(run, stand_in, pdf, folder):
     stand_in.answer = lambda seen: ""
     run(pdf, check=False)
     assert [page["status"] for page in pages_in(folder / "earlier/1")] == ["ok"] * 3
-
-
-@pytest.mark.parametrize("as_files", [False, True])
-def test_a_folder_is_one_document_in_natural_order(run, stand_in, tmp_path, out, as_files):
-    (book := tmp_path / "book").mkdir()
-    names = ["page 2.png", "Page 9.png", "page 10.png", "page 11.png"]
-    for mark, name in enumerate(names, 1):
-        scan(write_pdf(tmp_path / "x.pdf", [mark])).save(book / name)
-    (book / names[1]).write_bytes(b"")
-    [document] = run(
-        sorted(book.iterdir()) if as_files else book, as_one_document=True, check=False
-    )
-    assert [page.markdown for page in document.pages] == [
-        page_text(1),
-        "",
-        page_text(3),
-        page_text(4),
-    ]
-    assert [page["file"] for page in pages_in(out / "book")] == names
-    assert document.pages[1].reason == "Page 9.png: The file is empty."
-    run(book, as_one_document=True, check=False)
-    assert stand_in.marks == [1, 3, 4]

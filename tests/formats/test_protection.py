@@ -1,13 +1,15 @@
 """A searchable PDF is no easier to open, copy or change than its inputs."""
 
+import hashlib
+import json
+import shutil
+
 import pikepdf
 import pypdfium2
 import pytest
 from pikepdf import Encryption, Permissions
 
 from testkit.pdfs import scan, write_pdf
-from vllm_deepseek_ocr.batch.formats import pdf_options
-from vllm_deepseek_ocr.pages.sources import combined, inspect
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 full = pytest.mark.full
@@ -97,8 +99,14 @@ def test_a_single_pdf_keeps_its_own_encryption(run, tmp_path, out, kind):
         assert pdf.allow == lock.allow
 
 
-def test_only_a_folder_with_pdfs_has_other_options_than_the_releases(tmp_path):
-    folder = write_inputs(tmp_path / "in", ["open", "picture"])
-    pdf, picture = (inspect(path, None) for path in sorted(folder.iterdir()))
-    sources = pdf, combined(folder, [picture]), combined(folder, [picture, pdf])
-    assert [bool(pdf_options(one)) for one in sources] == [False, False, True]
+def test_an_open_pdf_that_the_release_made_is_made_again(run, tmp_path, out):
+    folder, flags = write_inputs(tmp_path / "in", ["user", "user"]), {"as_one_document": True}
+    run(folder, password=PASSWORD, format="pdf", **flags)
+    path, source = out / "in/searchable.pdf", out / "in/.pages/source.json"
+    shutil.copy(tmp_path / "plain.pdf", path)
+    record = json.loads(source.read_text())
+    del record["checker"]
+    record["written"][path.name] = hashlib.sha256(path.read_bytes()).hexdigest()
+    source.write_text(json.dumps(record))
+    run(folder, password=PASSWORD, **flags)
+    assert (needs_password(path), (out / "in/earlier").exists()) == (True, False)

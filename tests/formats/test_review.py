@@ -7,7 +7,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from testkit.browsers import is_installed, open_browser, resize
-from testkit.command import wait_until
+from testkit.command import report_in, wait_until
 from testkit.outputs import REPORT, block, grounded, table
 from testkit.pdfs import page_text, write_pdf
 from testkit.stand_in import Answer
@@ -176,14 +176,23 @@ def test_findings_are_stepped_through_from_the_index(tab, run, stand_in, out, tm
     assert tab.is_in_view(".box.finding.chosen")
 
 
-def test_edits_are_saved_applied_and_carried_into_the_next_review(
-    tab, convert_again, out, downloads
-):
-    def save_and_run():
+@pytest.fixture
+def save(tab, downloads, out):
+    """Saves into the document's folder, and gives the file's entries."""
+
+    def save(name="corrections.json"):
         tab.one("#save").click()
         file = downloads / "corrections.json"
         wait_until(lambda: file.exists() and file.stat().st_size, 20)
-        shutil.move(file, folder / file.name)
+        shutil.move(file, out / NAME / name)
+        return json.loads((out / NAME / name).read_text())["corrections"]
+
+    return save
+
+
+def test_edits_are_saved_applied_and_carried_into_the_next_review(tab, convert_again, save):
+    def save_and_run():
+        assert len(save()) == 1
         return convert_again()[0].pages[0].markdown
 
     folder = convert_again(review=True, format="joined")[0].folder
@@ -202,4 +211,85 @@ def test_edits_are_saved_applied_and_carried_into_the_next_review(
     markdown = save_and_run()
     assert "| April | 112 & &lt;i |" in markdown
     assert markdown.split("\n\n")[1] in (folder / "joined.md").read_text()
-    assert len(json.loads((folder / "corrections.json").read_text())["corrections"]) == 2
+    assert "each day. Twice" in markdown
+
+
+def test_what_is_cancelled_or_undone_is_not_saved(tab, review, save):
+    tab.open(review)
+    tab.press("je", " No.", Keys.ESCAPE, "je", " Nor this.")
+    tab.all(".editor button")[1].click()
+    tab.press("e", " Undone.")
+    tab.one(".editor button").click()
+    tab.press("e")
+    tab.all(".editor button")[2].click()
+    assert (tab.one("#save").is_enabled(), tab.all(".corrected")) == (False, [])
+    tab.press("e", " Kept.")
+    tab.one(".editor button").click()
+    tab.press("e", " Dropped.", Keys.ESCAPE)
+    [one] = save()
+    assert (one["made_on"], one["text"]) == (one["was"], f"{one['was']} Kept.")
+
+
+@pytest.mark.full
+def test_two_tabs_keep_each_others_edits(tab, review, save):
+    first = tab.browser.current_window_handle
+    tab.open(review)
+    tab.browser.switch_to.new_window("tab")
+    tab.open(review)
+    tab.press("je", " Second.")
+    second = tab.browser.current_window_handle
+    tab.browser.switch_to.window(first)
+    tab.press("jje", " First.")
+    wait_until(lambda: "Second." in tab.one("#page-1 .block").text, 20)
+    tab.browser.switch_to.window(second)
+    tab.press(" More.")
+    tab.browser.execute_script("onbeforeunload = null")
+    tab.browser.close()
+    tab.browser.switch_to.window(first)
+    assert sorted(one["text"].removeprefix(one["was"]) for one in save()) == [
+        " First.",
+        " Second. More.",
+    ]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("button", "winner"), [("li button", "Ann"), (".use", "Bob")])
+def test_colleagues_undo_nothing_and_settle_a_conflict(
+    tab, review, convert_again, save, out, button, winner
+):
+    def as_somebody_else(page, *keys):
+        tab.browser.execute_script("localStorage.clear()")
+        tab.open(page)
+        tab.press(*keys)
+
+    def texts():
+        return [one.text.split()[-1] for one in convert_again()[0].pages[0].blocks[:2]]
+
+    tab.open(review)
+    tab.press("je", " Ann")
+    save()
+    assert texts() == ["Ann", "day."]
+    as_somebody_else(review, "je", " Bob")
+    tab.one(".editor button").click()
+    tab.press("je", " Bob")
+    save()
+    assert texts() == ["Ann", "Bob"]
+    as_somebody_else(out / NAME / "review.html")
+    tab.one(f"#conflicts {button}").click()
+    assert tab.one("#page-1 .block").text.endswith(winner)
+    assert len(save()) == 1
+    assert texts() == [winner, "Bob"]
+    assert report_in(out)["documents"][0]["corrections"]["conflicts"] == []
+
+
+@pytest.mark.full
+def test_edits_that_the_released_page_left_in_the_browser_are_saved(tab, review, save, out):
+    sha256 = json.loads((out / NAME / "document.json").read_text())["sha256"]
+    edit = {"page": 1, "block": "p1-b1", "was": "Rainfall in the Upper Valley", "text": "Rain"}
+    tab.open(review)
+    tab.browser.execute_script(
+        "localStorage.setItem(...arguments)", f"vllm-ocr:{sha256}", json.dumps([edit])
+    )
+    tab.open(review)
+    assert tab.one("#page-1 .block").text == "Rain"
+    assert [one["text"] for one in save()] == ["Rain"]

@@ -1,83 +1,187 @@
-"""A document's `corrections.json`, and our record of all that it has ever held."""
+"""The corrections files in a document's folder, and our record of all that they have held.
+
+A file is left where it is, and later saves may repeat its entries, so the record also says which
+entries have been taken. It does that by digests, since an entry may quote hidden text.
+"""
 
 import json
+import logging
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import asdict
-from functools import cache
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
 
 from vllm_deepseek_ocr.assembly.corrections import (
     CORRECTIONS,
     Correction,
     Corrections,
     CorrectionsError,
-    read_corrections,
+    Ledger,
+    Save,
+    read_save,
 )
-from vllm_deepseek_ocr.assembly.merging import Replacement, carried_over
-from vllm_deepseek_ocr.schema.results import PageResult
-from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded
+from vllm_deepseek_ocr.batch.restating import Restater
+from vllm_deepseek_ocr.batch.settings import digest
+from vllm_deepseek_ocr.schema.serialize import encoded
 from vllm_deepseek_ocr.storage import earlier
 from vllm_deepseek_ocr.storage.directory import Directory
-from vllm_deepseek_ocr.storage.results import STATE, stored_pages
+from vllm_deepseek_ocr.storage.moving import STATE
+from vllm_deepseek_ocr.storage.versions import Versions
 
-_SAVED = re.compile(r"corrections(?: ?\(\d+\)|-\d+)?\.json")  # Browsers number a second download.
-_RECORD = f"{STATE}/{CORRECTIONS}"
-_REPLACED = f"{STATE}/replaced-{{}}.json"
+logger = logging.getLogger(__name__)
+
+# Browsers, file managers, editors and people all add to the name. A Mac's "._" files are not JSON.
+_SAVED = re.compile(r"(?![.~]).*corrections.*\.json(\.txt)?", re.I)
+_RECORD = f".{CORRECTIONS}"  # Not in `.pages`, which is deleted to have a document read again.
+_RELEASED_RECORD = f"{STATE}/{CORRECTIONS}"
+
+
+@dataclass
+class _Taken:
+    """What the record knows of the files that it was made from."""
+
+    ids: list[str] = field(default_factory=list)  # Of the review page's changes.
+    ever: list[str] = field(default_factory=list)  # Marks of all entries.
+    last_time: list[str] = field(default_factory=list)  # Marks of those that the files last held.
+    had_file: bool = True  # Whether the folder then had a file that was not another document's.
 
 
 def recorded_corrections(files: Directory) -> Corrections:
-    """Give those of earlier runs, and restate in the record any whose block has been replaced."""
-    recorded = read_corrections(files.read(_RECORD)) if files.exists(_RECORD) else []
-    corrections = Corrections(restated := _carried_over(files, recorded))
-    if restated != recorded:
-        files.write(_RECORD, corrections.as_json())
-    return corrections
+    """Give the corrections that the last run applied."""
+    return Corrections(_read_record(files)[0].corrections)
 
 
-def take_corrections(files: Directory) -> Corrections:
-    """A file that was saved from an older review page lacks later ones, so they add up.
+def take_corrections(
+    files: Directory, versions: Versions, report: Callable[[str], None]
+) -> Corrections:
+    """Add what is new in the folder's files to the record, and give all that it then holds.
 
-    Only deleting the file takes them all back.
+    Only deleting the files takes all corrections back. `report` hears of a file that is no use.
     """
-    recorded = recorded_corrections(files)
-    names = sorted(
-        filter(_SAVED.fullmatch, files.names()), key=lambda name: (files.changed(name), name)
-    )
-    if not names:
-        if recorded.all:
-            earlier.keep(files, [_RECORD], f"{CORRECTIONS} is gone. What it held is")
-            files.delete(_RECORD)
-        return Corrections()
-    saved = _carried_over(files, (one for name in names for one in _read(files, name)))
-    corrections = Corrections([*recorded.all, *saved])
-    if not set(recorded.all) <= set(corrections.all):
-        earlier.keep(files, [_RECORD], "A correction has been replaced. The earlier ones are")
-    if corrections.all != recorded.all:
-        files.write(_RECORD, corrections.as_json())
-    return corrections
+    record, taken = _read_record(files)
+    names = sorted(filter(_SAVED.fullmatch, files.names()), key=lambda n: (files.changed(n), n))
+    if not names and not files.exists(_RECORD):
+        return Corrections(versions=versions.all)
+    intake = _Intake(files, versions, record, taken)
+    before = intake.ledger.corrections()
+    if not names and intake.taken.had_file:
+        _keep(files, [*before.all, *before.conflicts], f"{CORRECTIONS} is gone. What it held is")
+        files.delete(_RECORD)
+        return Corrections(versions=versions.all)
+    strays = intake.take(names, report)
+    after = intake.ledger.corrections()
+    held = {(one.place, one.text) for one in (*after.all, *after.conflicts)}
+    replaced = [
+        one for one in (*before.all, *before.conflicts) if (one.place, one.text) not in held
+    ]
+    _keep(files, replaced, "What a new correction has replaced is")
+    content = encoded(after.as_json() | {"sha256": versions.now, "taken": asdict(intake.taken)})
+    if not files.exists(_RECORD) or files.read(_RECORD) != content:
+        files.write(_RECORD, content)
+    return Corrections([*after.all, *strays], after.conflicts, intake.taken.ids, versions.all)
 
 
-def note_replacements(files: Directory, number: int, blocks: Sequence[Replacement]) -> None:
-    """Record what a new check made of a page's blocks, for corrections that name the old ones."""
-    if blocks:
-        record = {"format_version": FORMAT_VERSION, "blocks": [*map(asdict, blocks)]}
-        files.write(_REPLACED.format(number), encoded(record))
+def refuse_another_documents(save: Save, versions: Versions, name: str = CORRECTIONS) -> None:
+    if save.sha256 not in (None, *versions.all):
+        raise CorrectionsError(
+            f"{name} was saved for another document, {save.source[:200]!r}, so it is not applied. "
+            'If it is for this one, remove its "sha256".'
+        )
 
 
-def _carried_over(files: Directory, corrections: Iterable[Correction]) -> list[Correction]:
-    @cache
-    def replaced(number: int) -> tuple[PageResult, list[Replacement]] | None:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            blocks = json.loads(files.read(_REPLACED.format(number)))["blocks"]
-            return next(stored_pages(files, [number])), [Replacement(**one) for one in blocks]
-        return None
+class _Intake:
+    """The record in memory, restated for today's pages, while the files are added to it."""
 
-    return [carried_over(one, *now) if (now := replaced(one.page)) else one for one in corrections]
+    def __init__(self, files: Directory, versions: Versions, record: Save, taken: _Taken) -> None:
+        self._files, self._versions, self.taken = files, versions, taken
+        self._restater, self.ledger = Restater(files, versions), Ledger()
+        self._recorded = set(map(_text_mark, record.corrections))
+        self._ever, self._last_time = set(self.taken.ever), set(self.taken.last_time)
+        # A record without a version is from before the folder kept a list of them.
+        version = record.sha256 or versions.all[0]
+        version = version if version in versions.all else versions.now
+        for one in record.corrections:
+            self.ledger.put(self._restater.restated(one, version, bool(record.sha256)))
+        for one in record.conflicts:
+            self.ledger.put_beside(self._restater.restated(one, version, is_sure=True))
+
+    def take(self, names: list[str], report: Callable[[str], None]) -> list[Correction]:
+        """Add the files' entries. Gives those that are not known to be this document's."""
+        strays, present, foreign = [], set[str](), 0
+        for name in names:
+            save = None
+            try:
+                save = self._read(name)
+                if unproven := self._take_save(name, save):
+                    strays += unproven
+                else:
+                    present.update(map(_mark, save.corrections))
+            except CorrectionsError as error:
+                report(f"{error} The other corrections are applied.")
+                foreign += save is not None
+                present |= self._last_time if save is None else set()
+        held = self.ledger.corrections()
+        self._ever.update(map(_text_mark, (*held.all, *held.conflicts)))
+        ids = list(dict.fromkeys(self.taken.ids))
+        self.taken = _Taken(ids, sorted(self._ever), sorted(present), len(names) > foreign)
+        return strays
+
+    def _read(self, name: str) -> Save:
+        try:
+            return read_save(self._files.read(name), name)
+        except OSError as error:
+            raise CorrectionsError(f"Cannot read {name}: {error.strerror}.") from None
+
+    def _take_save(self, name: str, save: Save) -> list[Correction]:
+        is_known = save.sha256 in (None, *self._versions.all)
+        if not is_known and {*map(_text_mark, save.corrections)} <= self._ever | self._recorded:
+            self._ever.update(map(_text_mark, save.corrections))
+            return []  # It was applied to a version that is no longer on record.
+        refuse_another_documents(save, self._versions, name)
+        new = list(self._new_in(save))
+        is_unproven = not save.sha256 and len(new) == len(save.corrections)
+        if is_unproven and not any(
+            self._restater.fits(one) or one in self.ledger for _, one in new
+        ):
+            return [one for _, one in new]
+        for entry, one in new:
+            is_old_text = _text_mark(entry) in self._ever
+            if one.made_on is not None:
+                self.ledger.change(one, is_old_text)
+            elif not save.sha256:  # Written by hand or by a program.
+                self.ledger.put(one)
+            elif not is_old_text:  # From a review page that saves all that it knows.
+                self.ledger.put_unless_changed(one)
+            elif not self.ledger.has_text(one):
+                logger.warning("%s repeats a replaced correction of page %d.", name, one.page)
+            self._ever.update([_text_mark(entry), *[_mark(entry)] * bool(entry.id)])
+            self.taken.ids += filter(None, [entry.id])
+        return []
+
+    def _new_in(self, save: Save) -> Iterator[tuple[Correction, Correction]]:
+        """Give each entry that has not been taken, as it stands and restated."""
+        for entry in save.corrections:
+            if _mark(entry) not in (self._ever if entry.id else self._last_time):
+                yield entry, self._restater.restated(entry, save.sha256 or self._versions.now)
 
 
-def _read(files: Directory, name: str) -> list[Correction]:
-    try:
-        return read_corrections(files.read(name), name)
-    except OSError as error:
-        raise CorrectionsError(f"Cannot read {name}: {error.strerror}.") from None
+def _mark(one: Correction) -> str:
+    return digest(one.id, one.made_on, _text_mark(one))[:20]
+
+
+def _text_mark(one: Correction) -> str:
+    return digest(one.page, one.block, one.was, one.text)[:20]
+
+
+def _read_record(files: Directory) -> tuple[Save, _Taken]:
+    if files.exists(_RELEASED_RECORD):
+        files.write(_RECORD, files.read(_RELEASED_RECORD))
+        files.delete(_RELEASED_RECORD)
+    if not files.exists(_RECORD):
+        return Save([]), _Taken()
+    content = files.read(_RECORD)
+    return read_save(content, _RECORD), _Taken(**json.loads(content).get("taken", {}))
+
+
+def _keep(files: Directory, corrections: list[Correction], what: str) -> None:
+    if lost := [one for one in corrections if one.text != one.was]:
+        earlier.keep(files, [], what, {CORRECTIONS: encoded(Corrections(lost).as_json())})

@@ -16,7 +16,6 @@ from vllm_deepseek_ocr.formats.catalog import CHUNKS, DOCLING, DOCX, JOINED, PDF
 from vllm_deepseek_ocr.formats.review.page import PageEntry, review_section, review_start
 from vllm_deepseek_ocr.formats.runs import writable
 from vllm_deepseek_ocr.formats.searchable.pictures import Picture, picture_of
-from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
 from vllm_deepseek_ocr.schema.layout import PageLayout
 from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
@@ -30,14 +29,6 @@ class Order:
     info: DocumentInfo
     version: str  # Of all that it is made from.
     options: str
-
-
-def pdf_options(source: Source) -> str:
-    """Give the options of a searchable PDF, by which one that may lack its encryption is due.
-
-    Earlier releases encrypted none that they made from a folder, and noted no options for it.
-    """
-    return "encrypted as its inputs" if any(part.is_pdf for part in source.parts) else ""
 
 
 async def _write_in_worker(
@@ -118,7 +109,7 @@ async def _review(order: Order, file: BinaryIO) -> None:
     material = order.material
 
     def start() -> bytes:
-        entries, corrections = [*map(PageEntry.of, material.pages())], material.corrections.all
+        entries, corrections = [*map(PageEntry.of, material.pages())], material.corrections
         return review_start(order.info, entries, corrections, material.unfit(), order.version)
 
     async def section(page: PageResult) -> bytes:

@@ -52,6 +52,7 @@ def _doubts(entry: DocumentReport) -> Iterator[_Doubt]:
     pages = list(entry.doubtful)
     pages += [(number, "ok", "It has findings that are not repaired.") for number in entry.flagged]
     pages += [(one.page, "partial", "A correction no longer fits.") for one in entry.unfit]
+    pages += [(one.page, "partial", "Two corrections conflict.") for one in entry.conflicts]
     for number, status, reason in sorted(pages):
         yield _Doubt(
             status, f"{entry.source}, page {number}", reason, link and f"{link}#page-{number}"

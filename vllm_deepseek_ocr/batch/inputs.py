@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from natsort import natsorted, ns
@@ -12,7 +14,8 @@ from vllm_deepseek_ocr.batch.copies import Copies
 from vllm_deepseek_ocr.batch.file_kinds import is_document, is_hidden_file, is_hidden_folder
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.pages.sources import Input
-from vllm_deepseek_ocr.storage.results import LOCK
+from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.storage.results import LOCK, stored_files
 from vllm_deepseek_ocr.storage.store import Location
 
 _REPORT_NAME = re.compile(r"report(-\d+-of-\d+)?\.json|index(-\d+-of-\d+)?\.html")
@@ -43,7 +46,8 @@ def find_inputs(
         else:
             found += [Input(file, file.relative_to(path).as_posix()) for file in files]
     if len(set(loose)) > 1:
-        found.append(_one_document(Path(os.path.commonpath(loose)), set(loose)))
+        selection = _one_document(Path(os.path.commonpath(loose)), set(loose))
+        found.append(replace(selection, is_selection=True))
     elif loose:
         found.append(Input(loose[0], loose[0].name))
     if not found:
@@ -54,6 +58,30 @@ def find_inputs(
         return _each_once(found, place), skipped
     except UsageError as error:
         raise UsageError(copies.with_urls(str(error)) if copies else str(error)) from None
+
+
+def with_own_folders(
+    inputs: Iterable[Input], found: Iterable[Input], output: Directory
+) -> list[Input]:
+    """Keep a selection of a folder's files out of the results of another selection.
+
+    It gets the first of `scans`, `scans-2` and so on whose stored files are mostly its own,
+    or else the first that is free. `found` has the inputs of all shards.
+    """
+    taken = {one.name for one in found}
+
+    def named(one: Input) -> Input:
+        own = {str(part.relative_to(one.path)) for part in one.parts}
+        for number in count(1):
+            name = one.name if number == 1 else f"{one.name}-{number}"
+            if number > 1 and name in taken:
+                continue
+            stored = set(stored_files(output / name))
+            if not stored or 2 * len(stored & own) > len(stored):
+                break
+        return replace(one, name=name)
+
+    return [named(one) if one.is_selection else one for one in inputs]
 
 
 def _each_once(found: Iterable[Input], output: Path) -> list[Input]:

@@ -50,7 +50,7 @@ async def _convert(
     all_started: asyncio.Event,
 ) -> None:
     try:
-        with reporting_faults(run, plan), open_writer(run, plan) as writer:
+        async with reporting_faults(run, plan), open_writer(run, plan) as writer:
             if unread := await writer.resume():
                 job = Job(run.config, plan.source, unread)
                 async with run.at_hand(plan.source):

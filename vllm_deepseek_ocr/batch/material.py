@@ -67,8 +67,9 @@ class Material:
     ) -> AsyncIterator[tuple[PageResult, R]]:
         """In order, with a few pages under way at once."""
         ahead: deque[tuple[PageResult, asyncio.Future[R]]] = deque()
+        pages = self.pages()
         try:
-            for page in self.pages():
+            while page := await asyncio.to_thread(next, pages, None):
                 ahead.append((page, asyncio.ensure_future(work(page))))
                 if len(ahead) > self.workers.count:
                     yield ahead[0][0], await ahead.popleft()[1]
@@ -152,7 +153,7 @@ class Material:
             return b""
         key = digest(_CACHE_VERSION, file.sha256, file.pages_before, page.rotation, inputs)
         cache, name = Cache.of(self.files), f"{kind}-{page.number}"
-        if (content := cache.get(name, key)) is None:
+        if (content := await asyncio.to_thread(cache.get, name, key)) is None:
             try:
                 content = await make(file)
             except WorkerError as error:

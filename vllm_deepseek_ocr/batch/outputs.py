@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from vllm_deepseek_ocr.assembly.corrections import CorrectionsError
 from vllm_deepseek_ocr.assembly.running_headers import running_ids
-from vllm_deepseek_ocr.batch.corrections import recorded_corrections, take_corrections
+from vllm_deepseek_ocr.batch.corrections import take_corrections
 from vllm_deepseek_ocr.batch.formats import WRITERS, Order
 from vllm_deepseek_ocr.batch.material import Material
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
@@ -20,6 +19,8 @@ from vllm_deepseek_ocr.formats.searchable.hidden import hidden_text_note
 from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.schema.layout import WordBox
 from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
+from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.storage.directory import in_thread
 from vllm_deepseek_ocr.storage.results import ResultFolder
 
 logger = logging.getLogger(__name__)
@@ -33,33 +34,51 @@ class Outputs:
 
     async def derive(self) -> None:
         """Files that an earlier run asked for are kept up to date too."""
-        wanted = self._wanted()
+        wanted = await asyncio.to_thread(self._wanted)
         async with self.run.at_hand(self.plan.source) if wanted else nullcontext():
             await self._derive(wanted)
 
     async def _derive(self, wanted: dict[Format, str]) -> None:
-        folder, files, entry = self.folder, self.folder.files, self.plan.entry
         material = await asyncio.to_thread(self._material, WORDS in wanted)
-        corrections = material.corrections.as_json().decode() if material.corrections.all else None
-        version = digest(folder.key, material.numbers, *filter(None, [corrections]))
-        info = await asyncio.to_thread(self._info)
-        if not folder.is_made_from(version):
-            await asyncio.to_thread(folder.begin_change)
-        is_there = folder.is_made_from(version) and files.exists(MARKDOWN) and files.exists(JSON)
-        if not is_there or (WORDS in wanted and not folder.is_derived(WORDS.file)):
+        version, info = self._version(material), await asyncio.to_thread(self._info)
+        if await asyncio.to_thread(self._begin, version, WORDS in wanted):
             await self._write_document(material, info, version)
-        for one, options in wanted.items():
-            is_asked = one in self.run.settings.formats
-            is_due = not folder.is_derived(one.file, options) and (is_asked or folder.knows_derived)
-            if one in WRITERS and is_due:
-                await self._write(one, Order(material, info, version, options))
+        for one, options in await asyncio.to_thread(self._due, wanted):
+            await self._write(one, Order(material, info, version, options))
+        await asyncio.to_thread(self._tell_of, material)
+
+    def _version(self, material: Material) -> str:
+        """Give the digest of all that the files are made from."""
+        own = material.corrections
+        corrections = [encoded(own.as_json()).decode(), *own.ids] if own.all or own.ids else []
+        return digest(self.folder.key, material.numbers, *corrections)
+
+    def _begin(self, version: str, with_words: bool) -> bool:
+        """Mark the files as out of date if they are, and say whether to write the document."""
+        folder = self.folder
+        if not folder.is_made_from(version):
+            folder.begin_change()
+            return True
+        is_there = folder.files.exists(MARKDOWN) and folder.files.exists(JSON)
+        return not is_there or (with_words and not folder.is_derived(WORDS.file))
+
+    def _due(self, wanted: dict[Format, str]) -> list[tuple[Format, str]]:
+        folder, asked = self.folder, self.run.settings.formats
+        return [
+            (one, options)
+            for one, options in wanted.items()
+            if one in WRITERS and not folder.is_derived(one.file, options)
+            if one in asked or folder.knows_derived
+        ]
+
+    def _tell_of(self, material: Material) -> None:
+        files, entry = self.folder.files, self.plan.entry
         for number, cause in sorted(material.faults.items()):
             self._report(f"Page {number} could not be rendered for the other formats. {cause}")
-        if files.exists(PDF.file) and (hidden := folder.pages_with_hidden_text):
+        if files.exists(PDF.file) and (hidden := self.folder.pages_with_hidden_text):
             entry.notes.append(hidden_text_note(hidden))
         entry.has_review = files.exists(REVIEW.file)
-        total = sum(map(len, material.corrections.by_page.values()))
-        self.run.tracker.corrected(entry, total, await asyncio.to_thread(material.unfit))
+        self.run.tracker.corrected(entry, material.corrections, material.unfit())
 
     def _wanted(self) -> dict[Format, str]:
         """With their options."""
@@ -78,11 +97,7 @@ class Outputs:
 
     def _material(self, with_words: bool) -> Material:
         files = self.folder.files
-        try:
-            corrections = take_corrections(files)
-        except CorrectionsError as error:
-            self._report(f"{error} Only the corrections of earlier runs are applied.")
-            corrections = recorded_corrections(files)
+        corrections = take_corrections(files, self.folder.versions, self._report)
         numbers, workers = self.folder.numbers(), self.run.config.workers
         return Material(files, self.plan.source, numbers, corrections, workers, with_words)
 
@@ -107,13 +122,16 @@ class Outputs:
 
         folder = self.folder
         running = await asyncio.to_thread(running_ids, material.pages())
-        with folder.rewriting([MARKDOWN, JSON]), writing_document(folder.files, info) as add:
+        async with (
+            in_thread(folder.rewriting([MARKDOWN, JSON])),
+            in_thread(writing_document(folder.files, info)) as add,
+        ):
             async for page, words in material.each(words_of):
                 add(page, running[page.number], words)
         await asyncio.to_thread(folder.remove_stale)
         if material.with_words and not material.faults:
-            folder.note_derived(WORDS.file)
-        folder.note_made_from(version)
+            await asyncio.to_thread(folder.note_derived, WORDS.file)
+        await asyncio.to_thread(folder.note_made_from, version)
 
     async def _write(self, kind: Format, order: Order) -> None:
         """A format that fails is reported, and stops no other."""
@@ -121,18 +139,24 @@ class Outputs:
         try:
             if kind.lack:
                 raise WorkerError(kind.lack)
-            with folder.rewriting([kind.file]), folder.files.replacing(kind.file) as file:
+            async with (
+                in_thread(folder.rewriting([kind.file])),
+                in_thread(folder.files.replacing(kind.file)) as file,
+            ):
                 await WRITERS[kind](order, file)
         except (OSError, StoreError):
             raise
         except Exception as error:
             if not isinstance(error, WorkerError):
                 logger.exception("Writing %s failed.", kind.file)
-            old = " The one in its folder is out of date." * folder.files.exists(kind.file)
+            is_there = await asyncio.to_thread(folder.files.exists, kind.file)
+            old = " The one in its folder is out of date." * is_there
             return self._report(f"{kind.file} could not be made. {error}{old}")
         if kind is PDF:
-            folder.note_hidden_text(await order.material.pages_with_hidden_text())
-        folder.note_derived(kind.file, order.options, is_whole=not order.material.faults)
+            hidden = await order.material.pages_with_hidden_text()
+            await asyncio.to_thread(folder.note_hidden_text, hidden)
+        is_whole = not order.material.faults
+        await asyncio.to_thread(folder.note_derived, kind.file, order.options, is_whole)
 
     def _report(self, problem: str) -> None:
         self.run.tracker.output_failed(self.plan.entry, problem)

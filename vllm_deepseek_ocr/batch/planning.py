@@ -58,7 +58,7 @@ async def plan_document(run: RunContext, one: Input, entry: DocumentReport) -> D
     except (WorkerError, DownloadError) as error:
         is_stale = False
         with suppress(OSError):
-            is_stale = (run.output / one.name).exists(MARKDOWN)
+            is_stale = await asyncio.to_thread((run.output / one.name).exists, MARKDOWN)
         fail(entry, f"{error}{' Its folder holds older results.' * is_stale}")
         return None
     names = config.engine.model, config.engine.checkpoint

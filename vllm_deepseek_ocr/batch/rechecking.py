@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import replace
 
 from vllm_deepseek_ocr.assembly.merging import replacements
-from vllm_deepseek_ocr.batch.corrections import note_replacements
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
+from vllm_deepseek_ocr.batch.restating import note_replacements
 from vllm_deepseek_ocr.formats.catalog import REVIEW
 from vllm_deepseek_ocr.formats.document import unedited_files
 from vllm_deepseek_ocr.formats.markdown import with_markdown

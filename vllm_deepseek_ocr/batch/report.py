@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_deepseek_ocr.assembly.corrections import Correction
@@ -32,6 +32,7 @@ class DocumentReport:
     flagged: list[int] = field(default_factory=list)  # Other pages with unrepaired findings.
     corrections: int = 0  # That were applied.
     unfit: Sequence[Correction] = ()
+    conflicts: Sequence[Correction] = ()  # Texts for blocks that somebody else corrected first.
     problems: list[str] = field(default_factory=list)  # What was asked for and not done.
     notes: list[str] = field(default_factory=list)  # What to know before handing a file on.
     error: str | None = None
@@ -58,7 +59,11 @@ class DocumentReport:
                 {"number": number, "status": status, "reason": reason}
                 for number, status, reason in sorted(self.doubtful)
             ],
-            "corrections": {"applied": self.corrections, "unfit": [*map(asdict, self.unfit)]},
+            "corrections": {
+                "applied": self.corrections,
+                "unfit": [one.as_json() for one in self.unfit],
+                "conflicts": [one.as_json() for one in self.conflicts],
+            },
             "problems": self.problems,
             "notes": self.notes,
         }
@@ -134,6 +139,7 @@ class Report:
             "Other problems": sum(len(d.problems) for d in self.documents),
             "Corrections applied": sum(d.corrections for d in self.documents),
             "Corrections that no longer fit": sum(len(d.unfit) for d in self.documents),
+            "Corrections in conflict": sum(len(d.conflicts) for d in self.documents),
             "Files skipped as neither PDF nor image": len(self.skipped),
             "Pages kept from an earlier run": self.resumed,
             "Stored pages checked again": self.rechecked,

@@ -1,6 +1,7 @@
 """One run of `convert`: checking its arguments, getting an engine, and leaving a report."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,16 +10,17 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+from vllm_deepseek_ocr.assembly.corrections import CORRECTIONS
 from vllm_deepseek_ocr.batch.copies import Copies
 from vllm_deepseek_ocr.batch.index import has_index, write_index
-from vllm_deepseek_ocr.batch.inputs import find_inputs
+from vllm_deepseek_ocr.batch.inputs import find_inputs, with_own_folders
 from vllm_deepseek_ocr.batch.local import convert_locally
 from vllm_deepseek_ocr.batch.planning import RunContext
 from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.setup import open_pipeline
-from vllm_deepseek_ocr.batch.shards import index_name, read_shard, report_name
+from vllm_deepseek_ocr.batch.shards import Shard, index_name, read_shard, report_name
 from vllm_deepseek_ocr.batch.tracker import Tracker
 from vllm_deepseek_ocr.errors import StoreError, UsageError, first_of
 from vllm_deepseek_ocr.formats.catalog import REVIEW
@@ -26,8 +28,10 @@ from vllm_deepseek_ocr.pages.embeddings import SUFFIX
 from vllm_deepseek_ocr.pages.ranges import page_ranges
 from vllm_deepseek_ocr.schema.serialize import encoded
 from vllm_deepseek_ocr.storage.bucket import output_bucket
-from vllm_deepseek_ocr.storage.directory import output_directory
+from vllm_deepseek_ocr.storage.directory import Directory, output_directory
 from vllm_deepseek_ocr.storage.store import Location, Store
+
+logger = logging.getLogger(__name__)
 
 _SPARE_COPIES_BYTES = 2**30
 
@@ -42,10 +46,19 @@ def run(
     """Fills in `report`, which thus also tells of a run that ends with an exception."""
     try:
         with closing(Copies(Store(settings.timeout), _SPARE_COPIES_BYTES)) as copies:
-            _complete(_run(paths, output, settings, report, progress, copies))
+            work = _run(paths, output, settings, report, progress, copies)
+            _complete(_ending_waits(work, copies.store))
     except BaseExceptionGroup as group:
         error = first_of(group)
         raise error from error.__cause__
+
+
+async def _ending_waits(work: Coroutine[Any, Any, None], store: Store) -> None:
+    """The event loop closes only once its threads have ended, and they may be in an outage."""
+    try:
+        await work
+    finally:
+        store.stop_waiting()
 
 
 def _complete(work: Coroutine[Any, Any, None]) -> None:
@@ -81,8 +94,10 @@ async def _run(
     ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
     if settings.uses_ray and not (find_spec("ray") and find_spec("pyarrow")):
         raise UsageError("--ray needs an extra: pip install 'vllm-deepseek-ocr[ray]'.")
-    inputs, skipped = find_inputs(paths, output, settings.as_one_document, copies)
-    inputs = [one for one in inputs if shard is None or shard.holds(one.name)]
+    found, skipped = await asyncio.to_thread(
+        find_inputs, paths, output, settings.as_one_document, copies
+    )
+    inputs = [one for one in found if shard is None or shard.holds(one.name)]
     if settings.server is None and any(one.path.suffix == SUFFIX for one in inputs):
         settings = replace(settings, vllm_flags=[*settings.vllm_flags, "--enable-mm-embeds"])
 
@@ -93,15 +108,13 @@ async def _run(
 
     async with open_pipeline(settings) as config:
         settings = replace(settings, reader=config.reader.name)
-        directory = (
-            output_bucket(output, copies.store)
-            if isinstance(output, str)
-            else output_directory(output)
-        )
+        directory = await asyncio.to_thread(_open_output, output, copies.store)
+        inputs = await asyncio.to_thread(with_own_folders, inputs, found, directory)
         report.model, report.stats = config.engine.model, config.engine.stats
         report.skipped = list(map(str, skipped))
         report.documents = [DocumentReport(one.name) for one in inputs]
-        save_report()  # So that a killed run leaves no earlier report that says it finished.
+        # So that a killed run leaves no earlier report that says it finished.
+        await asyncio.to_thread(save_report)
         entries = list(zip(inputs, report.documents, strict=True))
         try:
             key = settings.key(config.engine.model, config.engine.checkpoint)
@@ -111,13 +124,27 @@ async def _run(
         except BaseException:
             copies.store.stop_waiting()
             with suppress(OSError, StoreError):
-                save_report()
+                await asyncio.to_thread(save_report)
             raise
         finally:
             progress.close()
-        save_report()
-        if REVIEW in settings.formats or has_index(directory, index_name(shard)):
-            write_index(directory, index_name(shard), report)
+        await asyncio.to_thread(save_report)
+        await asyncio.to_thread(_update_index, directory, shard, settings, report)
+
+
+def _open_output(output: Location, store: Store) -> Directory:
+    folder = output_bucket(output, store) if isinstance(output, str) else output_directory(output)
+    if folder.exists(CORRECTIONS):
+        message = "%s in %s is not applied. Move it into its document's folder, beside document.md."
+        logger.warning(message, CORRECTIONS, output)
+    return folder
+
+
+def _update_index(
+    directory: Directory, shard: Shard | None, settings: Settings, report: Report
+) -> None:
+    if REVIEW in settings.formats or has_index(directory, index_name(shard)):
+        write_index(directory, index_name(shard), report)
 
 
 async def _convert(context: RunContext) -> None:

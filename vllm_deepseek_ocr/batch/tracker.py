@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vllm_deepseek_ocr.assembly.corrections import Correction
+from vllm_deepseek_ocr.assembly.corrections import Correction, Corrections
 from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.pipeline.page import PageOutput
@@ -32,11 +32,17 @@ class Tracker:
         entry.problems.append(problem)
         logger.warning("%s: %s", entry.source, problem)
 
-    def corrected(self, entry: DocumentReport, total: int, unfit: Sequence[Correction]) -> None:
-        entry.corrections, entry.unfit = total - len(unfit), unfit
+    def corrected(
+        self, entry: DocumentReport, corrections: Corrections, unfit: Sequence[Correction]
+    ) -> None:
+        entry.corrections = sum(map(len, corrections.by_page.values())) - len(unfit)
+        entry.unfit, entry.conflicts = unfit, corrections.conflicts
         for one in unfit:
             message = "%s, page %d: a correction no longer fits, since no block reads %r."
             logger.warning(message, entry.source, one.page, one.was[:60])
+        for one in corrections.conflicts:
+            message = "%s, page %d: two corrections conflict. The first stands, and %r is kept too."
+            logger.warning(message, entry.source, one.page, one.text[:60])
 
     def document_failed(self, entry: DocumentReport, cause: str, expected_pages: int = 0) -> None:
         self.progress.expect(entry.statuses.total() - expected_pages)

@@ -2,9 +2,10 @@
 
 import asyncio
 import errno
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from vllm_deepseek_ocr.batch.copies import DownloadError
 from vllm_deepseek_ocr.batch.outputs import Outputs
@@ -12,17 +13,20 @@ from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
 from vllm_deepseek_ocr.batch.rechecking import recheck_folder
 from vllm_deepseek_ocr.batch.redo import redone_pages
 from vllm_deepseek_ocr.batch.report import DocumentReport
+from vllm_deepseek_ocr.batch.settings import digest
 from vllm_deepseek_ocr.formats.markdown import with_markdown
+from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.schema.results import PageResult
-from vllm_deepseek_ocr.storage.directory import FolderConflictError
+from vllm_deepseek_ocr.storage.directory import FolderConflictError, in_thread
 from vllm_deepseek_ocr.storage.results import Claim, ResultFolder, open_results
+from vllm_deepseek_ocr.storage.versions import Part
 
 _STOPS_EVERY_FILE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
-@contextmanager
-def reporting_faults(run: RunContext, plan: DocumentPlan) -> Iterator[None]:
+@asynccontextmanager
+async def reporting_faults(run: RunContext, plan: DocumentPlan) -> AsyncIterator[None]:
     """A folder that cannot be written ends its own document, and no other."""
     try:
         yield
@@ -34,13 +38,19 @@ def reporting_faults(run: RunContext, plan: DocumentPlan) -> Iterator[None]:
         run.tracker.document_failed(plan.entry, cause, len(plan.numbers))
 
 
-@contextmanager
-def open_writer(run: RunContext, plan: DocumentPlan) -> Iterator["DocumentWriter"]:
+@asynccontextmanager
+async def open_writer(run: RunContext, plan: DocumentPlan) -> AsyncIterator["DocumentWriter"]:
     source, checking = plan.source, run.settings.checking(run.config.task)
     claim = Claim(source.path, source.sha256, source.page_count, plan.numbers, plan.key, checking)
     claim = replace(claim, is_redo=run.settings.redo is not None, url=run.url_of(source.path))
-    with open_results(run.output / plan.entry.source, claim) as folder:
+    parts = [Part(_name_in(source, one), one.sha256, one.page_count) for one in source.parts]
+    claim = replace(claim, parts=parts, key_for=partial(digest, run.settings_key))
+    async with in_thread(open_results(run.output / plan.entry.source, claim)) as folder:
         yield DocumentWriter(run, plan, folder)
+
+
+def _name_in(folder: Source, part: Source) -> str:
+    return str(part.path.relative_to(folder.path))
 
 
 @dataclass(frozen=True)
@@ -86,9 +96,7 @@ class DocumentWriter:
             self.run.tracker.output_failed(self.plan.entry, problem)
             return earlier
         if source.parts:
-            page = replace(
-                page, file=str(source.file_of(page.number).path.relative_to(source.path))
-            )
+            page = replace(page, file=_name_in(source, source.file_of(page.number)))
         if self.folder.key != self.plan.key:
             page = replace(page, model=self.run.config.engine.model)
         self.folder.save(page := with_markdown(page), output.figures, output.is_final)

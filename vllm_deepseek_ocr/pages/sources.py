@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -28,6 +28,7 @@ class Input:
     path: Path
     name: str  # Of its results, which may be several folders deep.
     parts: tuple[Path, ...] = ()  # For a folder that is one document, its files in order.
+    is_selection: bool = False  # Whether those were named one by one, and may be only some.
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +64,12 @@ def inspect(path: Path, password: str | None) -> Source:
 def combined(folder: Path, files: Sequence[Source]) -> Source:
     *starts, page_count = accumulate((one.page_count for one in files), initial=0)
     parts = tuple(replace(one, pages_before=n) for one, n in zip(files, starts, strict=True))
-    digest = hashlib.sha256("".join(one.sha256 for one in files).encode()).hexdigest()
+    digest = combined_digest(one.sha256 for one in files)
     return Source(folder, None, (0, 0), digest, page_count, parts=parts)
+
+
+def combined_digest(digests: Iterable[str]) -> str:
+    return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
 def read_outline(source: Source) -> Outline:

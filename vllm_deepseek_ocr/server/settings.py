@@ -5,8 +5,10 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.options import limit, option
 from vllm_deepseek_ocr.pipeline.options import PipelineOptions
+from vllm_deepseek_ocr.storage.store import location
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,11 @@ class ServerSettings(PipelineOptions):
     max_file_mb: float = limit(512, "the size of a file of a job's requests", float, "MB")
     max_storage_gb: float = limit(50, "the size of all stored files", float, "GB")
     keep_days: float = limit(30, "how long files and ended jobs are kept", float, "DAYS")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.data_dir and isinstance(location(self.data_dir), str):
+            raise UsageError("--data-dir is a folder on a local disk, and cannot be a bucket.")
 
     def data_folder(self, port: int) -> Path:
         """Each port has its own, so that two servers with two keys share nothing."""

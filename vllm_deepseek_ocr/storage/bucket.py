@@ -68,10 +68,7 @@ class BucketDirectory(Directory):
         return (self.store.info(self._url(name)) or {}).get("type") == "file"
 
     def copy(self, name: str, new_name: str) -> None:
-        if self._is_file(name):
-            return self._do(name, "cp_file", self._url(new_name))
-        for one in self.store.objects(self._url(name)):
-            self.copy(f"{name}/{one}", f"{new_name}/{one}")
+        self._do(name, "cp_file", self._url(new_name))
 
     def write(self, name: str, content: bytes) -> None:
         self._do(name, "pipe_file", content)
@@ -79,6 +76,10 @@ class BucketDirectory(Directory):
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self._do(name, "rm_file")
+
+    def delete_folder(self, name: str) -> None:
+        for one in self.store.objects(self._url(name)):
+            self.delete(f"{name}/{one}")
 
     @contextmanager
     def replacing(self, name: str, *, is_shared: bool = False) -> Iterator[BinaryIO]:

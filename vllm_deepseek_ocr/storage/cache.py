@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from vllm_deepseek_ocr.storage.directory import Directory
-from vllm_deepseek_ocr.storage.results import STATE
+from vllm_deepseek_ocr.storage.moving import STATE
 
 _FOLDER = f"{STATE}/cache"
 
@@ -22,8 +22,7 @@ class Cache:
 
     @classmethod
     def clear(cls, folder: Directory) -> None:
-        for name in (folder / _FOLDER).names() if folder.exists(_FOLDER) else ():
-            folder.delete(f"{_FOLDER}/{name}")
+        folder.delete_folder(_FOLDER)
 
     def get(self, name: str, key: str) -> bytes | None:
         with suppress(FileNotFoundError):

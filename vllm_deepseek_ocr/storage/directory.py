@@ -1,18 +1,21 @@
 """The operations on paths that results need. Nothing else in a run writes to the disk."""
 
+import asyncio
 import errno
 import fcntl
 import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from vllm_deepseek_ocr.errors import UsageError
+
+T = TypeVar("T")
 
 
 class FolderConflictError(Exception):
@@ -21,7 +24,10 @@ class FolderConflictError(Exception):
 
 @dataclass(frozen=True)
 class Directory:
-    """Names are relative to it, with slashes."""
+    """Names are relative to it, with slashes.
+
+    In a bucket any method may block for a minute, so call none of them on an event loop.
+    """
 
     path: Path
 
@@ -57,11 +63,12 @@ class Directory:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def copy(self, name: str, new_name: str) -> None:
-        """A file, or a folder with all that it holds."""
-        if os.path.isdir(self.path / name):
-            shutil.copytree(self.path / name, self.path / new_name, symlinks=True)
-        else:
-            shutil.copy2(self.path / name, self.path / new_name, follow_symlinks=False)
+        """Copy a file. We only ever replace files whole, so a copy can be a link that is free."""
+        self.delete(new_name)
+        try:
+            os.link(self.path / name, self.path / new_name)
+        except OSError:  # Some file systems have no links.
+            shutil.copyfile(self.path / name, self.path / new_name)
 
     def write(self, name: str, content: bytes) -> None:
         with self.replacing(name) as file:
@@ -69,6 +76,10 @@ class Directory:
 
     def delete(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
+
+    def delete_folder(self, name: str) -> None:
+        if self.exists(name):
+            shutil.rmtree(self.path / name)
 
     @contextmanager
     def replacing(self, name: str, *, is_shared: bool = False) -> Iterator[BinaryIO]:
@@ -102,6 +113,14 @@ class Directory:
                 if error.errno in (errno.EAGAIN, errno.EACCES):
                     raise FolderConflictError(f"Another run is writing {self.path}.") from None
             yield
+
+
+@asynccontextmanager
+async def in_thread(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
+    """Enter and leave, in a thread, a context that blocks at both ends unless it fails."""
+    with ExitStack() as stack:
+        yield await asyncio.to_thread(stack.enter_context, manager)
+        await asyncio.to_thread(stack.pop_all().close)
 
 
 def output_directory(path: Path) -> Directory:

@@ -8,7 +8,7 @@ the version of the checker that judged it.
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,12 +17,15 @@ from typing import Any
 from vllm_deepseek_ocr.schema.results import FIGURES, PageResult, was_left_unanswered
 from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_from_json, page_to_json
 from vllm_deepseek_ocr.storage import earlier
+from vllm_deepseek_ocr.storage.cache import Cache
 from vllm_deepseek_ocr.storage.directory import Directory, FolderConflictError
+from vllm_deepseek_ocr.storage.moving import STATE, MovedPage, finish_moving, move_pages
+from vllm_deepseek_ocr.storage.versions import Part, Versions
 
-STATE = ".pages"
 LOCK = f"{STATE}/lock"
 CHECKER = 2  # Raise it to have stored pages checked again. The first releases noted none.
 _SOURCE = "source.json"
+_DOCUMENT = ("document.md", "document.json")
 _PAGE_NAME = re.compile(r"(\d+)\.json")
 _FIGURE_NAME = re.compile(r"\.?page-\d+-\d+\.png(\.tmp)?")
 _HOW_TO_GO_ON = "Choose another output folder, or delete that one."
@@ -40,6 +43,8 @@ class Claim:
     checking: str  # Likewise, of the checks.
     is_redo: bool = False  # Then its pages join the stored ones, whatever those were read with.
     url: str | None = None  # If `path` is only a copy.
+    parts: Sequence[Part] = ()  # If it is a folder that is one document.
+    key_for: Callable[[str], str] = str  # Gives such a folder's `key` for another SHA-256.
 
     @property
     def owner(self) -> str:
@@ -65,12 +70,29 @@ def stored_pages(files: Directory, numbers: Iterable[int]) -> Iterator[PageResul
         yield page_from_json(json.loads(files.read(f"{STATE}/{number}.json"))["page"])
 
 
+def stored_files(files: Directory) -> list[str]:
+    """Name the file of each stored page of a folder that is one document, in order."""
+    names = []
+    for number in sorted(_stored_numbers(files)) if files.exists(STATE) else ():
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            names.append(str(json.loads(files.read(f"{STATE}/{number}.json"))["page"]["file"]))
+    return names
+
+
+def _stored_numbers(files: Directory) -> list[int]:
+    return [int(found[1]) for found in map(_PAGE_NAME.fullmatch, (files / STATE).names()) if found]
+
+
 class ResultFolder:
     def __init__(self, files: Directory, claim: Claim) -> None:
         self.files, self._state, self._claim = files, files / STATE, claim
         self._record, self._changing = self._read(_SOURCE), threading.Lock()
         self._has_changed = self._has_kept = False
         self._refuse_another_file()
+        known = [*self._record.get("versions", ()), self._record.get("sha256", claim.sha256)]
+        self.versions = Versions(self._state, known, claim.sha256, claim.parts)
+        if claim.parts:
+            self._follow_parts()
         if claim.is_redo:
             self._adopt_settings()
         self._refuse_to_mix_settings()
@@ -85,10 +107,52 @@ class ResultFolder:
     def checking(self) -> str:
         return self._claim.checking
 
+    def _follow_parts(self) -> None:
+        """Keep the readings of the files that have not changed, wherever those now stand."""
+        finish_moving(self.files)
+        versions, last = self.versions, self._record.get("sha256", self.versions.now)
+        if versions.parts_of(versions.now) is None:
+            versions.note_parts(versions.now, versions.parts)
+        if versions.parts_of(last) is None:
+            names = stored_files(self.files)
+            if len(names) == max(_stored_numbers(self.files), default=None):
+                versions.note_parts(last, versions.parts_from_pages(last, names))
+        is_whole = self._record.get("made_from") is not None
+        if last == versions.now and is_whole and versions.parts_of(last) == versions.parts:
+            return
+        moved, dropped = self._moves()
+        if moved:
+            if lost := [n for n in dropped if self._read(f"{n}.json").get("is_final")]:
+                self._keep_reading(lost, "The pages of its changed or removed files are")
+                Cache.clear(self.files)  # It has pictures of them.
+            self._note_change()
+            move_pages(self.files, moved, dropped)
+
+    def _moves(self) -> tuple[list[MovedPage], list[int]]:
+        """List the pages that need another number, key or file, and those that have no place."""
+        claim, moved, dropped = self._claim, {}, []
+        version_of = {claim.key_for(version): version for version in self.versions.all}
+        for number in _stored_numbers(self.files):
+            record = self._read(f"{number}.json")
+            version = version_of.get(record.get("key", ""))
+            move = (self.versions.moves(version) or {}).get(number) if version else None
+            now = record | {"key": claim.key}
+            if move and move.is_unchanged and claim.has_read(now) and self._has_figures(record):
+                now["page"] = record["page"] | {"file": move.file}
+                if now != record:
+                    moved[move.number] = MovedPage(number, move.number, now)
+            elif not claim.has_read(record):
+                dropped.append(number)
+        return list(moved.values()), dropped
+
+    def _has_figures(self, record: Mapping[str, Any]) -> bool:
+        blocks = record["page"]["blocks"]
+        return all(self.files.exists(name) for one in blocks for name in one.get("images", ()))
+
     def _adopt_settings(self) -> None:
         claim, record = self._claim, self._record
         digest = record.get("sha256") or _first_releases_digest(self.files, str(claim.path))
-        for page in (self._read(f"{number}.json") for number in self._stored_numbers()):
+        for page in (self._read(f"{number}.json") for number in _stored_numbers(self.files)):
             if digest == claim.sha256 and page and page["key"] == record.get("key", page["key"]):
                 checking = page.get("checking", record.get("checking", claim.checking))
                 self._claim = replace(claim, key=page["key"], checking=checking)
@@ -101,13 +165,13 @@ class ResultFolder:
         digest = self._record.get("sha256") or _first_releases_digest(self.files, str(owner))
         if digest in (None, self._claim.sha256):
             return self._note(path=self._claim.owner)
-        if self._stored_numbers():
+        if _stored_numbers(self.files):
             raise FolderConflictError(
                 f"{self.files.location} holds the results of another file, {owner}. {_HOW_TO_GO_ON}"
             )
 
     def _refuse_to_mix_settings(self) -> None:
-        others = set(self._stored_numbers()) - set(self._claim.numbers)
+        others = set(_stored_numbers(self.files)) - set(self._claim.numbers)
         for number in sorted(number for number in others if number <= self._claim.page_count):
             record = self._read(f"{number}.json")
             if record.get("is_final") and not self._claim.has_read(record):
@@ -123,8 +187,7 @@ class ResultFolder:
             return None
         with suppress(KeyError, TypeError):
             page = page_from_json(record["page"])
-            has_figures = all(self.files.exists(i) for block in page.blocks for i in block.images)
-            if has_figures and not was_left_unanswered(page):
+            if self._has_figures(record) and not was_left_unanswered(page):
                 return page
         return None
 
@@ -135,7 +198,7 @@ class ResultFolder:
     def numbers(self) -> list[int]:
         """Those that this run asks for, and all that others have read in the same way."""
         asked = set(self._claim.numbers)
-        others = (number for number in self._stored_numbers() if number not in asked)
+        others = (number for number in _stored_numbers(self.files) if number not in asked)
         key = self._claim.key
         return sorted([*asked, *(n for n in others if self._read(f"{n}.json").get("key") == key)])
 
@@ -158,7 +221,7 @@ class ResultFolder:
     def of_earlier_checkers(self) -> Iterator[PageResult]:
         """Give the pages that this run would keep and that an earlier checker has judged."""
         claim, asked = self._claim, set(self._claim.numbers)
-        for number in sorted(self._stored_numbers()):
+        for number in sorted(_stored_numbers(self.files)):
             record = self._read(f"{number}.json")
             is_kept = claim.has_read(record) if number in asked else record.get("key") == claim.key
             if is_kept and record.get("checker", 0) < CHECKER:
@@ -185,9 +248,18 @@ class ResultFolder:
     def _keep_redone(self, name: str) -> None:
         with self._changing:
             if not self._has_kept and self._read(name).get("is_final"):
-                names = [one for one in ("document.md", "document.json") if self.files.exists(one)]
-                earlier.keep(self.files, names, "Its earlier reading is")
+                self._keep_reading([], "Its earlier reading is")
                 self._has_kept = True
+
+    def _keep_reading(self, numbers: Iterable[int], what: str) -> None:
+        """Copy the text, its figures and these stored pages, from which all else is derived."""
+        files = self.files
+        figures = filter(_FIGURE_NAME.fullmatch, sorted((files / FIGURES).names()))
+        names = [*filter(files.exists, _DOCUMENT), *(f"{STATE}/{n}.json" for n in sorted(numbers))]
+        earlier.keep(files, [*names, *(f"{FIGURES}/{name}" for name in figures)], what)
+        self._record["written"] = self._record.get("written", {}) | earlier.digests(
+            files, _DOCUMENT
+        )
 
     def begin_change(self) -> None:
         """Marks the output files as out of date, and keeps a copy of another reading."""
@@ -197,11 +269,14 @@ class ResultFolder:
             claim = self._claim
             settings = {"key": claim.key, "checking": claim.checking}
             if not settings.items() <= self._record.items() and self._holds_another_reading():
-                earlier.keep(self.files, self.files.names(), "Its earlier results are")
-                self._record["written"] = earlier.digests(self.files, self.files.names())
-            path = claim.owner
-            self._note(path=path, sha256=claim.sha256, **settings, made_from=None, derived={})
+                self._keep_reading(_stored_numbers(self.files), "Its earlier results are")
+            self._note_change()
             self._has_changed = True
+
+    def _note_change(self) -> None:
+        claim = self._claim
+        source = {"path": claim.owner, "sha256": claim.sha256, "versions": self.versions.all}
+        self._note(**source, key=claim.key, checking=claim.checking, made_from=None, derived={})
 
     def is_made_from(self, made_from: str) -> bool:
         return self._record.get("made_from") == made_from
@@ -272,11 +347,8 @@ class ResultFolder:
                 self.files.delete(path)
 
     def _holds_another_reading(self) -> bool:
-        records = (self._read(f"{number}.json") for number in self._stored_numbers())
+        records = (self._read(f"{number}.json") for number in _stored_numbers(self.files))
         return any(one.get("is_final") and not self._claim.has_read(one) for one in records)
-
-    def _stored_numbers(self) -> list[int]:
-        return [int(found[1]) for found in map(_PAGE_NAME.fullmatch, self._state.names()) if found]
 
     def _note(self, **fields: Any) -> None:
         self._record |= fields

@@ -2,16 +2,15 @@
 
 import errno
 import logging
+import re
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
 from vllm_deepseek_ocr.errors import StoreError, UsageError
-from vllm_deepseek_ocr.interrupts import interruptible
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -19,24 +18,33 @@ T = TypeVar("T")
 SCHEME = "s3://"
 Location = Path | str  # A text is a bucket's URL.
 
+_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):/(.*)", re.I | re.S)  # `Path` leaves only one slash.
 _LONGEST_WAIT_SECONDS, _PAUSE_SECONDS = 60, 1
+_SHORT_WAIT_SECONDS = 3  # For an object, once a long wait for another has been in vain.
+_BUSY = (408, 409, 429, 502, 503, 504)  # HTTP statuses that tell of the store, not of an object.
 
 
 def location(name: str) -> Location:
-    """`Path` leaves only one slash after the scheme."""
-    if not name.startswith("s3:/"):
+    """Tell a bucket's URL from a path, and refuse any other URL."""
+    if not (url := _URL.fullmatch(name)):
         return Path(name)
-    if not (key := name.removeprefix("s3:").strip("/")):
+    if url[1].lower() != "s3":
+        raise UsageError(
+            f"{url[1]}:// is not supported. Give a path, or s3://BUCKET/FOLDER. "
+            "AWS_ENDPOINT_URL can name any store that speaks S3."
+        )
+    if not (key := url[2].strip("/")):
         raise UsageError(f"{name} names no bucket. Write s3://BUCKET/FOLDER.")
     return SCHEME + key
 
 
 class Store:
-    """Any thread may use it."""
+    """Any thread may use it. Its methods block, so call none of them on an event loop."""
 
     def __init__(self, patience: float) -> None:
         self._patience = min(patience, _LONGEST_WAIT_SECONDS)
         self._failure: StoreError | None = None
+        self._has_bad_objects = False
 
     @cached_property
     def _files(self) -> Any:
@@ -52,24 +60,35 @@ class Store:
         return files
 
     def do(self, url: str, work: Callable[[Any], T]) -> T:
-        """Gives `work` the file system, again and again through an outage."""
-        files, deadline = self._files, None
+        """Give `work` the file system, again and again through an outage.
+
+        Raises OSError if the store answers but keeps failing on this object, and otherwise
+        StoreError.
+        """
+        files, since = self._files, None
         while self._failure is None:
-            with interruptible() if deadline else nullcontext():
-                try:
-                    return work(files)
-                except Exception as error:
-                    if (lasting := _lasting(error, url)) is not None:
-                        raise lasting from None
-                    if deadline is None and self._patience:
-                        logger.warning("Waiting for the object store, at %s: %s", url, error)
-                    deadline = deadline or time.monotonic() + self._patience
-                    if time.monotonic() >= deadline or not self._patience:
-                        away = f"The object store has been away for {self._patience:g} s"
-                        self._failure = StoreError(f"{away}, at {url}: {error}")
-                    else:
-                        time.sleep(_PAUSE_SECONDS)
+            try:
+                return work(files)
+            except Exception as error:
+                if (lasting := _lasting(error, url)) is not None:
+                    raise lasting from None
+                if since is None and self._patience:
+                    logger.warning("Waiting for the object store, at %s: %s", url, error)
+                since = since or time.monotonic()
+                self._pause_or_give_up(url, error, time.monotonic() - since)
         raise self._failure
+
+    def _pause_or_give_up(self, url: str, error: Exception, waited: float) -> None:
+        is_answered = _status(error) not in (None, *_BUSY)
+        is_known_bad = self._has_bad_objects and is_answered and waited >= _SHORT_WAIT_SECONDS
+        if waited < self._patience and not is_known_bad:
+            time.sleep(_PAUSE_SECONDS)
+        elif is_answered:
+            self._has_bad_objects = True
+            raise OSError(errno.EIO, f"The object store keeps failing on {url} ({error})") from None
+        else:
+            away = f"The object store has been away for {self._patience:g} s"
+            self._failure = StoreError(f"{away}, at {url}: {error}")
 
     def stop_waiting(self) -> None:
         """For a run that is ending: from now on, an outage is a failure at once."""
@@ -107,4 +126,14 @@ def _lasting(error: Exception, url: str) -> Exception | None:
         return OSError(errno.EINVAL, f"{error.strerror}, for {url}. The keys may have expired")
     is_local = error.filename is not None or error.errno in (errno.ENOSPC, errno.EDQUOT)
     is_final = isinstance(error, FileNotFoundError | PermissionError)
-    return error if is_local or is_final or error.errno == errno.ENAMETOOLONG else None
+    if is_local or is_final or error.errno == errno.ENAMETOOLONG:
+        return error
+    status = _status(error) or 500
+    is_refused = status < 500 and status not in _BUSY and not isinstance(error, TimeoutError)
+    return OSError(errno.EIO, f"{error.strerror}, for {url}") if is_refused else None
+
+
+def _status(error: Exception) -> int | None:
+    """The HTTP status that the store answered with, if it answered."""
+    response = getattr(error.__cause__, "response", None) or {}
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode")

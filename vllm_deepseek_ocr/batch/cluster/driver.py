@@ -10,7 +10,7 @@ import os
 import pickle
 import warnings
 from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -37,11 +37,11 @@ class _Document:
     plan: DocumentPlan
     unread: set[int]
     writer: DocumentWriter | None = None  # Open from its first result to its last.
-    stack: ExitStack = field(default_factory=ExitStack)
+    stack: AsyncExitStack = field(default_factory=AsyncExitStack)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.unread.clear()
-        self.stack.close()
+        await self.stack.aclose()
 
 
 async def convert_on_ray(run: RunContext) -> None:
@@ -64,7 +64,7 @@ async def convert_on_ray(run: RunContext) -> None:
                 await _save(run, documents[reply.document], reply)
     finally:
         for document in documents:
-            document.close()
+            await document.close()
 
 
 def _request(run: RunContext, document: int, file: Source, number: int) -> PageRequest:
@@ -79,7 +79,7 @@ async def _unfinished(run: RunContext) -> list[_Document]:
     async def plan_some() -> None:
         for one, entry in inputs:
             if plan := await plan_document(run, one, entry):
-                with reporting_faults(run, plan), open_writer(run, plan) as writer:
+                async with reporting_faults(run, plan), open_writer(run, plan) as writer:
                     if unread := await writer.resume():
                         documents.append(_Document(plan, set(unread)))
                     else:
@@ -101,14 +101,15 @@ async def _save(run: RunContext, document: _Document, reply: PageReply) -> None:
             f"The Ray worker on {reply.missing_on} cannot see {path.absolute()}. "
             "Mount the inputs at the same path on every machine."
         )
-    with reporting_faults(run, plan):
-        document.writer = document.writer or document.stack.enter_context(open_writer(run, plan))
+    async with reporting_faults(run, plan):
+        if document.writer is None:
+            document.writer = await document.stack.enter_async_context(open_writer(run, plan))
         await document.writer.save(reply.output)
         document.unread.remove(number)
         if not document.unread:
             await document.writer.finish()
     if plan.entry.is_finished:
-        document.close()
+        await document.close()
 
 
 def _replies(run: RunContext, requests: list[PageRequest]) -> Generator[PageReply]:

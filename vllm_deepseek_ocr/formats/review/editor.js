@@ -1,40 +1,37 @@
-// Corrections. Those that no run has applied yet are also kept in the browser's own storage.
+// Correcting blocks. A save holds only this person's changes, each with the text that it was made on.
 
-const saved = JSON.parse(document.body.dataset.corrections);
+const { about, versions, taken, corrections } = JSON.parse(document.body.dataset.corrections);
 const { version } = document.body.dataset;
-const storageKey = `vllm-ocr:${saved.sha256}`;
-const keyOf = (one) => JSON.stringify([one.page, one.block, one.was]);
-const applied = new Map(saved.corrections.map((one) => [keyOf(one), one]));
-const edits = new Map(storedEdits().map((one) => [keyOf(one), one]));
+const card = frameElement?.card; // The upload page frames this one, and saves for it.
+const changes = card?.changes ?? new Changes(versions);
+const keyOf = (one) => JSON.stringify([one.version ?? null, one.page, one.block, one.was]);
+const inForce = new Map(corrections.map((one) => [keyOf(one), one.text]));
+let pending = []; // The changes that this page's text does not have yet.
 
-function storedEdits() {
-  try {
-    const stored = JSON.parse(localStorage.getItem(storageKey)) ?? [];
-    // One that was saved, and that the run since has not seen, counts as unsaved again.
-    return stored
-      .filter((one) => applied.get(keyOf(one))?.text !== one.text)
-      .map((one) => ({ ...one, savedIn: one.savedIn === version ? version : undefined }));
-  } catch {
-    return [];
-  }
+// A change that was saved, and that the run since has not taken, counts as unsaved again.
+const isSaved = (one) => [version, ON_THE_SERVER].includes(one.savedIn);
+
+function changesTo(identity) {
+  const key = keyOf(identity);
+  return pending.filter((one) => one.owner === changes.owners.at(-1) && keyOf(one) === key);
 }
 
-function storeEdits() {
-  const unsaved = [...edits.values()].filter((one) => !one.savedIn).length;
+function refresh() {
+  pending = changes.all();
+  const unsaved = pending.filter((one) => !isSaved(one)).length;
   byId("save").textContent = unsaved ? `Save corrections (${unsaved})` : "Save corrections";
   byId("save").classList.toggle("unsaved", unsaved > 0);
-  byId("save").disabled = edits.size + applied.size === 0;
+  byId("save").disabled = pending.length === 0;
   onbeforeunload = unsaved ? (event) => event.preventDefault() : null;
-  try {
-    localStorage.setItem(storageKey, JSON.stringify([...edits.values()]));
-  } catch {
-    // The warning on leaving has to do.
+  for (const line of all("footer li")) {
+    const one = JSON.parse(line.dataset.correction);
+    line.hidden = changesTo(one).some((change) => [change.made_on, change.text].includes(one.text));
   }
 }
 
-function record(identity, text) {
-  edits.set(keyOf(identity), { ...identity, text });
-  storeEdits();
+function refreshPage() {
+  refresh();
+  if (state.page) all("[data-text]:not(:has(.editor))", state.page).forEach(display);
 }
 
 function identityOf(block) {
@@ -45,13 +42,7 @@ function identityOf(block) {
 }
 
 function textOf(block) {
-  return edits.get(keyOf(identityOf(block)))?.text ?? JSON.parse(block.dataset.text);
-}
-
-function make(tag, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
+  return changesTo(identityOf(block)).at(-1)?.text ?? JSON.parse(block.dataset.text);
 }
 
 // ---- A table's text is clean HTML, and is edited cell by cell.
@@ -88,6 +79,40 @@ function display(block) {
   block.classList.toggle("corrected", text !== identityOf(block).was);
 }
 
+// What one opening of the editor does to a block. It is stored at each key, so that leaving loses nothing.
+class Edit {
+  constructor(identity, shown) {
+    Object.assign(this, { identity, shown });
+    this.madeOn = changesTo(identity).at(-1)?.text ?? inForce.get(keyOf(identity)) ?? identity.was;
+  }
+
+  set(text) {
+    const stored = changes.all().find((one) => one.id === this.change?.id);
+    if (this.change && (!stored || stored.isSent)) {
+      this.madeOn = this.shown = this.change.text;
+      this.change = null;
+    }
+    if (text !== this.shown) {
+      this.change = changes.put({ ...this.identity, ...this.change, made_on: this.madeOn, text });
+    } else if (this.change) {
+      changes.remove(this.change);
+      this.change = null;
+    }
+    refresh();
+  }
+
+  // Two changes in a row become one, or none if the second undoes the first.
+  finish(text) {
+    this.set(text);
+    const [last, own] = changesTo(this.identity).slice(-2);
+    if (!own || own.id !== this.change?.id || last.isSent || last.text !== own.made_on) return;
+    if (own.text === last.made_on) changes.remove(own);
+    else changes.put({ ...own, made_on: last.made_on });
+    changes.remove(last);
+    refresh();
+  }
+}
+
 function edit(block) {
   if (block?.dataset.text === undefined) return;
   if (block.querySelector(".editor")) return block.querySelector("textarea").focus();
@@ -97,8 +122,9 @@ function edit(block) {
   const content = make("div", {}, isTable ? tableOf(before, field) : field(before));
   const fields = all("textarea", content);
   const typed = () => (isTable ? withCells(before, fields.map((one) => one.value)) : fields[0].value);
+  const opened = new Edit(identity, before);
   const close = (text) => {
-    if (text !== textOf(block)) record(identity, text);
+    opened.finish(text);
     display(block);
     block.focus({ preventScroll: true });
   };
@@ -108,7 +134,7 @@ function edit(block) {
   const editor = make("div", { className: "editor" }, content, make("div", { className: "tools" }, ...tools));
   const grow = (one) => (one.style.height = `${one.scrollHeight + 4}px`);
   editor.addEventListener("input", ({ target }) => {
-    record(identity, typed()); // At once, so that leaving the page loses nothing.
+    opened.set(typed());
     if (target.scrollHeight > target.clientHeight) grow(target);
   });
   editor.addEventListener("keydown", (event) => {
@@ -126,28 +152,30 @@ function download(file) {
 }
 
 async function save() {
-  const corrections = [...new Map([...applied, ...edits]).values()].map(({ savedIn, ...one }) => one);
-  const file = new Blob([JSON.stringify({ ...saved, corrections }, null, 1)], { type: "application/json" });
-  const sent = [...edits.values()];
   try {
-    say(await (frameElement?.saveCorrections ?? download)(file)); // The upload page frames this one.
+    say(await (card ? card.save() : changes.save(changes.all(), about, version, download)));
   } catch (error) {
-    return say(`The corrections are not saved. ${error.message}`);
+    say(`The corrections are not saved. ${error.message}`);
   }
-  for (const one of sent) one.savedIn = version;
-  storeEdits();
+  refresh();
+}
+
+// The footer lists corrections that are not in the document. Either button there is a change too.
+function settle({ target }) {
+  const { text, id, ...identity } = JSON.parse(target.closest("li").dataset.correction);
+  const standing = target.closest("#conflicts") ? inForce.get(keyOf(identity)) : identity.was;
+  const [made_on, wanted] = target.matches(".use") ? [standing, text] : [text, standing];
+  changes.put({ ...identity, made_on, text: wanted });
+  refreshPage();
 }
 
 byId("edit").addEventListener("click", () => edit(state.item));
 byId("save").addEventListener("click", save);
+for (const button of all("footer li button")) button.addEventListener("click", settle);
 document.addEventListener("dblclick", ({ target }) => target.closest(".editor") ?? edit(itemAt(target)));
-document.addEventListener("page-opened", () => all("[data-text]", state.page).forEach(display));
-for (const line of all("#unfit li")) {
-  const [page, block, was] = JSON.parse(line.dataset.correction);
-  line.querySelector("button").addEventListener("click", () => {
-    record({ page, block, was }, was);
-    line.remove();
-  });
-}
+document.addEventListener("page-opened", refreshPage);
+addEventListener("storage", refreshPage); // Another tab has changed something.
 byId("edit").disabled = true;
-storeEdits();
+if (!card) changes.migrate(about.sha256, (one) => inForce.get(keyOf(one)) !== one.text);
+changes.all().filter((one) => taken.includes(one.id)).forEach((one) => changes.remove(one));
+refresh();

@@ -3,16 +3,15 @@
 import base64
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from vllm_deepseek_ocr.assembly.corrections import Correction
+from vllm_deepseek_ocr.assembly.corrections import Correction, Corrections
 from vllm_deepseek_ocr.formats.block_html import block_html
 from vllm_deepseek_ocr.formats.review.templates import macros, own_file, policy, review_script
 from vllm_deepseek_ocr.schema.blocks import Box
 from vllm_deepseek_ocr.schema.results import STATUSES, DocumentInfo, PageResult, Status
-from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION
 
 _CHECKED = {
     "pdf_text": "Checked against the PDF's text.",
@@ -38,13 +37,19 @@ class PageEntry:
 def review_start(
     info: DocumentInfo,
     entries: Sequence[PageEntry],
-    corrections: Sequence[Correction],
+    corrections: Corrections,
     unfit: Sequence[Correction],
     version: str,
 ) -> bytes:
     """`version` changes with what the page shows."""
     counts, script = Counter(one.status for one in entries), review_script()
-    about = {"format_version": FORMAT_VERSION, "source": info.source, "sha256": info.sha256}
+    standing = {one.place: one.text for one in corrections.all}
+    saved = {
+        "about": {"source": info.source, "sha256": info.sha256},
+        "versions": [*(one for one in corrections.versions if one != info.sha256), info.sha256],
+        "taken": corrections.ids,
+        "corrections": [one.as_json() for one in corrections.all],
+    }
     html = macros("page.html").start(
         name=info.source,
         style=own_file("common.css", "page.css"),
@@ -52,8 +57,9 @@ def review_start(
         policy=policy(script),
         statuses=[(status, counts[status]) for status in STATUSES if counts[status]],
         entries=entries,
-        saved=about | {"corrections": [*map(asdict, corrections)]},
+        saved=saved,
         unfit=unfit,
+        conflicts=[(standing[one.place], one) for one in corrections.conflicts],
         version=version,
     )
     return str(html).encode(errors="replace")

@@ -31,7 +31,7 @@ def own_file(*names: str) -> Markup:
 
 
 def review_script() -> Markup:
-    return own_file("viewer.js", "editor.js")
+    return own_file("changes.js", "viewer.js", "editor.js")
 
 
 def policy(*scripts: str) -> str:

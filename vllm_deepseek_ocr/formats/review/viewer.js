@@ -1,5 +1,4 @@
 // Shows one page at a time. It runs while the pages of a long document are still being loaded.
-"use strict";
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];

@@ -3,11 +3,13 @@
 import asyncio
 import re
 import zipfile
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from vllm_deepseek_ocr.batch.corrections import recorded_corrections
+from vllm_deepseek_ocr.batch.material import corrected_pages
 from vllm_deepseek_ocr.batch.planning import RunContext, plan_document
 from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import DocumentReport, Report
@@ -26,7 +28,6 @@ from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.request import OcrRequest
 from vllm_deepseek_ocr.server.service import Service
 from vllm_deepseek_ocr.storage.directory import Directory, FolderConflictError
-from vllm_deepseek_ocr.storage.results import stored_pages
 
 _LONGEST_NAME_BYTES = 200
 
@@ -54,7 +55,7 @@ async def open_document(
         raise HttpError(str(entry.error))
     service.check_pages(plan.source, len(plan.numbers))
     try:
-        with open_writer(run, plan) as writer:
+        async with open_writer(run, plan) as writer:
             yield writer
     except* FolderConflictError:
         raise HttpError("The document is busy, perhaps in another tab.", 409) from None
@@ -67,18 +68,24 @@ async def read(
 ) -> None:
     """Pages that were read before are shown first, and are not read again."""
 
-    async def show_stored(number: int) -> None:
-        await show(*stored_pages(writer.folder.files, [number]))
+    async def show_stored(numbers: Iterable[int]) -> None:
+        pages = corrected(writer, numbers)
+        while page := await asyncio.to_thread(next, pages, None):
+            await show(page)
 
     async def save(output: PageOutput) -> None:
         await writer.save(output)
-        await show_stored(output.result.number)
+        await show_stored([output.result.number])
 
     unread = await writer.resume()
-    for number in sorted({*writer.plan.numbers} - {*unread}):
-        await show_stored(number)
+    await show_stored(sorted({*writer.plan.numbers} - {*unread}))
     await service.read_pages(Job(writer.run.config, writer.plan.source, unread), save)
     await writer.finish()
+
+
+def corrected(writer: DocumentWriter, numbers: Iterable[int]) -> Iterator[PageResult]:
+    files = writer.folder.files
+    yield from corrected_pages(files, numbers, recorded_corrections(files))
 
 
 def write_zip(folder: Path, to: Path) -> None:

@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from starlette.requests import Request
 
-from vllm_deepseek_ocr.assembly.corrections import CORRECTIONS, CorrectionsError, read_corrections
+from vllm_deepseek_ocr.assembly.corrections import CORRECTIONS, CorrectionsError, Save, read_save
+from vllm_deepseek_ocr.batch.corrections import refuse_another_documents
+from vllm_deepseek_ocr.batch.report import DocumentReport
 from vllm_deepseek_ocr.batch.writer import DocumentWriter
 from vllm_deepseek_ocr.formats.catalog import FORMATS, PDF
 from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN
@@ -17,7 +20,7 @@ from vllm_deepseek_ocr.server import upload
 from vllm_deepseek_ocr.server.admission import Ticket
 from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.handler import JSON_HEADERS, Handler, while_connected
-from vllm_deepseek_ocr.server.page.document import open_document, read, write_zip
+from vllm_deepseek_ocr.server.page.document import corrected, open_document, read, write_zip
 from vllm_deepseek_ocr.server.response import as_bytes
 
 _FILES = {"markdown": MARKDOWN, "json": JSON, "zip": MARKDOWN}
@@ -29,6 +32,7 @@ _DOWNLOAD = {
     "cache-control": "no-store",
 }
 _MOST_CORRECTIONS_MB = 32
+_COPIES_OF_A_CORRECTION = len(FORMATS) + 3  # With its file, our record and the Markdown.
 
 
 class _DocumentHandler(Handler):
@@ -55,13 +59,15 @@ class Reading(_DocumentHandler):
 
     async def _stream(self, http: Request) -> None:
         async def show(page: PageResult) -> None:
-            fields = ("number", "status", "reason", "markdown", "is_doubtful")
-            await self.send_event("page", {name: getattr(page, name) for name in fields})
+            await self.send_event("page", _shown(page))
 
         async with self.opened(http) as writer, self.events():
-            await self.send_event("begin", {"pages": len(writer.plan.numbers)})
+            plan = writer.plan
+            await self.send_event(
+                "begin", {"pages": len(plan.numbers), "sha256": plan.source.sha256}
+            )
             await read(self.service, writer, show)
-        await self.send_event("done", {"problems": writer.plan.entry.problems})
+        await self.send_event("done", {"problems": _problems(plan.entry)})
 
 
 class Download(_DocumentHandler):
@@ -75,7 +81,7 @@ class Download(_DocumentHandler):
             await writer.finish()
             path = writer.folder.files.path / _FILES[name]
             notes = writer.plan.entry.notes if name == PDF.name else []
-            problems = " ".join([*writer.plan.entry.problems, *notes])[:1000]
+            problems = " ".join([*_problems(writer.plan.entry), *notes])[:1000]
             if not path.exists():
                 raise HttpError(problems, 422)
             if name == "zip":
@@ -87,21 +93,46 @@ class Download(_DocumentHandler):
 class Correction(_DocumentHandler):
     async def serve(self, http: Request, ticket: Ticket) -> None:
         service = self.service
-        content = await upload.json_body(http, ticket, service.settings, service.workers, _checked)
+        received = upload.json_body(http, ticket, service.settings, service.workers, _checked)
+        content, save = await received
+        await asyncio.to_thread(self._check_room, _COPIES_OF_A_CORRECTION * len(content))
         async with self.once_read(http) as writer:
+            try:
+                refuse_another_documents(save, writer.folder.versions)
+            except CorrectionsError as error:
+                raise HttpError(str(error)) from None
             await asyncio.to_thread(writer.folder.files.write, CORRECTIONS, content)
             await writer.finish()
+            numbers = sorted({one.page for one in save.corrections} & {*writer.plan.numbers})
+            pages = await asyncio.to_thread(list, map(_shown, corrected(writer, numbers)))
         entry = writer.plan.entry
-        counts = {"applied": entry.corrections, "unfit": len(entry.unfit)}
+        answer = {"applied": entry.corrections, "problems": _problems(entry), "pages": pages}
         await self.begin(JSON_HEADERS)
-        await self.write(as_bytes(counts | {"problems": entry.problems}))
+        await self.write(as_bytes(answer))
+
+    def _check_room(self, size: int) -> None:
+        with self.service.files.database.reading() as db:
+            self.service.files.check_room(db, size)
 
 
-def _checked(body: Path, _: Path) -> bytes | HttpError:
+def _checked(body: Path, _: Path) -> tuple[bytes, Save] | HttpError:
     if body.stat().st_size > _MOST_CORRECTIONS_MB * 2**20:
         return HttpError(f"The corrections are over {_MOST_CORRECTIONS_MB} MB.", 413)
     try:
-        read_corrections(content := body.read_bytes())
+        return (content := body.read_bytes()), read_save(content)
     except CorrectionsError as error:
         return HttpError(str(error))
-    return content
+
+
+def _shown(page: PageResult) -> dict[str, Any]:
+    fields = ("number", "status", "reason", "markdown", "is_doubtful")
+    return {name: getattr(page, name) for name in fields}
+
+
+def _problems(entry: DocumentReport) -> list[str]:
+    kinds = {"no longer fit": entry.unfit, "conflict with somebody else's": entry.conflicts}
+    pages = {words: sorted({one.page for one in own}) for words, own in kinds.items() if own}
+    return entry.problems + [
+        f"Corrections on page {', '.join(map(str, own))} {words}. Open the review to see them."
+        for words, own in pages.items()
+    ]

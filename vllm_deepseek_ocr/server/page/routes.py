@@ -43,8 +43,9 @@ def _page() -> tuple[str, str]:
         resources.files(__package__).joinpath(f"upload.{kind}").read_text("utf-8")
         for kind in ("html", "css", "js")
     )
+    script = own_file("changes.js") + Markup(script)
     html = jinja2.Template(template, autoescape=True).render(
-        style=own_file("common.css") + Markup(style), script=Markup(script)
+        style=own_file("common.css") + Markup(style), script=script
     )
     others = "connect-src 'self'; frame-src blob:; frame-ancestors 'self'"
     return html, f"{policy(script, review_script())}; {others}"

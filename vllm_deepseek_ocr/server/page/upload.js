@@ -1,16 +1,13 @@
-// The upload page. The server keeps each document's pages, and this browser only the list of ids.
+// The upload page. The server keeps each document's pages, and this browser only the list of ids
+// and the changes that were made in it.
 
 const LIST = `vllm-ocr:uploads:${location.pathname}`;
-const DOCUMENTS_AT_ONCE = 3; // A browser opens six connections, and downloads need some.
+// A browser opens six connections, and downloads need one.
+const [readInTurn, uploadInTurn] = [takingTurns(3), takingTurns(2)];
+const cards = new Set();
 const byId = (id) => document.getElementById(id);
 const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 let key = sessionStorage.getItem(LIST) ?? "";
-
-function make(tag, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
 
 // ---- Talking to the server
 
@@ -38,35 +35,45 @@ async function* eventsOf(answer) {
   }
 }
 
-const waiting = [];
-let running = 0;
-
-async function inTurn(work) {
-  if (running < DOCUMENTS_AT_ONCE) running += 1;
-  else await new Promise((resolve) => waiting.push(resolve));
-  try {
-    await work();
-  } finally {
-    if (waiting.length) waiting.shift()();
-    else running -= 1;
-  }
+function takingTurns(most) {
+  const waiting = [];
+  let running = 0;
+  return async (work) => {
+    if (running < most) running += 1;
+    else await new Promise((resolve) => waiting.push(resolve));
+    try {
+      return await work();
+    } finally {
+      if (waiting.length) waiting.shift()();
+      else running -= 1;
+    }
+  };
 }
 
 // ---- The list that outlasts a reload
 
 const listed = () => JSON.parse(localStorage.getItem(LIST)) ?? [];
 const remember = (id, name) => localStorage.setItem(LIST, JSON.stringify([...listed(), { id, name }]));
-const forget = (id) => localStorage.setItem(LIST, JSON.stringify(listed().filter((one) => one.id !== id)));
+
+function forget(id) {
+  localStorage.setItem(LIST, JSON.stringify(listed().filter((one) => one.id !== id)));
+  const changes = new Changes([id]);
+  changes.all().forEach((one) => changes.remove(one));
+  // An earlier release kept edits under a document's SHA-256, even once it was deleted.
+  const leftOver = Object.keys(localStorage).filter((name) => /^vllm-ocr:[0-9a-f]{64}$/.test(name));
+  if (listed().length === 0) leftOver.forEach((name) => localStorage.removeItem(name));
+}
 
 // ---- One document
 
 class Card {
   constructor({ id, name, file }) {
-    Object.assign(this, { id, name, file, stop: new AbortController() });
+    Object.assign(this, { id, name, file, stop: new AbortController(), alone: takingTurns(1) });
+    cards.add(this);
     this.element = byId("document").content.firstElementChild.cloneNode(true);
     this.one("h2").textContent = name;
-    this.one(".open").onclick = () => this.alone("Making the review page…", () => this.review());
-    this.one(".download").onclick = () => this.alone("Making the file…", () => this.download());
+    this.one(".open").onclick = () => this.make("Making the review page…", () => this.review());
+    this.one(".download").onclick = () => this.make("Making the file…", () => this.download());
     this.one(".delete").onclick = () => this.delete().catch((error) => this.say(error.message, true));
     this.one(".retry").onsubmit = (event) => (event.preventDefault(), this.start());
     byId("documents").append(this.element);
@@ -93,9 +100,10 @@ class Card {
 
   async start() {
     this.one(".retry").hidden = true;
-    this.say("Waiting for its turn…");
     try {
-      await inTurn(async () => (await this.upload(), this.read()));
+      if (!this.id) await this.upload();
+      this.say("Waiting for its turn…");
+      await readInTurn(() => this.read());
     } catch (error) {
       if (error.status === 404) forget(this.id);
       this.say(error.message, true);
@@ -104,13 +112,21 @@ class Card {
     }
   }
 
+  // At once, and not when it is the file's turn to be read: only then does it outlast this tab.
   async upload() {
-    if (this.id) return;
     this.say("Uploading…");
     const body = new FormData();
     body.append("file", this.file);
-    this.id = (await (await ask("v1/files", { method: "POST", body, signal: this.stop.signal })).json()).id;
+    const answer = await uploadInTurn(() => ask("v1/files", { method: "POST", body, signal: this.stop.signal }));
+    this.id = (await answer.json()).id;
     remember(this.id, this.name);
+  }
+
+  begin({ pages, sha256 }) {
+    this.one("progress").max = pages;
+    this.sha256 = sha256;
+    this.changes ??= new Changes([this.id]);
+    this.changes.migrate(sha256, (edit) => !this.file && !edit.savedIn);
   }
 
   async read() {
@@ -119,7 +135,7 @@ class Card {
     for await (const [name, data] of eventsOf(await this.ask("pages", { method: "POST" }))) {
       if (name === "error") throw new Error(data.error.message);
       if (name === "done") return this.finish(pages, data.problems);
-      if (name === "begin") progress.max = data.pages;
+      if (name === "begin") this.begin(data);
       if (name === "page") pages.push(this.show(data));
       progress.value = pages.length;
       this.say(`Pages read: ${pages.length} of ${progress.max}.`);
@@ -133,7 +149,9 @@ class Card {
     const summary = make("summary", {}, `Page ${number} `, badge, " ", make("small", {}, note));
     const row = make("details", { number, open: number === 1 }, summary, make("pre", { dir: "auto" }, markdown));
     const list = this.one(".pages");
-    list.insertBefore(row, [...list.children].find((one) => one.number > number) ?? null);
+    const next = [...list.children].find((one) => one.number >= number);
+    if (next?.number === number) next.replaceWith(Object.assign(row, { open: next.open }));
+    else list.insertBefore(row, next ?? null);
     return status;
   }
 
@@ -143,14 +161,15 @@ class Card {
     this.hasGaps = statuses.includes("failed") || statuses.includes("partial");
     this.tell(problems.join(" "));
     this.one(".open").disabled = this.one(".download").disabled = false;
+    this.saveQuietly();
   }
 
   // The server works on a document for one request at a time.
-  async alone(doing, work) {
+  async make(doing, work) {
     if (this.isBusy) return;
     this.isBusy = true;
     this.say(doing);
-    await work().catch((error) => this.say(error.message, true));
+    await this.alone(work).catch((error) => this.say(error.message, true));
     this.isBusy = false;
   }
 
@@ -163,30 +182,51 @@ class Card {
   }
 
   async download() {
+    await this.send(); // No download may lack a change.
     const { value, dataset } = this.one("select").selectedOptions[0];
     const download = this.name.replace(/(.)\.[^.]*$/, "$1") + dataset.ending;
     make("a", { href: await this.made(value, "application/octet-stream"), download }).click();
   }
 
   async review() {
+    await this.send().catch(() => {}); // The review page shows them as unsaved, and can take them back.
     const [src, old] = [await this.made("review", "text/html"), byId("review").querySelector("iframe")];
-    const frame = make("iframe", { src, title: old.title, saveCorrections: (body) => this.correct(body) });
+    const frame = make("iframe", { src, title: old.title, card: this });
     frame.onload = () => frame.contentWindow.focus();
     old.replaceWith(frame);
     byId("review").showModal();
   }
 
-  async correct(body) {
-    const { applied, unfit, problems } = await (await this.ask("corrections", { method: "PUT", body })).json();
-    return [`Saved. Corrections in every download: ${applied}.`, unfit ? `No longer fitting: ${unfit}.` : "", ...problems].join(" ");
+  save() {
+    return this.alone(() => this.send());
+  }
+
+  saveQuietly() {
+    this.save().catch((error) => this.say(error.message, true));
+  }
+
+  async send() {
+    const unsaved = this.changes.all().filter((one) => one.savedIn !== ON_THE_SERVER);
+    if (unsaved.length === 0) return "All corrections are saved.";
+    const put = async (body) => (await this.ask("corrections", { method: "PUT", body })).json();
+    const answer = await this.changes.save(unsaved, { sha256: this.sha256 }, ON_THE_SERVER, put).catch((error) => {
+      throw new Error(`This browser keeps your corrections, which the server could not take. ${error.message}`);
+    });
+    answer.pages.forEach((page) => this.show(page));
+    this.tell(answer.problems.join(" "));
+    return [`Saved. Corrections in every download: ${answer.applied}.`, ...answer.problems].join(" ");
   }
 
   async delete() {
-    if (this.summary && !confirm(`Delete ${this.name} and its results from the server?`)) return;
+    if (!confirm(`Delete ${this.name} and its results from the server?`)) return;
     this.stop.abort();
     this.stop = this.id ? new AbortController() : this.stop;
     if (this.id) await ask(`v1/files/${this.id}`, { method: "DELETE" }).catch((error) => error.status === 404 || Promise.reject(error));
+    this.stop.abort(); // It may still be waiting for its turn.
+    const frame = byId("review").querySelector("iframe");
+    if (frame.card === this) frame.replaceWith(make("iframe", { title: frame.title }));
     forget(this.id);
+    cards.delete(this);
     this.element.remove();
     byId("files").focus();
   }
@@ -228,6 +268,10 @@ byId("files").onchange = ({ target }) => {
   target.value = "";
 };
 byId("review").querySelector("button").onclick = () => byId("review").close();
+byId("review").onclose = () => byId("review").querySelector("iframe").card?.saveQuietly();
+addEventListener("beforeunload", (event) => {
+  if ([...cards].some((card) => !card.id && card.one(".retry").hidden)) event.preventDefault();
+});
 for (const name of ["dragover", "dragleave", "drop"]) {
   addEventListener(name, (event) => {
     event.preventDefault();

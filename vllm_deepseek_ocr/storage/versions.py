@@ -1,0 +1,111 @@
+"""The versions of an input that a folder has held, and where each one's pages are now.
+
+A folder that is read as one document changes whenever a file is added, removed or replaced.
+`.pages/parts-SHA256.json` lists the files of each version.
+"""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+from vllm_deepseek_ocr.pages.sources import combined_digest
+from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded
+from vllm_deepseek_ocr.storage.directory import Directory
+
+
+class Part(NamedTuple):
+    """One file of a folder that is one document."""
+
+    file: str
+    sha256: str  # Empty if its content is not known.
+    pages: int
+
+
+class Move(NamedTuple):
+    """What has become of a page of some version."""
+
+    number: int
+    file: str
+    old_file: str
+    is_unchanged: bool  # Whether its file has the same content, so that its reading holds.
+
+
+class Versions:
+    def __init__(self, state: Directory, known: Sequence[str], now: str, parts: Sequence[Part]):
+        """`known` are the SHA-256s of the input that are on record, the oldest first."""
+        self.all, self.now, self.parts = list(dict.fromkeys([*known, now])), now, list(parts)
+        self._state = state
+        self._moves: dict[str, dict[int, Move] | None] = {}
+
+    def parts_of(self, version: str) -> list[Part] | None:
+        if version in self.all:
+            with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+                record = json.loads(self._state.read(f"parts-{version}.json"))
+                return [Part(*one) for one in record["parts"]]
+        return None
+
+    def note_parts(self, version: str, parts: Sequence[Part]) -> None:
+        record = {"format_version": FORMAT_VERSION, "parts": parts}
+        self._state.write(f"parts-{version}.json", encoded(record))
+
+    def parts_from_pages(self, version: str, files: Sequence[str]) -> list[Part]:
+        """Work out the parts of a version that has no list, from the file of each of its pages.
+
+        Their content is known only if today's files of those names add up to that version.
+        """
+        today = {one.file: one for one in self.parts}
+        guessed = [Part(file, "", len([*pages])) for file, pages in groupby(files)]
+        same = [today.get(one.file, one) for one in guessed]
+        return same if combined_digest(one.sha256 for one in same) == version else guessed
+
+    def moves(self, version: str) -> dict[int, Move] | None:
+        """Map a version's page numbers to today's pages. Those of removed files are left out.
+
+        None means that pages have kept their numbers as far as we know, as in a single file.
+        """
+        if version not in self._moves:
+            old = self.parts_of(version) if self.parts else None
+            self._moves[version] = None if old is None else _moves(old, self.parts)
+        return self._moves[version]
+
+    def only_page_of(self, file: str) -> int | None:
+        """Give the number of the page of this file, if it has just one."""
+        starts = zip(self.parts, _first_pages(self.parts), strict=False)
+        return next((start for one, start in starts if one.file == file and one.pages == 1), None)
+
+
+def _first_pages(parts: Sequence[Part]) -> list[int]:
+    return list(accumulate((one.pages for one in parts), initial=1))
+
+
+def _moves(old: Sequence[Part], new: Sequence[Part]) -> dict[int, Move]:
+    moves, old_starts, new_starts = {}, _first_pages(old), _first_pages(new)
+    for i, j in _pairs(old, new).items():
+        is_unchanged = bool(old[i].sha256) and old[i].sha256 == new[j].sha256
+        for page in range(min(old[i].pages, new[j].pages)):
+            move = Move(new_starts[j] + page, new[j].file, old[i].file, is_unchanged)
+            moves[old_starts[i] + page] = move
+    return moves
+
+
+def _pairs(old: Sequence[Part], new: Sequence[Part]) -> dict[int, int]:
+    """Pair the files that are the same, then those that were renamed, then those that changed."""
+    if [one.sha256 for one in old] == [one.sha256 for one in new]:
+        return {index: index for index in range(len(old))}
+    pairs: dict[int, int] = {}
+    keys: list[Callable[[Part], object]] = [
+        lambda one: one,
+        lambda one: one.sha256,
+        lambda one: one.file,
+    ]
+    for key in keys:
+        free: dict[object, deque[int]] = defaultdict(deque)
+        for index in sorted(set(range(len(new))) - set(pairs.values())):
+            free[key(new[index])].append(index)
+        for index, one in enumerate(old):
+            if index not in pairs and key(one) and free[key(one)]:
+                pairs[index] = free[key(one)].popleft()
+    return pairs
