@@ -139,7 +139,7 @@ def test_a_download_and_the_card_have_every_correction(entered, pdf, tmp_path, i
     Select(tab.one("select")).select_by_value("markdown")
     tab.browser.execute_script(SLOW_SAVES)
     begin_edit(tab, " Twice.")
-    tab.one(".editor button").click()
+    tab.all(".editor button")[0].click()
     if is_save_under_way:
         tab.one("#save").click()
     tab.browser.switch_to.default_content()
