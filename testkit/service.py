@@ -3,7 +3,8 @@
 import json
 import os
 import socket
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -48,6 +49,17 @@ class Service:
     def stream(self, document, **fields):
         return self.http.stream("POST", "/v1/ocr", json=body(document, stream=True, **fields))
 
+    def upload(self, path):
+        """Store a document, and give its id."""
+        content = {"file_name": path.name, "content": path.read_bytes()}
+        return self.mistral.files.upload(file=content).id
+
+    def kept_pages(self, job):
+        """Give the numbers of the pages that are kept for a job's requests."""
+        with closing(sqlite3.connect(self.folder / "data/state.sqlite", 60)) as db:
+            rows = db.execute("SELECT page FROM pages WHERE job = ? ORDER BY page", [job.id])
+            return [number for [number] in rows]
+
     def start_job(self, lines):
         content = {"file_name": "job.jsonl", "content": b"\n".join(lines)}
         file = self.mistral.files.upload(file=content, purpose="batch")
@@ -80,6 +92,12 @@ def body(document, **fields):
 
 def job_line(custom_id, document, **fields):
     return json.dumps({"custom_id": custom_id, "body": body(document, **fields)}).encode()
+
+
+def stored_line(custom_id, file_id, **fields):
+    """Make a job's line for a stored document."""
+    request = {"document": {"file_id": file_id}, **fields}
+    return json.dumps({"custom_id": custom_id, "body": request}).encode()
 
 
 @contextmanager

@@ -126,7 +126,7 @@ def test_every_route_for_files_and_jobs_needs_the_key(service):
         for path in ours
         for method in paths[path]
     ]
-    assert statuses == [401] * 10
+    assert statuses == [401] * 11
 
 
 def test_both_clients_list_the_model(service):

@@ -93,7 +93,7 @@ def test_a_job_gives_way_and_keeps_its_answers_when_cancelled(service, pdf):
     job = started[0]
     wait_until(lambda: jobs.get(job_id=job.id).completed_requests, 120)
     wait_until(lambda: service.metric("vllm_ocr_job_requests_waiting") > 500, 30)
-    with pytest.raises(errors.SDKError, match="A job is still reading this file"):
+    with pytest.raises(errors.SDKError, match=f"Job {job.id} still needs this file"):
         service.mistral.files.delete(file_id=job.input_files[0])
     assert len(service.pages(pdf)) == 4
     for each in started:

@@ -1,6 +1,7 @@
 """What --data-dir holds after a crash, a full disk or a long time. No engine is needed."""
 
 import io
+import json
 import os
 import sqlite3
 import time
@@ -8,9 +9,17 @@ from contextlib import closing
 
 import pytest
 
+from testkit.service import job_line, stored_line
+from vllm_deepseek_ocr.engines.scores import ScoredText
+from vllm_deepseek_ocr.pipeline.page import PageOutput
+from vllm_deepseek_ocr.schema.blocks import Block, Box
+from vllm_deepseek_ocr.schema.results import PageResult
 from vllm_deepseek_ocr.server.database import Database
 from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.files.signing import signed_path
 from vllm_deepseek_ocr.server.files.store import FileStore
+from vllm_deepseek_ocr.server.jobs.kept_pages import KeptPages
+from vllm_deepseek_ocr.server.jobs.lines import list_lines, listed_lines
 from vllm_deepseek_ocr.server.jobs.request import JobRequest
 from vllm_deepseek_ocr.server.jobs.store import JobStore, as_json
 from vllm_deepseek_ocr.server.settings import ServerSettings
@@ -28,13 +37,38 @@ def files(tmp_path):
     return FileStore(Database(tmp_path / "data"), ServerSettings(max_storage_gb=100 / 2**30))
 
 
+@pytest.fixture
+def roomy(tmp_path):
+    return FileStore(Database(tmp_path / "data"), ServerSettings())
+
+
 def add(files, content, hours=None):
     return files.add(io.BytesIO(content), "a", "batch", hours).id
 
 
 def job_of(files, file_id):
-    jobs = JobStore(files)
-    return jobs, jobs.create(JobRequest(endpoint="/v1/ocr"), [file_id])
+    jobs, listing = JobStore(files), files.database.folder.with_name(file_id)
+    list_lines(files.path(file_id), 0, listing, files.database.secret())
+    return jobs, jobs.create(JobRequest(endpoint="/v1/ocr"), [file_id], listed_lines(listing))
+
+
+def kept_for(files, *lines, key="key"):
+    """Make a job, and give the kept pages of each of its requests."""
+    jobs, job = job_of(files, add(files, b"\n".join(lines)))
+    return [KeptPages(files, line, key) for line in jobs.next_lines(job["id"], 0)]
+
+
+def page(number):
+    return PageOutput(PageResult(number, 10, 10, "ok", raw="secret words"), is_final=True)
+
+
+def pages_on_disk(files):
+    return sum(b"secret words" in path.read_bytes() for path in files.path("").iterdir())
+
+
+def pass_hours(monkeypatch, hours):
+    later = time.time() + hours * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
 
 
 def test_an_answer_that_was_cut_off_or_repeated_leaves_no_trace(files):
@@ -97,12 +131,99 @@ def test_only_what_nobody_needs_is_removed(files, monkeypatch):
     assert (os.listdir(files.path("")), jobs.oldest_first()) == (["notes.txt"], [])
 
 
+@pytest.mark.parametrize("field", ["file_id", "document_url", "image_url"])
+def test_a_document_stays_until_the_requests_that_name_it_are_answered(roomy, monkeypatch, field):
+    document = add(roomy, b"%PDF", 1)
+    url = f"https://ocr.invalid{signed_path(roomy.database.secret(), document, 1)}"
+    named = {"file_id": document, "document_url": url, "image_url": {"url": url}}[field]
+    line = json.dumps({"body": {"document": {field: named}}}).encode()
+    jobs, job = job_of(roomy, add(roomy, b"\n".join([line, line, b"{}"])))
+    pass_hours(monkeypatch, 2)
+    for waiting in jobs.next_lines(job["id"], 0)[:2]:
+        jobs.remove_old(30)
+        with pytest.raises(HttpError, match=f"Job {job['id']} still needs this file.*409"):
+            roomy.delete(document)
+        assert roomy.path(roomy.get(waiting.document).id).read_bytes() == b"%PDF"
+        jobs.answer(waiting, io.BytesIO(b"one\n"), False)
+    jobs.remove_old(30)
+    assert not roomy.path(document).exists()
+
+
+def test_a_job_holds_no_document_that_its_request_could_not_have(roomy, monkeypatch):
+    lasting, expired = add(roomy, b"%PDF"), add(roomy, b"%PDF", 1)
+    urls = signed_path(roomy.database.secret(), lasting, 1), signed_path(b"forged", lasting, 24)
+    pass_hours(monkeypatch, 2)
+    lines = [job_line("", url) for url in urls]
+    lines += [stored_line("", name) for name in (expired, "a,b\n", "\ud800")]
+    lines += [b"[]", b'{"body": 1}', b'{"body": {}}', b"{"]
+    assert [kept.line.document for kept in kept_for(roomy, *lines)] == [None] * 9
+
+
+def test_a_kept_page_comes_back_as_it_was(roomy):
+    block = Block(
+        "figure", (Box(1, 2, 3, 4),), "Süß \ud800", "image", images=("a.png",), id="p2-b1"
+    )
+    scores = ScoredText("Süß", [0, 1], [-0.1 / 3, float("-inf")])
+    result = PageResult(2, 10, 20, "recovered", raw="Süß", blocks=(block,), reason="Why.")
+    scored = (Block("text", block.boxes, "Süß", id="p2-b2"),)
+    output = PageOutput(
+        result, {"a.png": b"\0\xff"}, True, 144, scores=scores, scored_blocks=scored
+    )
+    [kept] = kept_for(roomy, b"1")
+    kept.save(output)
+    assert repr(kept.load(kept.claim([2])[2])) == repr(output)
+
+
+def test_pages_pass_to_one_request_with_their_key_once_their_job_has_ended(roomy):
+    jobs, [first, twin] = JobStore(roomy), kept_for(roomy, b"1", b"1")
+    for number in (1, 2, 3, 4):
+        first.save(page(number))
+    assert twin.claim([1, 2]) == {}
+    twin.save(page(1))
+    jobs.answer(twin.line, io.BytesIO(b"one\n"), False)
+    ids = first.claim([1, 2, 3, 4])
+    assert (pages_on_disk(roomy), len(ids)) == (4, 4)
+    roomy.path(ids[2]).unlink()
+    jobs.finish(first.line.job)
+    first.save(page(5))
+
+    [other], [heir, late] = kept_for(roomy, b"1", key="other"), kept_for(roomy, b"1", b"1")
+    assert other.claim([1]) == {}
+    assert heir.claim([1, 2, 3, 5]) == {1: ids[1], 3: ids[3]}
+    assert late.claim([1, 4]) == {4: ids[4]}
+    jobs.delete(first.line.job)
+    assert pages_on_disk(roomy) == 3
+
+
+@pytest.mark.parametrize("end", ["document", "inline", "job", "days"])
+def test_kept_pages_take_up_room_until_they_are_deleted(roomy, monkeypatch, end):
+    jobs, document = JobStore(roomy), add(roomy, b"%PDF")
+    [kept] = kept_for(roomy, b"1" if end == "inline" else stored_line("", document))
+    room = 50 * 2**30 - sum(file.bytes for file in roomy.newest_first())
+    kept.save(page(1))
+    jobs.finish(kept.line.job)
+    pass_hours(monkeypatch, 2)
+    jobs.remove_old(30)
+    assert pages_on_disk(roomy) == 1
+    with roomy.database.reading() as db, pytest.raises(HttpError, match="--max-storage-gb"):
+        roomy.check_room(db, room)
+    {
+        "document": lambda: roomy.delete(document),
+        "inline": lambda: roomy.delete(kept.line.file),
+        "job": lambda: jobs.delete(kept.line.job),
+        "days": lambda: jobs.remove_old(1 / 24),
+    }[end]()
+    assert pages_on_disk(roomy) == 0
+    with roomy.database.reading() as db:
+        roomy.check_room(db, room)
+
+
 def test_a_later_format_is_left_alone(files):
     add(files, b"1")
     with closing(sqlite3.connect(files.database.folder / "state.sqlite")) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(HttpError, match="has format 2"):
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(HttpError, match="has format 3"):
         files.remove_old()
 
 

@@ -32,6 +32,7 @@ class Job:
     numbers: Sequence[int]
     is_background: bool = False  # All such jobs together take turns with the others as one.
     around_page: Callable[[], AbstractContextManager[None]] = nullcontext
+    on_read: Callable[[PageOutput], None] | None = None  # Sees a page before it waits its turn.
 
 
 class Scheduler:
@@ -90,8 +91,8 @@ class Scheduler:
             with job.around_page():
                 output = await read_page(job.config, job.source, number, on_rendered)
             logger.debug("%s, page %d: %s.", job.source.path, number, output.result.status)
-            if self._on_read:
-                self._on_read(output)
+            for on_read in filter(None, (self._on_read, job.on_read)):
+                on_read(output)
             await deliver(output)
 
         async with self._background if job.is_background else nullcontext():

@@ -1,36 +1,16 @@
 """The SQLite database in --data-dir. It is made on first use, so /v1/ocr alone writes nothing."""
 
-import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from vllm_deepseek_ocr.server.errors import HttpError
+from vllm_deepseek_ocr.server.migrations import MIGRATIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = len(MIGRATIONS)
 UNUSABLE = 507  # The status for any fault of the folder.
 _BUSY_SECONDS = 60
-_TABLES = (
-    "CREATE TABLE secret (value BLOB NOT NULL)",
-    "CREATE TABLE results (file TEXT PRIMARY KEY, bytes INTEGER)",  # Those of the upload page.
-    """CREATE TABLE files (
-        id TEXT PRIMARY KEY, filename TEXT, purpose TEXT, sample_type TEXT,
-        bytes INTEGER, created_at INTEGER, expires_at INTEGER
-    )""",
-    # An output counts only as far as its `_bytes`. What lies beyond was cut off by a crash.
-    """CREATE TABLE jobs (
-        id TEXT PRIMARY KEY, model TEXT, metadata TEXT, input_files TEXT, status TEXT,
-        created_at INTEGER, started_at INTEGER, completed_at INTEGER, deadline REAL,
-        total INTEGER, succeeded INTEGER DEFAULT 0, failed INTEGER DEFAULT 0,
-        output_file TEXT, output_bytes INTEGER DEFAULT 0,
-        error_file TEXT, error_bytes INTEGER DEFAULT 0
-    )""",
-    # A row for each request that has no answer yet. `start` is where its line begins in the file.
-    """CREATE TABLE waiting (
-        job TEXT, number INTEGER, file TEXT, start INTEGER, PRIMARY KEY (job, number)
-    ) WITHOUT ROWID""",
-)
 
 
 class Database:
@@ -44,6 +24,11 @@ class Database:
             return self._path.exists()
         except OSError:
             return False
+
+    def secret(self) -> bytes:
+        """Give the key that signs this folder's URLs."""
+        with self.reading() as db:
+            return bytes(db.execute("SELECT value FROM secret").fetchone()[0])
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -80,15 +65,13 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
         raise sqlite3.DatabaseError(
             f"it has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade"
         )
-    if version == 0:
+    if version < FORMAT_VERSION:
         path.chmod(0o600)
         with db:
             db.execute("BEGIN IMMEDIATE")
-            if _version(db) == 0:  # Another front end may have come first.
-                for table in _TABLES:
-                    db.execute(table)
-                db.execute("INSERT INTO secret VALUES (?)", [secrets.token_bytes(32)])
-                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            for migrate in MIGRATIONS[_version(db) :]:  # Another front end may have come first.
+                migrate(db, path.parent)
+                db.execute(f"PRAGMA user_version = {_version(db) + 1}")
 
 
 def _version(db: sqlite3.Connection) -> int:

@@ -10,10 +10,12 @@ from vllm_deepseek_ocr.server import upload
 from vllm_deepseek_ocr.server.admission import Ticket
 from vllm_deepseek_ocr.server.handler import JSON_HEADERS, Handler, while_connected
 from vllm_deepseek_ocr.server.request import OcrRequest
+from vllm_deepseek_ocr.server.routing import check_query
 
 
 class OcrHandler(Handler):
     async def serve(self, http: Request, ticket: Ticket) -> None:
+        check_query(http)
         request = await upload.receive(http, ticket, self.service.settings, self.service.workers)
         await while_connected(http, self._answer(request, ticket.path))
 

@@ -120,7 +120,7 @@ def checked_as(kind: type[Model], fields: Any) -> Model:
         error = errors.errors()[0]
     field = ".".join(map(str, error["loc"]))[:200]
     cause = error["msg"].removeprefix("Value error, ").rstrip(".")[:400]
-    if error["type"] == "extra_forbidden":
+    if error["type"] in ("extra_forbidden", "none_required"):
         cause = "This field is not supported"
     elif error["type"] == "model_type":
         cause = "This must be a JSON object"

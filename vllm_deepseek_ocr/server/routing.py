@@ -29,6 +29,22 @@ async def refuse(_: Request, error: Exception) -> Response:
     return Response(as_bytes(error.as_json()), error.status, error.headers, "application/json")
 
 
+def check_query(http: Request, *known: str) -> None:
+    """Refuse any other query parameter, which FastAPI would ignore."""
+    for name in http.query_params:
+        if name not in known:
+            raise HttpError(f"{name[:100]}: This parameter is not supported.", field=name[:100])
+
+
+def query_of(*known: str) -> list[Any]:
+    """Give the dependencies of a route that takes these query parameters and no others."""
+
+    async def check(http: Request) -> None:
+        check_query(http, *known)
+
+    return [Depends(check)]
+
+
 @contextmanager
 def ticket_for(http: Request, service: Service) -> Iterator[Ticket]:
     """Every upload counts against --max-documents."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from vllm_deepseek_ocr.batch.settings import digest
 from vllm_deepseek_ocr.engines.configs import architectures_in
 from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 from vllm_deepseek_ocr.imaging.geometry import family_of
@@ -17,16 +18,25 @@ from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.pipeline.scheduler import Deliver, Job, Scheduler
 from vllm_deepseek_ocr.readers.choice import choose_reader, reader_for
+from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION
 from vllm_deepseek_ocr.server import metrics
 from vllm_deepseek_ocr.server.admission import Admission
 from vllm_deepseek_ocr.server.errors import HttpError, bad_document, too_large
 from vllm_deepseek_ocr.server.fetch import Fetcher
-from vllm_deepseek_ocr.server.files.signing import file_signed_in
 from vllm_deepseek_ocr.server.files.store import FileStore
 from vllm_deepseek_ocr.server.page_builder import PageBuilder
 from vllm_deepseek_ocr.server.request import DocumentField, OcrRequest
 from vllm_deepseek_ocr.server.response import OcrPage, Summary, Usage, as_bytes
 from vllm_deepseek_ocr.server.settings import ServerSettings
+from vllm_deepseek_ocr.storage.results import CHECKER
+
+ReadPages = Callable[[Job, Deliver], Awaitable[None]]
+# The fields of vLLM's ModelConfig that can change what the model writes for a page.
+_MODEL_FIELDS = (
+    *("model", "model_weights", "revision", "tokenizer", "hf_overrides", "dtype", "quantization"),
+    *("max_model_len", "generation_config", "override_generation_config"),
+    *("logits_processors", "logprobs_mode"),
+)
 
 
 @dataclass(frozen=True)
@@ -95,8 +105,8 @@ class Service:
         """Its path and its name. One that came in the body is at `spare` already."""
         if document is None:
             return spare, None
-        name, url, database = document.document_name, document.url, self.files.database
-        if file_id := document.file_id or await asyncio.to_thread(file_signed_in, database, url):
+        name, url = document.document_name, document.url
+        if file_id := document.file_id or await asyncio.to_thread(self.files.signed_in, url):
             file = await asyncio.to_thread(self.files.copy, file_id, spare)
             return spare, name or file.filename
         return await fetcher.fetch(url, spare) if url else spare, name
@@ -135,26 +145,45 @@ class Service:
             second_reader=self._second_reader,
         )
 
+    def reading_key(self, job: Job) -> str:
+        """Give a digest of a job's document and of all else that its pages' readings depend on."""
+        config, model, settings = job.config, self._config, self.settings
+        engine = [repr(getattr(model, name)) for name in _MODEL_FIELDS]
+        engine.append(repr(model.multimodal_config and model.multimodal_config.mm_processor_kwargs))
+        engine.append(self._engine.client.vllm_config.cache_config.cache_dtype)
+        return digest(
+            (job.source.sha256, FORMAT_VERSION, CHECKER),
+            (engine, self._engine.chat_template, config.reader.name),
+            (config.task.name, config.task.prompt, config.processor_options),
+            (config.logprobs, config.keeps_figures),
+            (config.checks, config.repairs, settings.second_reader, settings.tesseract_languages),
+        )
+
     async def read(
-        self, checked: CheckedRequest, deliver: Callable[[OcrPage], Awaitable[None]]
+        self,
+        checked: CheckedRequest,
+        deliver: Callable[[OcrPage], Awaitable[None]],
+        read_pages: ReadPages | None = None,
     ) -> None:
-        """Delivers the pages in order. Cancelling this aborts all that are under way."""
+        """Deliver the pages in order. Cancelling this aborts all that are under way."""
         builder = PageBuilder(checked.request)
 
         async def build(output: PageOutput) -> None:
             await deliver(await asyncio.to_thread(builder.build, output))
 
-        await self.read_pages(checked.job, build)
+        await (read_pages or self.read_pages)(checked.job, build)
 
     async def read_pages(self, job: Job, deliver: Deliver) -> None:
         with metrics.queued(len(job.numbers), job.is_background) as timed:
             await self._scheduler.read_in_order(replace(job, around_page=timed), deliver)
 
-    async def write_json(self, checked: CheckedRequest, file: BinaryIO) -> None:
+    async def write_json(
+        self, checked: CheckedRequest, file: BinaryIO, read_pages: ReadPages | None = None
+    ) -> None:
         async def add(page: OcrPage) -> None:
             comma = b"," * (page.index + 1 != checked.job.numbers[0])
             await asyncio.to_thread(file.write, comma + as_bytes(page))
 
         file.write(as_bytes(checked.summary)[:-1] + b',"pages":[')
-        await self.read(checked, add)
+        await self.read(checked, add, read_pages)
         file.write(b"]}")

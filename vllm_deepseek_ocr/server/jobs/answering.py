@@ -3,6 +3,7 @@
 import errno
 import logging
 from collections.abc import Callable
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.server.database import UNUSABLE
 from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.jobs.request import read_line
+from vllm_deepseek_ocr.server.jobs.resuming import ResumingReader
 from vllm_deepseek_ocr.server.jobs.store import WaitingLine
 from vllm_deepseek_ocr.server.response import as_bytes
 from vllm_deepseek_ocr.server.service import Service
@@ -26,6 +28,7 @@ async def write_answer(
     document: Path,
     answer: BinaryIO,
     on_opened: Callable[[int], None],
+    thread: Executor,
 ) -> bool:
     """Returns whether the request failed. Raises if the fault is the disk's or the engine's."""
     head: dict[str, object] = {"id": f"{line.job}-{line.number}", "custom_id": None}
@@ -35,10 +38,12 @@ async def write_answer(
         head["custom_id"] = read.custom_id
         if isinstance(read.request, Exception):
             raise read.request
+        if line.document and (named := read.request.document):  # Its URL may have expired since.
+            named.file_id = line.document
         checked = await service.check(read.request, document, is_job=True)
         on_opened(len(checked.job.numbers))
         answer.write(as_bytes(head)[:-1] + b',"error":null,"response":{"status_code":200,"body":')
-        await service.write_json(checked, answer)
+        await service.write_json(checked, answer, ResumingReader(service, line, thread).read_pages)
         answer.write(b"}}\n")
         return False
     except Exception as error:

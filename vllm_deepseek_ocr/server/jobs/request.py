@@ -1,7 +1,6 @@
 """What a client sends for a job. Worker processes parse it, as it may hold whole documents."""
 
 import json
-from array import array
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,10 +17,6 @@ from vllm_deepseek_ocr.server.request import (
     parsed,
     unpack_document,
 )
-
-MOST_REQUESTS = 1_000_000
-_CHUNK_BYTES = 2**20
-_BLANK = b"\xef\xbb\xbf \t\r\n"  # With a byte order mark, which `json` skips.
 
 
 class JobRequest(BaseModel):
@@ -59,24 +54,6 @@ def read_job_body(body: Path, lines: Path) -> JobRequest | HttpError:
     with lines.open("w") as file:
         file.writelines(f"{json.dumps(line)}\n" for line in request.requests or ())
     return request.model_copy(update={"requests": None})
-
-
-def line_starts(path: Path, most: int) -> "array[int]":
-    """Of those that are not blank. A line may be too long to hold in memory."""
-    starts, start, is_listed = array("q"), 0, False
-    with path.open("rb") as file:
-        if b"\0" in file.read(4):
-            raise HttpError("input_files: Save the file as UTF-8.", field="input_files")
-        file.seek(0)
-        while part := file.readline(_CHUNK_BYTES):
-            if not is_listed and part.strip(_BLANK):
-                starts.append(start)
-                is_listed = True
-            if len(starts) > most:
-                raise HttpError(f"A job has at most {MOST_REQUESTS:,} requests. Split it.")
-            if part.endswith(b"\n"):
-                start, is_listed = file.tell(), False
-    return starts
 
 
 def read_line(path: Path, start: int, document: Path, max_bytes: int) -> ReadLine:

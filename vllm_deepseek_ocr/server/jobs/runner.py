@@ -104,7 +104,9 @@ class JobRunner:
         ):
             on_opened = partial(self._budget.note_length, share)
             document = Path(folder, "document")
-            is_error = await write_answer(self._service, line, document, answer, on_opened)
+            is_error = await write_answer(
+                self._service, line, document, answer, on_opened, self._thread
+            )
             await self._stored(self.store.answer, line, answer, is_error)
 
     async def _stored(self, method: Callable[..., T], *arguments: object) -> T:

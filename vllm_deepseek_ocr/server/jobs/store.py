@@ -6,14 +6,23 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 from vllm_deepseek_ocr.server.errors import HttpError
-from vllm_deepseek_ocr.server.files.store import FileStore, find, insert
-from vllm_deepseek_ocr.server.jobs.request import MOST_REQUESTS, JobRequest, line_starts
+from vllm_deepseek_ocr.server.files.store import CURRENT, FileStore, find, insert
+from vllm_deepseek_ocr.server.jobs.request import JobRequest
+
+Status = Literal[
+    "QUEUED",
+    "RUNNING",
+    "SUCCESS",
+    "FAILED",
+    "TIMEOUT_EXCEEDED",
+    "CANCELLATION_REQUESTED",
+    "CANCELLED",
+]
 
 _LINES_AT_ONCE = 500
 _OUTPUTS = {"output": "batch_result", "error": "batch_error"}
@@ -26,6 +35,7 @@ class WaitingLine:
     number: int  # From 1, through all the job's files.
     file: str
     start: int
+    document: str | None  # The stored file that it named when the job was made.
 
 
 class JobStore:
@@ -34,29 +44,30 @@ class JobStore:
     def __init__(self, files: FileStore) -> None:
         self.files, self._database = files, files.database
 
-    def create(self, request: JobRequest, file_ids: Sequence[str]) -> sqlite3.Row:
-        starts, total = {}, 0
-        for file in map(self.files.get, dict.fromkeys(file_ids)):
-            if file.sample_type != "batch_request":
-                message = f"input_files: {file.filename!r} was not uploaded with purpose batch."
-                raise HttpError(message, field="input_files")
-            starts[file.id] = line_starts(self.files.path(file.id), MOST_REQUESTS - total)
-            total += len(starts[file.id])
-        if not total:
-            raise HttpError("input_files: They hold no request.", field="input_files")
+    def create(
+        self, request: JobRequest, file_ids: Sequence[str], lines: Iterable[tuple[str, int, str]]
+    ) -> sqlite3.Row:
+        """Store a job. `lines` gives each request's file, its start, and the id that it names."""
         job_id, output, errors = (str(uuid.uuid4()) for _ in range(3))
-        now, numbers = time.time(), count(1)
+        now = time.time()
+        rows = (
+            {"job": job_id, "number": n, "file": file, "start": start, "named": named, "now": now}
+            for n, (file, start, named) in enumerate(lines, 1)
+        )
         with self._database.writing() as db:
             self.files.check_room(db, 0)
-            for file_id in starts:
+            for file_id in file_ids:
                 find(db, file_id)  # It may have been deleted meanwhile.
-                rows = ((job_id, next(numbers), file_id, start) for start in starts[file_id])
-                db.executemany("INSERT INTO waiting VALUES (?, ?, ?, ?)", rows)
+            total = db.executemany(
+                "INSERT INTO waiting VALUES (:job, :number, :file, :start, "
+                f"(SELECT id FROM files WHERE id = :named AND {CURRENT}))",
+                rows,
+            ).rowcount
             db.execute(
                 "INSERT INTO jobs (id, model, metadata, input_files, status, created_at, deadline, "
                 "total, output_file, error_file) VALUES (?, ?, ?, ?, 'QUEUED', ?, ?, ?, ?, ?)",
                 [
-                    *(job_id, request.model, json.dumps(request.metadata), json.dumps([*starts])),
+                    *(job_id, request.model, json.dumps(request.metadata), json.dumps(file_ids)),
                     *(int(now), now + request.timeout_hours * 3600, total, output, errors),
                 ],
             )
@@ -79,6 +90,18 @@ class JobStore:
                 [job_id],
             )
             return _job(db, job_id)
+
+    def delete(self, job_id: str) -> None:
+        """Delete a job that has ended, with its kept pages. Its files stay."""
+        with self._database.writing() as db:
+            if _job(db, job_id)["completed_at"] is None:
+                message = "This job has not ended. Cancel it, and delete it once it is CANCELLED."
+                raise HttpError(message, 409, "job_id")
+            self._remove(db, "id = ?", job_id)
+
+    def _remove(self, db: sqlite3.Connection, condition: str, value: object) -> None:
+        self.files.remove_pages(db, f"job IN (SELECT id FROM jobs WHERE {condition})", value)
+        db.execute(f"DELETE FROM jobs WHERE {condition}", [value])
 
     def begin(self, job_id: str) -> None:
         with self._database.writing() as db:
@@ -109,6 +132,7 @@ class JobStore:
                 f"UPDATE jobs SET {output}_bytes = ?, {counter} = {counter} + 1 WHERE id = ?",
                 [size, line.job],
             )
+            self.files.remove_pages(db, "job = ? AND number = ?", line.job, line.number)
 
     def finish(self, job_id: str) -> None:
         """Its outputs become files, with all the answers that it has."""
@@ -132,13 +156,12 @@ class JobStore:
 
     def _is_damaged(self, job: sqlite3.Row, output: str) -> bool:
         """As when somebody has made room on the disk by hand."""
-        path = self.files.path(job[f"{output}_file"])
-        return bool((path.stat().st_size if path.exists() else 0) < job[f"{output}_bytes"])
+        return bool(self.files.size_of(job[f"{output}_file"]) < job[f"{output}_bytes"])
 
     def remove_old(self, days: float) -> None:
         self.files.remove_old()
         with self._database.writing() as db:
-            db.execute("DELETE FROM jobs WHERE completed_at < ?", [time.time() - days * 86400])
+            self._remove(db, "completed_at < ?", time.time() - days * 86400)
 
 
 def unanswered(job: sqlite3.Row) -> int:
