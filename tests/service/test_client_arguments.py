@@ -13,6 +13,11 @@ from mistralai.client import Mistral, errors
 from testkit.outputs import REPORT
 from testkit.pdfs import write_report_pdf
 from testkit.service import body, job_line
+from vllm_deepseek_ocr.pipeline.page import PageOutput
+from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.schema.results import PageResult
+from vllm_deepseek_ocr.server.page_builder import PageBuilder
+from vllm_deepseek_ocr.server.request import OcrRequest
 
 NEVER_SENT = {"retries", "server_url", "timeout_ms", "http_headers"}
 SCHEMA = {"type": "json_schema", "json_schema": {"name": "a", "schema": {}}}
@@ -160,11 +165,19 @@ def test_every_other_argument_for_ocr_works(service, tmp_path):
     assert other.images[0].image_base64.startswith("data:image/png")
     assert (other.tables[0].format_, other.blocks, bool(usual.blocks)) == ("html", None, True)
     assert other.confidence_scores.minimum_page_confidence_score > 0
-    # This model labels no header or footer. test_page_builder.py moves those of other models.
+    # This model labels no header or footer. The next test has a page with both.
     assert (other.header, other.footer, "Rainfall" in other.markdown) == (None, None, True)
     with pytest.raises(errors.SDKError, match="There is no 'other'"):
         call("process", **request | {"model": "other"})
     assert call.left_out() == set()
+
+
+@pytest.mark.parametrize("part", ["header", "footer"])
+def test_a_header_or_footer_is_extracted_if_the_model_labels_it(part):
+    blocks = tuple(Block(f"page_{name}", text=name) for name in ("header", "footer"))
+    builder = PageBuilder(OcrRequest(**{f"extract_{part}": True}))
+    page = builder.build(PageOutput(PageResult(1, 9, 9, "ok", blocks=blocks)))
+    assert (getattr(page, part), {part, page.markdown}) == (part, {"header", "footer"})
 
 
 def test_no_route_ignores_a_parameter_or_a_field(service):

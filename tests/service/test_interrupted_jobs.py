@@ -12,15 +12,22 @@ import pytest
 
 from testkit.command import wait_until
 from testkit.outputs import block
-from testkit.pdfs import sentences, write_endless_pdf, write_lines, write_pdf
+from testkit.pdfs import sentences, write_lines, write_pdf
 from testkit.service import ECHO, job_line, ocr_service, stored_line
 
 pytestmark = pytest.mark.full
 WITH_A_FIGURE = ECHO + block("image", box=(100, 400, 600, 700))
 
 
+def draw_for_minutes(canvas):
+    """Fill the page over and over, which takes time and no memory."""
+    canvas.setFillAlpha(0.5)
+    for _ in range(50_000):
+        canvas.circle(300, 420, 500, stroke=0, fill=1)
+
+
 def write_stalling_pdf(folder, password=None):
-    """Write seven pages with a figure each, but for the one at index 5, which never renders."""
+    """Write seven pages with a figure each, but for the one at index 5, which takes minutes."""
 
     def draw(canvas):
         write_lines(canvas, sentences(canvas.getPageNumber(), 2), 40, 760)
@@ -28,7 +35,7 @@ def write_stalling_pdf(folder, password=None):
 
     writer = pypdf.PdfWriter()
     writer.append(write_pdf(folder / "figures.pdf", range(6), draw=draw))
-    writer.merge(5, write_endless_pdf(folder / "endless.pdf", [None], depth=7))
+    writer.merge(5, write_pdf(folder / "slow.pdf", draw=draw_for_minutes))
     writer.add_metadata({"/Subject": folder.name})  # No two tests share their pages.
     if password:
         writer.encrypt(password)
@@ -58,6 +65,11 @@ def run(service, *lines):
 def body_bytes(service, job):
     content = service.mistral.files.download(file_id=job.output_file).read()
     return content.partition(b'"body":')[2].removesuffix(b"}}\n")
+
+
+def scores_of(page):
+    parts = (part["confidence_scores"] for part in (page, *page["blocks"]))
+    return [score for scores in parts for score in scores.values() if score is not None]
 
 
 def test_after_a_cancel_only_missing_pages_are_read_for_the_same_answer(service, tmp_path):
@@ -92,9 +104,8 @@ def test_after_a_timeout_pages_keep_their_scores_and_suit_only_their_settings(se
         service.pages(pdf, pages=[1], **fields),
     )
     assert read == 0
-    for ours, theirs in zip([kept, *kept["blocks"]], [fresh, *fresh["blocks"]], strict=True):
-        expected = pytest.approx(theirs["confidence_scores"], rel=0.002, abs=0)
-        assert ours["confidence_scores"] == expected
+    assert len(scores_of(kept)) >= 5
+    assert scores_of(kept) == pytest.approx(scores_of(fresh), rel=0.002, abs=0)
 
 
 def test_a_page_that_the_engine_left_unanswered_is_read_again(service, tmp_path):

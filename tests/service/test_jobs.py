@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ from mistralai.client import errors
 
 from testkit.command import wait_until
 from testkit.pdfs import sentences, write_pdf
-from testkit.service import body, job_line, ocr_service
+from testkit.service import body, job_line, ocr_service, stored_line
 
 
 def text_of(line):
@@ -135,6 +136,30 @@ def test_a_job_that_cannot_work_is_refused(service, content, purpose, fields, ca
     with pytest.raises(errors.SDKError, match=cause):
         client.batch.jobs.create(**{"endpoint": "/v1/ocr", "input_files": [file.id]} | fields)
     assert client.batch.jobs.list().total == before
+
+
+@pytest.mark.full
+def test_a_job_of_a_million_lines_holds_its_last_document_in_little_memory(service, pdf):
+    def upload(content):
+        file = {"file_name": "a", "content": content}
+        return service.mistral.files.upload(file=file, purpose="batch").id
+
+    def peak_mb():
+        status = Path(f"/proc/{service.server.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+    jobs, document = service.mistral.batch.jobs, service.upload(pdf)
+    files = [upload(b"{}\n" * 999_999), upload(stored_line("last", document))]
+    Path(f"/proc/{service.server.process.pid}/clear_refs").write_text("5")  # Resets the peak.
+    before = peak_mb()
+    job = jobs.create(endpoint="/v1/ocr", input_files=files)
+    assert (job.total_requests, peak_mb() - before < 40) == (1_000_000, True)
+    assert service.http.delete(f"/v1/files/{document}").status_code == 409
+    jobs.cancel(job_id=job.id)
+    service.ended(job)
+    assert service.mistral.files.delete(file_id=document).deleted
+    with pytest.raises(errors.SDKError, match="at most 1,000,000 requests"):
+        jobs.create(endpoint="/v1/ocr", input_files=[*files, upload(b"{}")])
 
 
 @pytest.mark.full
