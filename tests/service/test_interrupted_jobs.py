@@ -1,12 +1,11 @@
 """A job that is cancelled, runs out of time or is killed loses no page that it has read."""
 
 import json
-import os
-import signal
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pypdf
 import pytest
 
@@ -168,7 +167,10 @@ def test_after_a_kill_only_unread_pages_are_read_unless_the_flags_differ(checkpo
         cancel(service, stalled(service, [job_line("a", pdf, pages=[0, 5])], [1]))
         job = stalled(service, [job_line("b", pdf, pages="3-6")], [4, 5, 7])  # One out of turn.
         expected = service.pages(pdf, pages=[3, 4, 6])
-        os.killpg(service.server.process.pid, signal.SIGKILL)
+        server = psutil.Process(service.server.process.pid)
+        for process in (server, *server.children()):  # Its worker would draw on for minutes.
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
     with ocr_service(checkpoints[1], tmp_path, "--render-timeout=15") as service:
         pages = json.loads(body_bytes(service, service.ended(job)))["pages"]
