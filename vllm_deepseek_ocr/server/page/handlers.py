@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from starlette.requests import Request
 
-from vllm_deepseek_ocr.assembly.corrections import CORRECTIONS, CorrectionsError, Save, read_save
+from vllm_deepseek_ocr.assembly.corrections import CORRECTIONS, CorrectionsError
 from vllm_deepseek_ocr.batch.corrections import refuse_another_documents
 from vllm_deepseek_ocr.batch.report import DocumentReport
 from vllm_deepseek_ocr.batch.writer import DocumentWriter
@@ -21,6 +21,7 @@ from vllm_deepseek_ocr.server.admission import Ticket
 from vllm_deepseek_ocr.server.errors import HttpError
 from vllm_deepseek_ocr.server.handler import JSON_HEADERS, Handler, while_connected
 from vllm_deepseek_ocr.server.page.document import corrected, open_document, read, write_zip
+from vllm_deepseek_ocr.server.page.saves import read_body
 from vllm_deepseek_ocr.server.response import as_bytes
 
 _FILES = {"markdown": MARKDOWN, "json": JSON, "zip": MARKDOWN}
@@ -31,7 +32,6 @@ _DOWNLOAD = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
-_MOST_CORRECTIONS_MB = 32
 _COPIES_OF_A_CORRECTION = len(FORMATS) + 3  # With its file, our record and the Markdown.
 
 
@@ -93,7 +93,7 @@ class Download(_DocumentHandler):
 class Correction(_DocumentHandler):
     async def serve(self, http: Request, ticket: Ticket) -> None:
         service = self.service
-        received = upload.json_body(http, ticket, service.settings, service.workers, _checked)
+        received = upload.json_body(http, ticket, service.settings, service.workers, read_body)
         content, save = await received
         await asyncio.to_thread(self._check_room, _COPIES_OF_A_CORRECTION * len(content))
         async with self.once_read(http) as writer:
@@ -113,15 +113,6 @@ class Correction(_DocumentHandler):
     def _check_room(self, size: int) -> None:
         with self.service.files.database.reading() as db:
             self.service.files.check_room(db, size)
-
-
-def _checked(body: Path, _: Path) -> tuple[bytes, Save] | HttpError:
-    if body.stat().st_size > _MOST_CORRECTIONS_MB * 2**20:
-        return HttpError(f"The corrections are over {_MOST_CORRECTIONS_MB} MB.", 413)
-    try:
-        return (content := body.read_bytes()), read_save(content)
-    except CorrectionsError as error:
-        return HttpError(str(error))
 
 
 def _shown(page: PageResult) -> dict[str, Any]:
