@@ -176,6 +176,17 @@ def test_a_correction_that_has_followed_its_text_can_be_taken_back(save, run, pd
     assert run(pdf)[0].pages[0].blocks[1].text == page_text(1)
 
 
+@pytest.mark.parametrize("content", ["{", '{"corrections": [], "taken": 3}'])
+def test_a_damaged_record_stops_only_its_own_document(save, run, pdf, folder, tmp_path, content):
+    (record := folder / ".corrections.json").write_text(content)
+    damaged, other = run([pdf, write_pdf(tmp_path / "b.pdf")])
+    assert ("damaged record" in damaged.error, other.error, record.read_text()) == (
+        True,
+        None,
+        content,
+    )
+
+
 def test_a_damaged_file_stops_no_other(save, run, pdf, folder):
     (folder / "corrections (1).json").write_text("{")
     save(change(1, "Mine."))

@@ -95,14 +95,18 @@ def test_redo_keeps_the_figures_with_the_text(run, memory_engine, pdf, out):
     kept = contents(out / "a.pdf/earlier/1/figures")
     assert ({path.name: content for path, content in kept.items()}, len(kept)) == (figures, 3)
     assert not (out / "a.pdf/figures/page-2-1.png").exists()
+    run(pdf, check=False, redo=3)
+    (out / "a.pdf/figures/page-1-1.png").write_bytes(b"Edited in place")
+    first, second = (out / f"a.pdf/earlier/{number}/figures/page-1-1.png" for number in (1, 2))
+    assert (first.read_bytes(), first.samefile(second)) == (figures[first.name], True)
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No room"), SystemExit()])
 def test_a_copy_is_whole_or_is_made_again(run, pdf, out, monkeypatch, failure):
-    def copy(files, name, new_name, whole=Directory.copy):
+    def copy(files, name, *others, whole=Directory.copy):
         if name == "document.json":
             raise failure
-        whole(files, name, new_name)
+        whole(files, name, *others)
 
     run(pdf)
     before = (out / "a.pdf/document.json").read_bytes()

@@ -66,7 +66,7 @@ def released(book, out, tmp_path):
 
 
 def headings(document):
-    return [page.blocks[0].text for page in document.pages]
+    return [page.blocks[0].text if page.blocks else HEADING for page in document.pages]
 
 
 def as_read(folder):
@@ -78,6 +78,7 @@ def as_read(folder):
 CHANGES = {  # What is done, the marks that are then read, and where the corrected page ends up.
     "added at the front": (lambda put, book: put("a", 1), [1], 3),
     "added at the end": (lambda put, book: put("d", 5), [5], 2),
+    "added, unreadable": (lambda put, book: (book / "a.pdf").write_bytes(b"%PDF-"), [], 3),
     "added twice": (lambda put, book: put("a", 2), [2], 3),
     "removed": (lambda put, book: (book / "b.pdf").unlink(), [], 1),
     "replaced": (lambda put, book: put("b", 6, 7), [6, 7], 3),
@@ -114,9 +115,57 @@ def test_a_released_folder_takes_a_page_at_the_front(released, run, put, book, m
     assert headings(run(book))[2:] == ["Minutes of the meeting", "Later."]
 
 
+def test_a_released_folder_may_be_numbered_anew(released, run, put, book, memory_engine):
+    for old, new in ("cd", "bc"):
+        (book / f"{old}.pdf").rename(book / f"{new}.pdf")
+    put("b", 1)
+    assert headings(run(book)) == [HEADING, HEADING, "Minutes of the meeting", HEADING]
+    assert memory_engine.marks == [1]
+
+
+def test_a_file_may_be_damaged_removed_and_put_back(corrected, run, book, memory_engine):
+    content = (path := book / "b.pdf").read_bytes()
+    for now in (b"%PDF-", None, b"%PDF-", content, None, content):
+        path.write_bytes(now) if now else path.unlink()
+        document = run(book)
+        assert headings(document) == [HEADING] * bool(now) + ["Mine.", HEADING]
+        assert [page.file for page in document.pages] == ["b.pdf"] * bool(now) + ["c.pdf"] * 2
+        assert memory_engine.marks == [2] * (now == content)
+
+
+def test_corrections_follow_their_files_after_starting_over(corrected, run, put, book, out):
+    shutil.rmtree(out / "book/.pages")
+    put("a", 1)
+    assert headings(run(book)) == [HEADING, HEADING, "Mine.", HEADING]
+
+
+def test_redo_with_other_settings_reads_only_its_pages_and_new_ones(
+    corrected, run, put, book, memory_engine
+):
+    put("a", 1)
+    for settings, marks in (({"redo": 2, "task": "text"}, [1, 2]), ({}, [])):
+        run(book, **settings)
+        assert memory_engine.marks == marks
+
+
 def test_a_released_folder_that_loses_a_file_keeps_its_corrections(released, run, book):
     (book / "b.pdf").unlink()
     assert headings(run(book)) == ["Minutes of the meeting", HEADING]
+
+
+@pytest.mark.parametrize("second", [change, entry])
+@pytest.mark.parametrize("is_run_between", [True, False])
+def test_what_the_release_applied_is_not_brought_back(
+    released, run, book, out, second, is_run_between
+):
+    old = entry(2, "Minutes of the meeting", HEADING, file="c.pdf")
+    seen = {"made_on": old["text"]} if second is change else {}
+    released(second(2, "Newer.", was=HEADING, file="c.pdf", **seen))
+    if is_run_between or second is entry:  # Two released saves at once count in their order.
+        run(book)
+    released(old, entry(3, "Bob.", HEADING, file="c.pdf"), name="corrections (1).json")
+    assert headings(run(book)) == [HEADING, "Newer.", "Bob."]
+    assert report_in(out)["documents"][0]["corrections"]["conflicts"] == []
 
 
 def test_a_correction_waits_for_a_file_that_is_taken_out(corrected, run, put, book, out):
@@ -169,6 +218,10 @@ def test_each_selection_of_a_folder_has_its_own_results(run, put, book, out, mem
     assert (run(book.glob("invoice-*")).source, memory_engine.marks) == ("book-2", [9])
     assert (run(book.glob("contract-*")).source, memory_engine.marks) == ("book", [])
     assert not list(out.glob("*/earlier"))
+    (book / "contract-2.pdf").rename(book / "contract-3.pdf")
+    assert (run(book.glob("contract-*")).source, memory_engine.marks) == ("book", [])
+    shutil.rmtree(out / "book")
+    assert (run(book.glob("invoice-*")).source, memory_engine.marks) == ("book-2", [])
 
 
 @pytest.mark.parametrize("as_files", [False, True])

@@ -253,6 +253,41 @@ def test_two_tabs_keep_each_others_edits(tab, review, save):
 
 
 @pytest.mark.full
+def test_esc_records_nothing_once_another_tab_has_gone_on(tab, review, save):
+    first = tab.browser.current_window_handle
+    tab.open(review)
+    tab.press("je", " One.")
+    tab.browser.switch_to.new_window("tab")
+    tab.open(review)
+    tab.press("je", " Two.")
+    tab.one(".editor button").click()
+    tab.browser.execute_script("onbeforeunload = null")
+    tab.browser.close()
+    tab.browser.switch_to.window(first)
+    tab.press(Keys.ESCAPE)
+    assert [one["text"].removeprefix(one["was"]) for one in save()] == [" One. Two."]
+
+
+@pytest.mark.full
+def test_an_unsaved_edit_moves_with_its_page(tab, run, stand_in, save, out, tmp_path):
+    def convert():
+        return run(tmp_path / NAME, as_one_document=True, check=False, review=True)[0]
+
+    stand_in.answer = lambda seen: block("text", "The same on every page.")
+    write_pdf(tmp_path / NAME / 'b "1".pdf', [1, 2])
+    tab.open(convert().folder / "review.html", 2)
+    tab.press("je", " One.")
+    tab.browser.execute_script("onbeforeunload = null")
+    write_pdf(tmp_path / NAME / "a.pdf", [3])
+    tab.open(convert().folder / "review.html", 2)
+    assert tab.all(".corrected") == []
+    tab.press("nje", " Two.")
+    save()
+    assert [page.markdown[-9:] for page in convert().pages] == ["ery page."] * 2 + ["One. Two."]
+    assert report_in(out)["documents"][0]["corrections"]["conflicts"] == []
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(("button", "winner"), [("li button", "Ann"), (".use", "Bob")])
 def test_colleagues_undo_nothing_and_settle_a_conflict(
     tab, review, convert_again, save, out, button, winner

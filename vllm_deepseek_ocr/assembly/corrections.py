@@ -111,10 +111,9 @@ class Ledger:
     def put_beside(self, one: Correction) -> None:
         self.put(one, len(self._texts.get(one.place, ())))
 
-    def put_unless_changed(self, one: Correction) -> None:
-        """Add a correction whose maker cannot have seen any change that has an id."""
-        is_changed = one in self and self._texts[one.place][0].id
-        (self.put_beside if is_changed else self.put)(one)
+    def is_changed(self, one: Correction) -> bool:
+        """Whether the text in force for this one's block is from a change that has an id."""
+        return one in self and bool(self._texts[one.place][0].id)
 
     def change(self, one: Correction, is_old_text: bool) -> None:
         """Replace the text that a change was made on, or else put the change beside the others.

@@ -7,7 +7,7 @@ entries have been taken. It does that by digests, since an entry may quote hidde
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 from vllm_deepseek_ocr.assembly.corrections import (
@@ -20,12 +20,11 @@ from vllm_deepseek_ocr.assembly.corrections import (
     read_save,
 )
 from vllm_deepseek_ocr.batch.restating import Restater
-from vllm_deepseek_ocr.batch.settings import digest
-from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.schema.serialize import digest, encoded
 from vllm_deepseek_ocr.storage import earlier
-from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.storage.directory import Directory, FolderConflictError
 from vllm_deepseek_ocr.storage.moving import STATE
-from vllm_deepseek_ocr.storage.versions import Versions
+from vllm_deepseek_ocr.storage.versions import Part, Versions
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +42,7 @@ class _Taken:
     ever: list[str] = field(default_factory=list)  # Marks of all entries.
     last_time: list[str] = field(default_factory=list)  # Marks of those that the files last held.
     had_file: bool = True  # Whether the folder then had a file that was not another document's.
+    parts: list[Part] = field(default_factory=list)  # Of the input, if that is a folder.
 
 
 def recorded_corrections(files: Directory) -> Corrections:
@@ -98,7 +98,7 @@ class _Intake:
         self._ever, self._last_time = set(self.taken.ever), set(self.taken.last_time)
         # A record without a version is from before the folder kept a list of them.
         version = record.sha256 or versions.all[0]
-        version = version if version in versions.all else versions.now
+        versions.recall(version, [Part(*one) for one in taken.parts])
         for one in record.corrections:
             self.ledger.put(self._restater.restated(one, version, bool(record.sha256)))
         for one in record.conflicts:
@@ -120,9 +120,11 @@ class _Intake:
                 foreign += save is not None
                 present |= self._last_time if save is None else set()
         held = self.ledger.corrections()
-        self._ever.update(map(_text_mark, (*held.all, *held.conflicts)))
+        self._ever.update(self._recorded, map(_text_mark, (*held.all, *held.conflicts)))
         ids = list(dict.fromkeys(self.taken.ids))
-        self.taken = _Taken(ids, sorted(self._ever), sorted(present), len(names) > foreign)
+        self.taken = _Taken(
+            ids, sorted(self._ever), sorted(present), len(names) > foreign, self._versions.parts
+        )
         return strays
 
     def _read(self, name: str) -> Save:
@@ -137,31 +139,41 @@ class _Intake:
             self._ever.update(map(_text_mark, save.corrections))
             return []  # It was applied to a version that is no longer on record.
         refuse_another_documents(save, self._versions, name)
-        new = list(self._new_in(save))
+        version = save.sha256 or self._versions.now
+        entries = [one for one in save.corrections if _mark(one) not in self._last_time]
+        new = [self._restater.restated(one, version) for one in entries]
         is_unproven = not save.sha256 and len(new) == len(save.corrections)
-        if is_unproven and not any(
-            self._restater.fits(one) or one in self.ledger for _, one in new
-        ):
-            return [one for _, one in new]
-        for entry, one in new:
-            is_old_text = _text_mark(entry) in self._ever
-            if one.made_on is not None:
-                self.ledger.change(one, is_old_text)
-            elif not save.sha256:  # Written by hand or by a program.
-                self.ledger.put(one)
-            elif not is_old_text:  # From a review page that saves all that it knows.
-                self.ledger.put_unless_changed(one)
+        if is_unproven and not any(self._restater.fits(one) or one in self.ledger for one in new):
+            return new
+        for entry, one in zip(entries, new, strict=True):
+            if not self._is_repeated(entry, one, save):
+                self._add(entry, one, save)
             elif not self.ledger.has_text(one):
-                logger.warning("%s repeats a replaced correction of page %d.", name, one.page)
-            self._ever.update([_text_mark(entry), *[_mark(entry)] * bool(entry.id)])
-            self.taken.ids += filter(None, [entry.id])
+                message = "%s repeats a correction of page %d that has since been replaced."
+                logger.warning(message, name, one.page)
         return []
 
-    def _new_in(self, save: Save) -> Iterator[tuple[Correction, Correction]]:
-        """Give each entry that has not been taken, as it stands and restated."""
-        for entry in save.corrections:
-            if _mark(entry) not in (self._ever if entry.id else self._last_time):
-                yield entry, self._restater.restated(entry, save.sha256 or self._versions.now)
+    def _is_repeated(self, entry: Correction, one: Correction, save: Save) -> bool:
+        """Whether a review page has saved an entry again. `one` is that entry, restated."""
+        if entry.id:
+            return _mark(entry) in self._ever
+        if entry.made_on is not None or not save.sha256:
+            return False
+        # Released review pages save every correction that they know.
+        is_outdated = _text_mark(entry) in self._recorded and self.ledger.is_changed(one)
+        return is_outdated or _text_mark(entry) in self._ever
+
+    def _add(self, entry: Correction, one: Correction, save: Save) -> None:
+        if one.made_on is not None:
+            self.ledger.change(one, is_old_text=_text_mark(entry) in self._ever)
+        elif save.sha256 and self.ledger.is_changed(one):  # A released page cannot have shown that.
+            self.ledger.put_beside(one)
+        else:
+            self.ledger.put(one)
+        self._ever.add(_text_mark(entry))
+        if entry.id:
+            self._ever.add(_mark(entry))
+            self.taken.ids.append(entry.id)
 
 
 def _mark(one: Correction) -> str:
@@ -179,7 +191,13 @@ def _read_record(files: Directory) -> tuple[Save, _Taken]:
     if not files.exists(_RECORD):
         return Save([]), _Taken()
     content = files.read(_RECORD)
-    return read_save(content, _RECORD), _Taken(**json.loads(content).get("taken", {}))
+    try:
+        return read_save(content, _RECORD), _Taken(**json.loads(content).get("taken", {}))
+    except (CorrectionsError, TypeError) as error:
+        advice = "Restore it, or delete it to keep only the corrections that your files hold."
+        raise FolderConflictError(
+            f"{files.location} has a damaged record. {error} {advice}"
+        ) from None
 
 
 def _keep(files: Directory, corrections: list[Correction], what: str) -> None:

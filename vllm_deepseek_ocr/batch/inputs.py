@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from natsort import natsorted, ns
@@ -65,23 +65,31 @@ def with_own_folders(
 ) -> list[Input]:
     """Keep a selection of a folder's files out of the results of another selection.
 
-    It gets the first of `scans`, `scans-2` and so on whose stored files are mostly its own,
-    or else the first that is free. `found` has the inputs of all shards.
+    It gets that of `scans`, `scans-2` and so on which holds its document, or else the first that is
+    free. `found` has the inputs of all shards.
     """
     taken = {one.name for one in found}
 
     def named(one: Input) -> Input:
-        own = {str(part.relative_to(one.path)) for part in one.parts}
-        for number in count(1):
-            name = one.name if number == 1 else f"{one.name}-{number}"
-            if number > 1 and name in taken:
-                continue
-            stored = set(stored_files(output / name))
-            if not stored or 2 * len(stored & own) > len(stored):
-                break
-        return replace(one, name=name)
+        numbered = re.compile(rf"{re.escape(one.name)}-\d+").fullmatch
+        names = [one.name, *natsorted(set(filter(numbered, output.names())) - taken)]
+        stored = {name: set(stored_files(output / name)) for name in names}
+        own = (name for name in names if _is_same_document(one, stored[name]))
+        others = (f"{one.name}-{number}" for number in count(2))
+        free = (
+            n for n in chain([one.name], (n for n in others if n not in taken)) if not stored.get(n)
+        )
+        return replace(one, name=next(chain(own, free)))
 
     return [named(one) if one.is_selection else one for one in inputs]
+
+
+def _is_same_document(one: Input, stored: set[str]) -> bool:
+    """Whether it has most of these files, or half of them while the others are gone."""
+    missing = stored - {str(part.relative_to(one.path)) for part in one.parts}
+    if stored and 2 * len(missing) == len(stored):
+        return not any((one.path / name).exists() for name in missing)
+    return 2 * len(missing) < len(stored)
 
 
 def _each_once(found: Iterable[Input], output: Path) -> list[Input]:

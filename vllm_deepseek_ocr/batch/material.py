@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from vllm_deepseek_ocr.assembly.corrections import Correction, Corrections
-from vllm_deepseek_ocr.batch.settings import digest
 from vllm_deepseek_ocr.formats import layout
 from vllm_deepseek_ocr.formats.jobs import Assembled, assemble_pages
 from vllm_deepseek_ocr.formats.markdown import with_markdown
@@ -22,7 +21,7 @@ from vllm_deepseek_ocr.pages.workers import WorkerError, WorkerPool
 from vllm_deepseek_ocr.schema.layout import PageLayout, layout_from_json, layout_to_json
 from vllm_deepseek_ocr.schema.outline import Outline
 from vllm_deepseek_ocr.schema.results import PageResult
-from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.schema.serialize import digest, encoded
 from vllm_deepseek_ocr.storage.cache import Cache
 from vllm_deepseek_ocr.storage.directory import Directory
 from vllm_deepseek_ocr.storage.results import stored_pages

@@ -11,7 +11,7 @@ from vllm_deepseek_ocr.batch.corrections import take_corrections
 from vllm_deepseek_ocr.batch.formats import WRITERS, Order
 from vllm_deepseek_ocr.batch.material import Material
 from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
-from vllm_deepseek_ocr.batch.settings import USUAL_CHUNK, digest
+from vllm_deepseek_ocr.batch.settings import USUAL_CHUNK
 from vllm_deepseek_ocr.errors import StoreError
 from vllm_deepseek_ocr.formats.catalog import CHUNKS, FORMATS, PDF, REVIEW, WORDS, Format
 from vllm_deepseek_ocr.formats.document import JSON, MARKDOWN, stored_info, writing_document
@@ -19,7 +19,7 @@ from vllm_deepseek_ocr.formats.searchable.hidden import hidden_text_note
 from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.schema.layout import WordBox
 from vllm_deepseek_ocr.schema.results import DocumentInfo, PageResult
-from vllm_deepseek_ocr.schema.serialize import encoded
+from vllm_deepseek_ocr.schema.serialize import digest, encoded
 from vllm_deepseek_ocr.storage.directory import in_thread
 from vllm_deepseek_ocr.storage.results import ResultFolder
 

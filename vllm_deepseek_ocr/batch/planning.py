@@ -7,13 +7,14 @@ from pathlib import Path
 
 from vllm_deepseek_ocr.batch.copies import Copies, DownloadError
 from vllm_deepseek_ocr.batch.report import DocumentReport
-from vllm_deepseek_ocr.batch.settings import Settings, digest
+from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.tracker import Tracker
 from vllm_deepseek_ocr.formats.document import MARKDOWN
 from vllm_deepseek_ocr.pages.ranges import chosen_pages
 from vllm_deepseek_ocr.pages.sources import Input, Source, combined, inspect
 from vllm_deepseek_ocr.pages.workers import WorkerError
 from vllm_deepseek_ocr.pipeline.config import PipelineConfig
+from vllm_deepseek_ocr.schema.serialize import digest
 from vllm_deepseek_ocr.storage.directory import Directory
 
 _PARTS_AT_ONCE = 32

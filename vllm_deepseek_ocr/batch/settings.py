@@ -1,7 +1,5 @@
 """The options of `convert`. Its flags and its Python arguments both come from these fields."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +23,7 @@ from vllm_deepseek_ocr.readers.choice import (
     reader_named_in,
 )
 from vllm_deepseek_ocr.readers.reader import Reader, Task
+from vllm_deepseek_ocr.schema.serialize import digest
 
 _FORMATS, _MACHINES = "formats", "several machines"
 USUAL_CHUNK, _SMALLEST_CHUNK = 2000, 50
@@ -176,7 +175,3 @@ class Settings(PipelineOptions):
         if not (self.check and task.transcribes):
             return "none"
         return digest(self.repair, self.second_reader, self.tesseract_languages)
-
-
-def digest(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()

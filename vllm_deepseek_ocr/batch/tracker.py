@@ -38,8 +38,10 @@ class Tracker:
         entry.corrections = sum(map(len, corrections.by_page.values())) - len(unfit)
         entry.unfit, entry.conflicts = unfit, corrections.conflicts
         for one in unfit:
-            message = "%s, page %d: a correction no longer fits, since no block reads %r."
-            logger.warning(message, entry.source, one.page, one.was[:60])
+            cause = f"no block reads {one.was[:60]!r}"
+            cause = f"that page of {one.file} is gone" if one.version and one.file else cause
+            message = "%s, page %d: a correction no longer fits, since %s."
+            logger.warning(message, entry.source, one.page, cause)
         for one in corrections.conflicts:
             message = "%s, page %d: two corrections conflict. The first stands, and %r is kept too."
             logger.warning(message, entry.source, one.page, one.text[:60])

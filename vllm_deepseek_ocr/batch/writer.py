@@ -5,7 +5,6 @@ import errno
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
 from vllm_deepseek_ocr.batch.copies import DownloadError
 from vllm_deepseek_ocr.batch.outputs import Outputs
@@ -13,7 +12,6 @@ from vllm_deepseek_ocr.batch.planning import DocumentPlan, RunContext
 from vllm_deepseek_ocr.batch.rechecking import recheck_folder
 from vllm_deepseek_ocr.batch.redo import redone_pages
 from vllm_deepseek_ocr.batch.report import DocumentReport
-from vllm_deepseek_ocr.batch.settings import digest
 from vllm_deepseek_ocr.formats.markdown import with_markdown
 from vllm_deepseek_ocr.pages.sources import Source
 from vllm_deepseek_ocr.pipeline.page import PageOutput
@@ -44,7 +42,7 @@ async def open_writer(run: RunContext, plan: DocumentPlan) -> AsyncIterator["Doc
     claim = Claim(source.path, source.sha256, source.page_count, plan.numbers, plan.key, checking)
     claim = replace(claim, is_redo=run.settings.redo is not None, url=run.url_of(source.path))
     parts = [Part(_name_in(source, one), one.sha256, one.page_count) for one in source.parts]
-    claim = replace(claim, parts=parts, key_for=partial(digest, run.settings_key))
+    claim = replace(claim, parts=parts, settings=run.settings_key)
     async with in_thread(open_results(run.output / plan.entry.source, claim)) as folder:
         yield DocumentWriter(run, plan, folder)
 

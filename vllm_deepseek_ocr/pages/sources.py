@@ -64,7 +64,8 @@ def inspect(path: Path, password: str | None) -> Source:
 def combined(folder: Path, files: Sequence[Source]) -> Source:
     *starts, page_count = accumulate((one.page_count for one in files), initial=0)
     parts = tuple(replace(one, pages_before=n) for one, n in zip(files, starts, strict=True))
-    digest = combined_digest(one.sha256 for one in files)
+    # A file that cannot be read has no digest, but it does take a page's place.
+    digest = combined_digest(one.sha256 or "-" for one in files)
     return Source(folder, None, (0, 0), digest, page_count, parts=parts)
 
 

@@ -1,5 +1,6 @@
 """Results as JSON."""
 
+import hashlib
 import json
 from dataclasses import asdict
 from typing import Any
@@ -39,3 +40,8 @@ def page_from_json(page: dict[str, Any]) -> PageResult:
 def encoded(value: Any, indent: int | None = None) -> bytes:
     # A name that is not UTF-8 holds lone surrogates, and their escapes are valid JSON.
     return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="backslashreplace")
+
+
+def digest(*values: Any) -> str:
+    """Give a key for these values. Stored results hold such keys, so this must never change."""
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from vllm_deepseek_ocr.batch.settings import digest
 from vllm_deepseek_ocr.engines.configs import architectures_in
 from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 from vllm_deepseek_ocr.imaging.geometry import family_of
@@ -18,7 +17,7 @@ from vllm_deepseek_ocr.pipeline.config import PipelineConfig
 from vllm_deepseek_ocr.pipeline.page import PageOutput
 from vllm_deepseek_ocr.pipeline.scheduler import Deliver, Job, Scheduler
 from vllm_deepseek_ocr.readers.choice import choose_reader, reader_for
-from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION
+from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, digest
 from vllm_deepseek_ocr.server import metrics
 from vllm_deepseek_ocr.server.admission import Admission
 from vllm_deepseek_ocr.server.errors import HttpError, bad_document, too_large

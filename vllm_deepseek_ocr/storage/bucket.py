@@ -67,7 +67,7 @@ class BucketDirectory(Directory):
     def _is_file(self, name: str) -> bool:
         return (self.store.info(self._url(name)) or {}).get("type") == "file"
 
-    def copy(self, name: str, new_name: str) -> None:
+    def copy(self, name: str, new_name: str, earlier: str | None = None) -> None:
         self._do(name, "cp_file", self._url(new_name))
 
     def write(self, name: str, content: bytes) -> None:

@@ -3,12 +3,19 @@
 import asyncio
 import errno
 import fcntl
+import filecmp
 import hashlib
 import os
 import shutil
 import uuid
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -62,13 +69,13 @@ class Directory:
         with (self.path / name).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def copy(self, name: str, new_name: str) -> None:
-        """Copy a file. We only ever replace files whole, so a copy can be a link that is free."""
-        self.delete(new_name)
-        try:
-            os.link(self.path / name, self.path / new_name)
-        except OSError:  # Some file systems have no links.
-            shutil.copyfile(self.path / name, self.path / new_name)
+    def copy(self, name: str, new_name: str, earlier: str | None = None) -> None:
+        """Copy a file. If the `earlier` copy is the same, the two may share their space."""
+        source, new = self.path / name, self.path / new_name
+        with suppress(OSError):  # There may be no such copy, and some file systems have no links.
+            if earlier and filecmp.cmp(source, self.path / earlier, shallow=False):
+                return os.link(self.path / earlier, new)
+        shutil.copyfile(source, new)
 
     def write(self, name: str, content: bytes) -> None:
         with self.replacing(name) as file:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
 from pathlib import PurePosixPath
 
 from vllm_deepseek_ocr.storage.directory import Directory
@@ -21,9 +21,9 @@ def keep(
     `what` starts the sentence that tells the user.
     """
     made = made or {}
-    for place in (f"earlier/{number}" for number in count(1)):
+    for last, place in pairwise(f"earlier/{number}" for number in count()):
         if not files.exists(place) or files.exists(f"{place}/{_UNFINISHED}"):
-            _copy(files, place, names, made)
+            _copy(files, last, place, names, made)
             break
         copy = files / place
         is_same = all(copy.digest(name) == files.digest(name) for name in names)
@@ -32,7 +32,9 @@ def keep(
     logger.warning("%s: %s kept in %s.", files.location, what, place)
 
 
-def _copy(files: Directory, place: str, names: Sequence[str], made: Mapping[str, bytes]) -> None:
+def _copy(
+    files: Directory, last: str, place: str, names: Sequence[str], made: Mapping[str, bytes]
+) -> None:
     copy = files / place
     files.delete_folder(place)
     try:
@@ -41,7 +43,7 @@ def _copy(files: Directory, place: str, names: Sequence[str], made: Mapping[str,
         for folder in {str(PurePosixPath(name).parent) for name in names}:
             (copy / folder).create()
         for name in names:
-            files.copy(name, f"{place}/{name}")
+            files.copy(name, f"{place}/{name}", f"{last}/{name}")
         for name, content in made.items():
             copy.write(name, content)
         copy.delete(_UNFINISHED)

@@ -8,14 +8,20 @@ the version of the checker that judged it.
 import json
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from vllm_deepseek_ocr.schema.results import FIGURES, PageResult, was_left_unanswered
-from vllm_deepseek_ocr.schema.serialize import FORMAT_VERSION, encoded, page_from_json, page_to_json
+from vllm_deepseek_ocr.schema.serialize import (
+    FORMAT_VERSION,
+    digest,
+    encoded,
+    page_from_json,
+    page_to_json,
+)
 from vllm_deepseek_ocr.storage import earlier
 from vllm_deepseek_ocr.storage.cache import Cache
 from vllm_deepseek_ocr.storage.directory import Directory, FolderConflictError
@@ -44,7 +50,7 @@ class Claim:
     is_redo: bool = False  # Then its pages join the stored ones, whatever those were read with.
     url: str | None = None  # If `path` is only a copy.
     parts: Sequence[Part] = ()  # If it is a folder that is one document.
-    key_for: Callable[[str], str] = str  # Gives such a folder's `key` for another SHA-256.
+    settings: str = ""  # The key of the settings alone, which with a SHA-256 makes a `key`.
 
     @property
     def owner(self) -> str:
@@ -111,12 +117,15 @@ class ResultFolder:
         """Keep the readings of the files that have not changed, wherever those now stand."""
         finish_moving(self.files)
         versions, last = self.versions, self._record.get("sha256", self.versions.now)
-        if versions.parts_of(versions.now) is None:
+        if last != versions.now or versions.parts_of(last) is None:
             versions.note_parts(versions.now, versions.parts)
         if versions.parts_of(last) is None:
             names = stored_files(self.files)
             if len(names) == max(_stored_numbers(self.files), default=None):
                 versions.note_parts(last, versions.parts_from_pages(last, names))
+        if self._claim.is_redo and (settings := self._record.get("settings")):
+            key, checking = digest(settings, versions.now), self._record["checking"]
+            self._claim = replace(self._claim, settings=settings, key=key, checking=checking)
         is_whole = self._record.get("made_from") is not None
         if last == versions.now and is_whole and versions.parts_of(last) == versions.parts:
             return
@@ -131,7 +140,7 @@ class ResultFolder:
     def _moves(self) -> tuple[list[MovedPage], list[int]]:
         """List the pages that need another number, key or file, and those that have no place."""
         claim, moved, dropped = self._claim, {}, []
-        version_of = {claim.key_for(version): version for version in self.versions.all}
+        version_of = {digest(claim.settings, version): version for version in self.versions.all}
         for number in _stored_numbers(self.files):
             record = self._read(f"{number}.json")
             version = version_of.get(record.get("key", ""))
@@ -151,9 +160,9 @@ class ResultFolder:
 
     def _adopt_settings(self) -> None:
         claim, record = self._claim, self._record
-        digest = record.get("sha256") or _first_releases_digest(self.files, str(claim.path))
+        sha256 = record.get("sha256") or _first_releases_digest(self.files, str(claim.path))
         for page in (self._read(f"{number}.json") for number in _stored_numbers(self.files)):
-            if digest == claim.sha256 and page and page["key"] == record.get("key", page["key"]):
+            if sha256 == claim.sha256 and page and page["key"] == record.get("key", page["key"]):
                 checking = page.get("checking", record.get("checking", claim.checking))
                 self._claim = replace(claim, key=page["key"], checking=checking)
                 return
@@ -162,8 +171,8 @@ class ResultFolder:
         owner = self._record.get("path")
         if owner in (None, self._claim.owner):
             return
-        digest = self._record.get("sha256") or _first_releases_digest(self.files, str(owner))
-        if digest in (None, self._claim.sha256):
+        sha256 = self._record.get("sha256") or _first_releases_digest(self.files, str(owner))
+        if sha256 in (None, self._claim.sha256):
             return self._note(path=self._claim.owner)
         if _stored_numbers(self.files):
             raise FolderConflictError(
@@ -276,6 +285,8 @@ class ResultFolder:
     def _note_change(self) -> None:
         claim = self._claim
         source = {"path": claim.owner, "sha256": claim.sha256, "versions": self.versions.all}
+        is_own = claim.parts and claim.key == digest(claim.settings, claim.sha256)
+        source |= {"settings": claim.settings} if is_own else {}
         self._note(**source, key=claim.key, checking=claim.checking, made_from=None, derived={})
 
     def is_made_from(self, made_from: str) -> bool:

@@ -8,7 +8,7 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from typing import NamedTuple
 
 from vllm_deepseek_ocr.pages.sources import combined_digest
@@ -54,12 +54,24 @@ class Versions:
     def parts_from_pages(self, version: str, files: Sequence[str]) -> list[Part]:
         """Work out the parts of a version that has no list, from the file of each of its pages.
 
-        Their content is known only if today's files of those names add up to that version.
+        Their content is known only if some of today's files add up to that version: those of the
+        same names, or some in a row, since files may have been numbered anew.
         """
         today = {one.file: one for one in self.parts}
         guessed = [Part(file, "", len([*pages])) for file, pages in groupby(files)]
-        same = [today.get(one.file, one) for one in guessed]
-        return same if combined_digest(one.sha256 for one in same) == version else guessed
+        starts = range(len(self.parts) - len(guessed) + 1)
+        runs = (self.parts[start : start + len(guessed)] for start in starts)
+        for same in chain([[today.get(one.file, one) for one in guessed]], runs):
+            if combined_digest(one.sha256 for one in same) == version:
+                return [one._replace(file=old.file) for one, old in zip(same, guessed, strict=True)]
+        return guessed
+
+    def recall(self, version: str, parts: Sequence[Part]) -> None:
+        """Take a version from elsewhere, for a folder whose own record of it has been deleted."""
+        if version not in self.all:
+            self.all.insert(0, version)
+            if parts:
+                self.note_parts(version, parts)
 
     def moves(self, version: str) -> dict[int, Move] | None:
         """Map a version's page numbers to today's pages. Those of removed files are left out.

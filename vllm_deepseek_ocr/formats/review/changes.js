@@ -66,7 +66,7 @@ class Changes {
   // Gives `send` a corrections file of these changes, and marks them as saved unless that fails.
   // A change that has been sent is never altered: a further one is made on its text.
   async save(changes, about, savedIn, send) {
-    const corrections = changes.map(({ owner, time, isSent, savedIn, ...one }) =>
+    const corrections = changes.map(({ owner, time, isSent, savedIn, page_in_file, ...one }) =>
       owner === this.owners.at(-1) ? one : { ...one, version: one.version ?? owner },
     );
     for (const one of changes) this.put({ ...one, isSent: true });

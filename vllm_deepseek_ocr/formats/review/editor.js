@@ -11,9 +11,13 @@ let pending = []; // The changes that this page's text does not have yet.
 // A change that was saved, and that the run since has not taken, counts as unsaved again.
 const isSaved = (one) => [version, ON_THE_SERVER].includes(one.savedIn);
 
+// A change that was made before the input changed is known by its page's place in its own file.
+const spotOf = (one) => JSON.stringify([one.file, one.page_in_file, one.block.split("-")[1], one.was]);
+const isOfThisVersion = (one) => one.owner === changes.owners.at(-1);
+
 function changesTo(identity) {
-  const key = keyOf(identity);
-  return pending.filter((one) => one.owner === changes.owners.at(-1) && keyOf(one) === key);
+  const [key, spot] = [keyOf(identity), spotOf(identity)];
+  return pending.filter((one) => (isOfThisVersion(one) ? keyOf(one) === key : spotOf(one) === spot));
 }
 
 function refresh() {
@@ -37,8 +41,11 @@ function refreshPage() {
 function identityOf(block) {
   const { id, text, was } = block.dataset;
   const section = block.closest(".page");
-  const page = Number(section.id.slice("page-".length));
-  return { page, block: id, was: JSON.parse(was ?? text), file: JSON.parse(section.dataset.file) };
+  const numberOfPage = (one) => Number(one.id.slice("page-".length));
+  const [page, file] = [numberOfPage(section), JSON.parse(section.dataset.file)];
+  const first = file && document.querySelector(`.page[data-file="${CSS.escape(section.dataset.file)}"]`);
+  const page_in_file = first ? page - numberOfPage(first) + 1 : page;
+  return { page, block: id, was: JSON.parse(was ?? text), file, page_in_file };
 }
 
 function textOf(block) {
@@ -86,8 +93,17 @@ class Edit {
     this.madeOn = changesTo(identity).at(-1)?.text ?? inForce.get(keyOf(identity)) ?? identity.was;
   }
 
+  // Nothing, if a run has taken the change or another tab has made its own on it.
+  get stored() {
+    return changes.all().find((one) => one.id === this.change?.id);
+  }
+
+  cancel(before) {
+    if (this.stored) this.finish(before);
+  }
+
   set(text) {
-    const stored = changes.all().find((one) => one.id === this.change?.id);
+    const { stored } = this;
     if (this.change && (!stored || stored.isSent)) {
       this.madeOn = this.shown = this.change.text;
       this.change = null;
@@ -105,7 +121,7 @@ class Edit {
   finish(text) {
     this.set(text);
     const [last, own] = changesTo(this.identity).slice(-2);
-    if (!own || own.id !== this.change?.id || last.isSent || last.text !== own.made_on) return;
+    if (!own || own.id !== this.change?.id || last.isSent || !isOfThisVersion(last) || last.text !== own.made_on) return;
     if (own.text === last.made_on) changes.remove(own);
     else changes.put({ ...own, made_on: last.made_on });
     changes.remove(last);
@@ -124,12 +140,12 @@ function edit(block) {
   const typed = () => (isTable ? withCells(before, fields.map((one) => one.value)) : fields[0].value);
   const opened = new Edit(identity, before);
   const close = (text) => {
-    opened.finish(text);
+    text === null ? opened.cancel(before) : opened.finish(text);
     display(block);
     block.focus({ preventScroll: true });
   };
   const button = (label, text) => make("button", { onclick: () => close(text()) }, label);
-  const tools = [button("Keep", typed), button("Cancel", () => before)];
+  const tools = [button("Keep", typed), button("Cancel", () => null)];
   if (before !== identity.was) tools.push(button("Back to the model's text", () => identity.was));
   const editor = make("div", { className: "editor" }, content, make("div", { className: "tools" }, ...tools));
   const grow = (one) => (one.style.height = `${one.scrollHeight + 4}px`);
@@ -138,7 +154,7 @@ function edit(block) {
     if (target.scrollHeight > target.clientHeight) grow(target);
   });
   editor.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") close(before);
+    if (event.key === "Escape") close(null);
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) close(typed());
   });
   block.replaceChildren(editor);
