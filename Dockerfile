@@ -1,5 +1,5 @@
 # vLLM's own image has its CUDA build and the compilers that it needs at run time.
-FROM vllm/vllm-openai:v0.35.0
+FROM vllm/vllm-openai:v0.36.0
 
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends tesseract-ocr \

@@ -14,7 +14,7 @@ os.environ["VLLM_HOST_IP"] = "127.0.0.1"
 os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # A core for each, as threads that wait for one spin.
-os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+os.environ["PYTHONPATH"] = f"{Path(__file__).parents[1]}:{os.getenv('PYTHONPATH', '')}".rstrip(":")
 
 # Choosing the platform first lets it turn Triton's interpreter on before Triton is imported.
 from vllm.platforms import current_platform  # noqa: F401  # isort: skip

@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from vllm.platforms import current_platform
 
 from testkit.data import ROOT
 from testkit.engines import in_fresh_process
@@ -19,12 +18,9 @@ from tests.vllm_names import ATTRIBUTES, IMPORTED, KERNELS, MENTIONED, OVERRIDDE
 
 PACKAGE = "vllm_deepseek_ocr"
 
-pytestmark = [
-    pytest.mark.full,
-    pytest.mark.skipif(
-        not current_platform.is_cpu(), reason="our CPU platform cannot be imported beside another"
-    ),
-]
+SHORT_STEP = ROOT / PACKAGE / "cpu/short_step.py"
+# What it reads from the checkpoint's config and from our model.
+NOT_VLLMS = {"norm_topk_prob", "num_experts_per_tok", "language_model"}
 
 
 def listed(table):
@@ -215,6 +211,27 @@ def names_that_are_not_listed():
                 yield f"ATTRIBUTES: {ast.unparse(node)} in {module}"
 
 
+def names_that_the_short_step_uses_unlisted():
+    """It reaches into vLLM's layers, whose types are not known, so every attribute is sought."""
+    tree, known = parsed(str(SHORT_STEP)), {name for _, name in listed(ATTRIBUTES)} | NOT_VLLMS
+    for other in (
+        "torch.Tensor",
+        "torch.nn",
+        "torch.nn.Module",
+        "torch",
+        "numpy",
+        "numba",
+        "builtins.range",
+    ):
+        known.update(dir(find(other)))
+    for ours in (parsed(str(file)) for file in SHORT_STEP.parent.rglob("*.py")):
+        known.update(node.name for node in nodes(ours, ast.FunctionDef | ast.ClassDef))
+        known.update(getattr(node.target, "id", "") for node in nodes(ours, ast.AnnAssign))
+    used = nodes(tree, ast.Attribute)
+    own = {node.attr for node in used if getattr(node.value, "id", None) == "self"}
+    yield from {node.attr for node in used} - known - own
+
+
 def names_that_are_no_longer_used():
     """An attribute counts as used while any of our source has that word."""
     users = our_users_of_vllm()
@@ -240,11 +257,17 @@ CHECKS = [
     names_that_vllm_lacks,
     parameters_that_do_not_fit,
     names_that_are_not_listed,
+    names_that_the_short_step_uses_unlisted,
     names_that_are_no_longer_used,
 ]
 
 
 def run_checks():
+    import vllm.platforms
+
+    from vllm_deepseek_ocr.cpu.platform import TorchCpuPlatform
+
+    vllm.platforms.current_platform = TorchCpuPlatform()  # On a machine with a GPU too.
     find("vllm.v1.worker.cpu_worker")  # It has to come before the rest of the workers' code.
     return {check.__name__: sorted(set(check())) for check in CHECKS}
 

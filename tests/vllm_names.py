@@ -1,5 +1,7 @@
 """Every name that we take from vLLM beyond what `vllm` itself exports, by where vLLM keeps it."""
 
+from importlib.metadata import version
+
 _LAYERS = "vllm.model_executor.layers"
 _MODELS = "vllm.model_executor.models"
 _RUNNER = "vllm.v1.worker.gpu"
@@ -86,7 +88,8 @@ IMPORTED = {
     "vllm.utils.argparse_utils": "FlexibleArgumentParser",
     "vllm.utils.cache": "LRUCache",
     "vllm.utils.cpu_resource_utils": "get_memory_node_info",
-    "vllm.utils.import_utils": "resolve_obj_by_qualname",
+    "vllm.utils.import_utils": "import_pynvml resolve_obj_by_qualname",
+    "vllm.utils.platform_utils": "is_pin_memory_available",
     "vllm.utils.math_utils": "cdiv round_up",
     "vllm.utils.torch_utils": "available_cpu_count set_random_seed",
     "vllm.v1.attention.backend": """
@@ -158,10 +161,10 @@ OVERRIDDEN = {
         attach_router init_state name required_tasks""",
     "vllm.renderers.hf.HfRenderer": """
         process_for_engine process_for_engine_async render_messages render_messages_async
-        tokenize_prompt tokenize_prompt_async""",
+        shutdown tokenize_prompt tokenize_prompt_async""",
     "vllm.renderers.unlimited_ocr2.UnlimitedOCR2Renderer": """
         process_for_engine process_for_engine_async render_messages render_messages_async
-        tokenize_prompt tokenize_prompt_async""",
+        shutdown tokenize_prompt tokenize_prompt_async""",
     "vllm.transformers_utils.configs.deepseek_vl2.DeepseekVLV2Config": "model_type",
     f"{_MODELS}.utils.WeightsMapper": "map_name",
     "vllm.v1.attention.backend.AttentionBackend": """
@@ -191,9 +194,15 @@ PROTOCOLS = {
 
 # What we read, set or call, by the class or module that has it.
 ATTRIBUTES = {
+    "vllm.config.offload.OffloadConfig": "uva",
+    "vllm.config.offload.UVAOffloadConfig": "cpu_offload_gb",
+    "vllm.config.AuxOutputConfig": "enabled",
     "vllm.config.CUDAGraphMode": "NONE",
+    "vllm.forward_context.ForwardContext": "attn_metadata slot_mapping",
+    f"{_LAYERS}.attention.Attention": "kv_cache layer_name",
+    f"{_LAYERS}.fused_moe.runner.moe_runner.MoERunner": "routed_experts",
     "vllm.config.CacheConfig": """
-        block_size gpu_memory_utilization kv_cache_memory_bytes kv_cache_size_tokens""",
+        block_size cache_dtype gpu_memory_utilization kv_cache_memory_bytes kv_cache_size_tokens""",
     "vllm.config.CompilationConfig": """
         cudagraph_capture_sizes cudagraph_mm_encoder cudagraph_mode custom_ops
         decode_cudagraph_capture_request_sizes max_cudagraph_capture_size
@@ -211,14 +220,14 @@ ATTRIBUTES = {
         get_num_kv_heads get_num_layers get_vocab_size hf_config hf_text_config is_moe
         logits_processors logprobs_mode max_model_len model override_generation_config quantization
         return_sampling_mask runner_type seed skip_tokenizer_init tokenizer_mode
-        head_dtype renderer_num_workers try_get_generation_config""",
+        head_dtype rswa_window renderer_num_workers try_get_generation_config""",
     "vllm.config.MultiModalConfig": """
         enable_mm_embeds get_limit_per_prompt mm_encoder_only mm_hasher_algorithm
         mm_processor_cache_gb mm_processor_cache_type mm_processor_kwargs skip_mm_profiling""",
     "vllm.config.ParallelConfig": """
         data_parallel_size distributed_executor_backend enable_ep_weight_filter
-        enable_expert_parallel local_world_size pipeline_parallel_size tensor_parallel_size
-        worker_cls world_size""",
+        enable_eplb enable_expert_parallel local_world_size pipeline_parallel_size
+        tensor_parallel_size worker_cls world_size""",
     "vllm.config.SchedulerConfig": """
         async_scheduling disable_chunked_mm_input enable_chunked_prefill encoder_cache_size
         max_num_active_seqs max_num_batched_tokens max_num_encoder_input_tokens
@@ -229,18 +238,22 @@ ATTRIBUTES = {
     "vllm.config.VllmConfig": """
         additional_config cache_config compilation_config device_config kernel_config load_config
         lora_config model_config num_speculative_tokens parallel_config quant_config
-        is_mm_encoder_only scheduler_config speculative_config uniform_decode_query_len""",
+        aux_output_config is_mm_encoder_only kv_transfer_config scheduler_config
+        offload_config speculative_config uniform_decode_query_len""",
     "vllm.connections.HTTPConnection": "get_async_client",
     "vllm.distributed.GroupCoordinator": "broadcast is_first_rank",
     "vllm.engine.arg_utils.AsyncEngineArgs": """
         add_cli_args data_parallel_size disable_log_stats from_cli_args model
         per_request_spec_decode_metrics pipeline_parallel_size return_sampling_mask scheduler_cls
         served_model_name spec_method spec_model spec_tokens speculative_config""",
-    "vllm.engine.arg_utils.EngineArgs": "get_batch_defaults",
+    "vllm.engine.arg_utils.EngineArgs": """
+        create_model_config encoder_cache_size max_num_batched_tokens max_num_seqs
+        use_tqdm_on_load""",
     "vllm.engine.protocol.EngineClient": "errored generate model_config renderer vllm_config",
     "vllm.entrypoints.cli.serve.ServeSubcommand": "cmd subparser_init validate",
     "vllm.envs": """
         VLLM_CPU_OMP_THREADS_BIND VLLM_HOST_IP VLLM_IMAGE_FETCH_TIMEOUT VLLM_LOGGING_LEVEL
+        VLLM_CONFIGURE_LOGGING VLLM_LOGGING_CONFIG_PATH VLLM_LOGGING_STREAM
         VLLM_MAX_IMAGE_PIXELS VLLM_MEDIA_CONNECTOR VLLM_PLUGINS VLLM_USE_RUST_FRONTEND
         VLLM_WORKER_MULTIPROC_METHOD""",
     f"{_LAYERS}.fused_moe.FusedMoEConfig": "has_bias",
@@ -260,7 +273,7 @@ ATTRIBUTES = {
         input_layernorm mlp post_attention_layernorm self_attn""",
     f"{_MODELS}.deepseek_v2.DeepseekV2MLP": "down_proj gate_up_proj",
     f"{_MODELS}.deepseek_v2.DeepseekV2MoE": "experts gate routed_scaling_factor shared_experts",
-    f"{_MODELS}.deepseek_v2.DeepseekV2Model": "aux_hidden_state_layers layers norm",
+    f"{_MODELS}.deepseek_v2.DeepseekV2Model": "aux_hidden_state_layers config layers norm",
     f"{_MODELS}.interfaces.SupportsMultiModal": "_mark_language_model _mark_tower_model",
     f"{_MODELS}.interfaces.SupportsPP": "make_empty_intermediate_tensors",
     f"{_MODELS}.module_mapping.MultiModelKeys": "from_string_field",
@@ -277,7 +290,7 @@ ATTRIBUTES = {
     "vllm.multimodal.media.MediaWithBytes": "io_config original_bytes",
     "vllm.multimodal.parse.ModalityDataItems": "get_all",
     "vllm.multimodal.parse.MultiModalDataItems": "get_count",
-    "vllm.multimodal.processing.BaseDummyInputsBuilder": "_get_dummy_images info",
+    "vllm.multimodal.processing.BaseDummyInputsBuilder": "info",
     "vllm.multimodal.processing.BaseMultiModalProcessor": "info",
     "vllm.multimodal.processing.BaseProcessingInfo": """
         ctx get_tokenizer model_id validate_num_items""",
@@ -286,11 +299,12 @@ ATTRIBUTES = {
         hf_processor_mm_kwargs mm_data_items mm_uuid_items prompt""",
     "vllm.outputs.CompletionOutput": "spec_decode_metrics",
     "vllm.platforms.interface.Platform": """
-        get_cudagraph_capture_defaults is_cpu is_cuda is_cuda_alike is_device_capability
-        uses_standalone_cpu_model_runner""",
+        get_cudagraph_capture_defaults is_cpu is_cuda is_cuda_alike has_device_capability
+        get_decode_cudagraph_capture_grid get_device_capability get_device_name
+        get_device_total_memory uses_standalone_cpu_model_runner""",
     "vllm.renderers.chat_utils.MultiModalItemTracker": "download_budget",
     "vllm.renderers.hf.HfRenderer": """
-        _mm_processor_only_cache _resources default_chat_tok_params get_mm_processor get_tokenizer
+        _mm_processor_only_cache default_chat_tok_params get_mm_processor get_tokenizer
         mm_processor mm_processor_cache model_config render_chat_async tokenizer""",
     "vllm.renderers.params.ChatParams": "chat_template chat_template_kwargs media_io_kwargs",
     "vllm.renderers.params.TokenizeParams": "add_special_tokens",
@@ -315,7 +329,7 @@ ATTRIBUTES = {
         scheduled_spec_decode_tokens total_num_scheduled_tokens""",
     "vllm.v1.core.sched.scheduler.Scheduler": """
         dynamic_sd_lookup finished_req_ids num_spec_tokens running scheduler_config""",
-    "vllm.v1.engine.async_llm.AsyncLLM": "from_engine_args shutdown",
+    "vllm.v1.engine.async_llm.AsyncLLM": "collective_rpc from_engine_args shutdown",
     "vllm.v1.kv_cache_interface.KVCacheSpec": "block_size",
     "vllm.v1.kv_cache_layout.KVCacheLayout": "LBNHC",
     "vllm.v1.metrics.stats.RequestSpecDecodeMetrics": "to_dict",
@@ -337,7 +351,6 @@ ATTRIBUTES = {
 
 # The Triton kernels that our CPU platform replaces, by module.
 KERNELS = {
-    "vllm.v1.sample.ops.topk_topp_triton": "_topk_topp_kernel",
     f"{_RUNNER}.block_table": "_compute_slot_mappings_kernel _gather_block_tables_kernel",
     f"{_RUNNER}.buffer_utils": "_apply_write_kernel",
     f"{_RUNNER}.input_batch": """
@@ -372,7 +385,11 @@ MENTIONED = {
     f"{_LAYERS}.fused_moe.unquantized_fused_moe_method": ["w13_weight", "w2_weight"],
     f"{_LAYERS}.linear": ["weight_loader"],
     f"{_LAYERS}.utils": ["convert_weight_packed"],
-    "vllm.model_executor.model_loader.default_loader": ["hf_to_vllm_mapper", "load_weights"],
+    "vllm.model_executor.model_loader.default_loader": [
+        "hf_to_vllm_mapper",
+        "load_weights",
+        "Loading weights took",
+    ],
     "vllm.model_executor.model_loader.weight_utils": ["process_weights_after_loading"],
     f"{_MODELS}.interfaces_base": ["compute_logits"],
     "vllm.multimodal.processing.processor": ["Cache miss"],
@@ -380,4 +397,19 @@ MENTIONED = {
     "vllm.v1.metrics.stats": ["num_accepted_draft_tokens", "num_spec_steps"],
     "vllm.v1.worker.cpu_worker": ["init_cpu_memory_env"],
     f"{_RUNNER}.spec_decode": ["req_states"],
+    # The lines of its log that `quiet.py` knows.
+    "vllm.config.speculative": ["Using custom speculative method"],
+    "vllm.config.vllm": ["Inductor compilation was disabled by user settings"],
+    "vllm.config.scheduler": ["Using custom scheduler class"],
+    f"{_RUNNER}.model_runner": ["Loading model from scratch"],
 }
+
+if version("vllm").startswith("0.35."):
+    KERNELS["vllm.v1.sample.ops.topk_topp_triton"] = "_topk_topp_kernel"
+else:
+    MENTIONED["vllm._cpu_ops"] = [
+        "cpu_topk_sampling",
+        "cpu_topk_topp_exact",
+        "cpu_topk_topp_sampling",
+        "cpu_topp_sampling",
+    ]

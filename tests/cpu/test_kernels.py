@@ -1,10 +1,12 @@
 """Each replacement against vLLM's own kernel in Triton's interpreter, through vLLM's launchers."""
 
 import importlib
+from pkgutil import resolve_name
 
 import pytest
 import torch
-from vllm.platforms import current_platform
+from vllm.platforms import CpuArchEnum, current_platform
+from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 from vllm.v1.worker.cpu.buffer_utils import UvaBuffer
 from vllm.v1.worker.gpu import buffer_utils, input_batch
 from vllm.v1.worker.gpu.block_table import BlockTables
@@ -13,7 +15,7 @@ from vllm.v1.worker.gpu.sample import gumbel, logprob, min_p, penalties
 from vllm.v1.worker.gpu.spec_decode import rejection_sampler, rejection_sampler_utils
 
 from tests.support.marks import slow
-from vllm_deepseek_ocr.cpu.kernels import REPLACEMENTS, logits
+from vllm_deepseek_ocr.cpu.kernels import REPLACEMENTS, logits, vllm_0_35
 from vllm_deepseek_ocr.cpu.kernels.launch import Replacement
 
 pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="needs the interpreter")
@@ -75,9 +77,9 @@ def decode(s):
 
 def count(s):
     sampled = ints(1, 3, REQUESTS).minimum(s.logit_counts)
-    return input_batch.get_num_sampled_and_rejected(
-        sampled, s.lengths, s.logit_starts, s.slots, s.prefill
-    )
+    others = s.lengths, s.logit_starts, s.slots, s.prefill
+    ways = [{}] if vllm_0_35.IS_INSTALLED else [{}, {"single_token": True}]
+    return [input_batch.get_num_sampled_and_rejected(sampled + 0, *others, **way) for way in ways]
 
 
 def record(s):
@@ -212,7 +214,7 @@ CASES = {
 
 
 # vLLM's top-k and top-p kernel does not run in the interpreter.
-COMPARABLE = [name for name, f in REPLACEMENTS.items() if f is not logits.apply_top_k_top_p]
+COMPARABLE = [name for name, f in REPLACEMENTS.items() if f is not vllm_0_35.keep_likeliest]
 
 
 @pytest.mark.parametrize("seed", [0, *slow(1, 2, 3)])
@@ -238,16 +240,18 @@ def test_replacement_equals_the_original(name, seed, monkeypatch):
 @pytest.mark.parametrize(
     ("use_k", "use_p", "kept"), [(True, False, [2, 4]), (False, True, [4, 2]), (True, True, [2, 2])]
 )
-def test_top_k_and_top_p_keep_the_likeliest(use_k, use_p, kept):
-    scores = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().repeat(2, 1)
-    k, p = torch.tensor([2, 4]).numpy(), torch.tensor([1.0, 0.7])
-    logits.apply_top_k_top_p((1,), logits=scores, k=k, p=p, topk_enabled=use_k, topp_enabled=use_p)
-    assert scores.isfinite().tolist() == [[i < n for i in range(4)] for n in kept]
+def test_top_k_and_top_p_keep_the_likeliest(use_k, use_p, kept, monkeypatch):
+    """Through vLLM's own choice of a kernel or an operator, for each kind of CPU."""
+    for name in set(REPLACEMENTS) - set(COMPARABLE):
+        monkeypatch.setattr(name, Replacement(resolve_name(name), REPLACEMENTS[name]))
+    k, p = torch.tensor([2, 4], dtype=torch.int32), torch.tensor([1.0, 0.7])
+    for kind in (CpuArchEnum.X86, CpuArchEnum.ARM):
+        monkeypatch.setattr(current_platform, "get_cpu_architecture", lambda kind=kind: kind)
+        scores = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().repeat(2, 1)
+        scores = apply_top_k_top_p(scores, k if use_k else None, p if use_p else None)
+        assert scores.isfinite().tolist() == [[i < n for i in range(4)] for n in kept]
 
 
 def test_top_k_keeps_exactly_k_of_tied_scores():
-    scores, k = torch.tensor([[1.0, 2.0, 1.0, 1.0]]), torch.tensor([2]).numpy()
-    logits.apply_top_k_top_p(
-        (1,), logits=scores, k=k, p=None, topk_enabled=True, topp_enabled=False
-    )
+    logits.keep_likeliest(scores := torch.tensor([[1.0, 2.0, 1.0, 1.0]]), torch.tensor([2]))
     assert scores.isfinite().tolist() == [[True, True, False, False]]

@@ -28,12 +28,14 @@ def banned(output, ngram_size=30, window_size=90, whitelist_token_ids=()):
     return {ngram[-1] for ngram in seen if ngram[:-1] == end} - set(whitelist_token_ids)
 
 
-def make_guard(device="cpu", slots=SLOTS, length=LENGTH):
+def make_guard(device="cpu", slots=SLOTS, length=LENGTH, named=None):
+    """`named` is the device that the guard is told of, if that is not the real one."""
+
     def state(*shape):
         return SimpleNamespace(gpu=torch.ones(shape, dtype=torch.int32, device=device))
 
     requests = SimpleNamespace(
-        device=torch.device(device),
+        device=named or torch.device(device),
         max_num_reqs=slots,
         all_token_ids=state(slots, length),
         prompt_len=state(slots),

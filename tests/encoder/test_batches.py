@@ -1,6 +1,7 @@
 """The encoder as a GPU runs it, at full size on the meta device: batches, memory and kernels."""
 
 import weakref
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -23,6 +24,7 @@ from vllm_deepseek_ocr.imaging.geometry import GUNDAM, MAX_TILES, OCR
 from vllm_deepseek_ocr.model import batches
 from vllm_deepseek_ocr.model.graphs import EncoderGraphs
 from vllm_deepseek_ocr.model.layers import fused_attention
+from vllm_deepseek_ocr.model.memory import Memory
 
 META = torch.device("meta")
 KERNELS = {"ours": fused.kernel, "vllm's": _deepencoder_rel_pos_attention_kernel}
@@ -32,11 +34,17 @@ def platform(is_cpu):
     return mock.patch.object(batches, "current_platform", SimpleNamespace(is_cpu=lambda: is_cpu))
 
 
-def plan(family, budget, is_cpu=False, requests=128, skip_mm_profiling=False):
+def card(gib):
+    return Memory(
+        0.92 * gib * 2**30, 6.7e9, page=0, value_bytes=2, vocabulary=0, width=0, is_fused=True
+    )
+
+
+def plan(family, budget, is_cpu=False, requests=128, skip_mm_profiling=False, gib=80):
     multimodal = SimpleNamespace(skip_mm_profiling=skip_mm_profiling)
     model = SimpleNamespace(max_model_len=8192, get_multimodal_config=lambda: multimodal)
     scheduler = SimpleNamespace(max_num_encoder_input_tokens=budget, max_num_seqs=requests)
-    with platform(is_cpu):
+    with platform(is_cpu), mock.patch.object(Memory, "of", return_value=card(gib)):
         config = SimpleNamespace(model_config=model, scheduler_config=scheduler)
         return batches.plan_batches(config, family)
 
@@ -51,11 +59,12 @@ def shallow_config(version, **sizes):
     return config
 
 
-def gpu_encoder(version, budget, kernel):
+def gpu_encoder(version, budget, kernel, gib=80):
     sizes = read_sizes(shallow_config(version, full_encoder=True, full_decoder=True))
     layers = Layers(is_fused=kernel == "ours")
-    layers.global_attention = fused_attention
-    planned = plan(sizes.family, budget)
+    if kernel != "torch's":
+        layers.global_attention = fused_attention
+    planned = plan(sizes.family, budget, gib=gib)
     with META:
         return Encoder(sizes, layers, planned.pixels).bfloat16(), planned
 
@@ -123,6 +132,17 @@ def test_no_step_takes_more_memory_than_the_profile(version, budget, kernel):
             with PeakMemory() as step:
                 encoder(*pages(*layouts))
             assert profile.peak / 3 < step.peak <= profile.peak
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kernel", [*KERNELS, "torch's"])
+@pytest.mark.parametrize(("gib", "budget"), [(12, 2048), (12, 16384), (24, 4096), (80, 16384)])
+def test_the_warm_up_takes_no_more_than_is_set_aside(version, kernel, gib, budget):
+    encoder, planned = gpu_encoder(version, budget, kernel, gib)
+    with recording_variants(KERNELS.get(kernel, fused.kernel)), PeakMemory() as profile:
+        batches.warm_up(encoder, planned.step_tokens, META)
+    allowed = replace(card(gib), is_fused=kernel == "ours").encoder(budget)
+    assert allowed / 2 < profile.peak <= allowed
 
 
 @pytest.mark.full

@@ -60,6 +60,7 @@ def test_sizes_that_do_not_fit_together_are_refused(change, message):
         read_sizes(config)
 
 
+@pytest.mark.full
 def test_pages_encode_the_same_together_as_alone(encoder):
     overviews, tiles = inputs(encoder, [A4, (300, 200), (1920, 1080)])
     for page, overview, grid in zip(encoder(overviews, tiles), overviews, tiles, strict=True):

@@ -74,16 +74,18 @@ def test_compiles_for_gpus(capability, tmp_path):
     [
         (True, 90, torch.bfloat16, None, True),
         (True, 90, torch.bfloat16, False, False),
-        (True, 90, torch.float16, None, False),
-        (True, 80, torch.bfloat16, None, False),
-        (True, 80, torch.float16, True, True),
+        (True, 86, torch.float16, None, True),
+        (True, 80, torch.bfloat16, None, True),
+        (True, 120, torch.float32, None, False),
+        (True, 75, torch.float16, None, False),
+        (True, 75, torch.float16, True, True),
         (False, 90, torch.bfloat16, None, False),  # AMD's MI200 also says 9.0.
     ],
 )
-def test_is_the_default_only_where_it_was_measured(
+def test_is_the_default_in_16_bits_from_sm_80(
     monkeypatch, is_cuda, capability, dtype, setting, expected
 ):
-    card = SimpleNamespace(is_cuda=lambda: is_cuda, is_device_capability=capability.__eq__)
+    card = SimpleNamespace(is_cuda=lambda: is_cuda, has_device_capability=capability.__ge__)
     monkeypatch.setattr(layers, "current_platform", card)
     config = SimpleNamespace(
         additional_config={} if setting is None else {"fused_sam_attention": setting},

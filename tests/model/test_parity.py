@@ -17,6 +17,7 @@ from testkit.engines import (
     tokens,
 )
 from testkit.reference import Reference
+from tests.support.marks import slow
 from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
 from vllm_deepseek_ocr.imaging.options import Options
 from vllm_deepseek_ocr.imaging.page import to_page
@@ -37,8 +38,9 @@ def assert_equals_transformers(llm, folder, version, requests):
         assert tokens(output) == reference.greedy(output.prompt_token_ids, image_id, expected, 16)
 
 
-def test_equals_transformers(llm, checkpoints, version):
-    assert_equals_transformers(llm, checkpoints[version], version, mixed_requests(version))
+@pytest.mark.parametrize("part", [slice(1), *slow(slice(1, None))], ids=["usual", "others"])
+def test_equals_transformers(llm, checkpoints, version, part):
+    assert_equals_transformers(llm, checkpoints[version], version, mixed_requests(version)[part])
 
 
 def run_built_in(folder, requests):

@@ -65,7 +65,7 @@ def run(*command, **settings):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_serves_from_outside_the_checkout(source, checkpoints, llm1, tmp_path):
     uv, copy, venv = Path(sys.executable).with_name("uv"), tmp_path / "copy", tmp_path / "venv"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".venv", ".git", ".*_cache"))
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".venv*", ".git", ".*_cache"))
     if source == "wheel":
         run(uv, "build", "--out-dir", tmp_path, copy)
         [target] = tmp_path.glob("*.whl")
@@ -92,5 +92,8 @@ def test_an_installed_copy_serves_from_outside_the_checkout(source, checkpoints,
     page = blotches(700, 500)
     with serve(checkpoints[1], tmp_path, "--dtype=float32", program=program, env=env) as server:
         answer = server.chat(page, TASK, temperature=0)
+        command = [venv / "bin/vllm-ocr", "doctor", "--server", f"{server.url}/v1"]
+        doctor = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert "FAILED text" in doctor.stdout, doctor.stderr  # The weights are random.
     assert "Serving DeepSeek-OCR with vllm-deepseek-ocr" in server.log.read_text()
     assert answer.choices[0].token_ids == tokens(generate(llm1, request(page))[0])

@@ -16,6 +16,8 @@ GIB = 2**30
 CARDS = {
     "H100": ("NVIDIA H100 80GB HBM3", (9, 0), 80 * GIB),
     "L4": ("NVIDIA L4", (8, 9), 24 * GIB),
+    "A100": ("NVIDIA A100-SXM4-40GB", (8, 0), 40 * GIB),
+    "3060": ("NVIDIA GeForce RTX 3060", (8, 6), 12 * GIB),
     "T4": ("Tesla T4", (7, 5), 16 * GIB),
     "B200": ("NVIDIA B200", (10, 0), 180 * GIB),
 }
@@ -134,9 +136,14 @@ def _offline(case, model):
 
 
 def _summary(config):
+    from vllm_deepseek_ocr.imaging.geometry import PIXELS_PER_TOKEN, family_of
+    from vllm_deepseek_ocr.model.batches import plan_batches
+
     config = replace(config)  # vLLM resolves it again in the engine's process.
     scheduler, compilation = config.scheduler_config, config.compilation_config
+    batches = plan_batches(config, family_of(vars(config.model_config.hf_config)))
     return SimpleNamespace(
+        encoder_batch=batches.pixels // PIXELS_PER_TOKEN**2,
         dtype=str(config.model_config.dtype),
         is_async=scheduler.async_scheduling,
         requests=scheduler.max_num_active_seqs or scheduler.max_num_seqs,
@@ -152,6 +159,7 @@ def _summary(config):
 
 def _graphs(config):
     """Which steps vLLM's own dispatcher would give a graph."""
+    from vllm.config import CUDAGraphMode
     from vllm.v1.worker.gpu import cudagraph_utils
 
     lengths = config.get_decode_cudagraph_query_lens(config.uniform_decode_query_len)
@@ -164,6 +172,7 @@ def _graphs(config):
         return manager.dispatch(requests, tokens, each, 0).cg_mode.name
 
     return {
+        "graph_count": len(manager._capture_descs[CUDAGraphMode.FULL]),
         "full_graphs": {
             (requests, width)
             for requests in range(1, scheduler.max_num_seqs + 1)

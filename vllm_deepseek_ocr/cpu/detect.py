@@ -12,6 +12,7 @@ from vllm.plugins import PLATFORM_PLUGINS_GROUP
 
 logger = logging.getLogger(f"vllm.{__name__}")
 
+NO_DRIVER = "Check that `nvidia-smi` works here; a container needs `--gpus all`."
 _OUR_ENTRY_POINT = "deepseek_ocr_cpu"
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
@@ -25,10 +26,11 @@ def is_needed() -> bool:
     """
     if any(map(_finds_platform, _other_detectors())):
         return False
-    if _has_nvidia_card():
+    if has_nvidia_card():
         logger.warning(
             "THIS MACHINE HAS AN NVIDIA GPU THAT vLLM CANNOT USE, so it will run on the CPU, "
-            "many times slower. Check that `nvidia-smi` works here; a container needs `--gpus all`."
+            "many times slower. %s",
+            NO_DRIVER,
         )
     return True
 
@@ -53,7 +55,7 @@ def _finds_platform(detector: Callable[[], str | None]) -> bool:
         return False
 
 
-def _has_nvidia_card() -> bool:
+def has_nvidia_card() -> bool:
     try:
         return any(
             (device / "vendor").read_text().strip() == _NVIDIA

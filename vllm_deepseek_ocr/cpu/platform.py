@@ -26,8 +26,8 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 # In huge pages, weights stream a fifth faster, and a fresh tensor takes few page faults.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
-# vLLM's CPU code looks these compiled operators up. Only two are ever called: to bind memory to
-# a NUMA node, and to pack a small output head for AMX, a copy that our products do not use.
+# vLLM's CPU code looks these compiled operators up. It calls only those for top-k and top-p, one to
+# bind memory to a NUMA node, and one to pack a small output head for AMX, which we do not use.
 _operators = torch.library.Library("_C", "FRAGMENT")
 _operators.define("init_cpu_memory_env(int[] nodes) -> ()")
 _operators.impl("init_cpu_memory_env", lambda nodes: None, "CompositeExplicitAutograd")
@@ -35,6 +35,23 @@ _operators.define("convert_weight_packed(Tensor weight) -> Tensor")
 _operators.impl("convert_weight_packed", torch.clone, "CompositeExplicitAutograd")
 for _name in ("gelu_and_mul", "gelu_tanh_and_mul", "gelu_new", "gelu_fast", "gelu_quick"):
     _operators.define(f"{_name}(Tensor(a!) out, Tensor input) -> ()")
+
+
+def _keep_likeliest(logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None) -> None:
+    from vllm_deepseek_ocr.cpu.kernels.logits import keep_likeliest  # It needs a chosen platform.
+
+    keep_likeliest(logits, k, p)
+
+
+# The first is for x86, and the others for Arm.
+for _name, _arguments, _function in (
+    ("cpu_topk_topp_exact", "Tensor? k, Tensor? p", _keep_likeliest),
+    ("cpu_topk_topp_sampling", "Tensor k, Tensor p", _keep_likeliest),
+    ("cpu_topk_sampling", "Tensor k", lambda logits, k: _keep_likeliest(logits, k, None)),
+    ("cpu_topp_sampling", "Tensor p", lambda logits, p: _keep_likeliest(logits, None, p)),
+):
+    _operators.define(f"{_name}(Tensor(a!) logits, {_arguments}) -> ()")
+    _operators.impl(_name, _function, "CompositeExplicitAutograd")
 
 _STEP_REQUESTS = 32
 _STEP_TOKENS = 1280  # A page's prompt, beside the others' next tokens.
@@ -110,10 +127,18 @@ def _asks_for_async_scheduling(vllm_config: "VllmConfig") -> bool:
 
 def _shrink_steps(vllm_config: "VllmConfig") -> None:
     """vLLM's defaults cost a gigabyte, for batches that a CPU does no faster."""
+    from vllm_deepseek_ocr.model.given import is_given
+
+    model = vllm_config.model_config
     scheduler, workers = vllm_config.scheduler_config, vllm_config.parallel_config.world_size
-    if scheduler.max_num_seqs in (128 * workers, 256 * workers):  # For a server, and offline.
+    is_usual = scheduler.max_num_seqs in (
+        128 * workers,
+        256 * workers,
+    )  # For a server, and offline.
+    if is_usual and not is_given(model, "max_num_seqs"):
         scheduler.max_num_seqs = _STEP_REQUESTS
     is_free = scheduler.enable_chunked_prefill and not scheduler.disable_chunked_mm_input
+    is_free &= not is_given(model, "max_num_batched_tokens")
     if is_free and scheduler.max_num_scheduled_tokens is None:
         scheduler.max_num_scheduled_tokens = min(scheduler.max_num_batched_tokens, _STEP_TOKENS)
 

@@ -6,6 +6,9 @@ own, so preemption and rejected drafts cannot put it out of step. On a GPU it is
 for which the plain torch here is the reference.
 """
 
+from types import SimpleNamespace
+from typing import Any
+
 import torch
 from torch import Tensor
 from vllm.config import VllmConfig
@@ -17,6 +20,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import (
     LogitsProcRequestState,
 )
 
+from vllm_deepseek_ocr import kernel_checks
 from vllm_deepseek_ocr.decoding.guard_options import MAX_WHITELIST, USUAL, read_guard_options
 
 _TABLE_CELL_TAGS = ("<td>", "</td>")
@@ -36,7 +40,9 @@ class RepeatGuard(LogitsProcessor):
         vocab = cached_tokenizer_from_config(vllm_config.model_config).get_vocab()
         self.default_whitelist = tuple(vocab[tag] for tag in _TABLE_CELL_TAGS if tag in vocab)
         self.requests = req_states
-        self.uses_kernel = req_states.device.type == "cuda"
+        self.uses_kernel = req_states.device.type == "cuda" and kernel_checks.passes(
+            "the repeat guard", lambda: kernel_agrees(req_states.device)
+        )
         shape = (req_states.max_num_reqs, _WHITELIST + MAX_WHITELIST)
         self.settings = UvaBackedTensor(shape, torch.int32)
 
@@ -64,30 +70,74 @@ class RepeatGuard(LogitsProcessor):
             from vllm_deepseek_ocr.decoding.guard_kernel import ban_repeats  # Needs Triton.
 
             ban_repeats(logits, ctx, self.requests, self.settings.gpu, window)
-            return logits
-        settings = self.settings.gpu[ctx.expanded_idx_mapping, : _WHITELIST + listed]
-        recent = self._recent_tokens(ctx, settings[:, _WINDOW], window + ngram)
-        step = max(1, _MAX_COMPARISONS // (window * max(ngram, listed)))
-        for part in zip(logits.split(step), recent.split(step), settings.split(step), strict=True):
-            _ban_repeats(*part, ngram)
+        else:
+            _ban_plainly(logits, ctx, self.requests, self.settings.gpu, (ngram, window, listed))
         return logits
-
-    def _recent_tokens(self, ctx: LogitsContext, windows: Tensor, count: int) -> Tensor:
-        """Each row's last generated tokens, newest first, and -1 beyond its window."""
-        slots = ctx.expanded_idx_mapping[:, None]
-        ages = torch.arange(count, device=slots.device)
-        positions = ctx.pos[:, None] - ages
-        committed = self.requests.all_token_ids.gpu[slots, positions.clamp(min=0)]
-        # This step's draft tokens are nowhere but in the inputs of the rows above.
-        rows = torch.arange(len(slots), device=slots.device)[:, None]
-        drafted = ctx.input_ids[(rows - ages).clamp(min=0)]
-        tokens = torch.where(ages <= ctx.expanded_local_pos[:, None], drafted, committed)
-        counted = (positions >= self.requests.prompt_len.gpu[slots]) & (ages < windows[:, None])
-        return tokens.masked_fill_(~counted, -1)
 
 
 class UnlimitedRepeatGuard(RepeatGuard):
     usual = (35, 128)  # Its authors' for one page.
+
+
+def kernel_agrees(device: torch.device) -> bool:
+    """Whether the kernel bans what the plain version does, in a made-up step with drafts."""
+    from vllm_deepseek_ocr.decoding.guard_kernel import BLOCK, ban_repeats  # Needs Triton.
+
+    def ints(values: Any) -> Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=device)
+
+    length, ngram, window, vocabulary = 3 * BLOCK, 3, 2 * BLOCK, 2000
+    periods = (7, BLOCK + 9)  # Of two requests' tokens. The first's 2 is on its whitelist.
+    history = ints([[place % period for place in range(length)] for period in periods])
+    slots, drafts = ints([0] * 8 + [1] * 2), ints([*range(8), 0, 1])
+    positions = (length - 8 + drafts).long()
+    ctx: Any = SimpleNamespace(
+        expanded_idx_mapping=slots,
+        expanded_local_pos=drafts,
+        input_ids=history[slots, positions],
+        pos=positions,
+    )
+    requests: Any = SimpleNamespace(
+        all_token_ids=SimpleNamespace(gpu=history), prompt_len=SimpleNamespace(gpu=ints([5, 5]))
+    )
+    settings = ints([[ngram, window, 1, 2], [ngram, window, 0, -1]])
+    plain = torch.zeros(len(slots), vocabulary, dtype=torch.float32, device=device)
+    plain[0, torch.arange(vocabulary) != history[0, length - 7].item()] = -torch.inf  # A grammar.
+    ban_repeats(fused := plain.clone(), ctx, requests, settings, window)
+    _ban_plainly(plain, ctx, requests, settings, (ngram, window, 1))
+    return torch.equal(fused, plain)
+
+
+def _ban_plainly(
+    logits: Tensor,
+    ctx: LogitsContext,
+    requests: LogitsProcRequestState,
+    settings: Tensor,
+    largest: tuple[int, int, int],
+) -> None:
+    """`largest` has the batch's largest n-gram, window and whitelist."""
+    ngram, window, listed = largest
+    settings = settings[ctx.expanded_idx_mapping, : _WHITELIST + listed]
+    recent = _recent_tokens(ctx, requests, settings[:, _WINDOW], window + ngram)
+    step = max(1, _MAX_COMPARISONS // (window * max(ngram, listed)))
+    for part in zip(logits.split(step), recent.split(step), settings.split(step), strict=True):
+        _ban_repeats(*part, ngram)
+
+
+def _recent_tokens(
+    ctx: LogitsContext, requests: LogitsProcRequestState, windows: Tensor, count: int
+) -> Tensor:
+    """Each row's last generated tokens, newest first, and -1 beyond its window."""
+    slots = ctx.expanded_idx_mapping[:, None]
+    ages = torch.arange(count, device=slots.device)
+    positions = ctx.pos[:, None] - ages
+    committed = requests.all_token_ids.gpu[slots, positions.clamp(min=0)]
+    # This step's draft tokens are nowhere but in the inputs of the rows above.
+    rows = torch.arange(len(slots), device=slots.device)[:, None]
+    drafted = ctx.input_ids[(rows - ages).clamp(min=0)]
+    tokens = torch.where(ages <= ctx.expanded_local_pos[:, None], drafted, committed)
+    counted = (positions >= requests.prompt_len.gpu[slots]) & (ages < windows[:, None])
+    return tokens.masked_fill_(~counted, -1)
 
 
 def _ban_repeats(logits: Tensor, recent: Tensor, settings: Tensor, longest: int) -> None:

@@ -7,7 +7,7 @@ from vllm.sampling_params import SamplingParams, SamplingType
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
-from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH, METHOD, read_draft_text
+from vllm_deepseek_ocr.drafts.options import DEFAULT_WIDTH, METHOD, NO_DRAFTS, read_draft_text
 
 if TYPE_CHECKING:
     from vllm.config import SpeculativeConfig
@@ -38,9 +38,15 @@ class TextLayerConfig(SpeculatorConfig):
             model.logits_processors = [*processors, _CHECK]
 
 
-def is_seeded(sampling: SamplingParams | None) -> bool:
-    """Such a request's tokens depend on its drafts, so those must not depend on timing."""
-    return sampling is not None and sampling.sampling_type == SamplingType.RANDOM_SEED
+def takes_no_drafts(sampling: SamplingParams | None) -> bool:
+    """Whether a request says so, or has a seed.
+
+    A seeded request's tokens depend on its drafts, so those must not depend on timing.
+    """
+    if sampling is None:
+        return False
+    is_refused = bool((sampling.extra_args or {}).get(NO_DRAFTS))
+    return is_refused or sampling.sampling_type == SamplingType.RANDOM_SEED
 
 
 class DraftTextCheck(LogitsProcessor):

@@ -55,6 +55,7 @@ class Outputs:
 class Drafter:
     def __init__(self, tokenizer: Any, vocab_size: int, slots: int, device: torch.device) -> None:
         self.indexer = indexer = Indexer(tokenizer, vocab_size)
+        self.pins_memory = False  # For copies that do not wait for a GPU. WSL may not allow it.
 
         def table(values: Column, of_nothing: int, dtype: torch.dtype) -> Tensor:
             """Indexed by token, with A_NUMBER and NOTHING at the end."""
@@ -90,7 +91,9 @@ class Drafter:
         stores = self.tokens, self.last_letters, self.places
         arrays = index.tokens, index.last_letters, index.places
         for store, on_host in zip(stores, map(torch.from_numpy, arrays), strict=True):
-            store[slot].copy_(on_host.pin_memory() if store.is_cuda else on_host, non_blocking=True)
+            store[slot].copy_(
+                on_host.pin_memory() if self.pins_memory else on_host, non_blocking=True
+            )
         self._use(slot, index.used)
         self.cursors[slot].zero_()
         self.lags[slot].zero_()

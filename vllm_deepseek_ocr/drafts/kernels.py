@@ -3,6 +3,9 @@
 No size of a request or a batch is compiled in, so vLLM's warm-up compiles all that is needed.
 """
 
+from typing import Any
+
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -27,6 +30,8 @@ BLOCK = tl.constexpr(512)
 SCORE, INDEX, LETTER_MATCH, TOKEN_MATCH, CURSOR, FIELDS = (tl.constexpr(n) for n in range(6))
 
 _SLICED = ["slots", "new", "prompt_lengths", "total_lengths"]  # These may start at any address.
+_TEXT = "Three gauges were read every morning, and the river rose twice above its summer bank."
+_LOOP = "Round and round it goes. " * 3
 
 
 def propose(
@@ -44,6 +49,28 @@ def propose(
     lanes = triton.next_power_of_2(width)
     choose_drafts[(requests,)](*shared, d.lags, drafts, **sizes, WIDTH=width, LANES=lanes)
     return drafts
+
+
+def agrees(drafter: plain.Drafter, tokenizer: Any, width: int) -> bool:
+    """Whether the kernels draft what the plain version does, from a text and from the output.
+
+    This borrows the drafter's first slot, so call it before any request has one.
+    """
+
+    def ints(values: Any) -> Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=drafter.keys.device)
+
+    slots, new, is_same = ints([0]), ints([1]), True
+    for output in (_TEXT[:28], _LOOP):
+        tokens = tokenizer.encode(output, add_special_tokens=False)
+        history = ints([tokens + [0] * (256 - len(tokens))])
+        outputs = plain.Outputs(history, ints([0]), ints([len(tokens)]))
+        drafter.begin(0, _TEXT, ())
+        recent = outputs.recent(slots.long(), len(tokens))
+        expected = drafter.propose(slots.long(), np.array([0]), recent, new, width)
+        drafter.begin(0, _TEXT, ())
+        is_same &= torch.equal(propose(drafter, outputs, slots, new, width), expected)
+    return is_same
 
 
 @triton.jit

@@ -6,6 +6,7 @@ from typing import Any
 
 METHOD = "text_layer"
 SCHEDULER = "vllm_deepseek_ocr.drafts.scheduler.make_scheduler"
+NO_DRAFTS = "no_drafts"  # A request's extra argument.
 DEFAULT_WIDTH = 4  # The widest. docs/performance.md has the figures behind this.
 MAX_DRAFT_CHARACTERS = 65_536
 

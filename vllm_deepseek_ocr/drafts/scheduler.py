@@ -11,7 +11,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request
 
-from vllm_deepseek_ocr.drafts.config import is_seeded
+from vllm_deepseek_ocr.drafts.config import takes_no_drafts
 from vllm_deepseek_ocr.drafts.widths import Acceptance, WidthChooser
 
 
@@ -40,7 +40,7 @@ class WidthScheduler(Scheduler):
             width = self._chooser.choose([self._chance(request) for request in drafting])
         for request in drafting:
             # One width for all, since only such a step has a full CUDA graph.
-            kept = 0 if is_seeded(request.sampling_params) else width
+            kept = 0 if takes_no_drafts(request.sampling_params) else width
             request.spec_token_ids = request.spec_token_ids[:kept]
         step = super().schedule(*args, **kwargs)
         if drafting:
@@ -65,7 +65,7 @@ class WidthScheduler(Scheduler):
         return super().update_from_output(step, result)
 
     def _chance(self, request: Request) -> float:
-        if is_seeded(request.sampling_params):
+        if takes_no_drafts(request.sampling_params):
             return 0
         if request.request_id not in self._acceptance:
             extra_args = getattr(request.sampling_params, "extra_args", None) or {}

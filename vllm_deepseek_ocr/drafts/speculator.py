@@ -9,12 +9,14 @@ from torch import Tensor
 from vllm.config import VllmConfig
 from vllm.distributed import get_tp_group
 from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.utils.platform_utils import is_pin_memory_available
 from vllm.v1.core.sched.output import NewRequestData
 from vllm.v1.worker.gpu.input_batch import InputBatch
 from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 from vllm.v1.worker.gpu.states import RequestState
 
-from vllm_deepseek_ocr.drafts.config import is_seeded
+from vllm_deepseek_ocr import kernel_checks
+from vllm_deepseek_ocr.drafts.config import takes_no_drafts
 from vllm_deepseek_ocr.drafts.drafter import Drafter, Outputs
 from vllm_deepseek_ocr.drafts.index import Index
 from vllm_deepseek_ocr.drafts.options import read_draft_text
@@ -30,10 +32,19 @@ class TextLayerSpeculator(BaseSpeculator):
         self._width, self._requests = vllm_config.num_speculative_tokens, req_states
         tokenizer = cached_tokenizer_from_config(model)
         self._drafter = Drafter(tokenizer, model.get_vocab_size(), req_states.max_num_reqs, device)
-        self.is_fused = device.type == "cuda"
+        is_on_gpu = device.type == "cuda"
+        self._drafter.pins_memory = is_on_gpu and is_pin_memory_available()
+        self.is_fused = is_on_gpu and kernel_checks.passes(
+            "drafts", lambda: self._agrees(tokenizer)
+        )
         self._is_shared = vllm_config.parallel_config.tensor_parallel_size > 1
         self._pool = ThreadPoolExecutor(_INDEXING_THREADS, "draft-index")
         self._indexing: dict[int, Future[Index]] = {}
+
+    def _agrees(self, tokenizer: Any) -> bool:
+        from vllm_deepseek_ocr.drafts import kernels  # Needs Triton.
+
+        return kernels.agrees(self._drafter, tokenizer, self._width)
 
     def init_cudagraph_manager(self, cudagraph_mode: Any) -> None:
         """Drafting runs eagerly."""
@@ -47,7 +58,7 @@ class TextLayerSpeculator(BaseSpeculator):
         if unwanted := self._indexing.pop(req_index, None):
             unwanted.cancel()
         self._drafter.clear(req_index)
-        if is_seeded(new_req_data.sampling_params):
+        if takes_no_drafts(new_req_data.sampling_params):
             return
         text, prompt = "", new_req_data.prompt_token_ids or ()
         with suppress(ValueError):  # A front end that skips our check must not kill the engine.

@@ -12,7 +12,12 @@ import triton.language as tl
 from einops import einsum, rearrange
 from torch import Tensor
 
+from vllm_deepseek_ocr.encoder.attention import attend_in_windows, biased_attention
+
 _TILE = 64  # Queries, and keys, taken at a time.
+# Of any one token's vector, relative to float32. Rounding to bfloat16 gives a fifth of this,
+# and a key that is out of place far more.
+_MOST_ERROR = 0.05
 
 
 def fused_windows(qkv: Tensor, padding: Tensor, row_table: Tensor, column_table: Tensor) -> Tensor:
@@ -29,6 +34,24 @@ def fused_windows(qkv: Tensor, padding: Tensor, row_table: Tensor, column_table:
     sizes = constants(side, window, heads, d)
     kernel[grid](qkv, padding, row_bias, column_bias, out, **sizes, **options(qkv.element_size()))
     return out
+
+
+def agrees(
+    side: int, window: int, heads: int, head_width: int, dtype: torch.dtype, device: torch.device
+) -> bool:
+    """Whether the kernel gives the plain version's result for one random view of this size."""
+    generator, channels = torch.Generator(device).manual_seed(0), 3 * heads * head_width
+
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32, device=device).to(dtype)
+
+    rows, columns = random(2, window, window, head_width) * head_width**-0.5
+    qkv, padding = random(1, side, side, channels), random(channels)
+    exact = attend_in_windows(
+        qkv.float(), padding.float(), rows.float(), columns.float(), biased_attention
+    )
+    error = (fused_windows(qkv, padding, rows, columns) - exact).norm(dim=-1) / exact.norm(dim=-1)
+    return bool(error.max() < _MOST_ERROR)
 
 
 def options(value_bytes: int) -> dict[str, int]:

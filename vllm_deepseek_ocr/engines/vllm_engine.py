@@ -20,10 +20,10 @@ from vllm_deepseek_ocr.engines.engine import (
 )
 from vllm_deepseek_ocr.engines.scores import ScoredText
 from vllm_deepseek_ocr.errors import EngineError
+from vllm_deepseek_ocr.imaging.geometry import DENSE_PAGE_TOKENS
 
 # A waiting page holds its preprocessed views, and a CPU gains nothing from a longer queue.
 _MOST_PAGES_ON_CPU = 8
-_DENSE_PAGE_TOKENS = 2500
 # Each chunk of an answer costs the event loop as much, however few its tokens.
 _TOKENS_A_CHUNK = 32
 _QUEUE_PAUSE = 0.5
@@ -59,7 +59,7 @@ class VllmEngine:
     def start(self, drafts: bool) -> int:
         config = self.client.vllm_config
         # A page that is pushed out of the cache may have to be encoded again.
-        fitting = (config.cache_config.kv_cache_size_tokens or 0) // _DENSE_PAGE_TOKENS
+        fitting = (config.cache_config.kv_cache_size_tokens or 0) // DENSE_PAGE_TOKENS
         if self.is_on_cpu:
             return max(2, min(fitting, _MOST_PAGES_ON_CPU))
         return min(max(2, fitting), config.scheduler_config.max_num_seqs)

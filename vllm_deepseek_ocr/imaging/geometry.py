@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 # SAM's 16-pixel patches, halved twice by its last two convolutions.
+DENSE_PAGE_TOKENS = 2500  # A prompt and its answer, by which a KV cache is counted in pages.
 PIXELS_PER_TOKEN = 64
 MIN_TILES = 2
 MAX_TILES = 9

@@ -8,10 +8,7 @@ from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.encoder.pages import PAGE_PIXELS, Encoder
 from vllm_deepseek_ocr.imaging.geometry import PIXELS_PER_TOKEN, Family
-
-# The tiles of 13 A4 pages, in about 2 GB. A GPU is full long before, and the attention kernels'
-# 32-bit offsets and CUDA's grids have room to spare.
-_MOST_BATCH_TOKENS = 8192
+from vllm_deepseek_ocr.model.memory import Memory
 
 
 @dataclass(frozen=True)
@@ -27,9 +24,8 @@ def plan_batches(vllm_config: VllmConfig, family: Family) -> Batches:
         return Batches()
     budget = max(scheduler.max_num_encoder_input_tokens, family.max_tokens)
     step_tokens = min(budget, scheduler.max_num_seqs * model.max_model_len)
-    # A full step then takes two batches, and half the memory is left to the KV cache.
-    batch_tokens = min(step_tokens // 2, _MOST_BATCH_TOKENS)
-    return Batches(max(PAGE_PIXELS, batch_tokens * PIXELS_PER_TOKEN**2), step_tokens)
+    batch_tokens = Memory.of(vllm_config).encoder_batch(step_tokens)
+    return Batches(batch_tokens * PIXELS_PER_TOKEN**2, step_tokens)
 
 
 def warm_up(encoder: Encoder, step_tokens: int, device: torch.device) -> None:

@@ -1,19 +1,22 @@
-"""How much goes into a step on a GPU, and which steps get CUDA graphs."""
+"""How much goes into a step on a GPU, and which steps get CUDA graphs, by the card's memory."""
 
 from vllm.config import VllmConfig
-from vllm.engine.arg_utils import EngineArgs
 from vllm.logger import init_logger
 from vllm.platforms import current_platform
 from vllm.utils.math_utils import round_up
 
 from vllm_deepseek_ocr.drafts.defaults import fit_widths
+from vllm_deepseek_ocr.imaging.geometry import family_of
+from vllm_deepseek_ocr.model.given import is_unset
+from vllm_deepseek_ocr.model.memory import Memory
 
 logger = init_logger(f"vllm.{__name__}")
 
 # Each page reads its own KV cache, so a larger batch gains little and needs more graphs.
-_REQUESTS = 256
+_REQUESTS = (256, 192, 128, 96, 64, 48, 32, 24, 16, 12, 8, 4, 2, 1)
 _PAGE_TOKENS = 1500  # The longest usual prompt. An A4 page has about 900.
-_PAGES_IN_A_STEP = 4
+_MOST_PAGES_IN_A_STEP = 4
+_REQUESTS_A_NEW_PAGE = 32  # A smaller batch has room for a new page less often.
 _PAGES_IN_A_GRAPH = 2  # A step with more is long enough to hide its launches.
 _BUDGET_MULTIPLE = 2048
 _GRAPH_SIZES = (
@@ -27,35 +30,50 @@ _GRAPH_SIZES = (
 
 
 def set_gpu_defaults(config: VllmConfig) -> None:
-    """vLLM has already filled in its own defaults, so a value equal to one counts as unset."""
-    budgets, requests = EngineArgs.get_batch_defaults(config.parallel_config.world_size)
-    scheduler = config.scheduler_config
-    is_cache_unset = scheduler.encoder_cache_size == scheduler.max_num_batched_tokens
-    if scheduler.max_num_seqs in requests.values() and scheduler.max_num_active_seqs is None:
-        _limit_requests(config)
+    """Take the most requests whose pages fit beside the weights. A given number is kept."""
+    scheduler, memory = config.scheduler_config, Memory.of(config)
+    if is_unset(config.model_config, "max_num_seqs"):
+        fitting = (one for one in _REQUESTS if _is_affordable(config, memory, one))
+        scheduler.max_num_seqs = scheduler.max_num_active_seqs or next(fitting, 1)
+    if is_unset(config.model_config, "max_num_batched_tokens"):
+        requests = scheduler.max_num_active_seqs or scheduler.max_num_seqs
+        budget = max(_budget(config, requests), scheduler.max_num_seqs)
+        # vLLM's own is larger for offline work, which suits a card that has room to spare.
+        theirs = scheduler.max_num_batched_tokens
+        if theirs < budget or not memory.fits(_REQUESTS[0], theirs):
+            scheduler.max_num_batched_tokens = scheduler.max_num_encoder_input_tokens = budget
+    message = "With %.0f GiB to use, this model takes %d requests at once and %d tokens a step."
+    limits = scheduler.max_num_seqs, scheduler.max_num_batched_tokens
+    logger.info_once(message, memory.usable / 2**30, *limits)
     fit_widths(config)
-    if scheduler.max_num_batched_tokens in budgets.values():
-        _make_room_for_pages(config)
-    if is_cache_unset:
+    if is_unset(config.model_config, "encoder_cache_size"):
         # Asynchronous scheduling fills a step before the last one has given its pages back.
         scheduler.encoder_cache_size = 2 * scheduler.max_num_batched_tokens
     _cover_with_graphs(config)
 
 
-def _limit_requests(config: VllmConfig) -> None:
-    scheduler = config.scheduler_config
-    if scheduler.max_num_seqs > _REQUESTS:
-        _log_change("--max-num-seqs", scheduler.max_num_seqs, _REQUESTS)
-        scheduler.max_num_seqs = _REQUESTS
+def _is_affordable(config: VllmConfig, memory: Memory, requests: int) -> bool:
+    is_free = is_unset(config.model_config, "max_num_batched_tokens")
+    budget = (
+        _budget(config, requests) if is_free else config.scheduler_config.max_num_batched_tokens
+    )
+    cache = config.cache_config.kv_cache_memory_bytes
+    is_cached = cache is None or requests * memory.page <= cache
+    is_stepped = requests * config.uniform_decode_query_len < budget
+    return is_cached and is_stepped and memory.fits(requests, budget)
 
 
-def _make_room_for_pages(config: VllmConfig) -> None:
-    scheduler = config.scheduler_config
-    wanted = round_up(_decode_tokens(config) + _PAGES_IN_A_STEP * _PAGE_TOKENS, _BUDGET_MULTIPLE)
-    budget = min(wanted, scheduler.max_num_seqs * config.model_config.max_model_len)
-    if budget > scheduler.max_num_batched_tokens:
-        _log_change("--max-num-batched-tokens", scheduler.max_num_batched_tokens, budget)
-        scheduler.max_num_batched_tokens = scheduler.max_num_encoder_input_tokens = budget
+def _budget(config: VllmConfig, requests: int) -> int:
+    """Give the tokens of a step with room for a full batch's drafts and some new pages."""
+    pages = min(max(1, requests // _REQUESTS_A_NEW_PAGE), _MOST_PAGES_IN_A_STEP)
+    tokens = requests * config.uniform_decode_query_len + pages * _PAGE_TOKENS
+    model, scheduler = config.model_config, config.scheduler_config
+    budget = min(round_up(tokens, _BUDGET_MULTIPLE), requests * model.max_model_len)
+    if not scheduler.enable_chunked_prefill:
+        budget = max(budget, model.max_model_len)
+    if scheduler.disable_chunked_mm_input:
+        budget = max(budget, family_of(vars(model.hf_config)).max_tokens)
+    return max(budget, scheduler.max_num_scheduled_tokens or 0)
 
 
 def _cover_with_graphs(config: VllmConfig) -> None:
@@ -64,21 +82,8 @@ def _cover_with_graphs(config: VllmConfig) -> None:
     if any(getattr(compilation, name) is not None for name in _GRAPH_SIZES):
         return
     theirs = current_platform.get_cudagraph_capture_defaults(config).max_prefill_tokens or 0
-    mixed = _decode_tokens(config) + _PAGES_IN_A_GRAPH * _PAGE_TOKENS
+    decoding = scheduler.max_num_seqs * config.uniform_decode_query_len
+    mixed = decoding + _PAGES_IN_A_GRAPH * _PAGE_TOKENS
     longest = scheduler.max_num_seqs * config.model_config.max_model_len
     compilation.max_prefill_cudagraph_capture_tokens = min(max(mixed, theirs), longest)
     compilation.max_decode_cudagraph_capture_requests = scheduler.max_num_seqs
-
-
-def _decode_tokens(config: VllmConfig) -> int:
-    return config.scheduler_config.max_num_seqs * config.uniform_decode_query_len
-
-
-def _log_change(flag: str, old: int, new: int) -> None:
-    logger.info_once(
-        "Using %s %d for this model. %d is vLLM's default, so it counts as unset: "
-        "any other value is kept.",
-        flag,
-        new,
-        old,
-    )

@@ -12,6 +12,7 @@ from vllm_deepseek_ocr.drafts.defaults import fit_widths
 from vllm_deepseek_ocr.encoder import native
 from vllm_deepseek_ocr.imaging.geometry import UNLIMITED, UNLIMITED2, Family, family_of
 from vllm_deepseek_ocr.imaging.options import Options
+from vllm_deepseek_ocr.model.given import note_unset_limits
 from vllm_deepseek_ocr.model.native import adapt_decoder_config
 from vllm_deepseek_ocr.model.quantisation import unpack_on_a_cpu
 from vllm_deepseek_ocr.names import GUARD, PAGED_TOKENIZER_MODE, TOKENIZER_MODE, UNLIMITED_GUARD
@@ -34,6 +35,7 @@ class Defaults(VerifyAndUpdateConfig):
         if native.ARCHITECTURE in model_config.architectures:
             adapt_decoder_config(model_config.hf_text_config)
         unpack_on_a_cpu(model_config)
+        note_unset_limits(model_config)
         if model_config.tokenizer_mode == "auto":
             model_config.tokenizer_mode = (
                 PAGED_TOKENIZER_MODE if family is UNLIMITED2 else TOKENIZER_MODE
@@ -64,7 +66,7 @@ class Defaults(VerifyAndUpdateConfig):
         if family is UNLIMITED2:  # vLLM has chosen its graphs, and it takes no drafts.
             return
         if current_platform.is_cuda_alike():
-            # It imports vLLM's arguments, which may be what is loading this plugin.
+            # It imports the encoder, which no other platform's front end needs.
             from vllm_deepseek_ocr.model.batching import set_gpu_defaults
 
             set_gpu_defaults(vllm_config)

@@ -1,6 +1,7 @@
 """vLLM's layers for the encoder: tensor parallel, data parallel and quantised."""
 
 from collections.abc import Callable, Set
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -20,6 +21,7 @@ from vllm.model_executor.models.vision import (
 )
 from vllm.platforms import current_platform
 
+from vllm_deepseek_ocr import kernel_checks
 from vllm_deepseek_ocr.encoder.attention import HEAD_WIDTHS
 from vllm_deepseek_ocr.encoder.layers import FeedForward, Layers
 from vllm_deepseek_ocr.encoder.sizes import EncoderSizes, QuerySizes
@@ -50,6 +52,11 @@ class VllmLayers(Layers):
         )
         self.data_parallel = devices > 1 and any(map(is_vit_use_data_parallel, head_counts))
         self.shards = 1 if self.data_parallel else devices
+        # Before sm_80, vLLM's kernel gets no tensor cores, and torch's attention does.
+        self.is_old = current_platform.is_cuda() and not current_platform.has_device_capability(80)
+        if self.is_fused and current_platform.is_cuda_alike():
+            check = partial(_fused_agrees, sizes, self.shards, vllm_config.model_config.dtype)
+            self.is_fused = kernel_checks.passes("SAM's attention", check)
         is_compiled = should_torch_compile_mm_encoder(vllm_config)
         self.graphs = (SamFeedForward(), TowerFeedForward()) if is_compiled else None
 
@@ -77,7 +84,7 @@ class VllmLayers(Layers):
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
     ) -> Tensor:
-        if q.is_cuda and q.shape[-1] in HEAD_WIDTHS:
+        if q.is_cuda and not self.is_old and q.shape[-1] in HEAD_WIDTHS:
             return fused_attention(q, k, v, row_bias, column_bias)
         return super().global_attention(q, k, v, row_bias, column_bias)
 
@@ -97,17 +104,31 @@ class VllmLayers(Layers):
 
 
 def wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
-    """Unless the user says, our kernel is used where it has been measured: bfloat16 on Hopper."""
+    """Unless the user says, our kernel is used in 16 bits on NVIDIA's cards from sm_80."""
     settings, width = vllm_config.additional_config, sizes.sam.width // sizes.sam.heads
     if not isinstance(settings, dict) or _FUSED not in settings:
-        is_hopper = current_platform.is_cuda() and current_platform.is_device_capability(90)
-        return is_hopper and vllm_config.model_config.dtype == torch.bfloat16 and width == 64
+        is_recent = current_platform.is_cuda() and current_platform.has_device_capability(80)
+        is_16_bits = vllm_config.model_config.dtype in (torch.bfloat16, torch.float16)
+        return is_recent and is_16_bits and width == 64
     wanted = settings[_FUSED]
     if not isinstance(wanted, bool):
         raise ValueError(f"{_FUSED} must be true or false, not {wanted!r}.")
     if wanted and width not in HEAD_WIDTHS:
         raise ValueError(f"{_FUSED} needs a head width among {HEAD_WIDTHS}, and SAM's is {width}.")
     return wanted
+
+
+def _fused_agrees(sizes: EncoderSizes, shards: int, dtype: Any) -> bool:
+    """Check each size that the encoder will use, since each is compiled apart."""
+    from vllm_deepseek_ocr.encoder.fused import agrees  # Needs Triton.
+
+    sam, device = sizes.sam, torch.device(current_platform.device_type)
+    sides = [side // sam.patch for side in sizes.family.view_sides]
+    return all(
+        agrees(side, window, sam.heads // shards, sam.width // sam.heads, dtype, device)
+        for side in sides
+        for window in (sam.window, side)
+    )
 
 
 def fused_attention(

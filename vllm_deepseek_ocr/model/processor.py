@@ -7,6 +7,7 @@ from threading import Lock
 from typing import Any
 
 import torch
+from PIL import Image
 from transformers import BatchFeature
 from vllm.config.multimodal import MultiModalDummyOptions
 from vllm.inputs import MultiModalDataDict, MultiModalHashes, MultiModalInput
@@ -65,7 +66,7 @@ class DummyInputsBuilder(BaseDummyInputsBuilder[ProcessingInfo]):
     ) -> MultiModalDataDict:
         width, height = self.info.options.family.largest_page
         count = mm_counts.get("image", 0)
-        return {"image": self._get_dummy_images(width=width, height=height, num_images=count)}
+        return {"image": [Image.new("RGB", (width, height), "white")] * count}
 
 
 class Processor(BaseMultiModalProcessor[ProcessingInfo]):

@@ -25,7 +25,10 @@ class Renderer(HfRenderer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._pool = PicturePool()
-        self._resources.callback(self._pool.close)
+
+    def shutdown(self) -> None:
+        self._pool.close()
+        super().shutdown()
 
     def render_messages(self, messages: list[Any], params: ChatParams) -> tuple[Any, Any]:
         messages = _in_long_form(messages)

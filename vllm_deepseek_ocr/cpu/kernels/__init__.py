@@ -9,7 +9,7 @@ from functools import cache
 from vllm.triton_utils.dispatcher import register_kernels
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
-from vllm_deepseek_ocr.cpu.kernels import batch, blocks, logits, rejection, sampling
+from vllm_deepseek_ocr.cpu.kernels import batch, blocks, logits, rejection, sampling, vllm_0_35
 from vllm_deepseek_ocr.cpu.kernels.launch import Replacement
 
 _RUNNER = "vllm.v1.worker.gpu"
@@ -28,7 +28,6 @@ REPLACEMENTS: dict[str, Callable[..., None]] = {
     f"{_RUNNER}.sample.penalties._penalties_kernel": logits.penalise,
     f"{_RUNNER}.sample.gumbel._temperature_kernel": logits.apply_temperature,
     f"{_RUNNER}.sample.min_p._min_p_kernel": logits.apply_min_p,
-    "vllm.v1.sample.ops.topk_topp_triton._topk_topp_kernel": logits.apply_top_k_top_p,
     f"{_RUNNER}.sample.gumbel._gumbel_sample_kernel": sampling.sample,
     f"{_RUNNER}.sample.gumbel._gumbel_combine_kernel": sampling.pick_best_block,
     f"{_RUNNER}.sample.logprob._topk_log_softmax_kernel": sampling.score_tokens,
@@ -41,6 +40,8 @@ REPLACEMENTS: dict[str, Callable[..., None]] = {
     f"{_CHECKS}_utils._resample_kernel": rejection.resample,
     f"{_CHECKS}_utils._insert_resampled_kernel": rejection.append_resampled,
 }
+if vllm_0_35.IS_INSTALLED:
+    REPLACEMENTS |= vllm_0_35.REPLACEMENTS
 
 
 @cache

@@ -86,8 +86,11 @@ def count_sampled(
     cu_num_logits: Ints,
     idx_mapping: Ints,
     prefill_len: Ints,
+    is_single_token: bool,
 ) -> None:
     n = len(idx_mapping)
+    if is_single_token:  # Then the counts have not been filled in.
+        num_sampled[:n] = 1
     past_prefill = seq_lens[:n] >= prefill_len[idx_mapping]
     num_sampled[:n] *= past_prefill
     num_rejected[:n] = (np.diff(cu_num_logits[: n + 1]) - num_sampled[:n]) * past_prefill

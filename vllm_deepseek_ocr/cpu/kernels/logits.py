@@ -53,20 +53,12 @@ def apply_min_p(
     logits.masked_fill_(logits < floors, -torch.inf)
 
 
-def apply_top_k_top_p(
-    grid: Grid,
-    *,
-    logits: Tensor,
-    k: Ints,
-    p: Tensor,
-    topk_enabled: bool,
-    topp_enabled: bool,
-    **_: object,
-) -> None:
+def keep_likeliest(logits: Tensor, k: Tensor | Ints | None = None, p: Tensor | None = None) -> None:
+    """Mask all but each row's `k` best tokens, and then all but those that make up `p` of them."""
     for row, scores in enumerate(logits.numpy()):
         # Only the least score to keep is needed, and NumPy sorts bare values very fast.
-        best = np.sort(scores)[::-1][: k[row] if topk_enabled else None]
-        if topp_enabled and p[row] < 1:
+        best = np.sort(scores)[::-1][: None if k is None else int(k[row])]
+        if p is not None and p[row] < 1:
             mass = np.exp(best - best[0]).cumsum(dtype=np.float64)
             best = best[: mass.searchsorted(p[row].item() * mass[-1]) + 1]
         tied = np.flatnonzero(scores == best[-1])
