@@ -228,6 +228,8 @@ def compare(folder, version, work):
         figures = {}
         for name, way in ways.items():
             figures[name] = measure(*way, work)
+            if "chat" not in name and "page_workers" not in figures[name]:
+                raise SystemExit("The page workers were not found, so they would not be counted.")
             print(family.name, name, figures[name], file=sys.stderr, flush=True)
     return figures
 

@@ -42,13 +42,16 @@ def front_end(folder):
 
 
 def is_identical(ours, theirs):
+    def as_floats(name):
+        """The built-in DeepSeek-OCR sends uint8, and its DeepSeek-OCR-2 normalises first."""
+        values = torch.tensor(pixels[name])
+        return values if values.is_floating_point() else (values / 255 - 0.5) / 0.5
+
     (our_tokens, views), (tokens, pixels) = ours, theirs
     return (
         our_tokens == tokens
-        and torch.equal(normalised(views["overviews"]), torch.tensor(pixels["pixel_values"]))
-        and torch.equal(
-            normalised(views["tiles"]).flatten(0, 1), torch.tensor(pixels["images_crop"])
-        )
+        and torch.equal(normalised(views["overviews"]), as_floats("pixel_values"))
+        and torch.equal(normalised(views["tiles"]).flatten(0, 1), as_floats("images_crop"))
     )
 
 
@@ -61,7 +64,7 @@ def compare(folder, runs):
     times, sent = zip(*results["peer"], strict=True)
     return {
         "speedup": ratio(times, our_times),
-        "bytes_ratio": ratio(our_bytes, sent),  # Twice this for a 16-bit engine.
+        "bytes_ratio": ratio(our_bytes, sent),
         "ms": spread(our_times, 1),
         "peer_ms": spread(times, 1),
         "sent_mb": round(our_bytes[0] / 1e6, 1),

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from vllm_deepseek_ocr.pages import workers
+from vllm_deepseek_ocr.pages import worker_process
 
 
 def snapshot(pid):
@@ -21,7 +21,7 @@ def snapshot(pid):
 def _role(process, root):
     if process == root:
         return "front_end"
-    if workers.__name__ in process.cmdline():
+    if worker_process.__name__ in process.cmdline():
         return "page_worker"
     return "engine" if "EngineCor" in process.name() else "other"
 

@@ -58,6 +58,25 @@ def agreement(ours, theirs):
     }
 
 
+def compared(runs, failures, pages):
+    """The figures of the cases that ran, and the causes of those that failed."""
+    speeds = {name: [pages / run.seconds for run in own] for name, own in runs.items()}
+    figures = {"pages": pages}
+    if {"ours", "peer"} <= runs.keys():
+        figures |= agreement(runs["ours"][-1].tokens, runs["peer"][-1].tokens)
+        figures["speedup"] = ratio(speeds["ours"], speeds["peer"])
+    for name, key in (("ours", "pages_per_second"), ("peer", "peer_pages_per_second")):
+        figures[key] = spread(speeds[name], 4) if name in runs else failures[name]
+    for name in FP8:
+        figures[name] = failures.get(name, "not run")
+        if name in runs:
+            figures[name] = {"pages_per_second": spread(speeds[name], 4)}
+        if {name, "ours"} <= runs.keys():
+            figures[name] |= drift(runs[name][-1], runs["ours"][-1])
+            figures[name]["speedup"] = ratio(speeds[name], speeds["ours"])
+    return figures
+
+
 def pages_in(paths):
     """The picture and the text layer of each page that is not blank, as `convert` sends them."""
     for found in find_inputs(paths, Path(os.devnull))[0]:
@@ -99,27 +118,17 @@ def main():
     is_plain = "quantization_config" not in checkpoint.config
     if args.fp8 and has_options and is_plain and torch.cuda.is_available():
         sides |= {name: ({}, drafts | args.ours | settings) for name, settings in FP8.items()}
-    runs = {}
+    runs, failures = {}, {}
     for name, (env, settings) in sides.items():
-        with apart(reader, args.model, {"dtype": args.dtype} | settings, env=env) as read:
-            runs[name] = [read(pictures, extras, args.max_tokens) for _ in range(args.runs)]
-    speeds = {name: [len(pages) / run.seconds for run in own] for name, own in runs.items()}
-    our_rates, rates = speeds["ours"], speeds["peer"]
-    figures = {
-        "pages": len(pages),
-        **agreement(runs["ours"][-1].tokens, runs["peer"][-1].tokens),
-        "speedup": ratio(our_rates, rates),
-        "pages_per_second": spread(our_rates, 4),
-        "peer_pages_per_second": spread(rates, 4),
-    }
-    for name in FP8:
-        figures[name] = "not run"
-        if name in runs:
-            figures[name] = drift(runs[name][-1], runs["ours"][-1]) | {
-                "speedup": ratio(speeds[name], our_rates)
-            }
+        try:
+            with apart(reader, args.model, {"dtype": args.dtype} | settings, env=env) as read:
+                runs[name] = [read(pictures, extras, args.max_tokens) for _ in range(args.runs)]
+        except Exception as error:  # Such as an FP8 cache on a card that has none.
+            failures[name] = f"failed: {error!r}"
+    figures = compared(runs, failures, len(pages))
     report(figures, weights=f"those of {args.model}, dtype {args.dtype}", as_json=args.json)
+    return int(bool(failures.keys() - FP8.keys()))
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
+from benchmarks import verify
 from benchmarks.pages import Reading
 from benchmarks.verify import agreement, drift, pages_in
 from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
@@ -39,6 +41,26 @@ def test_verify_gives_each_page_its_own_text_layer(tmp_path):
     assert [(mark_of(picture), text) for picture, text in pages] == [
         (mark, *sentences(mark, 1)) for mark in (1, 3)
     ]
+
+
+@pytest.mark.parametrize("failing", ["kv_cache_dtype", "logits_processors", "spec_method"])
+def test_each_case_of_verify_fails_alone(checkpoints, tmp_path, monkeypatch, failing):
+    def apart(side, model, settings, env):
+        if failing in settings:
+            raise RuntimeError("Not on this card.")
+        return nullcontext(lambda *_: Reading(2, [[1, 2]], [[-1, -2]]))
+
+    pdf = write_pdf(tmp_path / "a.pdf", lines=1)
+    monkeypatch.setattr(verify, "apart", apart)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr(verify, "report", lambda figures, **_: found.update(figures))
+    monkeypatch.setattr(sys, "argv", ["verify", str(pdf), "--model", checkpoints[1]])
+    found = {}
+    assert verify.main() == (failing != "kv_cache_dtype")
+    names = ["pages_per_second", "peer_pages_per_second", "fp8_weights", "fp8_kv_cache"]
+    lost = {"kv_cache_dtype": "0001", "logits_processors": "0100", "spec_method": "1011"}[failing]
+    assert "".join(str(int("Not on this card" in found[name])) for name in names) == lost
+    assert ("speedup" in found) == (failing == "kv_cache_dtype")
 
 
 @pytest.mark.full
