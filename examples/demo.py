@@ -12,6 +12,7 @@ FALLBACK = "ibm-granite/granite-docling-258M"
 
 
 def choose_model() -> str:
+    print(f"Downloading {MODEL}, unless it is here already.", flush=True)
     try:
         snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"])
     except Exception as error:  # The hub and its HTTP client have no error class in common.

@@ -41,6 +41,7 @@ def test_a_server_run_prints_plain_lines_and_imports_neither_vllm_nor_torch(stan
     assert "\x1b" not in done.stderr
 
 
+@pytest.mark.full
 def test_a_terminal_gets_a_bar(stand_in, pdf, out):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
@@ -88,6 +89,7 @@ def test_wrong_usage_gives_2_before_any_work(command, pdf, out, flags, words):
     assert not out.exists()
 
 
+@pytest.mark.full
 def test_a_wrong_url_key_or_model_gives_3_before_any_work(command, pdf, out):
     def assert_refused(words, *flags):
         code, errors = command("convert", pdf, "-o", out, "--server", *flags)

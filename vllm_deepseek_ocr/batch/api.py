@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
-from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from vllm_deepseek_ocr import logs
@@ -17,7 +16,7 @@ from vllm_deepseek_ocr.batch.run import run
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.schema.results import Document
-from vllm_deepseek_ocr.storage.bucket import BucketDirectory
+from vllm_deepseek_ocr.storage.bucket import directory_at
 from vllm_deepseek_ocr.storage.directory import Directory
 from vllm_deepseek_ocr.storage.store import Location, Store, location
 
@@ -68,12 +67,7 @@ def convert(arguments: ConvertArguments) -> list[Document]:
     paths = list(map(_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
     with logs.warnings_shown(arguments.progress):
         run(paths, output, Settings.taken_from(arguments), report, Progress(arguments.progress))
-    is_bucket = isinstance(output, str)
-    files = (
-        BucketDirectory.at(str(output), Store(arguments.timeout))
-        if is_bucket
-        else Directory(Path(output))
-    )
+    files = directory_at(output, Store(arguments.timeout))
     return [_document(files, report.model, entry) for entry in report.documents]
 
 

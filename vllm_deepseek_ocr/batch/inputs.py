@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 
 from natsort import natsorted, ns
@@ -74,12 +74,12 @@ def with_own_folders(
         numbered = re.compile(rf"{re.escape(one.name)}-\d+").fullmatch
         names = [one.name, *natsorted(set(filter(numbered, output.names())) - taken)]
         stored = {name: set(stored_files(output / name)) for name in names}
-        own = (name for name in names if _is_same_document(one, stored[name]))
-        others = (f"{one.name}-{number}" for number in count(2))
-        free = (
-            n for n in chain([one.name], (n for n in others if n not in taken)) if not stored.get(n)
-        )
-        return replace(one, name=next(chain(own, free)))
+        if own := next((name for name in names if _is_same_document(one, stored[name])), None):
+            return replace(one, name=own)
+        name, numbers = one.name, count(2)
+        while stored.get(name) or name in taken - {one.name}:
+            name = f"{one.name}-{next(numbers)}"
+        return replace(one, name=name)
 
     return [named(one) if one.is_selection else one for one in inputs]
 

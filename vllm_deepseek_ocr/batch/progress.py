@@ -1,13 +1,14 @@
 """Progress on standard error: a bar on a terminal, and plain lines anywhere else."""
 
 import sys
+import threading
 import time
 
 from tqdm import tqdm
 
 from vllm_deepseek_ocr.logs import print_line
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES, _SILENT_SECONDS = 10, 20
 
 
 class Progress:
@@ -16,15 +17,30 @@ class Progress:
         self._bar: tqdm | None = None
         self._done = self._total = 0
         self._started = self._last_line = time.monotonic()
+        self._is_closed = threading.Event()
 
     def start(self) -> None:
         """The engine is ready. Its start is no part of the rate."""
-        self._started = time.monotonic()
+        self._started = self._last_line = time.monotonic()
+        self.show("Reading.")
+        if self._is_shown:
+            threading.Thread(target=self._show_life, daemon=True).start()
         if self._is_shown and sys.stderr.isatty():
-            shape = "{l_bar}{bar}| {n}/{total} pages, {rate_noinv_fmt}, {remaining} left"
+            shape = "{l_bar}{bar}| {n}/{total} pages, {rate_noinv_fmt}, "
+            shape += "{elapsed} gone, {remaining} left"
             self._bar = tqdm(
                 total=self._total, unit=" pages", bar_format=shape, smoothing=0, dynamic_ncols=True
             )
+
+    def _show_life(self) -> None:
+        """Keep the time running while no page is finished, which on a CPU can be minutes."""
+        while not self._is_closed.wait(1):
+            now = time.monotonic()
+            if self._bar is not None:
+                self._bar.refresh()
+            elif now - self._last_line > _SILENT_SECONDS and self._done < self._total:
+                gone, self._last_line = tqdm.format_interval(now - self._started), now
+                self.show(f"{self._done}/{self._total} pages, {gone} gone")
 
     def expect(self, pages: int) -> None:
         self._total += pages
@@ -47,5 +63,6 @@ class Progress:
             print_line(line)
 
     def close(self) -> None:
+        self._is_closed.set()
         if self._bar is not None:
             self._bar.close()

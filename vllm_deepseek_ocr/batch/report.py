@@ -79,6 +79,7 @@ class Report:
     retries: int = 0
     stats: EngineStats = field(default_factory=EngineStats)
     seconds: float = 0
+    planned: Counter[str] = field(default_factory=Counter)  # What a dry run has counted.
 
     @property
     def statuses(self) -> Counter[Status]:

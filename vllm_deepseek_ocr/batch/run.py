@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from vllm_deepseek_ocr.assembly.corrections import CORRECTIONS
 from vllm_deepseek_ocr.batch.copies import Copies
+from vllm_deepseek_ocr.batch.dry_run import rehearse
 from vllm_deepseek_ocr.batch.index import has_index, write_index
 from vllm_deepseek_ocr.batch.inputs import find_inputs, with_own_folders
 from vllm_deepseek_ocr.batch.local import convert_locally
@@ -27,8 +29,9 @@ from vllm_deepseek_ocr.formats.catalog import REVIEW
 from vllm_deepseek_ocr.pages.embeddings import SUFFIX
 from vllm_deepseek_ocr.pages.ranges import page_ranges
 from vllm_deepseek_ocr.schema.serialize import encoded
-from vllm_deepseek_ocr.storage.bucket import output_bucket
+from vllm_deepseek_ocr.storage.bucket import directory_at, output_bucket
 from vllm_deepseek_ocr.storage.directory import Directory, output_directory
+from vllm_deepseek_ocr.storage.rehearsal import Rehearsal
 from vllm_deepseek_ocr.storage.store import Location, Store
 
 logger = logging.getLogger(__name__)
@@ -42,11 +45,13 @@ def run(
     settings: Settings,
     report: Report,
     progress: Progress,
+    is_dry: bool = False,
 ) -> None:
     """Fills in `report`, which thus also tells of a run that ends with an exception."""
     try:
-        with closing(Copies(Store(settings.timeout), _SPARE_COPIES_BYTES)) as copies:
-            work = _run(paths, output, settings, report, progress, copies)
+        copies = Copies(Store(settings.timeout), _SPARE_COPIES_BYTES)
+        with closing(copies), closing(progress):
+            work = _run(paths, output, settings, report, progress, copies, is_dry)
             _complete(_ending_waits(work, copies.store))
     except BaseExceptionGroup as group:
         error = first_of(group)
@@ -89,6 +94,7 @@ async def _run(
     report: Report,
     progress: Progress,
     copies: Copies,
+    is_dry: bool,
 ) -> None:
     started = time.monotonic()
     ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
@@ -108,31 +114,35 @@ async def _run(
 
     async with open_pipeline(settings) as config:
         settings = replace(settings, reader=config.reader.name)
-        directory = await asyncio.to_thread(_open_output, output, copies.store)
+        directory = await asyncio.to_thread(_open_output, output, copies.store, is_dry)
         inputs = await asyncio.to_thread(with_own_folders, inputs, found, directory)
         report.model, report.stats = config.engine.model, config.engine.stats
         report.skipped = list(map(str, skipped))
         report.documents = [DocumentReport(one.name) for one in inputs]
+        entries = list(zip(inputs, report.documents, strict=True))
+        key = settings.key(config.engine.model, config.engine.checkpoint)
+        tracker = Tracker(report, progress)
+        context = RunContext(entries, ranges, directory, settings, key, config, tracker, copies)
+        if is_dry:
+            return await rehearse(context)
         # So that a killed run leaves no earlier report that says it finished.
         await asyncio.to_thread(save_report)
-        entries = list(zip(inputs, report.documents, strict=True))
         try:
-            key = settings.key(config.engine.model, config.engine.checkpoint)
-            tracker = Tracker(report, progress)
-            context = RunContext(entries, ranges, directory, settings, key, config, tracker, copies)
             await _convert(context)
         except BaseException:
             copies.store.stop_waiting()
             with suppress(OSError, StoreError):
                 await asyncio.to_thread(save_report)
             raise
-        finally:
-            progress.close()
         await asyncio.to_thread(save_report)
         await asyncio.to_thread(_update_index, directory, shard, settings, report)
 
 
-def _open_output(output: Location, store: Store) -> Directory:
+def _open_output(output: Location, store: Store, is_dry: bool) -> Directory:
+    if is_dry:  # Nothing is made, and nothing is written to see whether it can be.
+        if isinstance(output, Path) and output.exists() and not output.is_dir():
+            raise UsageError(f"Cannot make the output folder {output}: it is a file.")
+        return Rehearsal.of(directory_at(output, store))
     folder = output_bucket(output, store) if isinstance(output, str) else output_directory(output)
     if folder.exists(CORRECTIONS):
         message = "%s in %s is not applied. Move it into its document's folder, beside document.md."

@@ -35,6 +35,13 @@ def add_output(add: Add, kind: Callable[[str], Location] = path) -> None:
     add("-o", "--output", required=True, type=kind, metavar="DIR", help="where results go")
 
 
+def with_vllm_flags(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Parse a command's words, of which those after a `--` are vLLM's."""
+    end = words.index("--") if "--" in words else len(words)
+    flags = argparse.Namespace(vllm_flags=words[end + 1 :])
+    return parser.parse_intermixed_args(words[:end], flags)
+
+
 def add_model(add: Add) -> None:
     meaning = "a hub name or a folder (default: %(default)s)"
     add("--model", default=DEFAULT_MODEL, metavar="NAME", help=meaning)

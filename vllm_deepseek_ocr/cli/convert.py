@@ -11,7 +11,7 @@ from vllm_deepseek_ocr.batch.progress import Progress
 from vllm_deepseek_ocr.batch.report import Report
 from vllm_deepseek_ocr.batch.settings import Settings
 from vllm_deepseek_ocr.batch.shards import read_shard, report_name
-from vllm_deepseek_ocr.cli.arguments import add_options, add_output, path_or_bucket
+from vllm_deepseek_ocr.cli.arguments import add_options, add_output, path_or_bucket, with_vllm_flags
 from vllm_deepseek_ocr.logs import printable
 
 _RAY_ADDRESS = re.compile(r"auto|local|[^-].*:\d+")
@@ -38,6 +38,7 @@ def add_to(commands: Any) -> None:
         help="a file, a folder or s3://...",
     )
     add_output(add, path_or_bucket)
+    add("--dry-run", action="store_true", help="only count what would be read, and write nothing")
     add_options(parser, Settings)
 
 
@@ -48,14 +49,19 @@ def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     for index, (word, following) in enumerate(pairwise(ours)):
         if word == "--ray" and _RAY_ADDRESS.fullmatch(following) and not os.path.exists(following):
             ours[index] = "--ray-address"
-    return parser.parse_intermixed_args(ours, argparse.Namespace(vllm_flags=words[end + 1 :]))
+    return with_vllm_flags(parser, ours + words[end:])
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from vllm_deepseek_ocr.batch import dry_run
     from vllm_deepseek_ocr.batch.run import run
 
     settings = Settings.taken_from(arguments)
     report = Report()
+    if arguments.dry_run:
+        run(arguments.inputs, arguments.output, settings, report, Progress(False), is_dry=True)
+        print(dry_run.summary(report))
+        return int(any(one.error or one.problems for one in report.documents))
     try:
         run(arguments.inputs, arguments.output, settings, report, Progress(is_shown=True))
     except BaseException:

@@ -2,14 +2,13 @@
 
 import argparse
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from vllm_deepseek_ocr import logs
-from vllm_deepseek_ocr.cli import convert, encode, export_assets, parse, serve
+from vllm_deepseek_ocr import logs, quiet
+from vllm_deepseek_ocr.cli import convert, doctor, encode, export_assets, parse, serve
 from vllm_deepseek_ocr.errors import EngineError, ExportError, UsageError
 
 logger = logging.getLogger(__name__)
@@ -22,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="vllm-ocr", description="Turn documents into Markdown.")
     parser.add_argument("--version", action="version", version=version("vllm-deepseek-ocr"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for command in (convert, serve, parse, encode, export_assets):
+    for command in (convert, serve, doctor, parse, encode, export_assets):
         command.add_to(commands)
     parsers = commands.choices
     for one in parsers.values():
@@ -37,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     logs.configure(arguments.verbose)
     if name != "serve" and not arguments.verbose:
-        os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+        quiet.turn_on(words)
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a shell's background job.
         signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

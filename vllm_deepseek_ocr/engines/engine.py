@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS, NO_DRAFTS
 from vllm_deepseek_ocr.engines.scores import ScoredText
 from vllm_deepseek_ocr.imaging.packing import Packed, as_png
 
@@ -28,9 +28,11 @@ class Request:
     end_tokens: tuple[int, ...] = ()
     template_options: Mapping[str, Any] = field(default_factory=dict)
     logprobs: bool = False
+    refuses_drafts: bool = False  # Even those from its own output.
 
     def all_extra_args(self, with_draft: bool) -> dict[str, Any]:
-        draft = {"draft_text": self.draft[:MAX_DRAFT_CHARACTERS]}
+        text = self.draft[:MAX_DRAFT_CHARACTERS]
+        draft = {NO_DRAFTS: 1} if self.refuses_drafts else {"draft_text": text}
         return {**self.extra_args, **(draft if with_draft and self.draft else {})}
 
     def for_a_blank(self) -> "Request":

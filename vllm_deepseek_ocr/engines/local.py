@@ -1,8 +1,10 @@
 """vLLM in this process. It is imported and started only once a page needs it."""
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from vllm_deepseek_ocr import quiet
 from vllm_deepseek_ocr.engines.engine import Answer, Engine, EngineStats, Listener, Request
 from vllm_deepseek_ocr.engines.orphans import children_ending_with_us
 from vllm_deepseek_ocr.errors import EngineError, UsageError
@@ -16,7 +18,7 @@ class LocalEngine:
     def __init__(self, model: str, flags: Sequence[str]) -> None:
         self.model, self.stats, self._flags = model, EngineStats(), flags
         self.checkpoint = ""
-        self._llm: AsyncLLM | None = None
+        self.llm: AsyncLLM | None = None
         self._running: Engine | None = None
 
     @property
@@ -24,11 +26,12 @@ class LocalEngine:
         return self._running is not None and self._running.is_on_cpu
 
     def start(self, drafts: bool) -> int:
+        quiet.announce(self.model)
         with interruptible(), children_ending_with_us():
-            self._llm = _start(self.model, self._flags, drafts)
+            self.llm = _start(self.model, self._flags, drafts)
         from vllm_deepseek_ocr.engines.vllm_engine import VllmEngine
 
-        self._running = VllmEngine(self._llm, self.model, self.stats)
+        self._running = VllmEngine(self.llm, self.model, self.stats)
         return self._running.start(drafts)
 
     async def read(self, request: Request, listener: Listener) -> Answer:
@@ -36,8 +39,8 @@ class LocalEngine:
         return await self._running.read(request, listener)
 
     async def close(self) -> None:
-        if self._llm is not None:
-            self._llm.shutdown()
+        if self.llm is not None:
+            self.llm.shutdown()
 
 
 def _start(model: str, flags: Sequence[str], drafts: bool) -> "AsyncLLM":
@@ -49,11 +52,12 @@ def _start(model: str, flags: Sequence[str], drafts: bool) -> "AsyncLLM":
     from vllm_deepseek_ocr.drafts.arguments import choose_drafts
 
     parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(usage="... -- [vLLM flags]"))
-    parser.set_defaults(disable_log_stats=True)
+    parser.set_defaults(disable_log_stats=True, use_tqdm_on_load=sys.stderr.isatty())
     try:
         arguments = parser.parse_args([*flags, f"--model={model}"])
     except SystemExit:
-        raise UsageError(f"vLLM does not take these flags: {' '.join(flags)}") from None
+        names = " ".join(flag.partition("=")[0] for flag in flags if flag.startswith("-"))
+        raise UsageError(f"vLLM does not take one of these flags, or its value: {names}") from None
     if choose_drafts(arguments, drafts):
         arguments.per_request_spec_decode_metrics = "summary"
     try:

@@ -24,22 +24,28 @@ class Reading:
     has_looped: bool = False
 
 
-async def read_once(
-    config: PipelineConfig, page: RenderedPage, draft: str, guarded: bool
-) -> Reading:
+def request_for(
+    config: PipelineConfig, page: RenderedPage, draft: str, guarded: bool = False
+) -> Request:
     """`guarded` asks for the reader's stronger repeat guard."""
-    reader, detector = config.reader, LoopDetector(page.reference.most_letters)
-    request = Request(
+    return Request(
         page.pixels,
         config.task.prompt,
         options=config.processor_options,
-        extra_args=reader.stronger_guard if guarded else {},
+        extra_args=config.reader.stronger_guard if guarded else {},
         draft=draft,
         embeddings=page.embeddings,
-        end_tokens=reader.end_tokens,
-        template_options=reader.template_options,
+        end_tokens=config.reader.end_tokens,
+        template_options=config.reader.template_options,
         logprobs=config.logprobs,
     )
+
+
+async def read_once(
+    config: PipelineConfig, page: RenderedPage, draft: str, guarded: bool
+) -> Reading:
+    reader, detector = config.reader, LoopDetector(page.reference.most_letters)
+    request = request_for(config, page, draft, guarded)
     answer = await config.engine.read(request, detector)
     blocks = tuple(reader.parse(detector.good_part, page.size, config.task.name))
     problem = None

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from vllm_deepseek_ocr.errors import UsageError
 from vllm_deepseek_ocr.storage.directory import Directory
-from vllm_deepseek_ocr.storage.store import SCHEME, Store
+from vllm_deepseek_ocr.storage.store import SCHEME, Location, Store
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,10 @@ class BucketDirectory(Directory):
 
 def _content_type(name: str) -> str:
     return "text/html; charset=utf-8" if name.endswith(".html") else "application/octet-stream"
+
+
+def directory_at(place: Location, store: Store) -> Directory:
+    return BucketDirectory.at(place, store) if isinstance(place, str) else Directory(place)
 
 
 def output_bucket(url: str, store: Store) -> BucketDirectory:

@@ -1,0 +1,1 @@
+"""`vllm-ocr doctor`: whether this installation reads pages rightly, and what to do if not."""
