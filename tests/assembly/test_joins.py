@@ -138,6 +138,7 @@ def test_generated_documents_meet_the_targets(tmp_path):
     assert counts["right_levels"] >= 0.95 * counts["headings"]
 
 
+@pytest.mark.full
 def test_the_real_paper_is_joined_and_has_its_structure():
     sample = corpus.recorded(real_data("drafts"))
     document = sample.assembled()
@@ -153,6 +154,7 @@ def test_the_real_paper_is_joined_and_has_its_structure():
     assert [text.split()[0] for text in texts(document)[-78:]] == [f"[{n}]" for n in range(1, 79)]
 
 
+@pytest.mark.full
 def test_the_real_gazette_has_one_table_for_each_minister():
     document = corpus.recorded(real_data("gazette")).assembled()
     assert [one.type for one in document.elements] == ["heading", "table"] * 7

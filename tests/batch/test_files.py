@@ -149,6 +149,7 @@ def test_a_password_opens_its_files_and_harms_no_others(run, out, tmp_path):
     assert not any(b"cret" in file.read_bytes() for file in out.rglob("*.json"))
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("inline_workers")
 @pytest.mark.parametrize(
     ("points", "pixels"),
@@ -245,6 +246,7 @@ def test_chosen_pages(run, stand_in, tmp_path, pages, numbers):
     assert [page.number for page in document.pages] == stand_in.marks == numbers
 
 
+@pytest.mark.full
 def test_a_page_that_hangs_pdfium_costs_only_itself(run, tmp_path):
     [document] = run(write_endless_pdf(tmp_path / "a.pdf"), render_timeout=3, check=False)
     assert [page.status for page in document.pages] == ["ok", "failed", "ok"]

@@ -137,6 +137,7 @@ def strips_of(path):
     return regions.strips(page, v4_vision.READER.strips)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "size", [(1191, 1684), (1684, 1191), (2480, 3508), (600, 4000), (900, 500)]
 )

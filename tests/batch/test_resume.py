@@ -62,6 +62,7 @@ def test_the_same_command_carries_on(half_done, words, stand_in, out, how):
     assert report_in(out)["resumed"] == 3
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("half_done")
 def test_two_runs_never_write_one_folder(run, pdf):
     assert "Another run" in run(pdf)[0].error

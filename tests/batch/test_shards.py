@@ -37,6 +37,7 @@ def test_the_rule_is_fixed_and_blind_to_how_accents_are_stored():
     assert shard_of("not utf-8 \udcff")
 
 
+@pytest.mark.full
 def test_an_empty_shard_is_no_error(stand_in, tmp_path, out):
     pdf = write_pdf(tmp_path / "abc")
     done = vllm_ocr("convert", pdf, "-o", out, "--server", stand_in.url, "--shard=1/100")

@@ -55,6 +55,7 @@ def test_planted_errors_are_undone_in_every_script(samples):
     assert failures(tally) == []
 
 
+@pytest.mark.full
 def test_the_ink_of_a_scan_shows_missing_and_invented_blocks(samples):
     tally, chance = Tally(), random.Random(1)
     for scan in (corpus.scanned(one, chance) for one in samples if one.is_english):

@@ -75,6 +75,7 @@ def test_deepseek(command, checkpoints, llm, version, tmp_path):
     assert tokens == {str(i): token for token, i in llm.get_tokenizer().get_vocab().items()}
 
 
+@pytest.mark.full
 def test_surya(command, tmp_path):
     folder = write_surya(tmp_path / "model")
     assert command("export-assets", "-o", tmp_path / "a", "--model", folder)[0] == 0

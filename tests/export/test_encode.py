@@ -82,6 +82,7 @@ def test_bin_is_the_same_values_without_a_header(encode, tmp_path, size, rows, g
     assert (facts["rows"], (facts["tile_columns"], facts["tile_rows"])) == (rows, grid)
 
 
+@pytest.mark.full
 def test_a_checkpoint_needs_only_its_encoder_and_a_bad_file_stops_nothing(command, tmp_path):
     config = make_config(1)
     decoder = ("model.layers", "model.embed", "model.norm", "lm_head")

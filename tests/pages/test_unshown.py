@@ -74,6 +74,7 @@ def test_an_xfa_form_is_told_of_unless_its_pages_show_it(read, tmp_path, is_dyna
     assert (page.status == "partial", "XFA" in (page.reason or "")) == (is_dynamic, is_dynamic)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("turn", [0, 90])
 def test_little_print_on_a_huge_page_is_read_in_full_detail(read, memory_engine, tmp_path, turn):
     def draw(canvas):
@@ -93,6 +94,7 @@ def test_little_print_on_a_huge_page_is_read_in_full_detail(read, memory_engine,
     assert page.blocks[1].boxes[0][0] / page.width == pytest.approx(10 / 14, abs=0.01)
 
 
+@pytest.mark.full
 def test_a_huge_page_without_print_is_blank(read, tmp_path):
     assert read(write_pdf(tmp_path / "a.pdf", [None], size=(14_000, 14_000))).status == "blank"
 
@@ -115,6 +117,7 @@ def test_a_long_strip_is_read_in_parts_that_cut_no_line(tmp_path, kind):
     assert seen == count
 
 
+@pytest.mark.full
 def test_a_fine_scan_of_an_ordinary_page_is_read_whole(tmp_path):
     scan(write_pdf(tmp_path / "a.pdf", lines=40)).resize((3573, 5052)).save(tmp_path / "a.jpg")
     page = rendered(tmp_path / "a.jpg")

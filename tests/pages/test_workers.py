@@ -75,6 +75,7 @@ def test_a_workers_traceback_reaches_the_log(caplog, job, last_line, level):
     assert last_line in caplog.text
 
 
+@pytest.mark.full
 def test_a_page_that_takes_too_much_memory_fails_alone(tmp_path):
     source = inspect(write_endless_pdf(tmp_path / "a.pdf", depth=9), None)
 

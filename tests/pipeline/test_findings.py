@@ -152,6 +152,7 @@ def test_with_a_cpu_engine_tesseract_reads_every_scan_and_gives_the_draft(
     assert (read("a.pdf", page.blocks).checked_against, len(tesseract_runs)) == ("pdf_text", 1)
 
 
+@pytest.mark.full
 @needs_tesseract
 def test_with_any_other_engine_it_reads_them_too_and_its_words_stay_out(
     read, page, out, tesseract_runs
@@ -165,6 +166,7 @@ def test_with_any_other_engine_it_reads_them_too_and_its_words_stay_out(
     assert [(one.kind, one.reference_text) for one in result.findings] == [("omitted", RIVER)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("reader", [pytest.param("auto", marks=needs_tesseract), "none"])
 @pytest.mark.parametrize(
     ("old", "new", "kind"),
