@@ -38,6 +38,19 @@ def test_headers_numbers_and_a_figures_text_are_no_omissions(report):
     assert checked(report, report.blocks) == (report.blocks, [])
 
 
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_line_goes_beside_its_neighbour_even_if_the_box_cuts_that_short(page, kept):
+    lines = ["Two switches may be set to work many of the functions that are most used,"]
+    lines += ["such as those which start and stop the tape or find a place along its length."]
+    page.width = 310
+    page.paragraph(" ".join(lines))
+    [whole] = page.blocks
+    left, top, right, bottom = whole.boxes[0]
+    box = (left, top, right - 250, bottom) if kept == 0 else (left + 250, top, right, bottom)
+    blocks, _ = checked(page, [replace(whole, text=lines[kept], boxes=(box,))])
+    assert texts(blocks) == texts([whole])
+
+
 @pytest.mark.parametrize("index", [0, 1, 3, 4, 6, 7])
 def test_a_block_is_put_back_in_its_place_and_as_its_kind(report, index):
     blocks, [finding] = checked(report, report.blocks[:index] + report.blocks[index + 1 :])

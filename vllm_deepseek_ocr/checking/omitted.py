@@ -165,11 +165,15 @@ def _rows(comparison: Comparison, pieces: list[range]) -> Iterator[tuple[bool, l
 def _neighbour(comparison: Comparison, word: int, direction: int) -> int | None:
     """The nearest word that the model has, in the same line or the next one of the paragraph."""
     layout, line = comparison.layout, comparison.words.lines[word]
-    own = layout.words_in(line)
-    candidates = [*range(word + direction, own.stop if direction > 0 else own.start - 1, direction)]
+    row = layout.words_in(line)
+    candidates = [*range(word + direction, row.stop if direction > 0 else row.start - 1, direction)]
     if (other := layout.in_paragraph(line, direction)) is not None:
         candidates += layout.words_in(other)[::direction]
-    return next((word for word in candidates if comparison.is_placed[word]), None)
+    if (placed := next((one for one in candidates if comparison.is_placed[one]), None)) is None:
+        return None
+    # A box may be too narrow for its block's line, whose last words are then nearer.
+    own = comparison.is_matched & (comparison.segments == comparison.segments[placed])
+    return next(one for one in candidates if own[one])
 
 
 def _is_own_paragraph(comparison: Comparison, passage: Passage) -> bool:

@@ -222,9 +222,11 @@ class Placer:
         comparison, text = self.comparison, self._page.written(words)
         lines = self.comparison.words.lines
         is_held = comparison.is_in_place(block, words)
-        if not comparison.is_in_place(block, [anchor]):
+        is_passage = word_count(text) >= PASSAGE_WORDS
+        beside = comparison.layout.words_in(lines[anchor]) if is_passage else [anchor]
+        if not any(comparison.is_in_place(block, [word]) for word in beside):
             return False
-        if word_count(text) >= PASSAGE_WORDS:
+        if is_passage:
             others = (one for i, one in enumerate(comparison.blocks) if i != block and one.text)
             boxes = [box for one in others for box in one.boxes]
             return is_held or bool(comparison.are_in(boxes, 0)[words].mean() < 0.5)
