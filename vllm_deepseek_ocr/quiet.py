@@ -15,7 +15,7 @@ from vllm_deepseek_ocr.logs import print_line
 
 _CONFIG = str(Path(__file__).with_suffix(".json"))
 _USERS_SETTINGS = ("VLLM_LOGGING_LEVEL", "VLLM_LOGGING_CONFIG_PATH", "VLLM_CONFIGURE_LOGGING")
-_ERRORS_FILE = "OCR_ENGINE_ERRORS"  # The variable that names it, for an engine's processes.
+_ERRORS_FILE = "DEEPSEEK_OCR_ERRORS_FILE"  # The variable that names it to other processes.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 
 # How vLLM's lines start that mark the beginning of a stage, and what we say in their place.

@@ -118,7 +118,7 @@ def test_a_stop_leaves_no_engine_behind(checkpoints, record, tmp_path, out, when
             wait_until(lambda: engines_of(process), 300)
             [engine] = engines_of(process)
             if when == "loading":
-                assert any("Loading safetensors" in line for line in process.stderr)
+                assert any("Loading the model" in line for line in process.stderr)
             if when == "reading":
                 wait_until((out / "a.pdf/.pages/1.json").exists, 300)
             os.kill(

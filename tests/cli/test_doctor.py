@@ -45,8 +45,7 @@ def doctor(command, inline_workers, capsys, monkeypatch):
         return code, {one["name"]: Check(**one) for one in report["checks"]}
 
     monkeypatch.setattr(reading, "_ENOUGH_SECONDS", 0)
-    for name in ("VLLM_LOGGING_STREAM", "VLLM_WORKER_MULTIPROC_METHOD"):
-        monkeypatch.setenv(name, "")  # So that what the command sets is undone.
+    monkeypatch.setenv("VLLM_LOGGING_STREAM", "")  # So that what the command sets is undone.
     return doctor
 
 

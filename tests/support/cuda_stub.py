@@ -172,7 +172,7 @@ def _graphs(config):
         return manager.dispatch(requests, tokens, each, 0).cg_mode.name
 
     return {
-        "graph_count": len(manager._capture_descs[CUDAGraphMode.FULL]),
+        "graph_count": len(manager._capture_descs.get(CUDAGraphMode.FULL, ())),
         "full_graphs": {
             (requests, width)
             for requests in range(1, scheduler.max_num_seqs + 1)

@@ -36,8 +36,6 @@ def _run(arguments: argparse.Namespace) -> int:
     settings = Settings(**{name: getattr(arguments, name) for name in (*_OPTIONS, "vllm_flags")})
     secrets = secrets_in(settings.api_key, settings.vllm_flags)
     os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"  # Standard output is for the report.
-    # Asking the driver may start CUDA in this process, which then cannot be forked.
-    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     checks: list[Check] = []
 
     async def check_all() -> None:
