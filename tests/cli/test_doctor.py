@@ -139,7 +139,8 @@ def test_the_report_has_the_cause_of_a_failed_start(tmp_path):
 
 
 @pytest.mark.full
-def test_it_passes_on_real_weights_and_starts_quietly():
+def test_it_passes_on_real_weights_and_starts_quietly(monkeypatch):
+    monkeypatch.delenv("VLLM_ALLOW_INSECURE_SERIALIZATION")  # vLLM rightly warns of it.
     with skipped_without(GRANITE):
         hf_hub_download(GRANITE, "model.safetensors")
     done = vllm_ocr("doctor", "--model", GRANITE)
