@@ -1,7 +1,6 @@
 """Each replacement against vLLM's own kernel in Triton's interpreter, through vLLM's launchers."""
 
 import importlib
-from pkgutil import resolve_name
 
 import pytest
 import torch
@@ -241,14 +240,16 @@ def test_replacement_equals_the_original(name, seed, monkeypatch):
     ("use_k", "use_p", "kept"), [(True, False, [2, 4]), (False, True, [4, 2]), (True, True, [2, 2])]
 )
 def test_top_k_and_top_p_keep_the_likeliest(use_k, use_p, kept, monkeypatch):
-    """Through vLLM's own choice of a kernel or an operator, for each kind of CPU."""
-    for name in set(REPLACEMENTS) - set(COMPARABLE):
-        monkeypatch.setattr(name, Replacement(resolve_name(name), REPLACEMENTS[name]))
+    """Through vLLM's own choice of an operator, for each kind of CPU."""
     k, p = torch.tensor([2, 4], dtype=torch.int32), torch.tensor([1.0, 0.7])
     for kind in (CpuArchEnum.X86, CpuArchEnum.ARM):
         monkeypatch.setattr(current_platform, "get_cpu_architecture", lambda kind=kind: kind)
         scores = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().repeat(2, 1)
-        scores = apply_top_k_top_p(scores, k if use_k else None, p if use_p else None)
+        if vllm_0_35.IS_INSTALLED:  # It launches a kernel, which only a worker has replaced.
+            flags = {"topk_enabled": use_k, "topp_enabled": use_p}
+            vllm_0_35.keep_likeliest((1,), logits=scores, k=k.numpy(), p=p, **flags)
+        else:
+            scores = apply_top_k_top_p(scores, k if use_k else None, p if use_p else None)
         assert scores.isfinite().tolist() == [[i < n for i in range(4)] for n in kept]
 
 
