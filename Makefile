@@ -4,7 +4,7 @@ VLLM ?= 0.36
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-ENGINE_TESTS := tests/test_vllm_contract.py tests/cpu tests/decoding tests/drafts tests/model tests/serving
+ENGINE_TESTS := tests/test_vllm_contract.py tests/inference/cpu tests/inference/decoding tests/inference/drafts tests/inference/model tests/inference/serving
 PARALLEL ?= --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 .PHONY: demo test test-full test-vllm test-engines lint verify
@@ -22,7 +22,7 @@ test-vllm:
 	$(MAKE) test-engines VENV=.venv-$(VLLM)
 
 test-engines: $(READY)
-	$(BIN)/pytest $(PARALLEL) -m "not full" $(ENGINE_TESTS) tests/service/test_api.py
+	$(BIN)/pytest $(PARALLEL) -m "not full" $(ENGINE_TESTS) tests/apps/service/test_api.py
 
 # PAGES: PDFs, pictures or folders. FLAGS: see `python -m benchmarks.verify --help`.
 PAGES ?= examples/sample.pdf

@@ -7,7 +7,7 @@ import unicodedata
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
-from vllm_deepseek_ocr.readers import tables
+from vllm_deepseek_ocr.core.text import tables
 
 KINDS = ("present", "absent", "order", "table")
 _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")

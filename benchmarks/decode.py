@@ -79,8 +79,8 @@ def in_transformers(folder):
 
 
 def start_clocks(model):
-    from vllm_deepseek_ocr.cpu.loops import decoder
-    from vllm_deepseek_ocr.decoding.guard import RepeatGuard
+    from vllm_deepseek_ocr.inference.cpu.loops import decoder
+    from vllm_deepseek_ocr.inference.decoding.guard import RepeatGuard
 
     clocks.start("attention", decoder, "add_attention")
     clocks.start("experts", decoder, "add_experts")

@@ -27,13 +27,12 @@ from benchmarks.sides import apart, spread
 from testkit.data import ROOT
 from testkit.engines import IN_PROCESS, offline_engine
 from testkit.pdfs import sentences
-from vllm_deepseek_ocr.drafts.drafter import Drafter
-from vllm_deepseek_ocr.drafts.options import METHOD, SCHEDULER
-from vllm_deepseek_ocr.engines.configs import architectures_of
-from vllm_deepseek_ocr.pages import rendering
-from vllm_deepseek_ocr.pages.sources import inspect
-from vllm_deepseek_ocr.readers.choice import reader_for
-from vllm_deepseek_ocr.readers.deepseek import TASKS
+from vllm_deepseek_ocr.core.names import METHOD, SCHEDULER
+from vllm_deepseek_ocr.core.prompts import TASKS
+from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
+from vllm_deepseek_ocr.reading.families.catalog import architectures_of, reader_for
+from vllm_deepseek_ocr.reading.rendering import rendering
+from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 A4_IMAGE_TOKENS = 903
 # A shared machine's speed drifts within seconds, by more than a draft that misses costs.

@@ -15,9 +15,8 @@ from benchmarks.pages import rendered
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart
 from testkit import engines
-from vllm_deepseek_ocr.engines.configs import architectures_of
-from vllm_deepseek_ocr.names import EIGHT_BITS
-from vllm_deepseek_ocr.readers.choice import reader_for
+from vllm_deepseek_ocr.core.names import EIGHT_BITS
+from vllm_deepseek_ocr.reading.families.catalog import architectures_of, reader_for
 
 CASES = {"8_bits": {"quantization": EIGHT_BITS}, "bfloat16": {"dtype": "bfloat16"}}
 

@@ -20,12 +20,12 @@ from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, ratio, seeded_checkpoint, spread
 from testkit import engines
 from testkit.data import A4, blotches
-from vllm_deepseek_ocr.encoder.layers import Layers
-from vllm_deepseek_ocr.encoder.pages import Encoder
-from vllm_deepseek_ocr.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.imaging.options import Options
-from vllm_deepseek_ocr.imaging.page import to_page
-from vllm_deepseek_ocr.imaging.views import cut_views
+from vllm_deepseek_ocr.core.imaging.modes import Options
+from vllm_deepseek_ocr.core.imaging.pictures import to_page
+from vllm_deepseek_ocr.core.imaging.views import cut_views
+from vllm_deepseek_ocr.inference.encoder.layers import Layers
+from vllm_deepseek_ocr.inference.encoder.pages import Encoder
+from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Of the worst token. Two bfloat16 encoders each round in their own way.

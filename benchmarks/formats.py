@@ -16,14 +16,13 @@ from testkit.browsers import PROGRAMS, is_installed, open_browser
 from testkit.command import vllm_ocr, wait_until
 from testkit.data import A4, saved
 from testkit.pdfs import scan
-from vllm_deepseek_ocr.batch.settings import Settings
-from vllm_deepseek_ocr.formats.markdown import with_markdown
-from vllm_deepseek_ocr.pages.sources import inspect
-from vllm_deepseek_ocr.readers.choice import DEFAULT_MODEL
-from vllm_deepseek_ocr.schema.results import PageResult, figure_path, with_ids
-from vllm_deepseek_ocr.schema.serialize import digest
-from vllm_deepseek_ocr.storage.directory import Directory
-from vllm_deepseek_ocr.storage.results import Claim, open_results
+from vllm_deepseek_ocr.apps.batch.settings import Settings
+from vllm_deepseek_ocr.core.schema import PageResult, digest, figure_path, with_ids
+from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
+from vllm_deepseek_ocr.documents.storage.directory import Directory
+from vllm_deepseek_ocr.documents.storage.results import Claim, open_results
+from vllm_deepseek_ocr.reading.families.catalog import DEFAULT_MODEL
+from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 _IS_SHOWN = "return Boolean(document.querySelector('#page-%d:not([hidden]) img')?.naturalWidth)"
 _TURN = """

@@ -41,20 +41,18 @@ from testkit.engines import BUILT_IN
 from testkit.pdfs import sentences, write_lines, write_pdf
 from testkit.servers import serve
 from testkit.service import ECHO, body
-from vllm_deepseek_ocr.batch.inputs import find_inputs
-from vllm_deepseek_ocr.batch.local import convert_locally
-from vllm_deepseek_ocr.batch.planning import RunContext
-from vllm_deepseek_ocr.batch.progress import Progress
-from vllm_deepseek_ocr.batch.report import DocumentReport, Report
-from vllm_deepseek_ocr.batch.settings import Settings
-from vllm_deepseek_ocr.batch.setup import open_pipeline
-from vllm_deepseek_ocr.batch.tracker import Tracker
-from vllm_deepseek_ocr.engines.engine import Request
-from vllm_deepseek_ocr.imaging.geometry import OCR, OCR2
-from vllm_deepseek_ocr.imaging.options import Options
-from vllm_deepseek_ocr.pages.ranges import page_ranges
-from vllm_deepseek_ocr.readers.deepseek import TASKS
-from vllm_deepseek_ocr.storage.directory import Directory
+from vllm_deepseek_ocr.apps.batch.inputs import find_inputs
+from vllm_deepseek_ocr.apps.batch.local import convert_locally
+from vllm_deepseek_ocr.apps.batch.planning import RunContext
+from vllm_deepseek_ocr.apps.batch.progress import Progress, Tracker
+from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
+from vllm_deepseek_ocr.apps.batch.settings import Settings
+from vllm_deepseek_ocr.apps.batch.setup import open_pipeline
+from vllm_deepseek_ocr.core.imaging.modes import OCR, OCR2, Options
+from vllm_deepseek_ocr.core.options import page_ranges
+from vllm_deepseek_ocr.core.prompts import TASKS
+from vllm_deepseek_ocr.documents.storage.directory import Directory
+from vllm_deepseek_ocr.reading.engines.engine import Request
 
 WARM_PAGES = 4
 

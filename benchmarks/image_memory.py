@@ -9,9 +9,9 @@ from benchmarks.memory import working_memory
 from benchmarks.report import argument_parser, report
 from testkit.data import saved
 from testkit.pictures import clean, ink, with_orientation
-from vllm_deepseek_ocr.imaging.geometry import GUNDAM, MAX_TILES, OCR2
-from vllm_deepseek_ocr.imaging.page import to_page
-from vllm_deepseek_ocr.imaging.views import cut_views
+from vllm_deepseek_ocr.core.imaging.modes import GUNDAM, MAX_TILES, OCR2
+from vllm_deepseek_ocr.core.imaging.pictures import to_page
+from vllm_deepseek_ocr.core.imaging.views import cut_views
 
 
 def files(side):

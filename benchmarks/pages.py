@@ -8,10 +8,10 @@ from PIL import Image
 from benchmarks import floor
 from testkit import engines
 from testkit.data import blotches
-from vllm_deepseek_ocr.imaging.geometry import family_of
-from vllm_deepseek_ocr.pages import rendering
-from vllm_deepseek_ocr.pages.sources import inspect
-from vllm_deepseek_ocr.readers.deepseek import build_prompt, wording_of
+from vllm_deepseek_ocr.core.imaging.modes import family_of
+from vllm_deepseek_ocr.core.prompts import build_prompt, wording_of
+from vllm_deepseek_ocr.reading.rendering import rendering
+from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 
 @dataclass(frozen=True)

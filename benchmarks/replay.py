@@ -10,8 +10,8 @@ import torch
 
 from benchmarks.sides import seeded_checkpoint
 from testkit.data import REAL_DATA
-from vllm_deepseek_ocr.drafts.drafter import MAX_HISTORY
-from vllm_deepseek_ocr.pages.pdf import Pdf
+from vllm_deepseek_ocr.inference.drafts.drafter import MAX_HISTORY
+from vllm_deepseek_ocr.reading.pdf.pages import Pdf
 
 
 def add_recording_arguments(parser):

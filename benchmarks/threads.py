@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from vllm_deepseek_ocr.pages import worker_process
+from vllm_deepseek_ocr.reading.rendering import worker_process
 
 
 def snapshot(pid):

@@ -18,7 +18,7 @@ from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, ratio, spread
 from testkit.data import ROOT
 from testkit.engines import BUILT_IN
-from vllm_deepseek_ocr.drafts.options import METHOD
+from vllm_deepseek_ocr.core.names import METHOD
 
 
 def compare(ours, theirs, pages, runs):

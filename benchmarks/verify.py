@@ -17,12 +17,12 @@ from benchmarks.pages import reader, rendered
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart, ratio, spread
 from testkit.engines import BUILT_IN
-from vllm_deepseek_ocr.batch.inputs import find_inputs
-from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS, METHOD
-from vllm_deepseek_ocr.errors import UsageError
-from vllm_deepseek_ocr.export.checkpoint import Checkpoint
-from vllm_deepseek_ocr.imaging.geometry import UNLIMITED, UNLIMITED2, family_of
-from vllm_deepseek_ocr.names import GUARD, UNLIMITED_GUARD
+from vllm_deepseek_ocr.apps.batch.inputs import find_inputs
+from vllm_deepseek_ocr.core.errors import UsageError
+from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, family_of
+from vllm_deepseek_ocr.core.names import GUARD, METHOD, UNLIMITED_GUARD
+from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.inference.export.checkpoint import Checkpoint
 
 FP8 = {"fp8_weights": {"quantization": "fp8"}, "fp8_kv_cache": {"kv_cache_dtype": "fp8"}}
 

@@ -10,7 +10,7 @@ from reportlab.pdfbase.pdfmetrics import stringWidth
 
 from testkit.articles import Author, font_for
 from testkit.typesetting import HEIGHT, WIDTH, Typesetter
-from vllm_deepseek_ocr.readers import tables
+from vllm_deepseek_ocr.core.text import tables
 
 SCRIPTS = ("latin",) * 6 + ("chinese", "hebrew")
 _TOP, _BOTTOM = 80, HEIGHT - 80

@@ -5,8 +5,8 @@ import unicodedata
 from dataclasses import dataclass, replace
 
 from testkit.articles import Author
-from vllm_deepseek_ocr.checking.tokens import word_count
-from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.reading.checking.tokens import word_count
 
 _PROSE = ("text", "caption", "footnote", "list_item")
 _SENTENCE = re.compile(

@@ -8,8 +8,8 @@ from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.pdfgen.canvas import Canvas
 
-from vllm_deepseek_ocr.readers import tables
-from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.core.text import tables
 
 WIDTH, HEIGHT = A4
 _VERA = Path(reportlab.__file__).parent / "fonts" / "Vera.ttf"

@@ -12,8 +12,8 @@ from testkit.outputs import block
 from testkit.pdfs import write_pdf
 from testkit.stand_in import StandIn
 from vllm_deepseek_ocr import PageResult
-from vllm_deepseek_ocr.formats.markdown import page_markdown
-from vllm_deepseek_ocr.readers.choice import choose_reader
+from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
+from vllm_deepseek_ocr.reading.families.catalog import choose_reader
 
 RAW = block("text", "The **north**\nridge\u2019s gauge. Then the mill.") + block(
     "table",

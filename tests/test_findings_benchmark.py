@@ -10,10 +10,9 @@ from benchmarks.findings import corpus, debian, poppler, repairs, scores
 from benchmarks.findings.edits import find_edits, text_of
 from testkit import planting
 from testkit.typesetting import Typesetter
-from vllm_deepseek_ocr.pages.rendering import render
-from vllm_deepseek_ocr.pages.sources import inspect
-from vllm_deepseek_ocr.schema.blocks import Block
-from vllm_deepseek_ocr.schema.findings import Finding
+from vllm_deepseek_ocr.core.schema import Block, Finding
+from vllm_deepseek_ocr.reading.rendering.rendering import render
+from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 BOX = (100, 100, 900, 200)
 TEXT = "The gauge was read on 2024-11-19 by Mr Smyth. It held 18 litres of rain from the hill."

@@ -9,15 +9,15 @@ from vllm import EngineArgs
 from vllm.platforms import current_platform
 
 from testkit.checkpoints import make_config
-from tests.decoding.test_guard import make_guard
-from vllm_deepseek_ocr import kernel_checks
-from vllm_deepseek_ocr.decoding import guard, guard_kernel
-from vllm_deepseek_ocr.drafts import kernels, speculator
-from vllm_deepseek_ocr.drafts.drafter import Drafter
-from vllm_deepseek_ocr.encoder import fused
-from vllm_deepseek_ocr.encoder.attention import attend_in_windows, biased_attention
-from vllm_deepseek_ocr.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.model import layers
+from tests.inference.decoding.test_guard import make_guard
+from vllm_deepseek_ocr.inference import kernel_checks
+from vllm_deepseek_ocr.inference.decoding import guard, guard_kernel
+from vllm_deepseek_ocr.inference.drafts import kernels, speculator
+from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
+from vllm_deepseek_ocr.inference.encoder import fused
+from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
+from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
+from vllm_deepseek_ocr.inference.model import layers
 
 DEVICE = torch.device(current_platform.device_type)
 

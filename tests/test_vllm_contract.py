@@ -18,7 +18,7 @@ from tests.vllm_names import ATTRIBUTES, IMPORTED, KERNELS, MENTIONED, OVERRIDDE
 
 PACKAGE = "vllm_deepseek_ocr"
 
-SHORT_STEP = ROOT / PACKAGE / "cpu/short_step.py"
+SHORT_STEP = ROOT / PACKAGE / "inference/cpu/short_step.py"
 # What it reads from the checkpoint's config and from our model.
 NOT_VLLMS = {"norm_topk_prob", "num_experts_per_tok", "language_model"}
 
@@ -176,7 +176,7 @@ def parameters_that_do_not_fit():
                 yield f"{ours.__name__}.{name} against {base.__name__}.{name}: {shown}"
         if inspect.isabstract(ours):
             yield f"{ours.__name__} lacks {sorted(ours.__abstractmethods__)}"
-    for path, function in (find(f"{PACKAGE}.cpu.kernels.REPLACEMENTS") or {}).items():
+    for path, function in (find(f"{PACKAGE}.inference.cpu.kernels.REPLACEMENTS") or {}).items():
         if (kernel := find(path)) is not None:
             given = {name.lower().removesuffix("_ptr") for name in kernel.arg_names}
             try:
@@ -201,7 +201,7 @@ def names_that_are_not_listed():
         for name in inherited - listed_for(ATTRIBUTES, base):
             yield f"ATTRIBUTES: {base.__module__}.{base.__name__}.{name}"
     kernels = {f"{module}.{name}" for module, name in listed(KERNELS)}
-    for path in set(find(f"{PACKAGE}.cpu.kernels.REPLACEMENTS") or ()) - kernels:
+    for path in set(find(f"{PACKAGE}.inference.cpu.kernels.REPLACEMENTS") or ()) - kernels:
         yield f"KERNELS: {path}"
     known = {name for _, name in listed(ATTRIBUTES) | listed(OVERRIDDEN)}
     for module, tree in users.items():
@@ -242,7 +242,7 @@ def names_that_are_no_longer_used():
         ours = [cls for cls, base in subclasses if base is find(path)]
         if not any(name in defined_by_us(cls) for cls in ours):
             yield f"OVERRIDDEN: {path}.{name}"
-    replaced = find(f"{PACKAGE}.cpu.kernels.REPLACEMENTS") or {}
+    replaced = find(f"{PACKAGE}.inference.cpu.kernels.REPLACEMENTS") or {}
     for module, name in listed(KERNELS):
         if f"{module}.{name}" not in replaced:
             yield f"KERNELS: {module}.{name}"
@@ -265,7 +265,7 @@ CHECKS = [
 def run_checks():
     import vllm.platforms
 
-    from vllm_deepseek_ocr.cpu.platform import TorchCpuPlatform
+    from vllm_deepseek_ocr.inference.cpu.platform import TorchCpuPlatform
 
     vllm.platforms.current_platform = TorchCpuPlatform()  # On a machine with a GPU too.
     find("vllm.v1.worker.cpu_worker")  # It has to come before the rest of the workers' code.

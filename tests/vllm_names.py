@@ -187,7 +187,7 @@ OVERRIDDEN = {
 
 # Our classes that follow a protocol without deriving from it.
 PROTOCOLS = {
-    "vllm_deepseek_ocr.server.routes.Routes": (
+    "vllm_deepseek_ocr.apps.server.routes.Routes": (
         "vllm.plugins.endpoint_plugins.interface.EndpointPlugin"
     ),
 }

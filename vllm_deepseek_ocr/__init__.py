@@ -4,13 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vllm_deepseek_ocr.batch.api import convert
-    from vllm_deepseek_ocr.errors import EngineError
-    from vllm_deepseek_ocr.model.offline import prepare
-    from vllm_deepseek_ocr.schema.blocks import Block
-    from vllm_deepseek_ocr.schema.findings import Finding
-    from vllm_deepseek_ocr.schema.links import Link
-    from vllm_deepseek_ocr.schema.results import Attempt, Document, PageResult
+    from vllm_deepseek_ocr.apps.batch.api import convert
+    from vllm_deepseek_ocr.core.errors import EngineError
+    from vllm_deepseek_ocr.core.schema import Attempt, Block, Document, Finding, Link, PageResult
+    from vllm_deepseek_ocr.inference.model.offline import prepare
 
 __all__ = [
     "Attempt",
@@ -25,15 +22,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Attempt": "schema.results",
-    "Block": "schema.blocks",
-    "Document": "schema.results",
-    "EngineError": "errors",
-    "Finding": "schema.findings",
-    "Link": "schema.links",
-    "PageResult": "schema.results",
-    "convert": "batch.api",
-    "prepare": "model.offline",
+    "Attempt": "core.schema",
+    "Block": "core.schema",
+    "Document": "core.schema",
+    "EngineError": "core.errors",
+    "Finding": "core.schema",
+    "Link": "core.schema",
+    "PageResult": "core.schema",
+    "convert": "apps.batch.api",
+    "prepare": "inference.model.offline",
 }
 
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from vllm_deepseek_ocr.names import EIGHT_BITS, MODELS, RENDERERS
+from vllm_deepseek_ocr.core.names import EIGHT_BITS, MODELS, RENDERERS
 
 
 @cache
@@ -14,11 +14,11 @@ def register() -> None:
     from vllm.tokenizers import TokenizerRegistry
     from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
 
-    from vllm_deepseek_ocr.cpu.quantization import EightBits
-    from vllm_deepseek_ocr.drafts.options import METHOD
-    from vllm_deepseek_ocr.engines.orphans import end_with_parent_if_asked
-    from vllm_deepseek_ocr.model.defaults import Defaults
-    from vllm_deepseek_ocr.model.native import register_saved_configs
+    from vllm_deepseek_ocr.core.names import METHOD
+    from vllm_deepseek_ocr.core.processes import end_with_parent_if_asked
+    from vllm_deepseek_ocr.inference.cpu.quantization import EightBits
+    from vllm_deepseek_ocr.inference.model.defaults import Defaults
+    from vllm_deepseek_ocr.inference.model.native import register_saved_configs
 
     end_with_parent_if_asked()
     for architecture, model_class in MODELS.items():
@@ -27,21 +27,21 @@ def register() -> None:
         register_model_config(architecture, Defaults)
     for mode, renderer in RENDERERS.items():
         TokenizerRegistry.register(mode, "vllm.tokenizers.hf", "CachedHfTokenizer")
-        RENDERER_REGISTRY.register(mode, "vllm_deepseek_ocr.model.renderer", renderer)
+        RENDERER_REGISTRY.register(mode, "vllm_deepseek_ocr.inference.model.renderer", renderer)
     register_saved_configs()
     register_quantization_config(EIGHT_BITS)(EightBits)
-    register_speculative_method(METHOD, "vllm_deepseek_ocr.drafts.config.TextLayerConfig")
+    register_speculative_method(METHOD, "vllm_deepseek_ocr.inference.drafts.config.TextLayerConfig")
 
 
 def routes() -> object:
-    from vllm_deepseek_ocr.server.routes import Routes
+    from vllm_deepseek_ocr.apps.server.routes import Routes
 
     return Routes()
 
 
 def cpu_platform() -> str | None:
-    from vllm_deepseek_ocr.cpu.detect import is_needed
-    from vllm_deepseek_ocr.engines.orphans import end_with_parent_if_asked
+    from vllm_deepseek_ocr.core.processes import end_with_parent_if_asked
+    from vllm_deepseek_ocr.inference.cpu.detect import is_needed
 
     end_with_parent_if_asked()
-    return "vllm_deepseek_ocr.cpu.platform.TorchCpuPlatform" if is_needed() else None
+    return "vllm_deepseek_ocr.inference.cpu.platform.TorchCpuPlatform" if is_needed() else None

@@ -13,8 +13,8 @@ from benchmarks.report import argument_parser, report
 from testkit.data import REAL_DATA
 from testkit.pdfs import scan
 from testkit.scans import skewed_blocks, skewed_point, write_scan
-from vllm_deepseek_ocr.formats.layout import measure
-from vllm_deepseek_ocr.pages.sources import inspect
+from vllm_deepseek_ocr.documents.formats.measuring import measure
+from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 
 def words_on_scan(sample, page, folder, chance):

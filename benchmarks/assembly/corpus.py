@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, replace
 
 from testkit.books import write_book
-from vllm_deepseek_ocr.assembly.document import assemble
-from vllm_deepseek_ocr.formats.layout import measure
-from vllm_deepseek_ocr.pages.sources import OPEN_SOURCE, inspect, read_outline
-from vllm_deepseek_ocr.readers.grounding import parse
-from vllm_deepseek_ocr.schema.results import PageResult, with_ids
+from vllm_deepseek_ocr.core.schema import PageResult, with_ids
+from vllm_deepseek_ocr.documents.assembly.whole import assemble
+from vllm_deepseek_ocr.documents.formats.measuring import measure
+from vllm_deepseek_ocr.reading.families.deepseek import parse
+from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, inspect, read_outline
 
 # Model-labelled, from the printed pages: for each block that goes on from an earlier one, its
 # page and its first words.

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from testkit.books import rows_of
-from vllm_deepseek_ocr.pages.rendering import render
+from vllm_deepseek_ocr.reading.rendering.rendering import render
 
 _ALONG, _ACROSS = 40, 14  # 20 and 7 points, in pixels.
 

@@ -18,8 +18,8 @@ from benchmarks.findings.scores import PASSAGES, Tally
 from benchmarks.report import argument_parser, report
 from testkit import planting
 from testkit.data import REAL_DATA
-from vllm_deepseek_ocr.checking.repair import is_passage
-from vllm_deepseek_ocr.pages import tesseract
+from vllm_deepseek_ocr.reading.checking.repair import is_passage
+from vllm_deepseek_ocr.reading.rendering import tesseract
 
 # How many pages of each document each part takes, unless --pages says.
 PARTS = {

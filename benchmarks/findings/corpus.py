@@ -15,12 +15,12 @@ from benchmarks.findings.debian import PAGES_A_DOCUMENT, documents, spread
 from benchmarks.findings.edits import text_of
 from testkit.articles import SCRIPTS, write_article
 from testkit.scans import skewed_blocks, write_scan
-from vllm_deepseek_ocr.checking.check import check
-from vllm_deepseek_ocr.checking.repair import repair
-from vllm_deepseek_ocr.pages import rendering, tesseract
-from vllm_deepseek_ocr.pages.sources import Source, inspect
-from vllm_deepseek_ocr.readers.grounding import parse
-from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.reading.checking.check import check
+from vllm_deepseek_ocr.reading.checking.repair import repair
+from vllm_deepseek_ocr.reading.families.deepseek import parse
+from vllm_deepseek_ocr.reading.rendering import rendering, tesseract
+from vllm_deepseek_ocr.reading.rendering.sources import Source, inspect
 
 
 def checked(blocks, page):

@@ -18,7 +18,7 @@ import numpy as np
 import pypdfium2
 import pypdfium2.raw
 
-from vllm_deepseek_ocr.schema.blocks import Block
+from vllm_deepseek_ocr.core.schema import Block
 
 # A running header or footer is within this share of the page's height from its edge,
 _MARGIN = 0.14

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from benchmarks.findings.corpus import checked
 from benchmarks.findings.edits import essence, symbols, text_of
 from testkit import planting
-from vllm_deepseek_ocr.checking.repair import is_passage
+from vllm_deepseek_ocr.reading.checking.repair import is_passage
 
 INVENTIONS = (planting.invent_sentence, planting.invent_block, planting.double_block)
 # Passages of eight words or more that are left out or made up, by the name of their measure.

@@ -11,11 +11,12 @@ from benchmarks.findings.corpus import checked
 from testkit.articles import Author
 from testkit.planting import drop_block, misread
 from testkit.typesetting import Typesetter
-from vllm_deepseek_ocr.checking.check import check
-from vllm_deepseek_ocr.imaging.packing import packed
-from vllm_deepseek_ocr.pages import pdf_visibility, rendering
-from vllm_deepseek_ocr.pages.memory import keep_freed_memory
-from vllm_deepseek_ocr.pages.sources import inspect
+from vllm_deepseek_ocr.core.imaging.packing import packed
+from vllm_deepseek_ocr.reading.checking.check import check
+from vllm_deepseek_ocr.reading.pdf import visibility
+from vllm_deepseek_ocr.reading.rendering import rendering
+from vllm_deepseek_ocr.reading.rendering.sources import inspect
+from vllm_deepseek_ocr.reading.rendering.worker_memory import keep_freed_memory
 
 _TRIES = 3  # The quickest counts.
 
@@ -58,7 +59,7 @@ def _steps(source, number, blocks):
     def draw():
         with closing(document[number - 1]) as own:
             scale = max(page.size) / max(own.get_size())
-            return packed(pdf_visibility.draw(own, scale))
+            return packed(visibility.draw(own, scale))
 
     cv2.setNumThreads(1)  # As in a worker.
     keep_freed_memory()

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from benchmarks.verify import FP8
-from vllm_deepseek_ocr.drafts.options import METHOD
-from vllm_deepseek_ocr.names import GUARD, UNLIMITED_GUARD
+from vllm_deepseek_ocr.core.names import GUARD, METHOD, UNLIMITED_GUARD
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from benchmarks.gpu.workload import load_pages, stamped
-from vllm_deepseek_ocr.readers.deepseek import IMAGE_TOKEN, TASKS
+from vllm_deepseek_ocr.core.prompts import IMAGE_TOKEN, TASKS
 
 MEASURING = {
     "enable_trace_replay": True,  # It acts in the sampler, after the model's graph has run.

@@ -10,7 +10,7 @@ from collections import Counter
 
 import torch
 
-from vllm_deepseek_ocr.decoding.guard import RepeatGuard
+from vllm_deepseek_ocr.inference.decoding.guard import RepeatGuard
 
 
 class Probe:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from vllm_deepseek_ocr.drafts.options import MAX_DRAFT_CHARACTERS
-from vllm_deepseek_ocr.pages.pdf import Pdf
+from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.reading.pdf.pages import Pdf
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,7 @@ from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, seeded_checkpoint, spread
 from testkit import replay
 from testkit.data import ROOT
-from vllm_deepseek_ocr.drafts.options import METHOD
-from vllm_deepseek_ocr.names import EIGHT_BITS
+from vllm_deepseek_ocr.core.names import EIGHT_BITS, METHOD
 
 # llama.cpp rounds activations and its cache, and the likeliest logprobs are a few units apart.
 MOST_LOGPROB_GAP = 0.5

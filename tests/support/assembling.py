@@ -1,11 +1,8 @@
 """Whole documents from blocks, with no file and so no measured lines."""
 
-from vllm_deepseek_ocr.assembly.document import assemble
-from vllm_deepseek_ocr.readers import tables
-from vllm_deepseek_ocr.schema.blocks import Block
-from vllm_deepseek_ocr.schema.layout import PageLayout
-from vllm_deepseek_ocr.schema.outline import Outline
-from vllm_deepseek_ocr.schema.results import PageResult, with_ids
+from vllm_deepseek_ocr.core.schema import Block, Outline, PageLayout, PageResult, with_ids
+from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.documents.assembly.whole import assemble
 
 
 def at(top, text, kind="text", height=60, left=100, right=900, **fields):

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from vllm_deepseek_ocr.checking.check import check
-from vllm_deepseek_ocr.checking.repair import repair
-from vllm_deepseek_ocr.pages.rendering import render
-from vllm_deepseek_ocr.pages.sources import inspect
+from vllm_deepseek_ocr.reading.checking.check import check
+from vllm_deepseek_ocr.reading.checking.repair import repair
+from vllm_deepseek_ocr.reading.rendering.rendering import render
+from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 RAIN = (
     "The gauge on the north ridge was read each morning at nine. It held more rain in April than "

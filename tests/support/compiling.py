@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 import triton
 from triton.backends.compiler import GPUTarget
 
-from vllm_deepseek_ocr.encoder import fused
+from vllm_deepseek_ocr.inference.encoder import fused
 
 
 def compile_kernel(qualified_name, signature, constants, capability, options=None, aligned=()):

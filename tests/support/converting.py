@@ -11,8 +11,8 @@ from testkit.stand_in import StandIn
 from tests.support.in_memory import InlineWorkers, MemoryEngine, MemoryServer
 from tests.support.virtual_time import run_in_virtual_time
 from vllm_deepseek_ocr import convert
-from vllm_deepseek_ocr.batch import setup
-from vllm_deepseek_ocr.cli.main import main
+from vllm_deepseek_ocr.apps.batch import setup
+from vllm_deepseek_ocr.apps.cli.main import main
 
 
 @pytest.fixture

@@ -115,8 +115,8 @@ def _serve(case, model):
     from vllm import AsyncEngineArgs
     from vllm.usage.usage_lib import UsageContext
 
-    from vllm_deepseek_ocr.server.launch import vllm_arguments
-    from vllm_deepseek_ocr.server.settings import ServerSettings
+    from vllm_deepseek_ocr.apps.server.launch import vllm_arguments
+    from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
     arguments = vllm_arguments([model, *_flags(case)], ServerSettings(drafts=case.drafts))
     arguments.model = arguments.model_tag
@@ -124,7 +124,7 @@ def _serve(case, model):
 
 
 def _convert(case, model):
-    from vllm_deepseek_ocr.engines.local import LocalEngine
+    from vllm_deepseek_ocr.reading.engines.local import LocalEngine
 
     LocalEngine(model, _flags(case)).start(case.drafts)
 
@@ -136,8 +136,8 @@ def _offline(case, model):
 
 
 def _summary(config):
-    from vllm_deepseek_ocr.imaging.geometry import PIXELS_PER_TOKEN, family_of
-    from vllm_deepseek_ocr.model.batches import plan_batches
+    from vllm_deepseek_ocr.core.imaging.modes import PIXELS_PER_TOKEN, family_of
+    from vllm_deepseek_ocr.inference.model.batches import plan_batches
 
     config = replace(config)  # vLLM resolves it again in the engine's process.
     scheduler, compilation = config.scheduler_config, config.compilation_config

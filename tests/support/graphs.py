@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from vllm_deepseek_ocr.encoder.attention import biased_attention
+from vllm_deepseek_ocr.inference.encoder.attention import biased_attention
 
 
 class Graph(TorchDispatchMode):

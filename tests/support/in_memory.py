@@ -15,9 +15,9 @@ from PIL import Image
 
 from testkit.pdfs import mark_of
 from testkit.stand_in import MODEL, Answer, Seen, honest
-from vllm_deepseek_ocr.engines import engine
-from vllm_deepseek_ocr.engines.scores import ScoredText
-from vllm_deepseek_ocr.pages.workers import WorkerError
+from vllm_deepseek_ocr.reading.engines import engine
+from vllm_deepseek_ocr.reading.engines.engine import ScoredText
+from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
 
 class InlineWorkers:

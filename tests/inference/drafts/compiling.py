@@ -1,0 +1,20 @@
+"""Apart from its test, since the process that compiles must not import vLLM."""
+
+from tests.support.compiling import compile_kernel
+from vllm_deepseek_ocr.inference.drafts import kernels
+
+
+def compiled(capabilities):
+    types = dict.fromkeys(["codes", "lengths", "gates", "last_letters", "drafts"], "*i64")
+    types |= dict.fromkeys(["cursors", "found", "lags"], "*fp32") | {"places": "*i16"}
+    sizes = {"ROW": 8192, "TABLE": 129_282}
+    return [
+        compile_kernel(
+            f"{kernels.__name__}.{name}",
+            {argument: types.get(argument, "*i32") for argument in vars(kernels)[name].arg_names},
+            sizes | more,
+            capability,
+        )
+        for capability in capabilities
+        for name, more in (("find_places", {}), ("choose_drafts", {"WIDTH": 4, "LANES": 4}))
+    ]

@@ -1,0 +1,176 @@
+"""Pages go out through Ray Data, and their results come back here to be saved.
+
+With one writer, a worker that dies or is retried can leave nothing half done.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import pickle
+import warnings
+from collections.abc import Generator
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import ray
+import ray.data
+
+from vllm_deepseek_ocr.apps.batch.cluster.connection import Pool, connected, pool_for
+from vllm_deepseek_ocr.apps.batch.cluster.worker import PageReply, PageRequest, Worker
+from vllm_deepseek_ocr.apps.batch.open_files import raise_limit
+from vllm_deepseek_ocr.apps.batch.planning import DocumentPlan, RunContext, plan_document
+from vllm_deepseek_ocr.apps.batch.settings import Settings
+from vllm_deepseek_ocr.apps.batch.writer import DocumentWriter, open_writer, reporting_faults
+from vllm_deepseek_ocr.core import logs
+from vllm_deepseek_ocr.core.errors import EngineError
+from vllm_deepseek_ocr.core.processes import interruptible
+from vllm_deepseek_ocr.reading.rendering.sources import Source
+
+_MOST_PAGES_A_TASK, _LEAST_TASKS_A_WORKER = 8, 8
+_MOST_RETRIES = 5  # Of a task whose worker dies. A page that kills every engine must end the run.
+
+
+@dataclass
+class _Document:
+    plan: DocumentPlan
+    unread: set[int]
+    writer: DocumentWriter | None = None  # Open from its first result to its last.
+    stack: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+    async def close(self) -> None:
+        self.unread.clear()
+        await self.stack.aclose()
+
+
+async def convert_on_ray(run: RunContext) -> None:
+    raise_limit()  # Each document under way holds a lock file open.
+    documents = await _unfinished(run)
+    requests = [
+        _request(run, index, one.plan.source.file_of(number), number)
+        for index, one in enumerate(documents)
+        for number in sorted(one.unread)
+    ]
+    if not requests:
+        return
+    try:
+        with closing(_replies(run, requests)) as replies:
+            while True:
+                with interruptible():  # Nothing else is waiting for the event loop.
+                    reply = next(replies, None)
+                if reply is None:
+                    break
+                await _save(run, documents[reply.document], reply)
+    finally:
+        for document in documents:
+            await document.close()
+
+
+def _request(run: RunContext, document: int, file: Source, number: int) -> PageRequest:
+    from_anywhere = replace(file, path=file.path.absolute())
+    return PageRequest(document, from_anywhere, number, run.url_of(file.path))
+
+
+async def _unfinished(run: RunContext) -> list[_Document]:
+    """Those that have all their pages are finished on the way."""
+    inputs, documents = iter(run.inputs), []
+
+    async def plan_some() -> None:
+        for one, entry in inputs:
+            if plan := await plan_document(run, one, entry):
+                async with reporting_faults(run, plan), open_writer(run, plan) as writer:
+                    if unread := await writer.resume():
+                        documents.append(_Document(plan, set(unread)))
+                    else:
+                        await writer.finish()
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(run.config.workers.count):
+            group.create_task(plan_some())
+    return documents
+
+
+async def _save(run: RunContext, document: _Document, reply: PageReply) -> None:
+    run.tracker.report.stats.add(reply.stats)
+    plan, number = document.plan, reply.output.result.number
+    if number not in document.unread:
+        return
+    if reply.missing_on and (path := plan.source.file_of(number).path).exists():
+        raise EngineError(
+            f"The Ray worker on {reply.missing_on} cannot see {path.absolute()}. "
+            "Mount the inputs at the same path on every machine."
+        )
+    async with reporting_faults(run, plan):
+        if document.writer is None:
+            document.writer = await document.stack.enter_async_context(open_writer(run, plan))
+        await document.writer.save(reply.output)
+        document.unread.remove(number)
+        if not document.unread:
+            await document.writer.finish()
+    if plan.entry.is_finished:
+        await document.close()
+
+
+def _replies(run: RunContext, requests: list[PageRequest]) -> Generator[PageReply]:
+    with connected(run.settings.ray_address):
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        pool = pool_for(run.settings, nodes)
+        pool = replace(pool, workers=min(pool.workers, len(requests)))
+        run.tracker.progress.show(f"Reading with {pool.workers} Ray worker(s).")
+        run.tracker.progress.start()
+        dataset = _dataset(requests, pool, _for_workers(run, pool))
+        try:
+            tables = dataset.iter_batches(
+                batch_size=None, batch_format="pyarrow", prefetch_batches=0
+            )
+            for table in tables:
+                for answer in map(pickle.loads, table["item"].to_pylist()):
+                    if isinstance(answer, Exception):
+                        raise answer
+                    yield answer
+        except ray.exceptions.RayError as error:
+            raise EngineError(f"Ray gave up on a task: {error}") from error
+
+
+def _for_workers(run: RunContext, pool: Pool) -> Settings:
+    """They have their own environment and working folder."""
+    settings, model = run.settings, run.config.engine.model
+    is_folder = settings.server is None and os.path.exists(model)
+    return replace(
+        settings,
+        model=os.path.abspath(model) if is_folder else model,
+        reader=run.config.reader.name,
+        api_key=settings.api_key or os.environ.get("VLLM_API_KEY"),
+        pages=None,
+        format=None,
+        concurrency=settings.concurrency if settings.server is None else pool.pages,
+    )
+
+
+def _dataset(requests: list[PageRequest], pool: Pool, settings: Settings) -> Any:
+    share = len(requests) // (pool.workers * _LEAST_TASKS_A_WORKER)
+    pages_a_task = max(1, min(share, pool.pages, _MOST_PAGES_A_TASK))
+    tasks_at_once = math.ceil(pool.pages / pages_a_task)
+    dataset = ray.data.from_items(
+        list(map(pickle.dumps, requests)),
+        override_num_blocks=math.ceil(len(requests) / pages_a_task),
+    )
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+    with warnings.catch_warnings(action="ignore"):  # Of max_task_retries: see pyproject.toml.
+        return dataset.map_batches(
+            Worker,
+            fn_constructor_args=(settings, pool.cpus, logs.is_verbose()),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(
+                size=pool.workers,
+                max_tasks_in_flight_per_actor=tasks_at_once,
+                max_concurrent_calls_per_actor=tasks_at_once,
+                enable_true_multi_threading=True,
+            ),
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+            max_task_retries=_MOST_RETRIES,
+        )

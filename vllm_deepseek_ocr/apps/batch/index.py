@@ -1,0 +1,63 @@
+"""`index.html`: links to a run's review pages, with its doubtful pages first."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import quote
+
+from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
+from vllm_deepseek_ocr.core.schema import STATUSES, Status
+from vllm_deepseek_ocr.documents.formats.catalog import REVIEW
+from vllm_deepseek_ocr.documents.formats.review.templates import macros, own_file, policy
+from vllm_deepseek_ocr.documents.storage import earlier
+from vllm_deepseek_ocr.documents.storage.directory import Directory
+
+_WORST_FIRST = ("failed", "partial", "recovered", "ok", "blank")
+_OURS = b'<meta name="generator" content="vllm-ocr">'
+
+
+class _Doubt(NamedTuple):
+    status: Status
+    name: str
+    reason: str
+    link: str = ""
+
+
+def has_index(output: Directory, name: str) -> bool:
+    return output.exists(name) and _OURS in output.read(name)[:200]
+
+
+def write_index(output: Directory, name: str, report: Report) -> None:
+    doubts = [doubt for entry in report.documents for doubt in _doubts(entry)]
+    html = macros("index.html").index(
+        style=own_file("common.css"),
+        policy=policy(),
+        doubts=sorted(doubts, key=lambda one: _WORST_FIRST.index(one.status)),
+        documents=[
+            (one.source, _link(one), [(s, one.statuses[s]) for s in STATUSES if one.statuses[s]])
+            for one in report.documents
+            if one.has_review
+        ],
+    )
+    if output.exists(name) and not has_index(output, name):
+        earlier.keep(output, [name], f"Another {name} is")
+    with output.replacing(name, is_shared=True) as file:
+        file.write(str(html).encode(errors="replace"))
+
+
+def _doubts(entry: DocumentReport) -> Iterator[_Doubt]:
+    link = _link(entry) if entry.has_review else ""
+    for problem in filter(None, (entry.error, *entry.problems)):
+        yield _Doubt("failed", entry.source, problem, link)
+    pages = list(entry.doubtful)
+    pages += [(number, "ok", "It has findings that are not repaired.") for number in entry.flagged]
+    pages += [(one.page, "partial", "A correction no longer fits.") for one in entry.unfit]
+    pages += [(one.page, "partial", "Two corrections conflict.") for one in entry.conflicts]
+    for number, status, reason in sorted(pages):
+        yield _Doubt(
+            status, f"{entry.source}, page {number}", reason, link and f"{link}#page-{number}"
+        )
+
+
+def _link(entry: DocumentReport) -> str:
+    return f"./{quote(os.fsencode(entry.source))}/{REVIEW.file}"

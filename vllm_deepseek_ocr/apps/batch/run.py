@@ -1,0 +1,163 @@
+"""One run of `convert`: checking its arguments, getting an engine, and leaving a report."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from vllm_deepseek_ocr.apps.batch.copies import Copies
+from vllm_deepseek_ocr.apps.batch.dry_run import rehearse
+from vllm_deepseek_ocr.apps.batch.index import has_index, write_index
+from vllm_deepseek_ocr.apps.batch.inputs import find_inputs, with_own_folders
+from vllm_deepseek_ocr.apps.batch.local import convert_locally
+from vllm_deepseek_ocr.apps.batch.planning import RunContext
+from vllm_deepseek_ocr.apps.batch.progress import Progress, Tracker
+from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
+from vllm_deepseek_ocr.apps.batch.settings import Settings
+from vllm_deepseek_ocr.apps.batch.setup import open_pipeline
+from vllm_deepseek_ocr.apps.batch.shards import Shard, index_name, read_shard, report_name
+from vllm_deepseek_ocr.core.errors import StoreError, UsageError, first_of
+from vllm_deepseek_ocr.core.options import page_ranges
+from vllm_deepseek_ocr.core.schema import encoded
+from vllm_deepseek_ocr.documents.corrections.ledger import CORRECTIONS
+from vllm_deepseek_ocr.documents.formats.catalog import REVIEW
+from vllm_deepseek_ocr.documents.storage.bucket import Location, Store, directory_at, output_bucket
+from vllm_deepseek_ocr.documents.storage.directory import Directory, output_directory
+from vllm_deepseek_ocr.documents.storage.rehearsal import Rehearsal
+from vllm_deepseek_ocr.reading.rendering.embeddings import SUFFIX
+
+logger = logging.getLogger(__name__)
+
+_SPARE_COPIES_BYTES = 2**30
+
+
+def run(
+    paths: Sequence[Location],
+    output: Location,
+    settings: Settings,
+    report: Report,
+    progress: Progress,
+    is_dry: bool = False,
+) -> None:
+    """Fills in `report`, which thus also tells of a run that ends with an exception."""
+    try:
+        copies = Copies(Store(settings.timeout), _SPARE_COPIES_BYTES)
+        with closing(copies), closing(progress):
+            work = _run(paths, output, settings, report, progress, copies, is_dry)
+            _complete(_ending_waits(work, copies.store))
+    except BaseExceptionGroup as group:
+        error = first_of(group)
+        raise error from error.__cause__
+
+
+async def _ending_waits(work: Coroutine[Any, Any, None], store: Store) -> None:
+    """The event loop closes only once its threads have ended, and they may be in an outage."""
+    try:
+        await work
+    finally:
+        store.stop_waiting()
+
+
+def _complete(work: Coroutine[Any, Any, None]) -> None:
+    """In a thread if this one already has an event loop, as a notebook does."""
+    if not _has_event_loop():
+        return asyncio.run(work)
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise
+
+
+def _has_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+async def _run(
+    paths: Sequence[Location],
+    output: Location,
+    settings: Settings,
+    report: Report,
+    progress: Progress,
+    copies: Copies,
+    is_dry: bool,
+) -> None:
+    started = time.monotonic()
+    ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
+    if settings.uses_ray and not (find_spec("ray") and find_spec("pyarrow")):
+        raise UsageError("--ray needs an extra: pip install 'vllm-deepseek-ocr[ray]'.")
+    found, skipped = await asyncio.to_thread(
+        find_inputs, paths, output, settings.as_one_document, copies
+    )
+    inputs = [one for one in found if shard is None or shard.holds(one.name)]
+    if settings.server is None and any(one.path.suffix == SUFFIX for one in inputs):
+        settings = replace(settings, vllm_flags=[*settings.vllm_flags, "--enable-mm-embeds"])
+
+    def save_report() -> None:
+        report.seconds = time.monotonic() - started
+        with directory.replacing(report_name(shard), is_shared=True) as file:
+            file.write(encoded(report.as_json(), indent=1) + b"\n")
+
+    async with open_pipeline(settings) as config:
+        settings = replace(settings, reader=config.reader.name)
+        directory = await asyncio.to_thread(_open_output, output, copies.store, is_dry)
+        inputs = await asyncio.to_thread(with_own_folders, inputs, found, directory)
+        report.model, report.stats = config.engine.model, config.engine.stats
+        report.skipped = list(map(str, skipped))
+        report.documents = [DocumentReport(one.name) for one in inputs]
+        entries = list(zip(inputs, report.documents, strict=True))
+        key = settings.key(config.engine.model, config.engine.checkpoint)
+        tracker = Tracker(report, progress)
+        context = RunContext(entries, ranges, directory, settings, key, config, tracker, copies)
+        if is_dry:
+            return await rehearse(context)
+        # So that a killed run leaves no earlier report that says it finished.
+        await asyncio.to_thread(save_report)
+        try:
+            await _convert(context)
+        except BaseException:
+            copies.store.stop_waiting()
+            with suppress(OSError, StoreError):
+                await asyncio.to_thread(save_report)
+            raise
+        await asyncio.to_thread(save_report)
+        await asyncio.to_thread(_update_index, directory, shard, settings, report)
+
+
+def _open_output(output: Location, store: Store, is_dry: bool) -> Directory:
+    if is_dry:  # Nothing is made, and nothing is written to see whether it can be.
+        if isinstance(output, Path) and output.exists() and not output.is_dir():
+            raise UsageError(f"Cannot make the output folder {output}: it is a file.")
+        return Rehearsal.of(directory_at(output, store))
+    folder = output_bucket(output, store) if isinstance(output, str) else output_directory(output)
+    if folder.exists(CORRECTIONS):
+        message = "%s in %s is not applied. Move it into its document's folder, beside document.md."
+        logger.warning(message, CORRECTIONS, output)
+    return folder
+
+
+def _update_index(
+    directory: Directory, shard: Shard | None, settings: Settings, report: Report
+) -> None:
+    if REVIEW in settings.formats or has_index(directory, index_name(shard)):
+        write_index(directory, index_name(shard), report)
+
+
+async def _convert(context: RunContext) -> None:
+    if not context.settings.uses_ray:
+        return await convert_locally(context)
+    from vllm_deepseek_ocr.apps.batch.cluster.driver import convert_on_ray
+
+    return await convert_on_ray(context)

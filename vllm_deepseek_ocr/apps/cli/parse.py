@@ -1,0 +1,80 @@
+"""`vllm-ocr parse`."""
+
+import argparse
+import codecs
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from vllm_deepseek_ocr.core.errors import UsageError
+from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.core.schema import (
+    FORMAT_VERSION,
+    PageResult,
+    encoded,
+    page_to_json,
+    with_ids,
+)
+from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
+from vllm_deepseek_ocr.reading.families.catalog import READERS, TASK_NAMES, choose_reader
+from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector
+
+
+def add_to(commands: Any) -> None:
+    summary = "print the JSON of one page from a model's stored output"
+    parser = commands.add_parser("parse", help=summary, description=summary, allow_abbrev=False)
+    parser.set_defaults(run=_run)
+    add = parser.add_argument
+    add("file", metavar="RAW_FILE", help="the output for one page, or - for standard input")
+    add("--size", required=True, type=_size, metavar="WxH", help="of the page, in pixels")
+    add("--reader", choices=READERS, help="default: deepseek-ocr")
+    add("--task", choices=[*TASK_NAMES, "locate"], default="markdown", help="default: markdown")
+
+
+def _size(text: str) -> Size:
+    if not (found := re.fullmatch(r"([1-9]\d{0,5}) ?[xX\u00d7] ?([1-9]\d{0,5})", text)):
+        raise argparse.ArgumentTypeError(f"give a width and a height, as 1191x1684, not {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from vllm_deepseek_ocr.reading.pipeline.status import with_losses
+    from vllm_deepseek_ocr.reading.pipeline.stripped_tables import lost_cells
+
+    raw = _read(arguments.file)
+    reader = choose_reader(arguments.reader)
+    blocks = tuple(reader.parse(raw, arguments.size, arguments.task))
+    # Nothing can be read again here, so a loop is pointed out and left in.
+    detector = LoopDetector()
+    detector.add(raw)
+    page = PageResult(
+        number=1,
+        width=arguments.size[0],
+        height=arguments.size[1],
+        status="partial" if detector.loop else "ok" if blocks else "blank",
+        markdown=page_markdown(blocks),
+        raw=raw,
+        blocks=blocks,
+        reason=f"The model {detector.loop.kind}." if detector.loop else None,
+    )
+    page = with_losses(page, lost_cells(reader, page))
+    record = {"format_version": FORMAT_VERSION, **page_to_json(with_ids(page))}
+    sys.stdout.buffer.write(encoded(record) + b"\n")
+    return 0
+
+
+def _read(name: str) -> str:
+    try:
+        content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8-sig")()
+    try:
+        text = decoder.decode(content)  # Output may be cut off inside its last character.
+    except UnicodeError as error:
+        raise UsageError(f"{name} is not text in UTF-8 ({error}). Save it as that.") from None
+    if "\0" in text:
+        raise UsageError(f"{name} is not text in UTF-8: it has null bytes. Save it as that.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,53 @@
+"""`vllm-ocr serve`."""
+
+import argparse
+import os
+from importlib.metadata import entry_points
+from typing import Any
+
+from vllm_deepseek_ocr.apps.cli.arguments import add_options
+from vllm_deepseek_ocr.apps.server.settings import ServerSettings
+from vllm_deepseek_ocr.reading.families.catalog import DEFAULT_MODEL
+
+_OUR_PLUGINS = ("deepseek_ocr", "deepseek_ocr_cpu", "deepseek_ocr_routes")
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "serve",
+        help="vllm serve, with /v1/ocr for whole documents, and drafts",
+        usage="%(prog)s [MODEL] [options] [vLLM flags]",
+        description="Run vllm serve with POST /v1/ocr, which reads whole PDFs and images and "
+        f"speaks Mistral's OCR API. The default model is {DEFAULT_MODEL}.",
+        epilog="Every other flag is vLLM's: see vllm serve --help.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=_run, read=_read)
+    add_options(parser, ServerSettings)
+
+
+def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    # `convert` wants a -- before vLLM's flags, so people will type one here too.
+    arguments, flags = parser.parse_known_args([word for word in words if word != "--"])
+    arguments.vllm_flags = flags
+    return arguments
+
+
+def plugin_names(listed: str | None) -> str:
+    """For VLLM_PLUGINS, which must name our routes and then shuts out all that it does not name."""
+    if listed is None:
+        points = entry_points()
+        groups = {group for group in points.groups if group.startswith("vllm.")}
+        groups.discard("vllm.endpoint_plugins")  # These load only if the user names them.
+        listed = ",".join(point.name for g in sorted(groups) for point in points.select(group=g))
+    return ",".join(dict.fromkeys([*filter(None, listed.split(",")), *_OUR_PLUGINS]))
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    settings = ServerSettings.taken_from(arguments)
+    settings.find_second_reader()  # Now, and not after the model has loaded.
+    os.environ["VLLM_PLUGINS"] = plugin_names(os.environ.get("VLLM_PLUGINS"))
+    from vllm_deepseek_ocr.apps.server.launch import launch
+
+    launch(arguments.vllm_flags, settings)
+    return 0

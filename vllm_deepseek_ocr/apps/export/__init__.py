@@ -1,0 +1,1 @@
+"""The commands that write embeddings and assets for other runtimes."""

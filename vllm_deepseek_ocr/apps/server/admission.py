@@ -1,0 +1,97 @@
+"""How many requests are under way, and which upload must make way for a new one."""
+
+import asyncio
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vllm_deepseek_ocr.apps.server import metrics
+from vllm_deepseek_ocr.apps.server.errors import HttpError
+from vllm_deepseek_ocr.apps.server.settings import ServerSettings
+
+_SLOWEST = 16_000  # Bytes a second.
+_GRACE_SECONDS = 5  # Before an upload may be called slow.
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
+@dataclass(eq=False)
+class Ticket:
+    """One request's."""
+
+    client: str  # Its address.
+    path: Path  # A temporary name for its document.
+    patience: float
+    began: float = field(default_factory=_now)
+    received: int = 0
+    upload: asyncio.Timeout | None = None  # While its body is arriving.
+    refusal: HttpError | None = None
+
+    @asynccontextmanager
+    async def uploading(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self.patience) as self.upload:
+                yield
+        except TimeoutError:
+            raise self.refusal or HttpError(
+                f"The upload stalled for {self.patience:g} s (--client-timeout), or fell as far "
+                f"behind {_SLOWEST // 1000} kB a second.",
+                408,
+            ) from None
+        finally:
+            self.upload = None
+
+    def count(self, size: int) -> None:
+        """Of a part of the body."""
+        self.received += size
+        if self.upload and not self.refusal and not self.upload.expired():
+            self.upload.reschedule(_now() + self.patience - max(0, self.lag))
+
+    @property
+    def lag(self) -> float:
+        """Seconds behind the slowest rate."""
+        return _now() - self.began - self.received / _SLOWEST
+
+    def refuse(self, refusal: HttpError) -> None:
+        assert self.upload is not None
+        self.refusal = refusal
+        self.upload.reschedule(_now())
+
+
+class Admission:
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings = settings
+        self._tickets: set[Ticket] = set()
+
+    @contextmanager
+    def ticket(self, client: str) -> Iterator[Ticket]:
+        if len(self._tickets) >= (most := self._settings.max_documents):
+            busy = f"The server is reading {most} documents (--max-documents). Try again soon."
+            if not (displaced := self._displaced_by(client)):
+                raise HttpError(busy, 429)
+            displaced.refuse(HttpError(f"The upload had to make way. {busy}", 429))
+            self._tickets.remove(displaced)
+        with tempfile.TemporaryDirectory(prefix="vllm-ocr-") as folder:
+            ticket = Ticket(client, Path(folder, "document"), self._settings.client_timeout)
+            self._tickets.add(ticket)
+            try:
+                with metrics.DOCUMENTS.track_inprogress():
+                    yield ticket
+            finally:
+                self._tickets.discard(ticket)
+
+    def _displaced_by(self, client: str) -> Ticket | None:
+        """The slowest upload that is too slow, or whose client has more than its share."""
+        held = Counter(ticket.client for ticket in self._tickets)
+        candidates = (
+            ticket
+            for ticket in self._tickets
+            if ticket.upload and not ticket.upload.expired()
+            if ticket.lag > _GRACE_SECONDS or held[ticket.client] > held[client] + 1
+        )
+        return max(candidates, key=lambda ticket: ticket.lag, default=None)

@@ -1,0 +1,127 @@
+"""A page's result as Mistral's fields, in the form that the request asks for."""
+
+import base64
+from collections.abc import Mapping
+
+from vllm_deepseek_ocr.apps.server.confidence import Confidence
+from vllm_deepseek_ocr.apps.server.request import OcrRequest
+from vllm_deepseek_ocr.apps.server.response import (
+    BlockConfidence,
+    Corners,
+    Dimensions,
+    OcrBlock,
+    OcrImage,
+    OcrPage,
+    OcrTable,
+)
+from vllm_deepseek_ocr.core.geometry import Box
+from vllm_deepseek_ocr.core.schema import Block, BlockType
+from vllm_deepseek_ocr.documents.assembly.links import with_links
+from vllm_deepseek_ocr.documents.formats.links import html_with_links, linked_markdown
+from vllm_deepseek_ocr.documents.formats.markdown import assemble, paragraphs, with_warning
+from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
+
+_TYPES: dict[BlockType, str] = {
+    "heading": "title",
+    "list_item": "list",
+    "table": "table",
+    "caption": "caption",
+    "formula": "equation",
+    "code": "code",
+    "page_header": "header",
+    "page_footer": "footer",
+}
+
+
+class PageBuilder:
+    """Takes the pages in order, since figures and tables are numbered through the document."""
+
+    def __init__(self, request: OcrRequest) -> None:
+        self._request = request
+        self._images = self._tables = 0
+
+    def build(self, output: PageOutput) -> OcrPage:
+        result, request = output.result, self._request
+        page = OcrPage(
+            index=result.number - 1,
+            status=result.status,
+            reason=result.reason,
+            rotation=result.rotation,
+            checked_against=result.checked_against,
+            findings=list(result.findings),
+            hyperlinks=list(dict.fromkeys(link.url for link in result.links)),
+        )
+        if result.width:
+            page.dimensions = Dimensions(dpi=output.dpi, height=result.height, width=result.width)
+        whole, blocks = Box(0, 0, result.width, result.height), with_links(result)
+        groups = [
+            self._figures(block, output.figures, page)
+            if block.type == "figure"
+            else self._written(block, whole, page)
+            for block in blocks
+        ]
+        scores = {}
+        if request.confidence_scores_granularity:
+            scored = output.scored_blocks
+            confidence = Confidence(scored, output.scores)
+            page.confidence_scores = confidence.of_page()
+            if request.confidence_scores_granularity == "block":
+                scores = dict.fromkeys((block.id for block in blocks), BlockConfidence())
+                scores |= zip((block.id for block in scored), confidence.of_blocks(), strict=True)
+        for block, group in zip(blocks, groups, strict=True):
+            for member in group:
+                member.id, member.confidence_scores = block.id, scores.get(block.id)
+        if request.include_blocks is not False:
+            page.blocks = [block for group in groups for block in group]
+        markdown = assemble(
+            zip(blocks, (paragraphs(map(_in_text, group)) for group in groups), strict=True),
+            header=bool(request.extract_header),
+            footer=bool(request.extract_footer),
+        )
+        page.header, page.footer = markdown.header or None, markdown.footer or None
+        # Mistral's clients drop our `status`, so the text itself tells of a loss.
+        page.markdown = with_warning(result, markdown.body)
+        return page
+
+    def _figures(self, block: Block, files: Mapping[str, bytes], page: OcrPage) -> list[OcrBlock]:
+        request, blocks = self._request, []
+        for box, path in zip(block.boxes, block.images, strict=False):
+            is_small = min(box.width, box.height) < (request.image_min_size or 0)
+            if is_small or self._images == request.image_limit:
+                continue
+            image = OcrImage(id=f"img-{self._images}.png", **_corners(box))
+            if request.include_image_base64:
+                content = base64.b64encode(files[path]).decode()
+                image.image_base64 = f"data:image/png;base64,{content}"
+            self._images += 1
+            page.images.append(image)
+            link = f"![{image.id}]({image.id})"
+            blocks.append(OcrBlock(type="image", content=link, image_id=image.id, **_corners(box)))
+        return blocks
+
+    def _written(self, block: Block, whole: Box, page: OcrPage) -> list[OcrBlock]:
+        if not (content := linked_markdown(block)):
+            return []
+        around = _corners(Box.around(block.boxes or [whole]))
+        written = OcrBlock(type=_TYPES.get(block.type, "text"), content=content, **around)
+        if block.type == "table" and (wanted := self._request.table_format):
+            written.content = html_with_links(block.text) if wanted == "html" else content
+            is_html = written.content.startswith("<table>")  # Pipes cannot hold every table.
+            written.table_id = f"tbl-{self._tables}.{'html' if is_html else 'md'}"
+            self._tables += 1
+            page.tables.append(
+                OcrTable(
+                    id=written.table_id,
+                    content=written.content,
+                    format="html" if is_html else "markdown",
+                )
+            )
+        return [written]
+
+
+def _corners(box: Box) -> dict:
+    return dict(zip(Corners.model_fields, box, strict=True))
+
+
+def _in_text(block: OcrBlock) -> str:
+    return f"[{block.table_id}]({block.table_id})" if block.table_id else block.content

@@ -1,0 +1,167 @@
+"""The fields of a request, under Mistral's names. Worker processes read JSON bodies with this."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from vllm_deepseek_ocr.apps.server.errors import HttpError, bad_document
+from vllm_deepseek_ocr.core.imaging.pictures import decode_base64
+from vllm_deepseek_ocr.core.options import page_ranges
+
+Name = Annotated[str, Field(max_length=1024)]
+Count = Annotated[int, Field(ge=0)]
+Model = TypeVar("Model", bound=BaseModel)
+
+OTHER_FIELDS_BYTES = 2**18
+_JSON_BYTES_A_BYTE = 1.45  # Base64, with escaped slashes and line breaks.
+_LONGEST_URL, _LONGEST_PAGES, _MOST_VALUES = 16_384, 100_000, 200_000
+_HOW = "To upload a file, use curl -F file=@a.pdf."
+_DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
+# Mistral's clients may send these as null, which asks for nothing.
+_ANNOTATIONS = (
+    "bbox_annotation_format",
+    "document_annotation_format",
+    "document_annotation_prompt",
+)
+
+
+class _Fields(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class DocumentField(_Fields):
+    """An uploaded file, a base64 data URL, a signed URL, or a URL that the operator allows."""
+
+    type: Literal["document_url", "image_url", "file"] | None = None
+    file_id: Name | None = None
+    document_url: str | None = None
+    image_url: str | None = None
+    document_name: Name | None = Field(None, description="Named in errors.")
+
+    @field_validator("image_url", mode="before")
+    @classmethod
+    def _unwrap(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for name, value in given.items():
+            if name != "url" and not (name == "detail" and value in (None, "auto")):
+                raise ValueError(
+                    f"{name[:100]!a} is not supported. For more or less detail, set mode"
+                )
+        return given.get("url")
+
+    @model_validator(mode="after")
+    def _need_one_source(self) -> "DocumentField":
+        if sum(map(bool, (self.document_url, self.image_url, self.file_id))) != 1:
+            raise ValueError("Give either document_url or image_url, or else file_id")
+        return self
+
+    @property
+    def url(self) -> str:
+        return self.document_url or self.image_url or ""
+
+
+class OcrRequest(_Fields):
+    model: Name | None = Field(None, description="The served model, or any mistral-ocr-* name.")
+    id: Name | None = Field(None, description="The client's own name for the request. Ignored.")
+    document: DocumentField | None = None
+    pages: str | list[int] | None = Field(None, description="From 0, as [0, 2] or '0,2-4'.")
+    include_image_base64: bool | None = None
+    image_limit: Count | None = Field(None, description="The most figures for the document.")
+    image_min_size: Count | None = Field(None, description="A figure's least width and height.")
+    table_format: Literal["markdown", "html"] | None = None
+    extract_header: bool | None = None
+    extract_footer: bool | None = None
+    include_blocks: bool | None = True
+    confidence_scores_granularity: Literal["page", "block"] | None = None
+    mode: Name | None = Field(None, description="tiny, small, base, large or gundam.")
+    task: Name | None = Field(None, description="markdown, or another that the model has.")
+    password: Name | None = Field(None, description="For a PDF that needs one.")
+    stream: bool | None = Field(None, description="Send each page as a server-sent event.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_null_annotations(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {k: v for k, v in given.items() if v is not None or k not in _ANNOTATIONS}
+
+    @field_validator("pages", mode="before")
+    @classmethod
+    def _as_text(cls, given: Any) -> str | None:
+        if given is None:
+            return None
+        if len(text := str(given).strip().removeprefix("[").removesuffix("]")) > _LONGEST_PAGES:
+            raise ValueError("The list is too long. Use ranges, as in '0-1999'")
+        page_ranges(text, first_page=0)
+        return text
+
+    @property
+    def ranges(self) -> list[tuple[int, float]]:
+        """Counting from 1."""
+        return page_ranges(self.pages, first_page=0)
+
+
+def most_json_bytes(document_bytes: int) -> int:
+    return int(document_bytes * _JSON_BYTES_A_BYTE) + OTHER_FIELDS_BYTES
+
+
+def checked(fields: Any) -> OcrRequest:
+    return checked_as(OcrRequest, fields)
+
+
+def checked_as(kind: type[Model], fields: Any) -> Model:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    field = ".".join(map(str, error["loc"]))[:200]
+    cause = error["msg"].removeprefix("Value error, ").rstrip(".")[:400]
+    if error["type"] in ("extra_forbidden", "none_required"):
+        cause = "This field is not supported"
+    elif error["type"] == "model_type":
+        cause = "This must be a JSON object"
+    elif error["type"] == "literal_error":
+        cause += f", and {str(error.get('input'))[:50]!r} is not supported"
+    raise HttpError(f"{field or 'The body'}: {cause}.", field=field or None)
+
+
+def read_json_body(body: Path, document: Path) -> OcrRequest | HttpError:
+    """A data URL is decoded into `document`, and left out of the request that is returned."""
+    try:
+        unpack_document(request := checked(parsed(body.read_bytes())), document)
+    except HttpError as error:
+        return error
+    return request
+
+
+def unpack_document(request: OcrRequest, document: Path) -> None:
+    if request.document is None:
+        raise bad_document("Give a document_url, an image_url or a file_id.")
+    url = request.document.url
+    if head := _DATA_URL.match(url):
+        document.write_bytes(_decoded(url[head.end() :]))
+        request.document.document_url = request.document.image_url = None
+    elif len(url) > _LONGEST_URL or url.lower().startswith("data:"):
+        raise bad_document(
+            "A file's content must be base64, after data:application/pdf;base64, or the like."
+        )
+
+
+def parsed(content: bytes, advice: str = _HOW) -> Any:
+    if sum(map(content.count, b",[{")) > _MOST_VALUES:  # Each takes many times its size.
+        raise HttpError(f"The body is not JSON of at most {_MOST_VALUES:,} values. {advice}")
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise HttpError(f"The body is not JSON ({str(error)[:200]}). {advice}") from None
+
+
+def _decoded(text: str) -> bytes:
+    try:
+        return decode_base64(text)
+    except ValueError:
+        raise bad_document("The data URL is not valid base64. Encode the file again.") from None

@@ -1,0 +1,105 @@
+"""The endpoint plugin."""
+
+from argparse import Namespace
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from starlette.datastructures import State
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse
+from vllm.engine.protocol import EngineClient
+from vllm.entrypoints.serve.engine.protocol import ErrorResponse
+from vllm.entrypoints.serve.utils.api_utils import load_aware_call
+from vllm.renderers.chat_utils import load_chat_template
+
+from vllm_deepseek_ocr.apps.server import models
+from vllm_deepseek_ocr.apps.server.auth import refuse_strangers, require_key
+from vllm_deepseek_ocr.apps.server.database import Database
+from vllm_deepseek_ocr.apps.server.errors import HttpError
+from vllm_deepseek_ocr.apps.server.files import routes as files
+from vllm_deepseek_ocr.apps.server.files.store import FileStore
+from vllm_deepseek_ocr.apps.server.jobs import routes as jobs
+from vllm_deepseek_ocr.apps.server.jobs.runner import JobRunner
+from vllm_deepseek_ocr.apps.server.ocr_handler import OcrHandler
+from vllm_deepseek_ocr.apps.server.request import OcrRequest
+from vllm_deepseek_ocr.apps.server.request_log import RequestLog
+from vllm_deepseek_ocr.apps.server.response import OcrResponse
+from vllm_deepseek_ocr.apps.server.routing import refuse
+from vllm_deepseek_ocr.apps.server.service import Service
+from vllm_deepseek_ocr.apps.server.settings import ServerSettings
+from vllm_deepseek_ocr.apps.server.upload_page import routes as page
+from vllm_deepseek_ocr.core import logs
+from vllm_deepseek_ocr.core.errors import UsageError
+from vllm_deepseek_ocr.reading.engines.vllm_engine import VllmEngine
+
+_ERRORS = {
+    400: "A bad field or document, or too many pages",
+    404: "No such model",
+    413: "The document is too large",
+    429: "Too many documents are under way",
+}
+
+
+class Routes:
+    name = "deepseek_ocr_routes"
+    required_tasks = ("generate",)
+
+    def attach_router(self, app: FastAPI) -> None:
+        require_key(app)
+        # As --middleware, it lies outside vLLM's own and sees their refusals too.
+        log = f"{RequestLog.__module__}.{RequestLog.__name__}"
+        app.state.args.middleware = [*app.state.args.middleware, log]
+        for error in (HttpError, ClientDisconnect):
+            app.add_exception_handler(error, refuse)
+        for router in (files.router, jobs.router, page.router):
+            app.include_router(router, dependencies=[Depends(refuse_strangers)])
+        app.include_router(models.router)
+        app.post(
+            "/v1/ocr",
+            summary="Read a PDF or an image",
+            response_model=OcrResponse,
+            responses={
+                code: {"model": ErrorResponse, "description": text}
+                for code, text in _ERRORS.items()
+            },
+            openapi_extra={"requestBody": _request_body()},
+        )(ocr)
+
+    async def init_state(self, engine_client: EngineClient, state: State, args: Namespace) -> None:
+        names = args.served_model_name or [args.model]
+        template = load_chat_template(args.chat_template)
+        engine = VllmEngine(engine_client, names[0], chat_template=template, has_many_clients=True)
+        # Plain `vllm serve` has no flags of ours.
+        logs.configure(getattr(args, "ocr_verbose", False))
+        settings = getattr(args, "ocr_settings", ServerSettings())
+        store = FileStore(Database(settings.data_folder(args.port)), settings)
+        try:
+            state.ocr = Service(engine, names, settings, store)
+            state.ocr_jobs = JobRunner(state.ocr)
+        except UsageError as error:  # Plain `vllm serve`, with a model that is not for us.
+            state.ocr = HttpError(f"{error} That is a flag of vllm-ocr serve.", 404)
+
+
+@load_aware_call
+async def ocr(raw_request: Request) -> Response:
+    """Speaks Mistral's OCR API. With `stream`, the answer is server-sent events: a `page` for each
+    page in order, and then `done` or `error`."""
+    if isinstance(service := raw_request.app.state.ocr, HttpError):
+        return JSONResponse(service.as_json(), service.status)
+    return OcrHandler(service)
+
+
+def _request_body() -> dict[str, Any]:
+    """Described by hand, since FastAPI would read into memory any body that it knows of."""
+    schema = OcrRequest.model_json_schema()
+    fields = {name: field for name, field in schema["properties"].items() if name != "document"}
+    document = schema["$defs"]["DocumentField"]
+    file = {"type": "string", "format": "binary"}
+    content = {
+        kind: {"schema": {"type": "object", "required": [name], "properties": {name: own} | fields}}
+        for kind, name, own in (
+            ("application/json", "document", document),
+            ("multipart/form-data", "file", file),
+        )
+    }
+    return {"required": True, "content": content}

@@ -1,0 +1,265 @@
+"""The authors' modes, and the views and tokens that each makes of a page of a given size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+# SAM's 16-pixel patches, halved twice by its last two convolutions.
+DENSE_PAGE_TOKENS = 2500  # A prompt and its answer, by which a KV cache is counted in pages.
+PIXELS_PER_TOKEN = 64
+MIN_TILES = 2
+MAX_TILES = 9
+_SPELLING = ("base_size", "image_size", "crop_mode")
+_NAMES = ("mode", "max_tiles", "max_image_tokens", *_SPELLING, "max_crops")
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    global_side: int
+    letterbox: bool
+    tiled: bool = False
+
+
+TINY = Mode("tiny", 512, letterbox=False)
+SMALL = Mode("small", 640, letterbox=False)
+BASE = Mode("base", 1024, letterbox=True)
+LARGE = Mode("large", 1280, letterbox=True)
+GUNDAM = Mode("gundam", 1024, letterbox=True, tiled=True)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one page is shown to the encoder. A page without tiles has 0 columns and rows."""
+
+    global_side: int
+    letterbox: bool
+    tile_side: int
+    columns: int = 0
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class Family:
+    """What sets a model's geometry apart."""
+
+    name: str
+    architecture: str
+    modes: tuple[Mode, ...]
+    tile_side: int
+    newlines: bool
+    most_tiles: int = MAX_TILES
+    usual_tiles: int = 6
+    tiles_several_images: bool = True  # Otherwise those of one request get only a global view.
+
+    def layout(self, mode: Mode, max_tiles: int, width: int, height: int) -> Layout:
+        grid = (0, 0)
+        if mode.tiled and max(width, height) > self.tile_side:
+            grid = _nearest_grid(width, height, self.tile_side, max_tiles)
+        return Layout(mode.global_side, mode.letterbox, self.tile_side, *grid)
+
+    def count_tokens(self, layout: Layout) -> int:
+        side = layout.global_side // PIXELS_PER_TOKEN
+        tile = layout.tile_side // PIXELS_PER_TOKEN
+        overview = side * (side + self.newlines)
+        tiles = layout.rows * tile * (layout.columns * tile + self.newlines)
+        return tiles + overview + 1  # The separator comes last.
+
+    @property
+    def view_sides(self) -> list[int]:
+        return sorted({self.tile_side, *(mode.global_side for mode in self.modes)})
+
+    @property
+    def largest_page(self) -> tuple[int, int]:
+        """The size that takes the most tokens: one column of tiles has the most newlines."""
+        return self.tile_side, self.tile_side * self.most_tiles
+
+    @property
+    def max_tokens(self) -> int:
+        return self.token_counts[-1]
+
+    @cached_property
+    def token_counts(self) -> list[int]:
+        """Every number of tokens that an image can take, in order."""
+        layouts = [self.layout(mode, self.most_tiles, 1, 1) for mode in self.modes]
+        untiled = self.layout(GUNDAM, self.most_tiles, 1, 1)
+        layouts += [replace(untiled, columns=c, rows=r) for c, r in _grids(self.most_tiles)]
+        return sorted(set(map(self.count_tokens, layouts)))
+
+
+OCR = Family(
+    "DeepSeek-OCR",
+    "DeepseekOCRForCausalLM",
+    modes=(TINY, SMALL, BASE, LARGE, GUNDAM),
+    tile_side=640,
+    newlines=True,
+)
+OCR2 = Family(
+    "DeepSeek-OCR-2",
+    "DeepseekOCR2ForCausalLM",
+    modes=(BASE, GUNDAM),
+    tile_side=768,
+    newlines=False,
+)
+UNLIMITED = replace(
+    OCR,
+    name="Unlimited-OCR",
+    architecture="UnlimitedOCRForCausalLM",
+    most_tiles=32,
+    usual_tiles=32,
+    tiles_several_images=False,
+)
+UNLIMITED2 = replace(
+    UNLIMITED,
+    name="Unlimited-OCR-2",
+    modes=(BASE, GUNDAM),
+    most_tiles=16,
+    usual_tiles=16,
+    tiles_several_images=True,
+)
+_FAMILIES = {family.architecture: family for family in (OCR, OCR2, UNLIMITED)}
+_FAMILIES["DeepseekOcr2ForConditionalGeneration"] = OCR2  # As transformers names it.
+
+
+def family_of(config: Mapping[str, Any]) -> Family:
+    """From the content of config.json."""
+    names = list(config.get("architectures") or ())
+    if not (family := next(filter(None, map(_FAMILIES.get, names)), None)):
+        raise ValueError(f"Not a DeepSeek-OCR checkpoint: its architectures are {names}.")
+    return UNLIMITED2 if family is UNLIMITED and config.get("sparse_attention_config") else family
+
+
+def _grids(max_tiles: int) -> list[tuple[int, int]]:
+    """Columns and rows, the smaller grids first."""
+    return [
+        (columns, count // columns)
+        for count in range(MIN_TILES, max_tiles + 1)
+        for columns in range(1, count + 1)
+        if count % columns == 0
+    ]
+
+
+def _nearest_grid(width: int, height: int, tile_side: int, max_tiles: int) -> tuple[int, int]:
+    """The columns and rows nearest the page's shape.
+
+    Floats are compared for equality because the authors do so: their ties must be ours.
+    """
+    misfits = {(c, r): abs(width / height - c / r) for c, r in _grids(max_tiles)}
+    least = min(misfits.values())
+    tied = [grid for grid, misfit in misfits.items() if misfit == least]
+    half_covered = [(c, r) for c, r in tied if 2 * width * height > c * r * tile_side**2]
+    return half_covered[-1] if half_covered else tied[0]
+
+
+@dataclass(frozen=True)
+class Options:
+    family: Family
+    mode: Mode = GUNDAM
+    max_tiles: int = 0  # For the family's usual number.
+    max_image_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "max_tiles", self.max_tiles or self.family.usual_tiles)
+
+    def updated(self, given: Mapping[str, object] | None) -> "Options":
+        """These options, overridden by a server's or a request's. None means not given."""
+        given = given or {}
+        if unknown := [name for name in given if name not in _NAMES]:
+            raise ValueError(
+                f"Unknown processor option {unknown[0]!r}. The options are {', '.join(_NAMES)}."
+            )
+        given = {name: value for name, value in given.items() if value is not None}
+        return replace(
+            self,
+            mode=_read_mode(given, self.family) or self.mode,
+            max_tiles=_read_max_tiles(given, self.family.most_tiles) or self.max_tiles,
+            max_image_tokens=_read_token_limit(given, self.family) or self.max_image_tokens,
+        )
+
+    def layout(self, width: int, height: int) -> Layout:
+        """The mode's views or, if they are over the token limit, the most detailed that fit."""
+        family, limit = self.family, self.max_image_tokens
+        wanted = family.layout(self.mode, self.max_tiles, width, height)
+        if limit is None or family.count_tokens(wanted) <= limit:
+            return wanted
+        layouts = [
+            family.layout(mode, max_tiles, width, height)
+            for mode in family.modes
+            for max_tiles in range(MIN_TILES, self.max_tiles + 1)
+        ]
+        fitting = [layout for layout in layouts if family.count_tokens(layout) <= limit]
+        return max(fitting, key=family.count_tokens)
+
+
+def _read_integer(given: Mapping[str, object], name: str) -> int:
+    value = given[name]
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ValueError(f"Processor option {name} must be a whole number, not {value!r}.")
+    return int(value)
+
+
+def _read_max_tiles(given: Mapping[str, object], most: int) -> int | None:
+    counts = {n: _read_integer(given, n) for n in ("max_tiles", "max_crops") if n in given}
+    for name, count in counts.items():
+        if not MIN_TILES <= count <= most:
+            raise ValueError(
+                f"Processor option {name} must be from {MIN_TILES} to {most}, not {count}. "
+                "For no tiles, use mode='base'."
+            )
+    if len(set(counts.values())) > 1:
+        raise ValueError("max_tiles and max_crops are one option, and differ. Give only max_tiles.")
+    return next(iter(counts.values()), None)
+
+
+def _read_token_limit(given: Mapping[str, object], family: Family) -> int | None:
+    if "max_image_tokens" not in given:
+        return None
+    limit = _read_integer(given, "max_image_tokens")
+    least = family.token_counts[0]
+    if limit < least:
+        raise ValueError(
+            f"max_image_tokens must be at least {least}, the smallest view of {family.name}, "
+            f"not {limit}."
+        )
+    return limit
+
+
+def _read_mode(given: Mapping[str, object], family: Family) -> Mode | None:
+    names = ", ".join(mode.name for mode in family.modes)
+    spelled = _read_spelling(given)
+    if "mode" in given:
+        mode = next((mode for mode in family.modes if mode.name == given["mode"]), None)
+        if mode is None:
+            raise ValueError(f"{family.name} has no mode {given['mode']!r}. Use one of: {names}.")
+        if not spelled.items() <= _spell(mode, family).items():
+            raise ValueError(f"{spelled} contradicts mode={mode.name!r}. Give only the mode.")
+        return mode
+    if not spelled:
+        return None
+    # What is left out has the built-in model's default, except that without tiles
+    # there is no second size.
+    full = _spell(GUNDAM, family) | spelled
+    if not full["crop_mode"] and "image_size" not in spelled:
+        full["image_size"] = full["base_size"]
+    for mode in family.modes:
+        if _spell(mode, family) == full:
+            return mode
+    raise ValueError(f"{full} is not a mode of {family.name}. Set mode to one of: {names}.")
+
+
+def _read_spelling(given: Mapping[str, object]) -> dict[str, int]:
+    spelled = {n: _read_integer(given, n) for n in ("base_size", "image_size") if n in given}
+    if "crop_mode" in given:
+        crop = given["crop_mode"]
+        if not isinstance(crop, bool):
+            raise ValueError(f"Processor option crop_mode must be a boolean, not {crop!r}.")
+        spelled["crop_mode"] = crop
+    return spelled
+
+
+def _spell(mode: Mode, family: Family) -> dict[str, int]:
+    """A mode in the words of the authors' scripts and of vLLM's built-in model."""
+    image_size = family.tile_side if mode.tiled else mode.global_side
+    return dict(zip(_SPELLING, (mode.global_side, image_size, mode.tiled), strict=True))

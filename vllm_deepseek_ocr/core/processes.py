@@ -1,0 +1,56 @@
+"""vLLM's processes outlive a command that is killed, and keep the GPU's memory.
+
+Each starts to watch that command as it imports vLLM, which asks the plugins for a platform.
+"""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+_ASKED_BY = "DEEPSEEK_OCR_PARENT_PID"
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+@contextmanager
+def children_ending_with_us() -> Iterator[None]:
+    """For the vLLM processes that start meanwhile."""
+    os.environ[_ASKED_BY] = str(os.getpid())
+    # A forked engine would not load the plugin again, and would inherit our pipes and threads.
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    try:
+        yield
+    finally:
+        os.environ.pop(_ASKED_BY, None)
+
+
+@cache
+def end_with_parent_if_asked() -> None:
+    if (parent := int(os.environ.get(_ASKED_BY, os.getpid()))) != os.getpid():
+        threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+
+
+def _watch(pid: int) -> None:
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Around a blocking call in a coroutine, until whose end asyncio would put Ctrl-C off."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,0 +1,90 @@
+"""The prompts that DeepSeek's OCR models were trained on."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, Family
+
+IMAGE_TOKEN = "<image>"
+TASKS = {
+    "markdown": "<|grounding|>Convert the document to markdown.",
+    "text": "Free OCR.",
+    "lines": "<|grounding|>OCR this image.",
+    "figure": "Parse the figure.",
+    "describe": "Describe this image in detail.",
+}
+MAX_DRAFT_CHARACTERS = 65_536
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How a model of this family is asked."""
+
+    image: str  # What stands for each image, before the task.
+    task: str  # If none is given.
+    task_for_several: str
+
+
+WORDING = Wording(f"{IMAGE_TOKEN}\n", TASKS["markdown"], TASKS["markdown"])
+UNLIMITED_WORDING = Wording(IMAGE_TOKEN, "document parsing.", "Multi page parsing.")
+UNLIMITED2_WORDING = Wording(f"<PAGE>{IMAGE_TOKEN}", "Multi page parsing.", "Multi page parsing.")
+
+
+def wording_of(family: Family) -> Wording:
+    return {UNLIMITED: UNLIMITED_WORDING, UNLIMITED2: UNLIMITED2_WORDING}.get(family, WORDING)
+
+
+def task_text(task: str | None = None, find: str | None = None, prompt: str | None = None) -> str:
+    """The words for a named task, for locating `find`, or the caller's own."""
+    if sum(choice is not None for choice in (task, find, prompt)) > 1:
+        raise ValueError("Give only one of task, find and prompt.")
+    if prompt is not None:
+        return prompt
+    if find is not None:
+        if not find.strip() or any(tag in find for tag in (IMAGE_TOKEN, "<|ref|>", "<|/ref|>")):
+            raise ValueError(f"find needs some text, without the model's own tags, not {find!r}.")
+        return f"Locate <|ref|>{find}<|/ref|> in the image."
+    if task is not None and task not in TASKS:
+        raise ValueError(f"No task {task!r}. Use one of {', '.join(TASKS)}, or give a prompt.")
+    return TASKS[task or "markdown"]
+
+
+def build_prompt(text: str, images: int, wording: Wording = WORDING) -> str:
+    """The authors' form, less the start token: each image, then the task.
+
+    Placeholders typed in the text are moved to the front. No text means the markdown task.
+    """
+    pieces = text.replace(wording.image, IMAGE_TOKEN).split(IMAGE_TOKEN)
+    if len(pieces) - 1 > images:
+        raise placeholder_error(len(pieces) - 1, images)
+    task = " ".join(filter(None, map(str.strip, pieces)))
+    if not task and not images:
+        raise ValueError("The request has neither an image nor any text. Attach a page.")
+    return wording.image * images + (
+        task or (wording.task_for_several if images > 1 else wording.task)
+    )
+
+
+def placeholder_error(placeholders: int, images: int) -> ValueError:
+    return ValueError(
+        f"The prompt has {placeholders} {IMAGE_TOKEN} placeholder(s) but {images} image(s). "
+        f"Attach one image for each {IMAGE_TOKEN}, as in '{IMAGE_TOKEN}\\n{TASKS['text']}'."
+    )
+
+
+def read_draft_text(extra_args: Mapping[str, Any] | None) -> str:
+    text = (extra_args or {}).get("draft_text")
+    if text is None:
+        return ""
+    if not isinstance(text, str):
+        raise ValueError(f"draft_text must be a string, not a {type(text).__name__}.")
+    if len(text) > MAX_DRAFT_CHARACTERS:
+        raise ValueError(
+            f"draft_text has {len(text):,} characters, over the limit of "
+            f"{MAX_DRAFT_CHARACTERS:,}. Send the text of this one page."
+        )
+    if re.search("[\ud800-\udfff]", text):
+        raise ValueError("draft_text is not valid Unicode: it has half of a surrogate pair.")
+    return text

@@ -1,0 +1,1 @@
+"""A block's text: its spans, its tables and its letters."""

@@ -1,0 +1,111 @@
+"""A command's view of vLLM's log: what is happening, and only those warnings that are news.
+
+`vllm_log.json` is a logging configuration for vLLM, which loads it in each of its processes.
+"""
+
+import logging
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from vllm_deepseek_ocr.core.logs import print_line
+
+_CONFIG = str(Path(__file__).with_suffix(".json"))
+_USERS_SETTINGS = ("VLLM_LOGGING_LEVEL", "VLLM_LOGGING_CONFIG_PATH", "VLLM_CONFIGURE_LOGGING")
+_ERRORS_FILE = "DEEPSEEK_OCR_ERRORS_FILE"  # The variable that names it to other processes.
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+
+# How vLLM's lines start that mark the beginning of a stage, and what we say in their place.
+STAGES = {
+    "Loading model from scratch": "Loading the model.",
+    "Loading weights took": "Compiling and warming up. On a GPU the first time takes minutes.",
+}
+# Parts of the warnings that our own choices cause.
+EXPECTED = (
+    "Your device 'cpu' doesn't support",
+    "Using custom speculative method 'text_layer'",
+    "Using custom scheduler class vllm_deepseek_ocr.",
+    "based on the speculative decoding settings",
+    "Inductor compilation was disabled by user settings",
+)
+
+
+def turn_on(words: Sequence[str] = ()) -> None:
+    """Do so for this process and its children, unless the user has set up vLLM's log."""
+    has_flag = any(word.startswith(("--log-", "--log_", "--logging")) for word in words)
+    if not has_flag and not any(name in os.environ for name in _USERS_SETTINGS):
+        os.environ["VLLM_LOGGING_CONFIG_PATH"] = _CONFIG
+        _quieten_torch()
+
+
+def _is_on() -> bool:
+    return os.environ.get("VLLM_LOGGING_CONFIG_PATH") == _CONFIG
+
+
+def announce(model: str) -> None:
+    """Say that an engine is starting, and whether it has to download its model first."""
+    if not _is_on():
+        return
+    if not os.path.exists(model) and not _is_downloaded(model):
+        return print_line(f"Starting vLLM, and downloading {model}.")
+    from huggingface_hub.utils import disable_progress_bars
+
+    print_line("Starting vLLM.")
+    disable_progress_bars()  # They would only count the files that are here.
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    return None
+
+
+def _is_downloaded(model: str) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        return any(isinstance(try_to_load_from_cache(model, name), str) for name in _WEIGHTS)
+    except ValueError:  # It is no hub's name, as vLLM will say.
+        return True
+
+
+@contextmanager
+def engine_errors() -> Iterator[Callable[[], str]]:
+    """Give a function for the first exception that an engine's process has logged meanwhile.
+
+    All that vLLM tells the process which started it is that it failed.
+    """
+    with tempfile.NamedTemporaryFile("r") as file:
+        os.environ[_ERRORS_FILE] = file.name
+        try:
+            yield lambda: file.readline().strip()
+        finally:
+            del os.environ[_ERRORS_FILE]
+
+
+class Filter(logging.Filter):
+    def filter(self, record: logging.LogRecord) -> bool:
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError, KeyError):  # A filter must not raise in what is logging.
+            return record.levelno >= logging.WARNING
+        if record.exc_info and record.levelno > logging.WARNING and _ERRORS_FILE in os.environ:
+            with suppress(OSError), open(os.environ[_ERRORS_FILE], "a") as file:
+                print(" ".join(f"{message} {record.exc_info[1]}".split()), file=file)
+        for start, stage in STAGES.items():
+            if message.startswith(start):
+                print_line(stage)
+        if record.levelno == logging.WARNING:
+            return not any(part in message for part in EXPECTED)
+        return record.levelno > logging.WARNING
+
+
+def _quieten_torch() -> None:
+    logging.getLogger("torch.utils.cpp_extension").addFilter(
+        lambda record: not record.getMessage().startswith("No CUDA runtime is found")
+    )
+    # Looking for the kernels that our CPU platform replaces touches every module's names.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="vllm.triton_utils.dispatcher")
+
+
+if _is_on():  # In a process of vLLM's, which imports the command before it imports torch.
+    _quieten_torch()

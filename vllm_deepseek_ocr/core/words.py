@@ -1,0 +1,152 @@
+"""A page's words with their boxes, from a PDF or from Tesseract."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vllm_deepseek_ocr.core.geometry import Box, Size
+
+Boxes = NDArray[np.float64]  # [count, 4]: left, top, right and bottom, in the page's pixels.
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.int64]
+
+# Scripts without spaces, in which each character counts as a word: CJK, Thai, Lao, Burmese, Khmer.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
+
+# A word's traits, as bits.
+DOUBTFUL = 1  # It may confirm the model's words, and never contradicts them.
+GLUED = 2  # No space follows it.
+BROKEN = 4  # It goes on in the next line. Its hyphen is not in its text.
+FORMULA = 8
+RAISED, LOWERED = 16, 32
+BOLD = 64
+SIDEWAYS = 128  # It does not run level with most of the text.
+SLANTED = 256  # Nor at a right angle to it.
+PALE, STRUCK = 512, 1024
+
+# A wider gap, in heights of the text, is one between columns or cells.
+_WIDEST_SPACE, _WIDEST_JUSTIFIED = 1.2, 4
+
+
+class Word(NamedTuple):
+    text: str
+    box: tuple[float, float, float, float]
+    font: int = 0
+    traits: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    """In the order of their source. Kept as arrays, which pass between processes quickly."""
+
+    texts: Sequence[str] = ()
+    boxes: Boxes = field(default_factory=lambda: np.zeros((0, 4)))
+    fonts: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
+    traits: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
+    # For a PDF's words: for each letter, the character whose code is the number of its glyph.
+    glyphs: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, words: Sequence[Word]) -> "Words":
+        if not words:
+            return cls()
+        texts, boxes, fonts, traits = zip(*words, strict=True)
+        return cls(texts, np.array(boxes, np.float64), np.array(fonts), np.array(traits))
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def are(self, traits: int) -> Flags:
+        """Which words have any of these."""
+        return self.traits & traits != 0
+
+    def are_in(self, boxes: Sequence[Box]) -> Flags:
+        """Which words have their middle in any of these."""
+        (x, y), inside = self.centres, np.zeros(len(self), bool)
+        for left, top, right, bottom in boxes:
+            inside |= (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
+        return inside
+
+    def marked(self, chosen: Flags, trait: int) -> "Words":
+        return replace(self, traits=self.traits | chosen * trait)
+
+    def taken(self, indices: NDArray[Any]) -> "Words":
+        texts = [*map(self.texts.__getitem__, indices.tolist())]
+        glyphs = [*map(self.glyphs.__getitem__, indices.tolist())] if self.glyphs else ()
+        return Words(texts, self.boxes[indices], self.fonts[indices], self.traits[indices], glyphs)
+
+    def turned(self, clockwise: int, size: Size) -> "Words":
+        """`size` is the page's before it is turned."""
+        return replace(self, boxes=turned_boxes(self.boxes, clockwise, size))
+
+    @cached_property
+    def heights(self) -> NDArray[np.float64]:
+        return self.boxes[:, 3] - self.boxes[:, 1]
+
+    @cached_property
+    def centres(self) -> Boxes:
+        """[2, count]: across, and down."""
+        return np.ascontiguousarray((self.boxes[:, :2] + self.boxes[:, 2:]).T / 2)
+
+    @cached_property
+    def lengths(self) -> Indices:
+        return np.array([*map(len, self.texts)], np.int64)
+
+    @cached_property
+    def starts_line(self) -> Flags:
+        """A line ends at a wide gap too, so that it never runs across columns or cells."""
+        (left, top, right, bottom), after = self.boxes[:-1].T, self.boxes[1:].T
+        shared = np.minimum(bottom, after[3]) - np.maximum(top, after[1])
+        gap = np.maximum(after[0] - right, left - after[2])
+        low, high = np.sort([self.heights[:-1], self.heights[1:]], 0)
+        is_break = (shared < 0.4 * low) | (gap > _WIDEST_SPACE * high)
+        sideways = self.are(SIDEWAYS)
+        is_break = np.where(sideways[:-1] | sideways[1:], sideways[:-1] != sideways[1:], is_break)
+        starts = np.concatenate([[True], is_break])[: len(self)]
+        is_wide_space = is_break & (shared >= 0.4 * low) & (gap < _WIDEST_JUSTIFIED * high)
+        if is_wide_space.any():
+            self._join_justified(starts, np.concatenate([[False], is_wide_space]))
+        return starts
+
+    def _join_justified(self, starts: Flags, is_wide_space: Flags) -> None:
+        """A row with wide spaces is one line if an unbroken line next to it has the same ends."""
+        rows = np.flatnonzero(starts & ~is_wide_space)
+        boxes, heights = around_each(self.boxes, rows), self.heights[rows]
+        is_broken = np.add.reduceat(is_wide_space, rows) > 0
+        steps, limit = abs(np.diff(boxes, axis=0)), heights[1:]
+        is_flush = (
+            (steps[:, 0] < 3 * limit) & (steps[:, 2] < 0.3 * limit) & (steps[:, 3] < 1.6 * limit)
+        )
+        is_line = np.zeros(len(rows), bool)
+        is_line[1:] |= is_flush & ~is_broken[:-1]
+        is_line[:-1] |= is_flush & ~is_broken[1:]
+        starts &= ~(is_wide_space & is_line[np.cumsum(starts & ~is_wide_space) - 1])
+
+    @cached_property
+    def lines(self) -> Indices:
+        """Each word's line."""
+        return np.cumsum(self.starts_line) - 1
+
+    @cached_property
+    def line_boxes(self) -> Boxes:
+        return around_each(self.boxes, np.flatnonzero(self.starts_line))
+
+
+def turned_boxes(boxes: Boxes, clockwise: int, size: Size) -> Boxes:
+    for _ in range(clockwise // 90):
+        left, top, right, bottom = boxes.T
+        boxes, size = np.stack([size[1] - bottom, left, size[1] - top, right], 1), size[::-1]
+    return boxes
+
+
+def around_each(boxes: Boxes, starts: Indices) -> Boxes:
+    """The box around each run of boxes."""
+    if not len(starts):
+        return np.zeros((0, 4))
+    low, high = np.minimum.reduceat(boxes[:, :2], starts), np.maximum.reduceat(boxes[:, 2:], starts)
+    return np.hstack([low, high])

@@ -1,0 +1,1 @@
+"""From stored pages to whole documents, in every format."""

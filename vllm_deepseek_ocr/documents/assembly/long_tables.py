@@ -1,0 +1,170 @@
+"""Merging a table that runs over pages or columns."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+from rapidfuzz import fuzz
+
+from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text.tables import Cell, Table
+from vllm_deepseek_ocr.documents.assembly.continuations import (
+    ITEM,
+    Vocabulary,
+    ends_sentence,
+    is_cut_off,
+    starts_small,
+)
+from vllm_deepseek_ocr.documents.assembly.elements import Element, Place, is_at_break
+from vllm_deepseek_ocr.documents.assembly.links import without_links
+
+# A table that ends above these shares of its page had room to go on. The second is for one
+# whose header does not come again, so that less speaks for it.
+_LOW, _VERY_LOW = 0.6, 0.75
+_MOST_HEADER_ROWS, _RECENT_ROWS = 4, 30
+_NUMBER = re.compile(r"[^\w]*\d[\d\W]*(?:[a-zA-Z]{1,2})?")
+
+
+@dataclass
+class _LongTable:
+    first: Element
+    rows: Table
+    columns: int
+    places: list[Place] = field(default_factory=list)
+
+    def takes(self, element: Element, rows: Table) -> bool:
+        last, place = self.places[-1], element.places[0]
+        if _column_count(rows) != self.columns or place.page > last.page + 1:
+            return False
+        if not is_at_break(last, place) or last.bottom < _LOW:
+            return False
+        if self._repeated_rows(rows):
+            return place.page > last.page or place.top < last.top or last.top < 1 - _LOW
+        if last.bottom < _VERY_LOW:
+            return False
+        widths = [one.box.width / max(1, one.size[0]) for one in (last, place)]
+        return min(widths) > 0.75 * max(widths) and not _starts_with_header(
+            rows, self.rows[1:][-_RECENT_ROWS:]
+        )
+
+    def add(self, element: Element, rows: Table, vocabulary: Vocabulary) -> None:
+        repeated, start = self._repeated_rows(rows), len(self.rows)
+        self.rows[:repeated] = [_as_header(row, True) for row in self.rows[:repeated]]
+        rows, body = rows[repeated:], self.rows[max(1, repeated, start - _RECENT_ROWS) :]
+        if is_split := bool(rows and body and _is_split(body, rows)):
+            pairs = zip(self.rows[-1], rows.pop(0), strict=True)
+            self.rows[-1], start = [_mended(*pair, vocabulary) for pair in pairs], start - 1
+        self.rows += (_as_header(row, False) if tables.is_header(row) else row for row in rows)
+        self.places.append(replace(element.places[0], start=start, starts_in_row=is_split))
+
+    def _repeated_rows(self, rows: Table) -> int:
+        pairs = zip(self.rows[:_MOST_HEADER_ROWS], rows, strict=False)
+        same = [one for one, _ in takewhile(lambda pair: _is_same_row(*pair), pairs)]
+        # Two pages may well start with the same data.
+        return len(same[:1]) + len([*takewhile(lambda row: not _has_number(row), same[1:])])
+
+    def merged(self) -> Element:
+        if len(self.places) == 1:
+            return self.first
+        return replace(self.first, text=tables.to_html(self.rows), places=tuple(self.places))
+
+
+def merge_tables(elements: Sequence[Element], vocabulary: Vocabulary) -> list[Element]:
+    merged: list[Element | _LongTable] = []
+    table: _LongTable | None = None
+    for element in elements:
+        if element.type != "table":
+            merged.append(element)
+            table = table if element.type == "footnote" else None
+        elif (rows := _rows(element)) and table and table.takes(element, rows):
+            table.add(element, rows, vocabulary)
+        else:
+            merged.append(
+                table := _LongTable(element, rows, _column_count(rows), [*element.places])
+            )
+    return [one.merged() if isinstance(one, _LongTable) else one for one in merged]
+
+
+def _rows(element: Element) -> Table:
+    """Read a table with no span that reaches below it, where the next page's rows will be."""
+    rows = tables.from_html(element.text)
+    return [
+        [replace(cell, rows=min(cell.rows, len(rows) - index)) for cell in row]
+        for index, row in enumerate(rows)
+    ]
+
+
+def _column_count(rows: Table) -> int:
+    return tables.column_count(tables.placed(rows))
+
+
+def _text(cell: Cell) -> str:
+    return without_links(cell.text).strip()
+
+
+def _as_header(row: Sequence[Cell], is_header: bool) -> list[Cell]:
+    return [replace(cell, is_header=is_header) for cell in row]
+
+
+def _has_number(row: Sequence[Cell]) -> bool:
+    return any(_NUMBER.fullmatch(_text(cell)) for cell in row)
+
+
+def _is_same_row(one: Sequence[Cell], other: Sequence[Cell]) -> bool:
+    keys = [
+        "".join(filter(str.isalnum, "".join(map(_text, row)).casefold())) for row in (one, other)
+    ]
+    least = 94 if len(keys[0]) > 30 else 100  # A long header may be misread.
+    digits = [re.findall(r"\d", key) for key in keys]
+    return bool(keys[0]) and digits[0] == digits[1] and fuzz.ratio(*keys) >= least
+
+
+def _column(rows: Table, index: int) -> list[str]:
+    return [_text(row[index]) for row in rows if index < len(row)]
+
+
+def _starts_with_header(rows: Table, body: Table) -> bool:
+    """Whether the first row has only names where the rows before it, or after it, have numbers."""
+    tops = [
+        text
+        for index, text in enumerate(map(_text, rows[0]))
+        for others in (_column(body, index), _column(rows[1:], index))
+        if len(others) > 1 and all(map(_NUMBER.fullmatch, others))
+    ]
+    is_name = re.compile(r"(?!N/?A$|None$)[^\W\d_a-z]\D+").fullmatch
+    return any(map(is_name, tops)) and not any(map(_NUMBER.fullmatch, tops))
+
+
+def _is_split(body: Table, rows: Table) -> bool:
+    """Whether the first of `rows` is the rest of the last of `body`."""
+    last, first = body[-1], rows[0]
+    if [(1, one.columns) for one in last] != [(one.rows, one.columns) for one in first]:
+        return False
+    ends, starts = list(map(_text, last)), list(map(_text, first))
+    if any(
+        _NUMBER.fullmatch(a) and _NUMBER.fullmatch(b) for a, b in zip(ends, starts, strict=True)
+    ):
+        return False
+    others = [*body, *rows[1:_RECENT_ROWS]]
+    leads = _column(others, 0)
+    if all(ITEM.match(lead) for lead in leads if lead) and ends[0] and starts[0]:
+        return not ITEM.match(starts[0]) and not ends_sentence(ends[0]) and len(ends[0]) > 30
+    # A row with a blank first cell may also share the one above, or give a total.
+    is_leadless = not starts[0] and all(leads)
+    is_lone = is_leadless and len(starts) > 2 and sum(map(bool, starts)) == 1
+    for index, (end, start) in enumerate(zip(ends, starts, strict=True)):
+        is_odd = starts_small(start) and not any(map(starts_small, _column(others, index)))
+        is_open = end and not ends_sentence(end) and not ITEM.match(start)
+        is_long = len(end) > 20 or not all(starts)
+        if start and is_open and is_long and (is_odd or is_lone or is_cut_off(end)):
+            return True
+    return False
+
+
+def _mended(one: Cell, rest: Cell, vocabulary: Vocabulary) -> Cell:
+    if not (one.text and rest.text):
+        return replace(one, text=one.text or rest.text)
+    if ITEM.match(_text(rest)):
+        return replace(one, text=f"{one.text}\n{rest.text}")
+    return replace(one, text=vocabulary.before(one.text, _text(rest)) + rest.text)

@@ -1,0 +1,56 @@
+"""From pages to one document."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.core.schema import Outline, PageLayout, PageResult
+from vllm_deepseek_ocr.documents.assembly.continuations import Vocabulary, parted
+from vllm_deepseek_ocr.documents.assembly.elements import RUNNING, Element, Place, elements_of
+from vllm_deepseek_ocr.documents.assembly.headings import find_title, stated_title, with_levels
+from vllm_deepseek_ocr.documents.assembly.links import without_links
+from vllm_deepseek_ocr.documents.assembly.long_tables import merge_tables
+from vllm_deepseek_ocr.documents.assembly.paragraphs import join_paragraphs, mark_asides
+from vllm_deepseek_ocr.documents.assembly.running_headers import mark_running
+
+
+@dataclass(frozen=True)
+class WholeDocument:
+    title: str | None  # If it has one, that is its only heading of level 1.
+    elements: list[Element]
+    running: list[Element]  # Headers, footers and page numbers.
+    sizes: dict[int, Size]  # Of its pages, by number.
+
+
+def assemble(pages: Iterable[tuple[PageResult, PageLayout]], outline: Outline) -> WholeDocument:
+    by_page, sizes, failed = {}, {}, set()
+    for page, layout in pages:
+        by_page[page.number] = list(elements_of(page, layout))
+        sizes[page.number] = page.width, page.height
+        failed |= {page.number} if page.status == "failed" else set()
+    by_page = {number: mark_asides(own) for number, own in mark_running(by_page).items()}
+    vocabulary = Vocabulary(one.words for own in by_page.values() for one in own)
+    elements = []
+    for stretch in _unbroken(by_page, failed):
+        body = [part for one in stretch if one.type not in RUNNING for part in parted(one)]
+        elements += join_paragraphs(merge_tables(body, vocabulary), vocabulary)
+    running = [one for own in by_page.values() for one in own if one.type in RUNNING]
+
+    stated = stated_title(without_links(outline.title))
+    index = find_title(elements, stated)
+    if index is None and stated and sizes:
+        place = Place(number := min(sizes), sizes[number])
+        elements, index = [Element("heading", text=stated, places=(place,)), *elements], 0
+    title = None if index is None else elements[index].words
+    return WholeDocument(title, with_levels(elements, outline.bookmarks, index), running, sizes)
+
+
+def _unbroken(pages: Mapping[int, list[Element]], failed: set[int]) -> Iterator[list[Element]]:
+    """Nothing is joined across a page that was not read."""
+    stretch: list[Element] = []
+    for number, elements in pages.items():
+        if number in failed or number - 1 not in pages:
+            yield stretch
+            stretch = []
+        stretch += elements
+    yield stretch

@@ -1,0 +1,186 @@
+"""`docling.json`: the document as a `DoclingDocument`."""
+
+import io
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from docling_core.types.doc import (
+    BoundingBox,
+    ContentLayer,
+    DocItem,
+    DocItemLabel,
+    DoclingDocument,
+    FloatingItem,
+    Formatting,
+    ImageRef,
+    ListGroup,
+    ListItem,
+    NodeItem,
+    ProvenanceItem,
+    Script,
+    Size,
+    TableCell,
+    TableData,
+)
+from PIL import Image
+from pydantic import AnyUrl, ValidationError
+
+from vllm_deepseek_ocr.core.schema import encoded
+from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.documents.assembly.elements import Element
+from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
+from vllm_deepseek_ocr.documents.formats.runs import (
+    Paragraph,
+    Run,
+    paragraphs_of,
+    plain,
+    runs_of,
+    writable,
+)
+
+_DPI = 144
+
+
+def docling_json(document: WholeDocument, name: str, read: Callable[[str], bytes]) -> bytes:
+    """`read` gives a figure's file."""
+    writer = _Writer(DoclingDocument(name=writable(document.title or name)), read)
+    for number, (width, height) in document.sizes.items():
+        writer.document.add_page(number, Size(width=width, height=height))
+    items = [writer.add(element) for element in (*document.elements, *document.running)]
+    _attach_captions(items)
+    return encoded(writer.document.export_to_dict()) + b"\n"
+
+
+class _Writer:
+    def __init__(self, document: DoclingDocument, read: Callable[[str], bytes]) -> None:
+        self.document, self._read = document, read
+        self._lists: list[tuple[ListGroup, ListItem]] = []  # Those that are open, with an item.
+
+    def add(self, element: Element) -> DocItem:
+        if element.type in ("text", "list_item"):
+            items = [self._paragraph(one) for one in paragraphs_of(element)]
+        else:
+            self._lists.clear()
+            items = self._others(element)
+        for item in items:
+            item.prov = _provenance(element, len(getattr(item, "text", "")))
+        return items[-1] if items else self.document.add_text(DocItemLabel.TEXT, "")
+
+    def _others(self, element: Element) -> list[DocItem]:
+        document, text = self.document, writable(element.text)
+        match element.type:
+            case "figure":
+                pictures = [document.add_picture(image=self._image(one)) for one in element.images]
+                return [*pictures] or [document.add_picture()]
+            case "table":
+                return [document.add_table(_table(element))]
+            case "formula":
+                return [document.add_formula(text)]
+            case "code":
+                return [document.add_code(text)]
+        runs = runs_of(" ".join(text.split()))
+        if element.type == "heading" and element.level == 1:
+            item = document.add_title(plain(runs))
+        elif element.type == "heading":
+            item = document.add_heading(plain(runs), level=(element.level or 2) - 1)
+        else:
+            label = DocItemLabel("text" if element.type == "line" else element.type)
+            is_running = element.type.startswith("page_")
+            layer = ContentLayer.FURNITURE if is_running else ContentLayer.BODY
+            item = document.add_text(label, plain(runs), content_layer=layer)
+        item.hyperlink = next(filter(None, map(_address, runs)), None)
+        return [item]
+
+    def _paragraph(self, paragraph: Paragraph) -> DocItem:
+        document, lists, marker = self.document, self._lists, paragraph.marker
+        is_numbered, text = marker[:1].isdigit(), plain(paragraph.runs)
+        del lists[paragraph.depth :]
+        if not marker:
+            item = document.add_text(
+                DocItemLabel.TEXT, text, parent=lists[-1][1] if lists else None
+            )
+        else:
+            group, last = lists.pop() if len(lists) == paragraph.depth else (None, None)
+            if not (group and last and last.enumerated == is_numbered):
+                group = document.add_list_group(parent=lists[-1][1] if lists else None)
+            item = document.add_list_item(text, is_numbered, marker * is_numbered, parent=group)
+            lists.append((group, item))
+        if any(run.url for run in paragraph.runs):
+            item.text = ""
+            self._add_runs(paragraph.runs, item)
+        return item
+
+    def _add_runs(self, runs: Sequence[Run], parent: NodeItem) -> None:
+        """Only a whole item can be a link. Docling puts a space between these."""
+        group = self.document.add_inline_group(parent=parent)
+        for run in (one for one in runs if one.text.strip()):
+            label = DocItemLabel.FORMULA if run.is_formula else DocItemLabel.TEXT
+            self.document.add_text(
+                label,
+                run.text.strip(),
+                parent=group,
+                formatting=_formatting(run),
+                hyperlink=_address(run),
+            )
+
+    def _image(self, path: str) -> ImageRef:
+        width, height = Image.open(io.BytesIO(self._read(path))).size
+        size = Size(width=width, height=height)
+        return ImageRef(mimetype="image/png", dpi=_DPI, size=size, uri=Path(path))
+
+
+def _address(run: Run) -> AnyUrl | None:
+    try:
+        return AnyUrl(run.url) if run.url else None
+    except ValidationError:
+        return None
+
+
+def _formatting(run: Run) -> Formatting:
+    styles = run.styles
+    script = Script.SUPER if "sup" in styles else Script.SUB if "sub" in styles else Script.BASELINE
+    return Formatting(bold="b" in styles, italic="i" in styles, script=script)
+
+
+def _provenance(element: Element, length: int) -> list[ProvenanceItem]:
+    starts = [min(place.start, length) for place in element.places]
+    return [
+        ProvenanceItem(
+            page_no=place.page, bbox=BoundingBox(l=left, t=top, r=right, b=low), charspan=span
+        )
+        for place, span in zip(
+            element.places, zip(starts, [*starts[1:], length], strict=True), strict=True
+        )
+        for left, top, right, low in place.boxes or [place.box]
+    ]
+
+
+def _table(element: Element) -> TableData:
+    rows = tables.from_html(element.text)
+    placed, header_rows = tables.placed(rows), tables.header_rows(rows)
+    cells = [
+        TableCell(
+            text=plain(runs_of(cell.text)),
+            row_span=cell.rows,
+            col_span=cell.columns,
+            start_row_offset_idx=row,
+            end_row_offset_idx=row + cell.rows,
+            start_col_offset_idx=column,
+            end_col_offset_idx=column + cell.columns,
+            column_header=row < header_rows,
+        )
+        for row, column, cell in placed
+    ]
+    return TableData(table_cells=cells, num_rows=len(rows), num_cols=tables.column_count(placed))
+
+
+def _attach_captions(items: Sequence[DocItem]) -> None:
+    """A table's is mostly above it, and a figure's below."""
+    for index, item in enumerate(items):
+        if item.label == DocItemLabel.CAPTION:
+            before, after = items[max(0, index - 1)], items[min(index + 1, len(items) - 1)]
+            owners = [after, before] if after.label == DocItemLabel.TABLE else [before, after]
+            for owner in owners:
+                if isinstance(owner, FloatingItem) and not owner.captions:
+                    owner.captions.append(item.get_ref())
+                    break

@@ -1,0 +1,179 @@
+"""What a document's files are made from: its stored pages, its corrections and its input."""
+
+import asyncio
+import json
+import pickle
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from vllm_deepseek_ocr.core.schema import (
+    Outline,
+    PageLayout,
+    PageResult,
+    digest,
+    encoded,
+    layout_from_json,
+    layout_to_json,
+)
+from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
+from vllm_deepseek_ocr.documents.formats import measuring
+from vllm_deepseek_ocr.documents.formats.jobs import Assembled, assemble_pages
+from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
+from vllm_deepseek_ocr.documents.formats.searchable.hidden import hidden_letters
+from vllm_deepseek_ocr.documents.storage.cache import Cache
+from vllm_deepseek_ocr.documents.storage.directory import Directory
+from vllm_deepseek_ocr.documents.storage.results import stored_pages
+from vllm_deepseek_ocr.reading.rendering import rendering
+from vllm_deepseek_ocr.reading.rendering.sources import Source, read_outline
+from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
+
+R = TypeVar("R")
+
+_CACHE_VERSION = 2  # Raise it when measuring or previews change.
+
+
+def corrected_pages(
+    files: Directory, numbers: Iterable[int], corrections: Corrections
+) -> Iterator[PageResult]:
+    for page in stored_pages(files, numbers):
+        corrected, _ = corrections.applied(page)
+        yield page if corrected == page else with_markdown(corrected)
+
+
+@dataclass
+class Material:
+    files: Directory
+    source: Source
+    numbers: Sequence[int]
+    corrections: Corrections
+    workers: WorkerPool
+    with_words: bool = False
+    faults: dict[int, str] = field(default_factory=dict)  # Of pages that could not be rendered.
+    _whole: Assembled | WorkerError | None = None
+
+    def pages(self) -> Iterator[PageResult]:
+        return corrected_pages(self.files, self.numbers, self.corrections)
+
+    def unfit(self) -> list[Correction]:
+        """Also those for a page that is not there."""
+        by_page, numbers = self.corrections.by_page, set(self.numbers)
+        unfit = [one for number, own in by_page.items() if number not in numbers for one in own]
+        for page in stored_pages(self.files, sorted(numbers & by_page.keys())):
+            unfit += self.corrections.applied(page)[1]
+        return unfit
+
+    async def each(
+        self, work: Callable[[PageResult], Awaitable[R]]
+    ) -> AsyncIterator[tuple[PageResult, R]]:
+        """In order, with a few pages under way at once."""
+        ahead: deque[tuple[PageResult, asyncio.Future[R]]] = deque()
+        pages = self.pages()
+        try:
+            while page := await asyncio.to_thread(next, pages, None):
+                ahead.append((page, asyncio.ensure_future(work(page))))
+                if len(ahead) > self.workers.count:
+                    yield ahead[0][0], await ahead.popleft()[1]
+            while ahead:
+                yield ahead[0][0], await ahead.popleft()[1]
+        finally:
+            for _, task in ahead:
+                task.cancel()
+
+    async def whole(self) -> Assembled:
+        """Have a worker assemble the pages. That is tried once, however many formats need it."""
+        if self._whole is None:
+            try:
+                self._whole = await self._assembled()
+            except WorkerError as error:
+                self._whole = error
+        if isinstance(self._whole, WorkerError):
+            raise self._whole
+        return self._whole
+
+    async def _assembled(self) -> Assembled:
+        with tempfile.NamedTemporaryFile() as file:
+            async for page, measured in self.each(self.layout):
+                # The first release stored no links.
+                linked = replace(page, links=page.links or measured.links)
+                pickle.dump((linked, replace(measured, words=())), file)
+            file.flush()
+            workers = self.workers.for_whole_document(len(self.numbers))
+            return await workers.run(assemble_pages, Path(file.name), await self._outline())
+
+    async def layout(self, page: PageResult) -> PageLayout:
+        async def measure(file: Source) -> bytes:
+            return encoded(
+                layout_to_json(
+                    await self.workers.run(measuring.measure, file, page, self.with_words)
+                )
+            )
+
+        blocks = [(one.id, one.type, one.boxes, one.text) for one in page.blocks]
+        content = blocks and await self._cached("layout", page, [blocks, self.with_words], measure)
+        return layout_from_json(json.loads(content)) if content else PageLayout()
+
+    async def preview(self, page: PageResult) -> bytes:
+        async def render(file: Source) -> bytes:
+            return await self.workers.run(rendering.preview, file, page.number, page.rotation)
+
+        return await self._cached("preview", page, None, render)
+
+    async def pages_with_hidden_text(self) -> list[int]:
+        """List the pages of a searchable PDF that hold text which they do not show."""
+        source, found = self.source, []
+        # A PDF keeps all its pages, even those that were not read.
+        waiting = iter(range(1, source.page_count + 1) if source.is_pdf else self.numbers)
+
+        async def look(number: int) -> bool:
+            async def count(file: Source) -> bytes:
+                try:
+                    return encoded(await self.workers.run(hidden_letters, file, number))
+                except WorkerError:  # Such a page has failed already, or was not asked for.
+                    return b"0"
+
+            page = PageResult(number, 1, 1, "ok")  # Nothing of its reading matters.
+            return bool(int(await self._cached("hidden", page, None, count) or 0))
+
+        async def work() -> None:
+            for number in waiting:
+                if source.file_of(number).is_pdf and await look(number):
+                    found.append(number)
+
+        await asyncio.gather(*(work() for _ in range(self.workers.count)))
+        return sorted(found)
+
+    async def _cached(
+        self,
+        kind: str,
+        page: PageResult,
+        inputs: object,
+        make: Callable[[Source], Awaitable[bytes]],
+    ) -> bytes:
+        """Empty for a page without pixels."""
+        file = self.source.file_of(page.number)
+        if file.origin or not page.width:
+            return b""
+        key = digest(_CACHE_VERSION, file.sha256, file.pages_before, page.rotation, inputs)
+        cache, name = Cache.of(self.files), f"{kind}-{page.number}"
+        if (content := await asyncio.to_thread(cache.get, name, key)) is None:
+            try:
+                content = await make(file)
+            except WorkerError as error:
+                self.faults[page.number] = str(error)
+                return b""
+            await asyncio.to_thread(cache.put, name, key, content)
+        return content
+
+    async def _outline(self) -> Outline:
+        try:
+            return (
+                await self.workers.run(read_outline, self.source)
+                if self.source.is_pdf
+                else Outline()
+            )
+        except WorkerError:  # Numbering and size are left to go by.
+            return Outline()

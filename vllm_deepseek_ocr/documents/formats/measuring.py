@@ -1,0 +1,167 @@
+"""Measuring a page against its reading: its lines, and its words. This runs in a worker process."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from vllm_deepseek_ocr.core.geometry import Box
+from vllm_deepseek_ocr.core.imaging.pixels import turned, within
+from vllm_deepseek_ocr.core.schema import Block, PageLayout, PageResult, WordBox
+from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text.letters import ems
+from vllm_deepseek_ocr.core.words import UNSPACED, Boxes
+from vllm_deepseek_ocr.documents.formats.mathml import to_tree
+from vllm_deepseek_ocr.documents.formats.runs import runs_of, writable
+from vllm_deepseek_ocr.reading.ink.lines import Line, columns_of, lines_of
+from vllm_deepseek_ocr.reading.ink.marks import Marks, find_marks
+from vllm_deepseek_ocr.reading.ink.word_fitting import fit_words, is_right_to_left
+from vllm_deepseek_ocr.reading.pdf.pages import MOST_PIXELS
+from vllm_deepseek_ocr.reading.rendering.rendering import turned_links
+from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
+
+_WORD = re.compile(rf"([{UNSPACED}]|[^\s{UNSPACED}]+)(\s*)")
+# Signs between letters, capitals in turn, heaped accents or no vowel: a wrong encoding's words.
+_ODD_WORD = re.compile(
+    r"[^\W\d_][;%^<>{}|#$=\\!?\x80-\xac\xae\xb0-\xb3\xb5\xb6\xb9-\xbf]+[^\W\d_]"
+    r"|[a-z][A-Z]+[a-z][A-Z]|^[^\w\s]{3,}\w|[\xc0-\xff]{3}|[\xc2\xc3][\x80-\xbf]"
+    r"|\b(?=[A-Za-z]*[a-z]{2})[^\W\daeiouyAEIOUY_\x80-\U0010ffff]{4,}\b"
+)
+_MOST_ODD = 0.3
+_NOWHERE = Box(0, 0, 0, 0)
+
+
+def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
+    raw = OPEN_SOURCE.render(source, page.number)
+    size = page.width, page.height
+    marks = find_marks(turned(within(raw.pixels, MOST_PIXELS), page.rotation), size)
+    regions = list({box: None for block in page.blocks for box in block.boxes})
+    owners, indices = marks.owners(regions), {box: index for index, box in enumerate(regions)}
+    # Blocks with one box share its ink, and those without have the ink that is left.
+    groups: dict[tuple[Box, ...], list[Block]] = defaultdict(list)
+    for block in page.blocks:
+        groups[block.boxes] += [block] * bool(block.text.strip() and block.type != "figure")
+    lines, words = {}, list[WordBox]()
+    for boxes, blocks in groups.items():
+        inks = [marks.boxes[owners == indices.get(box, -1)] for box in boxes or [_NOWHERE]]
+        if [block.type for block in blocks] == ["table"]:
+            words += _table_words(blocks[0], np.concatenate(inks), marks) if with_words else ()
+        elif blocks:
+            own = [line for ink in inks for line in (lines_of if boxes else _loose_lines)(ink)]
+            if boxes and len(blocks) == 1:
+                lines[str(blocks[0].id)] = tuple(Box.rounded(line.box) for line in own)
+            if with_words:
+                texts = [word for block in blocks for word in _block_words(block)]
+                words += _fitted(texts, own, marks, (*boxes, Box.whole(size))[0])
+    has_good_text = _is_good_text(raw.searchable_text, raw.reference.is_hidden, words)
+    return PageLayout(lines, turned_links(raw, page.rotation), tuple(words), has_good_text)
+
+
+def _loose_lines(ink: Boxes) -> list[Line]:
+    """Of a page that was read without boxes, in one column or two."""
+    columns = columns_of(ink, np.zeros((0, 4)), 2)
+    if len(ink) and 0.3 < columns.mean() < 0.7:
+        return [line for column in (0, 1) for line in lines_of(ink[columns == column])]
+    return lines_of(ink)
+
+
+def _block_words(block: Block) -> list[WordBox]:
+    if block.type == "table":
+        cells = (cell for row in tables.from_html(block.text) for cell in row)
+        return [word for cell in cells for word in _words(_shown(cell.text), block)]
+    if block.type == "code":
+        return _words(writable(block.text), block)
+    return _words(_formula(block.text) if block.type == "formula" else _shown(block.text), block)
+
+
+def _shown(text: str) -> str:
+    return "".join(_formula(run.text) if run.is_formula else run.text for run in runs_of(text))
+
+
+def _formula(latex: str) -> str:
+    tree = to_tree(latex)
+    return writable(latex if tree is None else "".join(tree.itertext()))
+
+
+def _words(text: str, block: Block) -> list[WordBox]:
+    words: list[WordBox] = []
+    for word, space in _WORD.findall(f"{text} "):
+        if words and not words[-1].space_after and not ems(word):  # A mark over the last letter.
+            word = words.pop().text + word
+        words.append(WordBox(word, _NOWHERE, block.id, bool(space)))
+    return words
+
+
+def _table_words(block: Block, ink: Boxes, marks: Marks) -> list[WordBox]:
+    """Column by column, since a model's rows need not be level on the page."""
+    cells = tables.placed(tables.from_html(block.text))
+    count = tables.column_count(cells)
+    columns = columns_of(ink, marks.rules, count)
+    words = [_words(_shown(cell.text), block) for _, _, cell in cells]
+    homes = [column + (cell.columns - 1) // 2 for _, column, cell in cells]
+    texts = ["".join(word.text for word in own) for own in words]
+    if is_right_to_left("".join(texts)):  # A model may start its rows from either side.
+        written = np.bincount(homes, [*map(ems, texts)], count)
+        printed = np.bincount(columns, ink[:, 2] - ink[:, 0], count)
+        columns = columns if written @ printed > written @ printed[::-1] else count - 1 - columns
+    fitted: dict[int, Iterator[WordBox]] = {}
+    by_column: dict[int, list[WordBox]] = defaultdict(list)
+    for home, cell_words in zip(homes, words, strict=True):
+        by_column[home] += cell_words
+    for column, own in by_column.items():
+        box = (*block.boxes, Box.whole(marks.size))[0]
+        fitted[column] = iter(_fitted(own, lines_of(ink[columns == column]), marks, box))
+    return [next(fitted[home]) for home, cell in zip(homes, words, strict=True) for _ in cell]
+
+
+def _fitted(
+    words: Sequence[WordBox], lines: Sequence[Line], marks: Marks, box: Box
+) -> list[WordBox]:
+    if not words:
+        return []
+    lines = lines or _even_lines(box, sum(ems(word.text) + 0.3 for word in words))
+    boxes = fit_words([(word.text, word.space_after) for word in words], lines)
+    return [
+        word._replace(box=marks.on_page(box.tolist()))
+        for word, box in zip(words, boxes, strict=True)
+    ]
+
+
+def _even_lines(box: Box, length: float) -> list[Line]:
+    """For a box in which no ink was found."""
+    left, top, right, bottom = box
+    count = max(1, round((length * (bottom - top) / (right - left) / 1.2) ** 0.5))
+    step = (bottom - top) / count
+    return [
+        Line(np.array([[left, right]], float), top + i * step, top + (i + 0.8) * step)
+        for i in range(count)
+    ]
+
+
+def _is_good_text(text: str, is_hidden: bool, words: Sequence[WordBox]) -> bool:
+    """Whether a search of the PDF's own text would find most of what was read."""
+    read = "".join(word.text for word in words)
+    ours, theirs = _triples(read), _triples(text)
+    # Some PDFs have their right-to-left words backwards.
+    shared = max((ours & theirs).total(), (_triples(read[::-1]) & theirs).total())
+    if shared >= 0.75 * ours.total():
+        return True
+    is_sound = not (is_hidden or _looks_garbled(text)) and _script_of(text) == _script_of(read)
+    return is_sound and theirs.total() >= 0.75 * ours.total()
+
+
+def _looks_garbled(text: str) -> bool:
+    words = text.split()
+    return sum(bool(_ODD_WORD.search(word)) for word in words) > _MOST_ODD * len(words)
+
+
+def _script_of(text: str) -> str:
+    names = Counter(unicodedata.name(one, "?").split()[0] for one in text[:200] if one.isalpha())
+    return max(names, key=names.__getitem__, default="")
+
+
+def _triples(text: str) -> Counter[str]:
+    letters = "".join(filter(str.isalnum, text.casefold()))
+    return Counter(letters[index : index + 3] for index in range(max(1, len(letters) - 2)))

@@ -1,0 +1,137 @@
+"""Building a step's inputs and recording its outputs.
+
+`idx_mapping` gives each request of the batch its slot in the runner's lasting state.
+"""
+
+import numpy as np
+
+from vllm_deepseek_ocr.inference.cpu.kernels.launch import Grid, Ints
+
+
+def gather_prefill(
+    grid: Grid,
+    *,
+    input_ids: Ints,
+    next_prefill_tokens: Ints,
+    idx_mapping: Ints,
+    query_start_loc: Ints,
+    all_token_ids: Ints,
+    prefill_lens: Ints,
+    num_computed_tokens: Ints,
+    **_: object,
+) -> None:
+    for i, slot in enumerate(idx_mapping):
+        to_come = all_token_ids[slot, num_computed_tokens[slot] :]
+        left = prefill_lens[slot] - num_computed_tokens[slot]
+        if left > 0:
+            start, stop = query_start_loc[i : i + 2]
+            input_ids[start:stop] = to_come[: stop - start]
+            ahead = to_come[stop - start : left][: len(next_prefill_tokens)]
+            next_prefill_tokens[:, slot] = 0
+            next_prefill_tokens[: len(ahead), slot] = ahead
+
+
+def number_positions(
+    grid: Grid,
+    *,
+    pos: Ints,
+    seq_lens: Ints,
+    idx_mapping: Ints,
+    query_start_loc: Ints,
+    num_computed_tokens: Ints,
+    **_: object,
+) -> None:
+    requests = len(idx_mapping)
+    edges = query_start_loc[: requests + 1]
+    computed, new = num_computed_tokens[idx_mapping], np.diff(edges)
+    seq_lens[:requests] = computed + new
+    seq_lens[requests:] = 0
+    rows = np.arange(edges[0], edges[-1])
+    pos[rows] = rows + np.repeat(computed - edges[:-1], new)
+
+
+def gather_decode(
+    grid: Grid,
+    *,
+    input_ids: Ints,
+    idx_mapping: Ints,
+    last_sampled_tokens: Ints,
+    query_start_loc: Ints,
+    seq_lens: Ints,
+    prefill_len: Ints,
+    draft_tokens: Ints,
+    cu_num_logits: Ints,
+    logits_indices: Ints,
+    num_new_sampled_tokens: int,
+    **_: object,
+) -> None:
+    for i, slot in enumerate(idx_mapping):
+        first, last = cu_num_logits[i : i + 2]
+        count, stop = last - first, query_start_loc[i + 1]
+        logits_indices[first:last] = np.arange(stop - count, stop)
+        if seq_lens[i] <= prefill_len[slot]:
+            continue
+        if num_new_sampled_tokens and seq_lens[i] - count >= prefill_len[slot]:
+            input_ids[stop - count] = last_sampled_tokens.flat[slot]
+        if (drafts := count - num_new_sampled_tokens) > 0:
+            input_ids[stop - drafts : stop] = draft_tokens[slot, :drafts]
+
+
+def count_sampled(
+    grid: Grid,
+    *,
+    num_sampled: Ints,
+    num_rejected: Ints,
+    seq_lens: Ints,
+    cu_num_logits: Ints,
+    idx_mapping: Ints,
+    prefill_len: Ints,
+    is_single_token: bool,
+) -> None:
+    n = len(idx_mapping)
+    if is_single_token:  # Then the counts have not been filled in.
+        num_sampled[:n] = 1
+    past_prefill = seq_lens[:n] >= prefill_len[idx_mapping]
+    num_sampled[:n] *= past_prefill
+    num_rejected[:n] = (np.diff(cu_num_logits[: n + 1]) - num_sampled[:n]) * past_prefill
+
+
+def record_sampled(
+    grid: Grid,
+    *,
+    idx_mapping: Ints,
+    num_computed_tokens: Ints,
+    last_sampled_tokens: Ints,
+    output_bin_counts: Ints | None,
+    sampled_tokens: Ints,
+    num_sampled: Ints,
+    num_rejected: Ints,
+    query_start_loc: Ints | None,
+    all_token_ids: Ints,
+    total_len: Ints,
+    draft_tokens: Ints | None,
+    draft_tokens_out: Ints,
+    **_: object,
+) -> None:
+    for i, slot in enumerate(idx_mapping):
+        if slot < 0:
+            continue
+        if draft_tokens is not None:
+            draft_tokens_out[slot] = draft_tokens[i]
+        tokens = sampled_tokens[i, : num_sampled[i]]
+        if len(tokens):
+            last_sampled_tokens.flat[slot] = tokens[-1]
+            # A request's last step may sample past the end of its row.
+            room = all_token_ids[slot, total_len[slot] :][: len(tokens)]
+            room[:] = tokens[: len(room)]
+            total_len[slot] += len(tokens)
+            if output_bin_counts is not None:
+                np.add.at(output_bin_counts[slot], tokens, 1)
+        fed = 0 if query_start_loc is None else query_start_loc[i + 1] - query_start_loc[i]
+        num_computed_tokens[slot] += fed - num_rejected[i]
+
+
+def record_computed(
+    grid: Grid, *, idx_mapping: Ints, num_computed_tokens: Ints, query_start_loc: Ints
+) -> None:
+    num_computed_tokens[idx_mapping] += np.diff(query_start_loc[: len(idx_mapping) + 1])

@@ -1,0 +1,82 @@
+"""Choosing tokens from logits, and scoring them."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from vllm_deepseek_ocr.inference.cpu.kernels.launch import Grid, Ints, RareCase
+
+Words = NDArray[np.uint32]
+
+
+def sample(
+    grid: Grid,
+    *,
+    local_argmax: Ints,
+    local_max: Tensor,
+    logits: Tensor,
+    expanded_idx_mapping: Ints,
+    seeds: Ints,
+    pos: Ints,
+    temp: Tensor,
+    apply_temperature: bool,
+    logits_cache: Tensor | None,
+    is_drafting: bool,
+    use_fp64: bool,
+    has_bias: bool,
+    **_: object,
+) -> None:
+    """Gumbel-max sampling. vLLM wants a winner for each block of the vocabulary: ours is first."""
+    if logits_cache is not None or is_drafting or use_fp64 or has_bias:
+        raise RareCase
+    temperatures = temp.numpy()
+    local_max.fill_(-torch.inf)
+    for row, slot in enumerate(expanded_idx_mapping):
+        scores = logits[row].float().numpy()
+        if slot >= 0 and temperatures[slot] != 0:
+            if apply_temperature:
+                scores = scores / temperatures[slot]
+            scores = scores + gumbel_noise(int(seeds[slot]), int(pos[row]), len(scores))
+        local_argmax[row, 0] = best = scores.argmax()
+        local_max[row, 0] = float(scores[best])
+
+
+def pick_best_block(
+    grid: Grid, *, local_argmax: Ints, local_max: Tensor, sampled: Ints, **_: object
+) -> None:
+    sampled[:] = local_argmax[np.arange(len(sampled)), local_max.numpy().argmax(-1)]
+
+
+def score_tokens(
+    grid: Grid, *, output: Tensor, logits: Tensor, topk_ids: Ints, **_: object
+) -> None:
+    torch.gather(logits.float().log_softmax(-1), -1, torch.tensor(topk_ids), out=output)
+
+
+def rank_tokens(grid: Grid, *, output: Ints, logits: Tensor, token_ids: Ints, **_: object) -> None:
+    chosen = logits.gather(-1, torch.tensor(token_ids, dtype=torch.int64).view(-1, 1))
+    output[:] = (logits >= chosen).sum(-1).numpy()
+
+
+def gumbel_noise(seed: int, position: int, count: int) -> NDArray[np.float32]:
+    """The noise that vLLM draws on a GPU, so that a seed means the same here."""
+    words = [np.array([value & 0xFFFFFFFF], np.uint32) for value in (seed, seed >> 32, position)]
+    uniform = (_murmur3([*words, np.arange(count, dtype=np.uint32)]) + 0.5) / 2**32
+    return -np.log(-np.log1p(-uniform).astype(np.float32))
+
+
+def _murmur3(words: list[Words]) -> Words:
+    """Austin Appleby's 32-bit MurmurHash3 of each column of words, with seed 0."""
+    state = np.zeros(1, np.uint32)
+    for word in words:
+        scrambled = _rotated(word * 0xCC9E2D51, 15) * 0x1B873593
+        state = _rotated(state ^ scrambled, 13) * 5 + 0xE6546B64
+    state ^= 4 * len(words)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ (state >> shift)) * factor
+    return state
+
+
+def _rotated(word: Words, bits: int) -> Words:
+    return (word << np.uint32(bits)) | (word >> np.uint32(32 - bits))

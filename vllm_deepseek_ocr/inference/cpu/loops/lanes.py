@@ -1,0 +1,188 @@
+"""A register of float32 values as a numba type, so that loops can be written in whole registers.
+
+Left to itself, LLVM uses half of an AVX-512 register on Intel, has no `exp` for a register, and
+never asks for memory early. Arrays here are contiguous, an index counts from an array's start
+whatever its shape, and uint16 stands for bfloat16, which NumPy lacks.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from vllm_deepseek_ocr.inference.cpu.loops.jit import compiled
+
+LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
+LINE_BYTES = 64
+
+_INT = ir.IntType(32)
+FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_INT, LANES)
+
+
+class _Register(types.Type):
+    pass
+
+
+_register = _Register(name="float32 register")
+
+
+@register_model(_Register)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, FLOATS)
+
+
+def emit_load(builder: Any, address: Any, dtype: Any) -> Any:
+    stored = ir.VectorType(ir.IntType(dtype.bitwidth), LANES)
+    values = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
+    if dtype == types.int8:
+        return builder.sitofp(values, FLOATS)
+    if dtype == types.uint16:  # A bfloat16 is the upper half of a float32.
+        values = builder.shl(builder.zext(values, _WORDS), _WORDS(16))
+    return builder.bitcast(values, FLOATS)
+
+
+def emit_store(builder: Any, address: Any, dtype: Any, values: Any) -> None:
+    if dtype == types.uint16:  # To the nearest, and ties to the even one.
+        words = builder.bitcast(values, _WORDS)
+        half = builder.add(builder.and_(builder.lshr(words, _WORDS(16)), _WORDS(1)), _WORDS(0x7FFF))
+        rounded = builder.lshr(builder.add(words, half), _WORDS(16))
+        values = builder.trunc(rounded, ir.VectorType(ir.IntType(16), LANES))
+    builder.store(values, builder.bitcast(address, values.type.as_pointer()), align=1)
+
+
+def emit_spread(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(FLOATS(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, _WORDS(None))
+
+
+def emit_total(builder: Any, values: Any) -> Any:
+    start, name = ir.FloatType()(-0.0), f"llvm.vector.reduce.fadd.v{LANES}f32"
+    return _call(builder, name, start.type, [start, values], ["reassoc"])
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    how = [_INT(0), _INT(2), _INT(1)]  # For reading, into the second-level cache, as data.
+    address = builder.bitcast(address, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *how])
+
+
+def _call(builder: Any, name: str, result: Any, arguments: Any, flags: Sequence[str] = ()) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, arguments, fastmath=flags)
+
+
+def _at_index(array: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
+    """For an intrinsic whose first arguments are an array and an index."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return emit(builder, builder.gep(data, [values[1]]), array.dtype, *values[2:])
+
+    return generate
+
+
+def _plainly(emit: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda context, builder, signature, values: emit(builder, *values)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    return _register(array, types.intp), _at_index(array, emit_load)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, values: Any) -> Any:
+    return types.void(array, types.intp, _register), _at_index(array, emit_store)
+
+
+@intrinsic
+def count_up(_: Any, array: Any, index: Any) -> Any:
+    """Adds one to an int64 and gives what it was, with no other thread coming between."""
+
+    def emit(builder: Any, address: Any, _: Any) -> Any:
+        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(array, types.intp), _at_index(array, emit)
+
+
+@intrinsic
+def spread(_: Any, value: Any) -> Any:
+    return _register(types.float32), _plainly(emit_spread)
+
+
+@intrinsic
+def total(_: Any, values: Any) -> Any:
+    return types.float32(_register), _plainly(emit_total)
+
+
+@intrinsic
+def largest(_: Any, values: Any) -> Any:
+    def emit(builder: Any, values: Any) -> Any:
+        name = f"llvm.vector.reduce.fmax.v{LANES}f32"
+        return _call(builder, name, ir.FloatType(), [values], ["nnan"])
+
+    return types.float32(_register), _plainly(emit)
+
+
+@intrinsic
+def larger(_: Any, x: Any, y: Any) -> Any:
+    """Lane by lane. A NaN in x stays."""
+
+    def emit(builder: Any, x: Any, y: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", y, x), y, x)
+
+    return _register(_register, _register), _plainly(emit)
+
+
+@intrinsic
+def _as_exponent(_: Any, values: Any) -> Any:
+    """Moves each value's lowest bits to where a float32 has its exponent."""
+
+    def emit(builder: Any, values: Any) -> Any:
+        return builder.bitcast(builder.shl(builder.bitcast(values, _WORDS), _WORDS(23)), FLOATS)
+
+    return _register(_register), _plainly(emit)
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, x: Any, y: Any) -> Any:
+        def emit(builder: Any, x: Any, y: Any) -> Any:
+            return getattr(builder, instruction)(x, y, flags=["contract"])
+
+        return _register(_register, _register), _plainly(emit)
+
+    overload(operation)(lambda x, y: (lambda x, y: apply(x, y)) if x == y == _register else None)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+# Adding this rounds a number, and leaves it in the lowest bits with an exponent's bias of 127.
+_ROUNDING = 1.5 * 2**23 + 127
+_LEAST = -60.0  # Lower values count as this, or their products would be denormal and slow.
+_LN2_HIGH = 355 / 512  # Few bits, so that its products are exact.
+_LN2_LOW = np.log(2) - _LN2_HIGH
+
+
+@compiled
+def exp(x: Any) -> Any:
+    """For values up to 88. It is a power of two, times the series for what that leaves."""
+    x = larger(x, spread(_LEAST))
+    rounded = x * spread(1 / np.log(2)) + spread(_ROUNDING)
+    twos = rounded - spread(_ROUNDING)
+    rest = x - twos * spread(_LN2_HIGH) - twos * spread(_LN2_LOW)
+    series = spread(1 / 720)
+    for term in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = series * rest + spread(term)
+    return series * _as_exponent(rounded)

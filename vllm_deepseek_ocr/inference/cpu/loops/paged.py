@@ -1,0 +1,145 @@
+"""A decoding step's attention, in one pass over the cache's blocks where they lie.
+
+`slots` is the cache as (slot, head and its key or value, width), in float32 or bfloat16.
+"""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from vllm_deepseek_ocr.inference.cpu.loops.jit import Floats, as_array, compiled, in_parallel
+from vllm_deepseek_ocr.inference.cpu.loops.lanes import (
+    LANES,
+    exp,
+    largest,
+    load,
+    spread,
+    store,
+    total,
+)
+from vllm_deepseek_ocr.inference.cpu.loops.tiles import PAIR, add_products, fill_products
+
+
+def takes(head_width: int) -> bool:
+    return head_width % PAIR == 0
+
+
+def as_slots(cache: Tensor) -> NDArray:
+    """Of vLLM's (block, head, token, key and value), which has tokens before heads in memory."""
+    _, heads, _, both = cache.shape
+    return as_array(cache).swapaxes(1, 2).reshape(-1, 2 * heads, both // 2, copy=False)
+
+
+@compiled
+def remember(qkv: Floats, slots: NDArray, places: NDArray) -> None:
+    """qkv is (token, head, width), and ends with keys and values. A place of -1 is no slot."""
+    heads, width = slots.shape[1] // 2, qkv.shape[2]
+    for token, slot in enumerate(places[: len(qkv)]):
+        for head in range(heads if slot >= 0 else 0):
+            key = ((token + 1) * qkv.shape[1] - 2 * heads + head) * width
+            place = (slot * heads + head) * 2 * width
+            for channel in range(0, width, LANES):
+                store(slots, place + channel, load(qkv, key + channel))
+                store(slots, place + width + channel, load(qkv, key + heads * width + channel))
+
+
+@compiled
+def attend(
+    q: Floats, scale: float, slots: NDArray, blocks: NDArray, size: int, length: int, threads: int
+) -> Floats:
+    """q and the result are (token, head, width), for the newest of a request's `length` tokens.
+
+    It has them in `blocks` of this size.
+    """
+    new, heads, width = q.shape
+    by_head = np.empty((heads, new, width), np.float32)
+    for head, row, channel in np.ndindex(heads, new, width):
+        by_head[head, row, channel] = q[row, head, channel] * np.float32(scale)
+    return _joined(*_spans(by_head, slots, blocks, size, length, threads))
+
+
+@in_parallel
+def _spans(
+    q: Floats, slots: NDArray, blocks: NDArray, block_size: int, length: int, threads: int
+) -> tuple[Floats, Floats]:
+    """Each thread takes a span of the tokens, and has a softmax of its own."""
+    heads, new, width = q.shape
+    mixed = np.empty((threads, heads, new, width), np.float32)
+    softmax = np.empty((threads, heads, new, 2), np.float32)
+    for thread in numba.prange(threads):
+        span = length * thread // threads, length * (thread + 1) // threads
+        _span(q, slots, blocks, block_size, length - new, span, mixed[thread], softmax[thread])
+    return mixed, softmax
+
+
+@compiled
+def _span(
+    q: Floats,
+    slots: NDArray,
+    blocks: NDArray,
+    block_size: int,
+    first_query: int,
+    span: tuple[int, int],
+    mixed: Floats,
+    softmax: Floats,
+) -> None:
+    """`softmax` has each query's highest score so far, and the sum of its weights."""
+    (heads, new, _), (position, stop) = q.shape, span
+    scores = np.empty((new, LANES), np.float32)
+    mixed[:], softmax[..., 0], softmax[..., 1] = 0, -np.inf, 0
+    while position < stop:
+        block, place = divmod(position, block_size)
+        count = min(stop - position, block_size - place)
+        run = slots[blocks[block] * block_size + place :][:count]
+        # A register's worth of tokens at a time. They lie apart, so that each goes on in memory
+        # from one of the last time's.
+        gap = -(-count // LANES)
+        for first in range(gap):
+            tokens = run[first::gap]
+            for head in range(heads):
+                keys = 2 * (head * slots.shape[1] // (2 * heads))
+                fill_products(q[head], tokens[:, keys], scores, (0, len(tokens)), 0, 1)
+                for row in range(new):
+                    seen = (first_query + row - position - first) // gap + 1
+                    _weigh(scores, row, min(seen, len(tokens)), head, mixed, softmax)
+                add_products(scores, tokens[:, keys + 1], mixed[head])
+        position += count
+
+
+@compiled
+def _weigh(scores: Floats, row: int, seen: int, head: int, mixed: Floats, softmax: Floats) -> None:
+    """Turns a row's scores into weights, and fades its sums so far if one is the highest yet."""
+    if seen <= 0:
+        store(scores, row * LANES, spread(0))
+        return
+    for unseen in range(seen, LANES):
+        scores[row, unseen] = -np.inf
+    own = load(scores, row * LANES)
+    best = largest(own)
+    if best > softmax[head, row, 0]:
+        fade, softmax[head, row, 0] = np.exp(softmax[head, row, 0] - best), best
+        softmax[head, row, 1] *= fade
+        for channel in range(mixed.shape[2]):
+            mixed[head, row, channel] *= fade
+    weights = exp(own - spread(softmax[head, row, 0]))
+    softmax[head, row, 1] += total(weights)
+    store(scores, row * LANES, weights)
+
+
+@compiled
+def _joined(mixed: Floats, softmax: Floats) -> Floats:
+    threads, heads, new, width = mixed.shape
+    out = np.zeros((new, heads, width), np.float32)
+    for head, row in np.ndindex(heads, new):
+        best, weights = np.float32(-np.inf), np.float32(0)
+        for thread in range(threads):
+            best = max(best, softmax[thread, head, row, 0])
+        for thread in range(threads):
+            share = np.exp(softmax[thread, head, row, 0] - best)
+            weights += share * softmax[thread, head, row, 1]
+            for channel in range(width):
+                out[row, head, channel] += share * mixed[thread, head, row, channel]
+        for channel in range(width):
+            out[row, head, channel] /= weights
+    return out

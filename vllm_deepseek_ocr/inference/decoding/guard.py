@@ -1,0 +1,161 @@
+"""The authors' repeat guard, for a whole batch at once and with no wait for the device.
+
+A token is banned if it would complete an n-gram that already lies wholly within the last
+`window_size` generated tokens, unless it is on the whitelist. The guard keeps no history of its
+own, so preemption and rejected drafts cannot put it out of step. On a GPU it is one kernel,
+for which the plain torch here is the reference.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm.config import VllmConfig
+from vllm.sampling_params import SamplingParams
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.v1.worker.gpu.sample.logits_processor import (
+    LogitsContext,
+    LogitsProcessor,
+    LogitsProcRequestState,
+)
+
+from vllm_deepseek_ocr.inference import kernel_checks
+from vllm_deepseek_ocr.inference.decoding.guard_options import (
+    MAX_WHITELIST,
+    USUAL,
+    read_guard_options,
+)
+
+_TABLE_CELL_TAGS = ("<td>", "</td>")
+# Comparisons made at once. Thousands of rows fit at the usual settings: this only keeps
+# a request with the largest ones from exhausting the device's memory.
+_MAX_COMPARISONS = 2**24
+_NGRAM, _WINDOW, _LISTED, _WHITELIST = range(4)
+
+
+class RepeatGuard(LogitsProcessor):
+    usual = USUAL
+
+    def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
+        # The front end loads this class too, and must not import the worker's code.
+        from vllm.v1.worker.gpu.buffer_utils import UvaBackedTensor
+
+        vocab = cached_tokenizer_from_config(vllm_config.model_config).get_vocab()
+        self.default_whitelist = tuple(vocab[tag] for tag in _TABLE_CELL_TAGS if tag in vocab)
+        self.requests = req_states
+        self.uses_kernel = req_states.device.type == "cuda" and kernel_checks.passes(
+            "the repeat guard", lambda: kernel_agrees(req_states.device)
+        )
+        shape = (req_states.max_num_reqs, _WHITELIST + MAX_WHITELIST)
+        self.settings = UvaBackedTensor(shape, torch.int32)
+
+    @classmethod
+    def validate_params(cls, sampling_params: SamplingParams) -> None:
+        read_guard_options(sampling_params.extra_args, cls.usual)
+
+    def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
+        options = read_guard_options(sampling_params.extra_args, self.usual)
+        whitelist = self.default_whitelist if options.whitelist is None else options.whitelist
+        window = options.window_size if options.ngram_size else 0
+        values = (options.ngram_size, window, len(whitelist), *whitelist)
+        self.settings.np[req_idx] = -1
+        self.settings.np[req_idx, : len(values)] = values
+        return options.ngram_size > 0
+
+    def apply_staged_writes(self) -> None:
+        self.settings.copy_to_uva()
+
+    def apply(self, logits: Tensor, ctx: LogitsContext) -> Tensor:
+        ngram, window, listed = self.settings.np[ctx.idx_mapping_np, :_WHITELIST].max(0).tolist()
+        if ngram <= 0:
+            return logits
+        if self.uses_kernel:
+            from vllm_deepseek_ocr.inference.decoding.guard_kernel import ban_repeats
+
+            ban_repeats(logits, ctx, self.requests, self.settings.gpu, window)
+        else:
+            _ban_plainly(logits, ctx, self.requests, self.settings.gpu, (ngram, window, listed))
+        return logits
+
+
+class UnlimitedRepeatGuard(RepeatGuard):
+    usual = (35, 128)  # Its authors' for one page.
+
+
+def kernel_agrees(device: torch.device) -> bool:
+    """Whether the kernel bans what the plain version does, in a made-up step with drafts."""
+    from vllm_deepseek_ocr.inference.decoding.guard_kernel import BLOCK, ban_repeats
+
+    def ints(values: Any) -> Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=device)
+
+    length, ngram, window, vocabulary = 3 * BLOCK, 3, 2 * BLOCK, 2000
+    periods = (7, BLOCK + 9)  # Of two requests' tokens. The first's 2 is on its whitelist.
+    history = ints([[place % period for place in range(length)] for period in periods])
+    slots, drafts = ints([0] * 8 + [1] * 2), ints([*range(8), 0, 1])
+    positions = (length - 8 + drafts).long()
+    ctx: Any = SimpleNamespace(
+        expanded_idx_mapping=slots,
+        expanded_local_pos=drafts,
+        input_ids=history[slots, positions],
+        pos=positions,
+    )
+    requests: Any = SimpleNamespace(
+        all_token_ids=SimpleNamespace(gpu=history), prompt_len=SimpleNamespace(gpu=ints([5, 5]))
+    )
+    settings = ints([[ngram, window, 1, 2], [ngram, window, 0, -1]])
+    plain = torch.zeros(len(slots), vocabulary, dtype=torch.float32, device=device)
+    plain[0, torch.arange(vocabulary) != history[0, length - 7].item()] = -torch.inf  # A grammar.
+    ban_repeats(fused := plain.clone(), ctx, requests, settings, window)
+    _ban_plainly(plain, ctx, requests, settings, (ngram, window, 1))
+    return torch.equal(fused, plain)
+
+
+def _ban_plainly(
+    logits: Tensor,
+    ctx: LogitsContext,
+    requests: LogitsProcRequestState,
+    settings: Tensor,
+    largest: tuple[int, int, int],
+) -> None:
+    """`largest` has the batch's largest n-gram, window and whitelist."""
+    ngram, window, listed = largest
+    settings = settings[ctx.expanded_idx_mapping, : _WHITELIST + listed]
+    recent = _recent_tokens(ctx, requests, settings[:, _WINDOW], window + ngram)
+    step = max(1, _MAX_COMPARISONS // (window * max(ngram, listed)))
+    for part in zip(logits.split(step), recent.split(step), settings.split(step), strict=True):
+        _ban_repeats(*part, ngram)
+
+
+def _recent_tokens(
+    ctx: LogitsContext, requests: LogitsProcRequestState, windows: Tensor, count: int
+) -> Tensor:
+    """Each row's last generated tokens, newest first, and -1 beyond its window."""
+    slots = ctx.expanded_idx_mapping[:, None]
+    ages = torch.arange(count, device=slots.device)
+    positions = ctx.pos[:, None] - ages
+    committed = requests.all_token_ids.gpu[slots, positions.clamp(min=0)]
+    # This step's draft tokens are nowhere but in the inputs of the rows above.
+    rows = torch.arange(len(slots), device=slots.device)[:, None]
+    drafted = ctx.input_ids[(rows - ages).clamp(min=0)]
+    tokens = torch.where(ages <= ctx.expanded_local_pos[:, None], drafted, committed)
+    counted = (positions >= requests.prompt_len.gpu[slots]) & (ages < windows[:, None])
+    return tokens.masked_fill_(~counted, -1)
+
+
+def _ban_repeats(logits: Tensor, recent: Tensor, settings: Tensor, longest: int) -> None:
+    # Every n-gram, newest token first. That token is banned if the rest is the output's end.
+    ngrams = recent.unfold(1, longest, 1)
+    last, rest = ngrams[:, :, 0], ngrams[:, :, 1:]
+    end = recent[:, None, : longest - 1]
+    beyond = torch.arange(1, longest, device=recent.device) >= settings[:, _NGRAM, None, None]
+    repeats = (((rest == end) & (end >= 0)) | beyond).all(-1) & (last >= 0)
+    repeats &= (last[:, :, None] != settings[:, None, _WHITELIST:]).all(-1)
+
+    tokens = last.clamp(min=0).long()
+    before = logits.gather(1, tokens)
+    logits.scatter_reduce_(1, tokens, before.masked_fill(repeats, -torch.inf), "amin")
+    # A grammar or allowed_token_ids may have left nothing else, and something must be sampled.
+    stuck = logits.amax(1, keepdim=True).isneginf()
+    logits.scatter_reduce_(1, tokens, before.masked_fill(~stuck, -torch.inf), "amax")

@@ -1,0 +1,67 @@
+"""The speculative method as vLLM's front end sees it."""
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+from vllm.sampling_params import SamplingParams, SamplingType
+from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor
+from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
+
+from vllm_deepseek_ocr.core.names import DEFAULT_WIDTH, METHOD, NO_DRAFTS
+from vllm_deepseek_ocr.core.prompts import read_draft_text
+
+if TYPE_CHECKING:
+    from vllm.config import SpeculativeConfig
+
+_CHECK = f"{__name__}:DraftTextCheck"
+
+
+class TextLayerConfig(SpeculatorConfig):
+    speculator_class = "vllm_deepseek_ocr.inference.drafts.speculator.TextLayerSpeculator"
+    prefer_dense_token_history = True
+
+    @classmethod
+    def configure(cls, spec: "SpeculativeConfig") -> None:
+        super().configure(spec)
+        if spec.num_speculative_tokens is None:
+            spec.num_speculative_tokens = DEFAULT_WIDTH
+        model = spec.target_model_config
+        if model.skip_tokenizer_init:
+            raise ValueError(f"{METHOD} drafts need the tokenizer. Drop --skip-tokenizer-init.")
+        # Unless it runs asynchronously, vLLM's scheduler sends a request's drafts into the
+        # pipeline without the token that they follow, and the first stage dies.
+        if spec.target_parallel_config.pipeline_parallel_size > 1:
+            raise ValueError(
+                f"{METHOD} drafts do not work with --pipeline-parallel-size. "
+                "Use --tensor-parallel-size, or leave drafts off."
+            )
+        if _CHECK not in (processors := model.logits_processors or []):
+            model.logits_processors = [*processors, _CHECK]
+
+
+def takes_no_drafts(sampling: SamplingParams | None) -> bool:
+    """Whether a request says so, or has a seed.
+
+    A seeded request's tokens depend on its drafts, so those must not depend on timing.
+    """
+    if sampling is None:
+        return False
+    is_refused = bool((sampling.extra_args or {}).get(NO_DRAFTS))
+    return is_refused or sampling.sampling_type == SamplingType.RANDOM_SEED
+
+
+class DraftTextCheck(LogitsProcessor):
+    """Changes no logits. It is vLLM's one hook for checking any model's requests on arrival."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    @classmethod
+    def validate_params(cls, sampling_params: SamplingParams) -> None:
+        read_draft_text(sampling_params.extra_args)
+
+    def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
+        return False
+
+    def apply(self, logits: Tensor, ctx: LogitsContext) -> Tensor:
+        return logits

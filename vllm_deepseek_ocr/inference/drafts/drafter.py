@@ -1,0 +1,184 @@
+"""Choosing draft tokens for a whole batch at once, with no wait for the device.
+
+Each request has a few guesses at its whole output. At every step, each token of each guess is
+scored as the place that the output has reached, and what follows the best place is the draft.
+A place is found by its last letters, which survive any difference in markup, spacing or tokens.
+Its last tokens then tell the guesses apart. Where the output's own history fits better, as inside
+a formula, that is continued instead.
+
+This is the plain version, for a CPU. `kernels.py` does the same on a GPU, from the same tensors.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vllm_deepseek_ocr.inference.drafts.guesses import GUESSES
+from vllm_deepseek_ocr.inference.drafts.index import MAX_GUESS_TOKENS, NOTHING, Index, Indexer
+from vllm_deepseek_ocr.inference.drafts.vocabulary import LETTER_BITS, LETTERS, LETTERS_MASK, Column
+
+MAX_HISTORY = 4096
+# Long enough to tell a box's last number from its first.
+SUFFIX = 12
+# Enough tokens to reach back over a block's head to the letters before it.
+LETTER_WINDOW = 48
+SURE_LETTERS = 4
+# A place's score has 1 for each matching letter, and these.
+PER_TOKEN, ANY_TOKEN, PER_DOUBLING_OF_DISTANCE, NO_PLACE = 1.5, 2.0, -0.75, -1e4
+# A guess that has fitted lately wins a tie: habits such as hyphen spacing last for a page.
+MEMORY, WORST_LAG, PER_LAG = 0.95, 2.0, 0.05
+# Places scored at once, in about 100 MB: vLLM sets no memory aside for this.
+_MAX_PLACES = 2**20
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What vLLM keeps on the device for each slot."""
+
+    tokens: Tensor  # [slot, position], the prompt's and then the output's.
+    prompt_lengths: Tensor
+    total_lengths: Tensor
+
+    def recent(self, slots: Tensor, longest: int) -> Tensor:
+        """Those slots' outputs, newest first and then -1."""
+        ages = torch.arange(min(max(longest, 1), MAX_HISTORY), device=slots.device)
+        positions = self.total_lengths[slots, None] - 1 - ages
+        recent = self.tokens[slots[:, None], positions.clamp(0, self.tokens.shape[1] - 1)]
+        return recent.masked_fill_(positions < self.prompt_lengths[slots][:, None], NOTHING)
+
+
+class Drafter:
+    def __init__(self, tokenizer: Any, vocab_size: int, slots: int, device: torch.device) -> None:
+        self.indexer = indexer = Indexer(tokenizer, vocab_size)
+        self.pins_memory = False  # For copies that do not wait for a GPU. WSL may not allow it.
+
+        def table(values: Column, of_nothing: int, dtype: torch.dtype) -> Tensor:
+            """Indexed by token, with A_NUMBER and NOTHING at the end."""
+            rows = np.append(values, [values[indexer.number], of_nothing])
+            return torch.tensor(rows, dtype=dtype, device=device)
+
+        self.keys = table(indexer.vocabulary.keys, -1, torch.int32)
+        self.codes = table(indexer.vocabulary.codes, 0, torch.int64)
+        self.lengths = table(indexer.vocabulary.lengths, 0, torch.int64)
+        self.gates = table(indexer.vocabulary.gates, 0, torch.int64)
+
+        # Each slot's `Index`, and where in it the output has got to.
+        shape = (slots, GUESSES, MAX_GUESS_TOKENS)
+        self.tokens = torch.full(shape, NOTHING, dtype=torch.int32, device=device)
+        self.last_letters = torch.zeros(shape, dtype=torch.int64, device=device)
+        self.places = torch.zeros(shape, dtype=torch.int16, device=device)
+        self.used = torch.zeros(slots, dtype=torch.int32, device=device)
+        self._used_here = np.zeros(slots, np.int64)
+        self.cursors = torch.zeros(slots, device=device)
+        self.lags = torch.zeros(slots, GUESSES, device=device)
+
+    def begin(self, slot: int, text: str, prompt: Sequence[int]) -> None:
+        """Give a slot to a request, and wait for its text to be indexed."""
+        self.install(slot, self.indexer.index(text, prompt))
+
+    def clear(self, slot: int) -> None:
+        """The slot drafts from its history alone."""
+        if self._used_here[slot]:
+            self.tokens[slot].fill_(NOTHING)
+            self._use(slot, 0)
+
+    def install(self, slot: int, index: Index) -> None:
+        stores = self.tokens, self.last_letters, self.places
+        arrays = index.tokens, index.last_letters, index.places
+        for store, on_host in zip(stores, map(torch.from_numpy, arrays), strict=True):
+            store[slot].copy_(
+                on_host.pin_memory() if self.pins_memory else on_host, non_blocking=True
+            )
+        self._use(slot, index.used)
+        self.cursors[slot].zero_()
+        self.lags[slot].zero_()
+
+    def _use(self, slot: int, tokens: int) -> None:
+        self._used_here[slot] = tokens
+        self.used[slot].fill_(tokens)
+
+    def propose(
+        self, slots: Tensor, slots_here: np.ndarray, recent: Tensor, new: Tensor, width: int
+    ) -> Tensor:
+        """`width` tokens for each request.
+
+        Args:
+            slots: [requests], on the device. `slots_here` is the same on the host.
+            recent: [requests, any], their outputs newest first, and then -1.
+            new: [requests], how many of those tokens the last step added.
+        """
+        used = int(self._used_here[slots_here].max())
+        step = max(1, _MAX_PLACES // (GUESSES * used + recent.shape[1]))
+        parts = zip(slots.split(step), recent.split(step), new.split(step), strict=True)
+        return torch.cat([self._propose(*part, used, width) for part in parts])
+
+    def _propose(self, slots: Tensor, recent: Tensor, new: Tensor, used: int, width: int) -> Tensor:
+        recent = F.pad(recent.long(), (0, LETTER_WINDOW), value=NOTHING)
+        keys = self.keys[recent]
+        ending = keys[:, :SUFFIX].masked_fill(keys[:, :SUFFIX] < 0, -2)
+        ahead = torch.arange(width, device=recent.device)
+
+        # The latest of the longest matches, continued round and round if it is that near.
+        echo_match, age = _shared_length(keys[:, 1:].unfold(1, SUFFIX, 1), ending[:, None]).max(1)
+        echo = recent.gather(1, (age[:, None] - ahead) % (age[:, None] + 1)).clamp(min=0)
+        if not used:
+            return echo
+
+        guess, index, letter_match, token_match = self._locate(slots, used, recent, ending, new)
+        following = index[:, None] + 1 + ahead
+        draft = self.tokens[
+            slots[:, None], guess[:, None], following.clamp(max=MAX_GUESS_TOKENS - 1)
+        ]
+        echo_fits = (echo_match > token_match) & ((letter_match < LETTERS) | (token_match == 0))
+        # A box's numbers are often those of the box before.
+        return torch.where(echo_fits[:, None] | (draft < 0), echo, draft)
+
+    def _locate(
+        self, slots: Tensor, used: int, recent: Tensor, ending: Tensor, new: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The best guess and index in it, and how many letters and tokens match there."""
+        letters, advance = self._letters_of(recent[:, :LETTER_WINDOW], new)
+        cursors = self.cursors[slots] + advance
+        tokens, places = self.tokens[slots, :, :used], self.places[slots, :, :used].float()
+
+        differences = (
+            self.last_letters[slots, :, :used] ^ letters[:, None, None]
+        ) | LETTERS_MASK + 1
+        letter_match = (((differences & -differences).float().log2() + 0.5) / LETTER_BITS).floor()
+        keys = F.pad(self.keys[tokens].flip(2), (0, SUFFIX - 1), value=-1)
+        token_match = _shared_length(keys.unfold(2, SUFFIX, 1), ending[:, None, None]).flip(2)
+        scores = letter_match + PER_TOKEN * token_match + ANY_TOKEN * (token_match > 0)
+        scores += PER_DOUBLING_OF_DISTANCE * ((places - cursors[:, None, None]).abs() + 1).log2()
+
+        best, indices = scores.masked_fill(tokens == NOTHING, NO_PLACE).max(2)
+        lag = (best.amax(1, keepdim=True) - best).clamp(max=WORST_LAG)
+        self.lags[slots] = lags = MEMORY * self.lags[slots] + lag
+        guess = (best - PER_LAG * lags).argmax(1)
+        rows = torch.arange(len(slots), device=slots.device)
+        at = rows, guess, indices[rows, guess]
+        self.cursors[slots] = torch.where(letter_match[at] >= SURE_LETTERS, places[at], cursors)
+        return guess, at[2], letter_match[at], token_match[at]
+
+    def _letters_of(self, recent: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+        """The output's last letters, packed, and how many letters its new tokens have."""
+        ages = torch.arange(recent.shape[1], device=recent.device)
+        gates = self.gates[recent]
+        # For each token, the nearest gate at or before it.
+        gate_ages = torch.where(gates != 0, ages, len(ages) - 1).flip(1).cummin(1).values.flip(1)
+        lengths = self.lengths[recent] * (gates.gather(1, gate_ages) <= 0)
+        newer = (lengths.cumsum(1) - lengths).clamp(max=LETTERS) * LETTER_BITS
+        codes = (self.codes[recent] * (lengths > 0) & (LETTERS_MASK >> newer)) << newer
+        return codes.sum(1), (lengths * (ages < new[:, None])).sum(1)
+
+
+def _shared_length(windows: Tensor, ending: Tensor) -> Tensor:
+    """How many leading values along the last axis are equal."""
+    # With that axis first, each operation runs along long rows, which is five times as fast.
+    differs = windows.movedim(-1, 0).contiguous() != ending.movedim(-1, 0)
+    left = torch.arange(SUFFIX, 0, -1, dtype=torch.int8, device=windows.device)
+    return SUFFIX - (differs.view(torch.int8) * left.view(-1, *[1] * (windows.ndim - 1))).amax(0)

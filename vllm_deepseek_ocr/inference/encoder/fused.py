@@ -1,0 +1,132 @@
+"""SAM's attention as one Triton kernel, for window and global layers alike.
+
+It reads the views' qkv where it lies and writes the result in place, so no window is copied out
+or padded, and the bias exists only in registers. The softmax is FlashAttention's running one.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from einops import einsum, rearrange
+from torch import Tensor
+
+from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
+
+_TILE = 64  # Queries, and keys, taken at a time.
+# Of any one token's vector, relative to float32. Rounding to bfloat16 gives a fifth of this,
+# and a key that is out of place far more.
+_MOST_ERROR = 0.05
+
+
+def fused_windows(qkv: Tensor, padding: Tensor, row_table: Tensor, column_table: Tensor) -> Tensor:
+    """What `attend_in_windows` gives."""
+    views, side, _, channels = qkv.shape
+    window, _, d = row_table.shape
+    heads, qkv = channels // (3 * d), qkv.contiguous()
+    q = rearrange(qkv[..., : heads * d], "b y x (h d) -> b y x h d", d=d)
+    places = torch.arange(side, device=qkv.device) % window
+    row_bias = einsum(q, row_table[places], "b y x h d, y k d -> b y x h k").contiguous()
+    column_bias = einsum(q, column_table[places], "b y x h d, x k d -> b y x h k").contiguous()
+    out = qkv.new_empty(views, side, side, heads * d)
+    grid = (triton.cdiv(window**2, _TILE), triton.cdiv(side, window) ** 2, views * heads)
+    sizes = constants(side, window, heads, d)
+    kernel[grid](qkv, padding, row_bias, column_bias, out, **sizes, **options(qkv.element_size()))
+    return out
+
+
+def agrees(
+    side: int, window: int, heads: int, head_width: int, dtype: torch.dtype, device: torch.device
+) -> bool:
+    """Whether the kernel gives the plain version's result for one random view of this size."""
+    generator, channels = torch.Generator(device).manual_seed(0), 3 * heads * head_width
+
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32, device=device).to(dtype)
+
+    rows, columns = random(2, window, window, head_width) * head_width**-0.5
+    qkv, padding = random(1, side, side, channels), random(channels)
+    exact = attend_in_windows(
+        qkv.float(), padding.float(), rows.float(), columns.float(), biased_attention
+    )
+    error = (fused_windows(qkv, padding, rows, columns) - exact).norm(dim=-1) / exact.norm(dim=-1)
+    return bool(error.max() < _MOST_ERROR)
+
+
+def options(value_bytes: int) -> dict[str, int]:
+    """Few enough tiles in flight for the 99 KB of shared memory that smaller cards have."""
+    return {"num_warps": 4, "num_stages": 2 if value_bytes == 2 else 1}
+
+
+def constants(side: int, window: int, heads: int, head_width: int) -> dict[str, Any]:
+    """The kernel's sizes. A tile of keys is the widest rectangle of those that waste least."""
+
+    def tiles(across: int) -> int:
+        return triton.cdiv(window, across) * triton.cdiv(window, _TILE // across)
+
+    across = min((64, 32, 16, 8), key=tiles)
+    sizes = {"SIDE": side, "WINDOW": window, "HEADS": heads, "D": head_width}
+    return sizes | {"TILE": _TILE, "ACROSS": across, "SCALE": head_width**-0.5}
+
+
+@triton.jit
+def kernel(
+    qkv: tl.tensor,
+    padding: tl.tensor,
+    row_bias: tl.tensor,
+    column_bias: tl.tensor,
+    out: tl.tensor,
+    SIDE: tl.constexpr,
+    WINDOW: tl.constexpr,
+    HEADS: tl.constexpr,
+    D: tl.constexpr,
+    TILE: tl.constexpr,
+    ACROSS: tl.constexpr,
+    SCALE: tl.constexpr,
+) -> None:
+    """One program does a tile of one window's queries, for one head of one view."""
+    windows = (SIDE + WINDOW - 1) // WINDOW
+    top, left = tl.program_id(1) // windows * WINDOW, tl.program_id(1) % windows * WINDOW
+    view, head = (tl.program_id(2) // HEADS).to(tl.int64), tl.program_id(2) % HEADS
+    # Queries are numbered over the part of the window that lies within the view.
+    height, breadth = tl.minimum(WINDOW, SIDE - top), tl.minimum(WINDOW, SIDE - left)
+    if tl.program_id(0) * TILE >= height * breadth:
+        return
+    lanes, channels = tl.arange(0, TILE), head * D + tl.arange(0, D)[None, :]
+    numbers = tl.program_id(0) * TILE + lanes[:, None]
+    real = tl.minimum(numbers, height * breadth - 1)  # Spare lanes repeat the last query.
+    corner = (view * SIDE + top) * SIDE + left
+    queries = corner + real // breadth * SIDE + real % breadth
+    biases = (queries * HEADS + head) * WINDOW
+    width = HEADS * D
+    q = tl.load(qkv + queries * 3 * width + channels)
+
+    most = tl.full([TILE], float("-inf"), tl.float32)
+    total = tl.zeros([TILE], tl.float32)
+    mixed = tl.zeros([TILE, D], tl.float32)
+    for first_x in range(0, WINDOW, ACROSS):
+        x = first_x + lanes % ACROSS
+        column_term = tl.load(column_bias + biases + x[None, :], x[None, :] < WINDOW, 0.0)
+        for first_y in range(0, WINDOW, TILE // ACROSS):
+            y = first_y + lanes // ACROSS
+            row_term = tl.load(row_bias + biases + y[None, :], y[None, :] < WINDOW, 0.0)
+            in_view = ((y < height) & (x < breadth))[:, None]
+            keys = qkv + (corner + y * SIDE + x)[:, None] * 3 * width + channels
+            k = tl.load(keys + width, in_view, 0.0)
+            v = tl.load(keys + 2 * width, in_view, 0.0)
+            if SIDE % WINDOW != 0:
+                k = tl.where(in_view, k, tl.load(padding + width + channels))
+                v = tl.where(in_view, v, tl.load(padding + 2 * width + channels))
+
+            # "ieee" keeps float32 from being rounded, and leaves 16-bit types as they are.
+            scores = tl.dot(q, tl.trans(k), input_precision="ieee") * SCALE
+            scores += row_term.to(tl.float32) + column_term.to(tl.float32)
+            scores = tl.where(((y < WINDOW) & (x < WINDOW))[None, :], scores, float("-inf"))
+            new_most = tl.maximum(most, tl.max(scores, 1))
+            weights, fade = tl.exp(scores - new_most[:, None]), tl.exp(most - new_most)
+            total = total * fade + tl.sum(weights, 1)
+            mixed = tl.dot(weights.to(v.dtype), v, mixed * fade[:, None], input_precision="ieee")
+            most = new_most
+    result = (mixed / total[:, None]).to(out.dtype.element_ty)
+    tl.store(out + queries * width + channels, result, numbers == real)

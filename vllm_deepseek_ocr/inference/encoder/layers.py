@@ -1,0 +1,86 @@
+"""The parts of the encoder that a host may supply, here in plain torch."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from vllm_deepseek_ocr.inference.encoder.attention import (
+    BiasedAttention,
+    attend_in_windows,
+    biased_attention,
+)
+
+
+class Block(Protocol):
+    def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
+        """The block's output, from its input and its attention's output, which may be changed."""
+
+
+FeedForward = Callable[[Block, Tensor, Tensor], Tensor]
+
+
+class Layers:
+    """Makes linear layers and attention. `name` is the layer's path within the encoder.
+
+    A subclass may split them over several devices: `qkv` and `column` then give this
+    device's share of the outputs, and `row` takes such a share and gives the whole.
+    """
+
+    def __init__(self, is_fused: bool = False) -> None:
+        self.is_fused = is_fused
+        self.biased_attention: BiasedAttention = biased_attention  # A host may have a faster one.
+
+    def qkv(self, name: str, width: int, heads: int) -> nn.Module:
+        return nn.Linear(width, 3 * width)
+
+    def column(self, name: str, inputs: int, outputs: int, bias: bool = True) -> nn.Module:
+        return nn.Linear(inputs, outputs, bias)
+
+    def row(self, name: str, inputs: int, outputs: int, bias: bool = True) -> nn.Module:
+        return nn.Linear(inputs, outputs, bias)
+
+    def attention(self, name: str, heads: int, head_width: int) -> nn.Module:
+        return _Attention(head_width)
+
+    def feed_forward(self, name: str) -> FeedForward:
+        """What runs a block's `feed_forward`, which a host may compile."""
+        return _feed_forward
+
+    def window_attention(
+        self, qkv: Tensor, padding: Tensor, rows: Tensor, columns: Tensor
+    ) -> Tensor:
+        """SAM's attention, with the arguments of `attend_in_windows`."""
+        if self.is_fused:
+            from vllm_deepseek_ocr.inference.encoder.fused import fused_windows
+
+            return fused_windows(qkv, padding, rows, columns)
+        is_global = len(rows) == qkv.shape[1]
+        attention = self.global_attention if is_global else self.biased_attention
+        return attend_in_windows(qkv, padding, rows, columns, attention)
+
+    def global_attention(
+        self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
+    ) -> Tensor:
+        """SAM's attention over a whole view, with the arguments of `biased_attention`."""
+        return self.biased_attention(q, k, v, row_bias, column_bias)
+
+    def spread(self, encode: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
+        """`encode(views)`, with the views shared out if each device has a whole encoder."""
+        return encode(views)
+
+
+def _feed_forward(block: Block, x: Tensor, attended: Tensor) -> Tensor:
+    return block.feed_forward(x, attended)
+
+
+class _Attention(nn.Module):
+    def __init__(self, head_width: int) -> None:
+        super().__init__()
+        self.head_width = head_width
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        q, k, v = (rearrange(t, "b n (h d) -> b h n d", d=self.head_width) for t in (q, k, v))
+        return rearrange(F.scaled_dot_product_attention(q, k, v), "b h n d -> b n (h d)")

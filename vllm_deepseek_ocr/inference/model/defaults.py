@@ -1,0 +1,119 @@
+"""What is set and checked when an engine for one of our models is configured."""
+
+from typing import Any
+
+from vllm.config import ModelConfig, MultiModalConfig, VllmConfig
+from vllm.config.model import DEFAULT_RENDERER_NUM_WORKERS
+from vllm.logger import init_logger
+from vllm.model_executor.models.config import UnlimitedOCRForCausalLMConfig, VerifyAndUpdateConfig
+from vllm.platforms import current_platform
+
+from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, Family, Options, family_of
+from vllm_deepseek_ocr.core.names import (
+    GUARD,
+    PAGED_TOKENIZER_MODE,
+    TOKENIZER_MODE,
+    UNLIMITED_GUARD,
+)
+from vllm_deepseek_ocr.inference.drafts.defaults import fit_widths
+from vllm_deepseek_ocr.inference.encoder import native
+from vllm_deepseek_ocr.inference.model.given import note_unset_limits
+from vllm_deepseek_ocr.inference.model.native import adapt_decoder_config
+from vllm_deepseek_ocr.inference.model.quantisation import unpack_on_a_cpu
+
+logger = init_logger(f"vllm.{__name__}")
+
+# Box and table tags are special tokens.
+SAMPLING: dict[str, Any] = {"temperature": 0.0, "skip_special_tokens": False}
+# About 100 pages. Pages seldom come twice, and two processes each keep this much.
+_VIEW_CACHE_GB = 1
+_CPU_VIEW_CACHE_GB = 0.05  # There, the weights are in the same memory.
+
+
+class Defaults(VerifyAndUpdateConfig):
+    @staticmethod
+    def verify_and_update_model_config(model_config: ModelConfig) -> None:
+        family = server_options(model_config).family  # Bad options stop the start at once.
+        if family in (UNLIMITED, UNLIMITED2):
+            UnlimitedOCRForCausalLMConfig.verify_and_update_model_config(model_config)
+        if native.ARCHITECTURE in model_config.architectures:
+            adapt_decoder_config(model_config.hf_text_config)
+        unpack_on_a_cpu(model_config)
+        note_unset_limits(model_config)
+        if model_config.tokenizer_mode == "auto":
+            model_config.tokenizer_mode = (
+                PAGED_TOKENIZER_MODE if family is UNLIMITED2 else TOKENIZER_MODE
+            )
+        on_cpu = current_platform.is_cpu()
+        if on_cpu and model_config.renderer_num_workers == DEFAULT_RENDERER_NUM_WORKERS:
+            model_config.renderer_num_workers = 1  # Each has its own copy of the tokenizer.
+        multimodal = model_config.get_multimodal_config()
+        if multimodal.mm_processor_cache_gb == MultiModalConfig().mm_processor_cache_gb:
+            multimodal.mm_processor_cache_gb = _CPU_VIEW_CACHE_GB if on_cpu else _VIEW_CACHE_GB
+        _default_sampling(model_config)
+        _attach_guard(model_config, UNLIMITED_GUARD if family in (UNLIMITED, UNLIMITED2) else GUARD)
+
+    @staticmethod
+    def verify_and_update_config(vllm_config: VllmConfig) -> None:
+        config = vllm_config.model_config.hf_text_config
+        devices = vllm_config.parallel_config.tensor_parallel_size
+        if config.num_attention_heads % devices or config.intermediate_size % devices:
+            raise ValueError(
+                f"This model's decoder, with {config.num_attention_heads} attention heads, cannot "
+                f"be split over {devices} devices. Use --tensor-parallel-size 1 or 2. For more "
+                "pages a second, run independent replicas, one for each GPU, behind a load "
+                "balancer."
+            )
+        family = server_options(vllm_config.model_config).family
+        if family in (UNLIMITED, UNLIMITED2):
+            _configure_attention(vllm_config, family)
+        if family is UNLIMITED2:  # vLLM has chosen its graphs, and it takes no drafts.
+            return
+        if current_platform.is_cuda_alike():
+            # It imports the encoder, which no other platform's front end needs.
+            from vllm_deepseek_ocr.inference.model.batching import set_gpu_defaults
+
+            set_gpu_defaults(vllm_config)
+            return
+        fit_widths(vllm_config)
+        if current_platform.is_cpu() and vllm_config.scheduler_config.async_scheduling is None:
+            vllm_config.scheduler_config.async_scheduling = False  # There is no device to overlap.
+
+
+def server_options(model_config: ModelConfig) -> Options:
+    given = dict(model_config.get_multimodal_config().mm_processor_kwargs or {})
+    given.pop("device", None)  # vLLM puts --mm-processor-device here. Pillow needs none.
+    return Options(family_of(vars(model_config.hf_config))).updated(given)
+
+
+def _configure_attention(vllm_config: VllmConfig, family: Family) -> None:
+    """Of the two Unlimited-OCR models. On a GPU, vLLM knows which backends have their masks."""
+    if not current_platform.is_cpu():
+        return UnlimitedOCRForCausalLMConfig.verify_and_update_config(vllm_config)
+    if family is UNLIMITED2:
+        raise ValueError(
+            "Unlimited-OCR-2 needs a GPU: vLLM has its sparse attention for no other device."
+        )
+    vllm_config.cache_config.enable_prefix_caching = False  # Output is cached under another mask.
+
+
+def _default_sampling(model_config: ModelConfig) -> None:
+    """Fill in what neither a generation config nor the user's overrides say."""
+    # Offline, vLLM would otherwise stop after 16 tokens.
+    defaults = SAMPLING | {"max_new_tokens": model_config.max_model_len}
+    if model_config.generation_config == "vllm":
+        theirs = {"temperature"}
+    else:
+        theirs = set(model_config.try_get_generation_config())
+    ours = {name: value for name, value in defaults.items() if name not in theirs}
+    model_config.override_generation_config = ours | model_config.override_generation_config
+
+
+def _attach_guard(model_config: ModelConfig, guard: str) -> None:
+    processors = model_config.logits_processors or []
+    if model_config.runner_type != "generate" or GUARD in processors or guard in processors:
+        return
+    if model_config.return_sampling_mask or current_platform.uses_standalone_cpu_model_runner():
+        logger.warning_once("The repeat guard is off: vLLM takes no logits processors here.")
+        return
+    model_config.logits_processors = [*processors, guard]

@@ -1,0 +1,128 @@
+"""vLLM's encoder CUDA graphs. Each side that a view can have is one of its paths.
+
+A graph encodes a number of equal-sized views, whichever pages and modes they are from.
+Putting each page's tokens in order stays outside the graphs.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm.config import VllmConfig
+from vllm.model_executor.models.interfaces import SupportsEncoderCudaGraph
+from vllm.model_executor.models.utils import StageMissingLayer
+from vllm.v1.worker.encoder_cudagraph_defs import (
+    EncoderCudaGraphCaptureInputs,
+    EncoderCudaGraphConfig,
+    EncoderCudaGraphPathConfig,
+    EncoderCudaGraphReplayBuffers,
+    EncoderItemSpec,
+)
+
+from vllm_deepseek_ocr.core.imaging.modes import PIXELS_PER_TOKEN, Layout
+from vllm_deepseek_ocr.inference.encoder.pages import Encoder, views_by_side
+from vllm_deepseek_ocr.inference.encoder.positions import forget_tables
+
+Pages = dict[str, Any]  # "overviews" and "tiles", each with a tensor for every page.
+
+
+class EncoderGraphs(SupportsEncoderCudaGraph):
+    encoder: Encoder
+
+    def get_encoder_cudagraph_config(self) -> EncoderCudaGraphConfig:
+        sizes = self.encoder.sizes
+        paths = {
+            str(side): EncoderCudaGraphPathConfig(_tokens(side), allow_zero_tokens=True)
+            for side in sizes.family.view_sides
+        }
+        # A server that takes embeddings and no images has no encoder to capture.
+        modalities = [] if isinstance(self.encoder, StageMissingLayer) else ["image"]
+        return EncoderCudaGraphConfig(modalities, ["views"], sizes.out_width, paths=paths)
+
+    def get_max_frames_per_video(self) -> int:
+        return 0
+
+    def get_encoder_cudagraph_budget_range(self, vllm_config: VllmConfig) -> tuple[int, int]:
+        """Up to one of the encoder's batches, and at least the largest page's tiles."""
+        family, batch = self.encoder.sizes.family, self.encoder.batch_pixels // PIXELS_PER_TOKEN**2
+        return _tokens(family.view_sides[0]), max(
+            batch, family.most_tiles * _tokens(family.tile_side)
+        )
+
+    def get_encoder_cudagraph_item_specs(self, mm_kwargs: Pages) -> list[EncoderItemSpec]:
+        family, specs = self.encoder.sizes.family, []
+        for overview, tiles in zip(mm_kwargs["overviews"], mm_kwargs["tiles"], strict=True):
+            rows, columns = tiles.shape[:2]
+            by_path = {str(family.tile_side): rows * columns * _tokens(family.tile_side)}
+            path = str(len(overview))  # In small mode, that of the tiles.
+            by_path[path] = by_path.get(path, 0) + _tokens(len(overview))
+            layout = Layout(len(overview), True, family.tile_side, columns, rows)
+            specs.append(
+                EncoderItemSpec(sum(by_path.values()), family.count_tokens(layout), by_path)
+            )
+        return specs
+
+    def select_encoder_cudagraph_items(self, mm_kwargs: Pages, indices: list[int]) -> Pages:
+        return {key: [mm_kwargs[key][i] for i in indices] for key in ("overviews", "tiles")}
+
+    def prepare_encoder_cudagraph_capture_inputs(
+        self,
+        token_budget: int,
+        max_batch_size: int,
+        max_frames_per_batch: int,
+        device: torch.device,
+        dtype: torch.dtype,
+        path: str = "default",
+        axis_keys: tuple[Hashable, ...] | None = None,
+    ) -> EncoderCudaGraphCaptureInputs:
+        side = int(path)
+        shape = (token_budget // _tokens(side), side, side, 3)
+        views = torch.zeros(shape, dtype=torch.uint8, device=device)
+        return EncoderCudaGraphCaptureInputs({"views": views})
+
+    def prepare_encoder_cudagraph_replay_buffers(
+        self,
+        mm_kwargs: Pages,
+        max_batch_size: int,
+        max_frames_per_batch: int,
+        path: str = "default",
+    ) -> EncoderCudaGraphReplayBuffers:
+        return EncoderCudaGraphReplayBuffers({"views": _views(mm_kwargs, path)})
+
+    def encoder_cudagraph_forward(self, values: dict[str, Tensor], path: str = "default") -> Tensor:
+        # A graph builds its own position tables. Cached ones are freed when weights change,
+        # and those built during a capture hold nothing until it is replayed.
+        forget_tables(self.encoder)
+        tokens = self.encoder.encode_views(values["views"])
+        forget_tables(self.encoder)
+        return tokens
+
+    def encoder_eager_forward(self, mm_kwargs: Pages, path: str = "default") -> Tensor:
+        return self.encoder.encode_views(_views(mm_kwargs, path))
+
+    def postprocess_encoder_output(
+        self,
+        outputs: dict[str, Tensor],
+        indices: list[int],
+        per_item_out_tokens: list[int],
+        dest: dict[int, Tensor] | list[Tensor | None],
+        clone: bool = False,
+        batch_mm_kwargs: Pages | None = None,
+    ) -> None:
+        """The pages are new tensors, so the next replay cannot overwrite them."""
+        assert batch_mm_kwargs is not None
+        encoded = {int(path): tokens for path, tokens in outputs.items()}
+        pages = self.encoder.arrange(
+            batch_mm_kwargs["overviews"], batch_mm_kwargs["tiles"], encoded
+        )
+        for index, page in zip(indices, pages, strict=True):
+            dest[index] = page
+
+
+def _tokens(side: int) -> int:
+    return (side // PIXELS_PER_TOKEN) ** 2
+
+
+def _views(pages: Pages, path: str) -> Tensor:
+    return torch.cat(views_by_side(pages["overviews"], pages["tiles"])[int(path)])

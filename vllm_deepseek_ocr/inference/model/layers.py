@@ -1,0 +1,151 @@
+"""vLLM's layers for the encoder: tensor parallel, data parallel and quantised."""
+
+from collections.abc import Callable, Set
+from functools import partial
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from vllm.compilation.decorators import should_torch_compile_mm_encoder
+from vllm.config import VllmConfig
+from vllm.model_executor.layers.attention import MMEncoderAttention
+from vllm.model_executor.layers.linear import (
+    ColumnParallelLinear,
+    QKVParallelLinear,
+    RowParallelLinear,
+)
+from vllm.model_executor.models.deepencoder import deepencoder_rel_pos_attention
+from vllm.model_executor.models.vision import (
+    is_vit_use_data_parallel,
+    run_dp_sharded_vision_model,
+)
+from vllm.platforms import current_platform
+
+from vllm_deepseek_ocr.inference import kernel_checks
+from vllm_deepseek_ocr.inference.encoder.attention import HEAD_WIDTHS
+from vllm_deepseek_ocr.inference.encoder.layers import FeedForward, Layers
+from vllm_deepseek_ocr.inference.encoder.sizes import EncoderSizes, QuerySizes
+from vllm_deepseek_ocr.inference.model.compiled import (
+    SamFeedForward,
+    TowerFeedForward,
+    token_by_token,
+)
+
+# Of the encoder's layers, the built-in model quantises only these.
+QUANTISED = "vision_model.transformer."
+_FUSED = "fused_sam_attention"  # A key of --additional-config.
+
+
+class VllmLayers(Layers):
+    def __init__(
+        self,
+        vllm_config: VllmConfig,
+        sizes: EncoderSizes,
+        prefix: str,
+        plain: Set[str] = frozenset(),
+    ) -> None:
+        """`plain` are layers that a quantised checkpoint has in 16 bits."""
+        super().__init__(wants_fused(vllm_config, sizes))
+        self.prefix, self.plain = prefix, plain
+        self.quant_config = vllm_config.quant_config
+        devices = vllm_config.parallel_config.tensor_parallel_size
+        tower = sizes.tower
+        head_counts = (
+            sizes.sam.heads,
+            tower.kv_heads if isinstance(tower, QuerySizes) else tower.heads,
+        )
+        self.data_parallel = devices > 1 and any(map(is_vit_use_data_parallel, head_counts))
+        self.shards = 1 if self.data_parallel else devices
+        # Before sm_80, vLLM's kernel gets no tensor cores, and torch's attention does.
+        self.is_old = current_platform.is_cuda() and not current_platform.has_device_capability(80)
+        if self.is_fused and current_platform.is_cuda_alike():
+            check = partial(_fused_agrees, sizes, self.shards, vllm_config.model_config.dtype)
+            self.is_fused = kernel_checks.passes("SAM's attention", check)
+        is_compiled = should_torch_compile_mm_encoder(vllm_config)
+        self.graphs = (SamFeedForward(), TowerFeedForward()) if is_compiled else None
+
+    def qkv(self, name: str, width: int, heads: int) -> nn.Module:
+        return QKVParallelLinear(width, width // heads, heads, **self._settings(name))
+
+    def column(self, name: str, inputs: int, outputs: int, bias: bool = True) -> nn.Module:
+        return ColumnParallelLinear(inputs, outputs, bias=bias, **self._settings(name))
+
+    def row(self, name: str, inputs: int, outputs: int, bias: bool = True) -> nn.Module:
+        return RowParallelLinear(inputs, outputs, bias=bias, **self._settings(name))
+
+    def attention(self, name: str, heads: int, head_width: int) -> nn.Module:
+        return MMEncoderAttention(
+            heads // self.shards, head_width, head_width**-0.5, prefix=f"{self.prefix}.{name}"
+        )
+
+    def feed_forward(self, name: str) -> FeedForward:
+        # Blocks that share a graph must be alike, and a checkpoint may quantise only some.
+        if self.graphs is None or self._settings(name)["quant_config"] is not None:
+            return super().feed_forward(name)
+        sam, tower = self.graphs
+        return token_by_token(sam if name.startswith("sam_model.") else tower)
+
+    def global_attention(
+        self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
+    ) -> Tensor:
+        if q.is_cuda and not self.is_old and q.shape[-1] in HEAD_WIDTHS:
+            return fused_attention(q, k, v, row_bias, column_bias)
+        return super().global_attention(q, k, v, row_bias, column_bias)
+
+    def spread(self, encode: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
+        if self.data_parallel:
+            return run_dp_sharded_vision_model(views, cast(nn.Module, encode))
+        return encode(views)
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        is_quantised = name.startswith(QUANTISED) and f"model.{name}" not in self.plain
+        return {
+            "quant_config": self.quant_config if is_quantised else None,
+            "prefix": f"{self.prefix}.{name}",
+            "return_bias": False,
+            "disable_tp": self.data_parallel,
+        }
+
+
+def wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
+    """Unless the user says, our kernel is used in 16 bits on NVIDIA's cards from sm_80."""
+    settings, width = vllm_config.additional_config, sizes.sam.width // sizes.sam.heads
+    if not isinstance(settings, dict) or _FUSED not in settings:
+        is_recent = current_platform.is_cuda() and current_platform.has_device_capability(80)
+        is_16_bits = vllm_config.model_config.dtype in (torch.bfloat16, torch.float16)
+        return is_recent and is_16_bits and width == 64
+    wanted = settings[_FUSED]
+    if not isinstance(wanted, bool):
+        raise ValueError(f"{_FUSED} must be true or false, not {wanted!r}.")
+    if wanted and width not in HEAD_WIDTHS:
+        raise ValueError(f"{_FUSED} needs a head width among {HEAD_WIDTHS}, and SAM's is {width}.")
+    return wanted
+
+
+def _fused_agrees(sizes: EncoderSizes, shards: int, dtype: Any) -> bool:
+    """Check each size that the encoder will use, since each is compiled apart."""
+    from vllm_deepseek_ocr.inference.encoder.fused import agrees
+
+    sam, device = sizes.sam, torch.device(current_platform.device_type)
+    sides = [side // sam.patch for side in sizes.family.view_sides]
+    return all(
+        agrees(side, window, sam.heads // shards, sam.width // sam.heads, dtype, device)
+        for side in sides
+        for window in (sam.window, side)
+    )
+
+
+def fused_attention(
+    q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
+) -> Tensor:
+    """`biased_attention` by vLLM's Triton kernel, which needs as many queries as keys.
+
+    The kernel is compiled for its number of heads and for the kinds of stride that it is given.
+    So each head goes in as an item of the batch, laid out alike however many views there are.
+    """
+    q, k, v, row_bias, column_bias = (
+        tensor.contiguous()[:, None] for tensor in (q, k, v, row_bias, column_bias)
+    )
+    return deepencoder_rel_pos_attention(
+        q, k, v, row_bias, column_bias, width=column_bias.shape[-1], scale=q.shape[-1] ** -0.5
+    )[:, 0]

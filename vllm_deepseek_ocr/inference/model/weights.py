@@ -1,0 +1,160 @@
+"""Holding a checkpoint against the tensors that its config calls for.
+
+vLLM's loaders are lenient: they skip unknown biases, cut oversized tensors down to size, and
+do not notice a missing linear layer or expert. Each of those would run and read pages wrongly.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import cast
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedConfig
+from vllm.config import VllmConfig
+
+from vllm_deepseek_ocr.inference.encoder.pages import Encoder
+from vllm_deepseek_ocr.inference.encoder.sizes import ClipSizes, EncoderSizes
+from vllm_deepseek_ocr.inference.model.layers import QUANTISED
+from vllm_deepseek_ocr.inference.model.quantisation import stored_quantisation
+from vllm_deepseek_ocr.inference.model.unpacking import unpacked
+
+Shapes = dict[str, tuple[int, ...]]
+
+DECODER = ("model.embed_tokens.", "model.layers.", "model.norm.", "lm_head.")
+# CLIP reads SAM's output, so its own patch embedding is stored but never used.
+UNUSED = "model.vision_model.embeddings.patch_embedding.weight"
+# Buffers that saving a fine-tuned model writes out. They hold nothing learned.
+_DERIVED = (".embeddings.position_ids", ".rotary_emb.inv_freq")
+_PACKED_WHILE_READ = ("bitsandbytes", "gguf")
+_SHARING = re.compile(r"(?<=\.experts\.)\d+|(?<=\.)(?:[qkv]|gate|up)(?=_proj$)")
+_NEEDED_PART = re.compile("weight|qweight|qzeros|scales|input_")
+
+
+class Manifest:
+    def __init__(self, vllm_config: VllmConfig, sizes: EncoderSizes) -> None:
+        model_config, parallel = vllm_config.model_config, vllm_config.parallel_config
+        multimodal = model_config.get_multimodal_config()
+        encoder, decoder = encoder_shapes(sizes), decoder_shapes(model_config.hf_text_config)
+        self.shapes = encoder | decoder
+        # A layer that runs on a quantised kernel has its own names and shapes.
+        self.quantisation = stored_quantisation(model_config)
+        is_packed = model_config.quantization in _PACKED_WHILE_READ or (
+            self.quantisation and model_config.quantization
+        )
+        self.packed = (*DECODER, f"model.{QUANTISED}") if is_packed else ()
+        self.dtype = cast(torch.dtype, model_config.dtype)
+
+        # vLLM may not even read the parts that it was told not to run.
+        self.required = set(self.shapes)
+        if multimodal.get_limit_per_prompt("image") == 0:
+            self.required -= encoder.keys()
+        if multimodal.mm_encoder_only:
+            self.required -= decoder.keys()
+        if parallel.enable_expert_parallel and parallel.enable_ep_weight_filter:
+            self.required -= {name for name in decoder if ".experts." in name}
+
+    def check(
+        self, weights: Iterable[tuple[str, Tensor]], *, complete: bool
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Pass the weights through, raising at the first fault."""
+        if self.quantisation:
+            matrices = (name for name, shape in self.shapes.items() if len(shape) == 2)
+            layers = (
+                name.removesuffix(".weight")
+                for name in matrices
+                if not name.startswith(self.packed)
+            )
+            weights = unpacked(weights, layers, self.quantisation, self.dtype)
+        missing, parts = set(self.required), defaultdict(set)
+        for name, tensor in weights:
+            if name.endswith(_DERIVED):
+                continue
+            layer, _, part = name.rpartition(".")
+            if not name.startswith(self.packed) or (name in self.shapes and _is_unpacked(tensor)):
+                self._check_shape(name, tuple(tensor.shape))
+            if name.startswith(self.packed) and f"{layer}.weight" in self.shapes and part != "bias":
+                parts[layer].add(part)
+                if "scale" not in part:  # Quantisers have many names for a layer's weight.
+                    missing.discard(f"{layer}.weight")
+            missing.discard(name)
+            yield name, tensor
+        if complete and (missing := missing or _lacking_parts(parts)):
+            more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
+            raise ValueError(f"The checkpoint lacks {', '.join(sorted(missing)[:5])}{more}.")
+
+    def _check_shape(self, name: str, shape: tuple[int, ...]) -> None:
+        if name not in self.shapes:
+            raise ValueError(f"The checkpoint has a tensor that the model does not: {name}.")
+        if shape != self.shapes[name]:
+            raise ValueError(
+                f"The checkpoint's {name} has shape {list(shape)}, "
+                f"but its config calls for {list(self.shapes[name])}."
+            )
+
+
+def _is_unpacked(weight: Tensor) -> bool:
+    """bitsandbytes may pack its values into a column of floats."""
+    return weight.is_floating_point() and weight.shape[1:] != (1,)
+
+
+def _lacking_parts(parts: Mapping[str, set[str]]) -> set[str]:
+    """Layers that share one of vLLM's parameters must all have the same scales."""
+    shared: dict[str, set[str]] = defaultdict(set)
+    for layer, own in parts.items():
+        shared[_SHARING.sub("", layer)] |= own
+    lacking = ((layer, shared[_SHARING.sub("", layer)] - own) for layer, own in parts.items())
+    return {f"{layer}.{part}" for layer, own in lacking for part in own if _NEEDED_PART.match(part)}
+
+
+def encoder_shapes(sizes: EncoderSizes) -> Shapes:
+    with torch.device("meta"):
+        encoder = Encoder(sizes)
+    shapes = {f"model.{name}": tuple(p.shape) for name, p in encoder.named_parameters()}
+    if isinstance(clip := sizes.tower, ClipSizes):
+        shapes[UNUSED] = (clip.width, 3, clip.patch, clip.patch)
+    return shapes
+
+
+def decoder_shapes(config: PreTrainedConfig) -> Shapes:
+    width = config.hidden_size
+    kv_width = width // config.num_attention_heads * config.num_key_value_heads
+    shapes: Shapes = {
+        "model.embed_tokens": (config.vocab_size, width),
+        "model.norm": (width,),
+        "lm_head": (config.vocab_size, width),
+    }
+    others: Shapes = {}
+    for index in range(config.num_hidden_layers):
+        layer: Shapes = {
+            "input_layernorm": (width,),
+            "self_attn.q_proj": (width, width),
+            "self_attn.k_proj": (kv_width, width),
+            "self_attn.v_proj": (kv_width, width),
+            "self_attn.o_proj": (width, width),
+            "post_attention_layernorm": (width,),
+        }
+        if sparse := getattr(config, "sparse_attention_config", None):  # Unlimited-OCR-2's.
+            router, size = "self_attn.dash_router", sparse["sparse_index_dim"]
+            layer |= {f"{router}.{part}_proj": (size, width) for part in "qk"}
+            layer |= {f"{router}.{part}_norm": (size,) for part in "qk"}
+            others[f"model.layers.{index}.{router}.head_cls"] = (size,)
+        if index < config.first_k_dense_replace:
+            layer |= _mlp_shapes("mlp", width, config.intermediate_size)
+        else:
+            inner = config.moe_intermediate_size
+            layer["mlp.gate"] = (config.n_routed_experts, width)
+            layer |= _mlp_shapes("mlp.shared_experts", width, inner * config.n_shared_experts)
+            for expert in range(config.n_routed_experts):
+                layer |= _mlp_shapes(f"mlp.experts.{expert}", width, inner)
+        shapes |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
+    return {f"{name}.weight": shape for name, shape in shapes.items()} | others
+
+
+def _mlp_shapes(name: str, width: int, inner: int) -> Shapes:
+    return {
+        f"{name}.gate_proj": (inner, width),
+        f"{name}.up_proj": (inner, width),
+        f"{name}.down_proj": (width, inner),
+    }

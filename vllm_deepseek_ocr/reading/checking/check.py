@@ -1,0 +1,52 @@
+"""One page's check: from its blocks, its reference text and its ink to findings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vllm_deepseek_ocr.core.schema import Block, Evidence
+from vllm_deepseek_ocr.reading.checking.comparison import Comparison
+from vllm_deepseek_ocr.reading.checking.invented import find_invented
+from vllm_deepseek_ocr.reading.checking.misread import find_misread
+from vllm_deepseek_ocr.reading.checking.omitted import find_omitted
+from vllm_deepseek_ocr.reading.checking.repair import Proposal
+from vllm_deepseek_ocr.reading.checking.unread import find_by_word_lengths, find_unread
+from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
+
+# A reference text that accounts for less of the print than this was not what the page was held to.
+_LEAST_KNOWN = 0.5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    checked_against: Evidence
+    proposals: tuple[Proposal, ...]
+
+
+def check(blocks: Sequence[Block], page: RenderedPage) -> Verdict:
+    """Without its pixels, a page is held only against its text and its edges."""
+    comparison = Comparison(blocks, page)
+    invented = list(find_invented(comparison))
+    removed = {token for tokens, proposal in invented if proposal.edits for token in tokens}
+    proposals = [
+        *find_omitted(comparison, removed),
+        *(proposal for _, proposal in invented),
+        *find_misread(comparison),
+        *find_unread(comparison),
+    ]
+    is_known = _is_known(comparison)
+    if page.pixels is not None and (page.is_scan or not is_known):
+        proposals += find_by_word_lengths(comparison, page.pixels, proposals)
+    return Verdict(page.reference.source if is_known else "ink", tuple(proposals))
+
+
+def _is_known(comparison: Comparison) -> bool:
+    """Whether the reference text accounts for most of the print. A garbled font's does not."""
+    words, coverage = comparison.words, comparison.coverage
+    total = words.lengths.sum() + coverage.letters[~coverage.is_drawn].sum()
+    is_known = comparison.is_matched | ~comparison.has_tokens
+    if words.lengths[is_known].sum() <= _LEAST_KNOWN * total:
+        unread = np.flatnonzero(~is_known).tolist()
+        is_known[unread] = comparison.is_vouched_for(unread)
+    return bool(words.lengths[is_known].sum() > _LEAST_KNOWN * total)

@@ -1,0 +1,332 @@
+"""Where a passage goes back: into the block that it is part of, or as a new one."""
+
+import re
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from vllm_deepseek_ocr.core.geometry import Box
+from vllm_deepseek_ocr.core.schema import PDF_TEXT, Block
+from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.words import BROKEN, GLUED, Boxes
+from vllm_deepseek_ocr.reading.checking.comparison import Comparison
+from vllm_deepseek_ocr.reading.checking.repair import PASSAGE_WORDS, Edit, NewBlock, Splice
+from vllm_deepseek_ocr.reading.checking.tokens import folded, without_accents, word_count
+
+_PLAIN_GAP = re.compile(r"[^\w*`$\\<>&\n]*")
+_CJK_STOPS = "\u3001\u3002\uff01\uff09\uff0c\uff1a\uff1b\uff1f"
+_PUNCTUATION = re.compile(rf"[.,;:!?)\]\"'\u201d\u2019{_CJK_STOPS}]*")
+_REST_OF_WORD = re.compile(r"(?:</\w+>|&\w+;|[^\w\s<])*")
+_LINE_END = re.compile(r" *+\n")
+_LEADER = re.compile(r"(?:\. ?){6,}\.")
+_FEW = 3  # So many dashes and bullets may stand between two words.
+_SHARED = 0.6  # Of a passage's fragments, in a text that is another reading of it.
+_OVERLAP = 0.3  # By so much of a line the boxes of neighbours may overlap.
+_REACH = 1.5  # A formula may stand so many lines' heights outside its box.
+
+
+@dataclass
+class Passage:
+    """Pieces of lines, each a run of words."""
+
+    pieces: list[range]
+    rows: list[list[range]] = field(default_factory=list)  # The same pieces, if it is a table.
+    # The words of the same paragraph on either side, if the model has them.
+    before: int | None = None
+    after: int | None = None
+
+    @property
+    def is_alone(self) -> bool:
+        return self.before is None and self.after is None
+
+    @property
+    def words(self) -> list[int]:
+        return [word for piece in self.pieces for word in piece]
+
+
+class Placer:
+    """Each method gives no edits if the place is in doubt, or the model has other words there."""
+
+    def __init__(self, comparison: Comparison, removed: Container[int]) -> None:
+        """`removed` are the model's tokens that are to be taken out."""
+        self.comparison, self._removed = comparison, removed
+        self._model, self._page = comparison.model, comparison.page
+        self._alignment, self._read = comparison.alignment, np.flatnonzero(comparison.is_matched)
+
+    def is_stray(self, token: int) -> bool:
+        """Whether a token of the model's is not on the page, and stays all the same."""
+        return not self._alignment.model_taken[token] and token not in self._removed
+
+    def rivals(self, words: Sequence[int], slack: float = _REACH) -> tuple[list[str], str]:
+        """What the model may have written for these words: its stray tokens, and its LaTeX."""
+        comparison, model = self.comparison, self._model
+        box = comparison.box_of(words)
+        reach = box.grown(slack * comparison.layout.usual_height)
+        keys, latex = [], ""
+        for index, block in enumerate(comparison.blocks):
+            strays = [t for t in comparison.strays.get(index, ()) if t not in self._removed]
+            near = reach if block.type == "formula" else box
+            if index in self._anywhere or any(map(near.overlaps, block.boxes)):
+                keys += [model.keys[token] for token in strays if not model.is_formula(token)]
+                latex += model.latex_near(index, self._tokens_beside(words, index))
+        return keys, latex.lower()
+
+    def is_written_elsewhere(self, letters: str) -> bool:
+        """Whether the model's stray text has most of these, however it splits and orders them."""
+        own = _fragments(letters, 3 if max(letters, default="") > "\u2e80" else 5)  # Or ideographs.
+        return sum(map(self._stray_fragments.__contains__, own)) > _SHARED * len(own)
+
+    @cached_property
+    def _stray_fragments(self) -> set[str]:
+        strays = (token for own in self.comparison.strays.values() for token in own)
+        letters = "".join(self._model.keys[token] for token in strays if self.is_stray(token))
+        return {*_fragments(letters, 3), *_fragments(letters, 5)}
+
+    def _tokens_beside(self, words: Sequence[int], block: int) -> list[int]:
+        """The block's tokens for the words that were read in these words' lines."""
+        comparison, box = self.comparison, self.comparison.box_of(words)
+        reach, y = comparison.layout.usual_height / 2, comparison.words.centres[1]
+        is_level = (box.top - reach < y) & (y < box.bottom + reach) & comparison.is_matched
+        tokens = comparison.partners[is_level].tolist()
+        return [token for token in tokens if self._model.segment_of(token).block == block]
+
+    @cached_property
+    def _anywhere(self) -> set[int]:
+        """The blocks that have no box, or nothing printed in it."""
+        comparison, is_unread = self.comparison, np.isinf(self._around_words[:, 0])
+        return {
+            index
+            for index, block in enumerate(comparison.blocks)
+            if not block.boxes or (is_unread[index] and not comparison.room_in(block.boxes))
+        }
+
+    def gap_around(self, piece: range) -> tuple[int, int] | None:
+        """The words before and after a piece, if it lies between them in one of the blocks."""
+        comparison, (before, after) = self.comparison, self._read_around(piece.start)
+        segments, boxes, y = (
+            comparison.segments,
+            comparison.words.boxes,
+            comparison.words.centres[1],
+        )
+        if before is None or after is None or segments[before] != segments[after]:
+            return None
+        block = self._model.segments[segments[before]].block
+        is_between = boxes[before, 1] < y[piece.start] < boxes[after, 3]
+        is_boxed = comparison.blocks[block].boxes and comparison.is_in_place(block, piece)
+        is_in_column = comparison.box_of(piece).shares_columns(Box.rounded(self.extents[block]))
+        return (before, after) if is_between and (is_boxed or is_in_column) else None
+
+    def _read_around(self, word: int) -> tuple[int | None, int | None]:
+        place = np.searchsorted(self._read, word)
+        before, after = self._read[max(0, place - 1) : place], self._read[place : place + 1]
+        return next(iter(before.tolist()), None), next(iter(after.tolist()), None)
+
+    def edits_for(self, passage: Passage) -> tuple[Edit, ...]:
+        comparison, words = self.comparison, passage.words
+        before, after = passage.before, passage.after
+        if before is not None and (edits := self.after(before, words)):
+            return edits
+        if after is not None and (edits := self.at_start(comparison.segments[after], words, after)):
+            return edits
+        if after is not None:  # A block cannot go into the middle of another.
+            first = self._model.of(comparison.segments[after]).start
+            if comparison.partners[after] > first + _FEW:
+                return ()
+        rivals, formulas = self.rivals(words, slack=-_OVERLAP)
+        is_taken = formulas or len(rivals) >= min(_FEW, len(words) / 2)
+        is_ragged = len(set(map(len, passage.rows))) > 1
+        if is_taken or is_ragged or (len(words) <= _FEW and not passage.is_alone):
+            return ()
+        box = comparison.box_of(words)
+        if passage.rows:
+            cells = [[tables.Cell(self.text_of(piece)) for piece in row] for row in passage.rows]
+            block = Block("table", (box,), tables.to_html(cells), PDF_TEXT)
+        else:
+            kind = comparison.layout.kind_of(words, text := self.text_of(words))
+            block = Block(kind, (box,), text, PDF_TEXT, level=2 if kind == "heading" else None)
+        return (NewBlock(self._place(block, words), block),)
+
+    def after(self, anchor: int, words: Sequence[int]) -> tuple[Edit, ...]:
+        """Behind the model's text for a word of the page."""
+        model, page, alignment = self._model, self._page, self._alignment
+        printed = self._matched_tokens(anchor)[-1]
+        token = alignment.to_model[printed]
+        while alignment.to_page[token + 1 : token + 2] == [printed]:
+            token += 1
+        block, _, stop, _ = model.segment_of(token)
+        rest = range(token + 1, model.of(model.owners[token]).stop)
+        following = next((one for one in rest if alignment.model_taken[one]), rest.stop)
+        start, limit = model.ends[token], model.starts[following] if following in rest else stop
+        has_strays = any(map(self.is_stray, range(token + 1, following)))
+        is_taken = has_strays or model.formula_in(start - 1, limit)
+        if is_taken or not self._is_in_place(block, anchor, words, model.text[start:limit]):
+            return ()
+
+        end, word_end = (_end_of(p, model.text, start, stop) for p in (_PUNCTUATION, _REST_OF_WORD))
+        line_end = _LINE_END.match(model.text, word_end, stop)
+        rows = self.comparison.words.lines[[anchor, words[0]]]
+        is_new_row = not self.comparison.layout.are_level(*rows)
+        if line_end and is_new_row:  # The model keeps the page's lines.
+            text = line_end[0] + self.text_of(words, block)
+            return (self.splice(block, word_end, word_end, text, words),)
+        printed_end = "".join(page.text[page.ends[printed] : page.offsets[words[0]]].split())
+        is_ended = end > start and folded(model.text[start:end]) == folded(printed_end)
+        if word_end > end or (is_ended and is_new_row):  # The model's markup and punctuation stay.
+            text = self.text_of([anchor, *words], block, page.offsets[anchor + 1] - 1)
+            return (self.splice(block, word_end, word_end, text, words),)
+
+        # Otherwise the punctuation on both sides becomes the page's, if that is vouched for too.
+        marks = range(anchor + 1, words[0]) if words[0] - anchor <= _FEW else ()
+        chosen = [anchor, *(word for word in marks if not page.of(word)), *words]
+        partner, until = alignment.to_page[following] if following in rest else -1, None
+        is_next = partner >= 0 and 0 < page.owners[partner] - words[-1] <= _FEW
+        if is_next and _PLAIN_GAP.fullmatch(model.text, start, limit):
+            chosen += range(words[-1] + 1, page.owners[partner] + 1)
+            end, until = limit, page.starts[partner]
+        text = self.text_of(chosen, block, page.ends[printed], until)
+        is_lost = set(_signs(model.text[start:end])) - set(_signs(text))
+        around = sorted(set(chosen) - set(words))
+        if is_lost or (self.comparison.is_pdf and not self.comparison.is_vouched_for(around).all()):
+            return ()
+        return (self.splice(block, start, end, text, words),)
+
+    def at_start(self, segment: int, words: Sequence[int], anchor: int | None) -> tuple[Edit, ...]:
+        """Of a segment, which goes on with the model's text for `anchor`, or else is empty."""
+        model = self._model
+        (block, start, end, _), before = model.segments[segment], model.of(segment)
+        if anchor is None:
+            text, limit = self.text_of(words, block), end
+        else:
+            first = self._alignment.to_model[self._matched_tokens(anchor)[0]]
+            before, end, limit = range(before.start, first), start, model.starts[first]
+            text = self.text_of([*words, anchor], block, end=self._page.offsets[anchor])
+        # Whatever the model has there, even a tick or a bullet, may be its reading of these words.
+        gap = "" if before else model.text[start:limit]
+        has_strays = any(token not in self._removed for token in before)
+        if has_strays or model.formula_in(start, limit + 1):
+            return ()
+        if _signs("" if before else model.printed[start:limit]) or (anchor is None and gap.strip()):
+            return ()
+        if anchor is not None and not self._is_in_place(block, anchor, words, gap):
+            return ()
+        return (self.splice(block, start, end, text, words),)
+
+    def _is_in_place(self, block: int, anchor: int, words: Sequence[int], gap: str) -> bool:
+        """A passage may go on beyond its block's box. A word or two may be anything.
+
+        Those need the box to hold them, a neighbour that is surely the model's, and a `gap` in the
+        model's text that is plainly empty.
+        """
+        comparison, text = self.comparison, self._page.written(words)
+        lines = self.comparison.words.lines
+        is_held = comparison.is_in_place(block, words)
+        is_passage = word_count(text) >= PASSAGE_WORDS
+        beside = comparison.layout.words_in(lines[anchor]) if is_passage else [anchor]
+        if not any(comparison.is_in_place(block, [word]) for word in beside):
+            return False
+        if is_passage:
+            others = (one for i, one in enumerate(comparison.blocks) if i != block and one.text)
+            boxes = [box for one in others for box in one.boxes]
+            return is_held or bool(comparison.are_in(boxes, 0)[words].mean() < 0.5)
+        has_signs = _signs(gap.replace("<br>", "") + text.strip("%-")) or "](" in gap
+        is_sure = comparison.is_vouched_for([anchor])[0] and not comparison.is_by_formula(words)
+        return bool(is_sure and not has_signs and (is_held or lines[anchor] == lines[words[0]]))
+
+    def splice(self, block: int, start: int, end: int, text: str, words: Sequence[int]) -> Splice:
+        return Splice.at(self._model, block, start, end, text, self.comparison.box_of(words))
+
+    def text_of(
+        self, words: Sequence[int], block: int | None = None, start: int = 0, end: int | None = None
+    ) -> str:
+        """As that block holds text, with each item or row of a list on a line of its own."""
+        own = Block("text") if block is None else self._model.blocks[block]
+        layout, known = self.comparison.layout, self.comparison.words
+        line_end = _LINE_END.search(own.text)
+        new_lines = set()
+        for before, word in pairwise(words):
+            upper, lower = known.lines[before], known.lines[word]
+            if known.traits[before] & (BROKEN | GLUED) or layout.are_level(upper, lower):
+                continue
+            is_item = (line_end or layout.starts_item(lower)) and not layout.continues(upper, lower)
+            is_item = is_item or (layout.starts_item(lower) and layout.starts_item(upper))
+            is_row = (
+                line_end
+                and upper
+                and layout.are_level(upper - 1, upper)
+                and not layout.is_marker(upper - 1)
+            )
+            if is_item or is_row or own.type == "code" or layout.has_leader(upper):
+                new_lines.add(word)
+        text = _LEADER.sub(".....", self._page.written(words, start, end, new_lines))
+        return (
+            tables.cell_html(text)
+            if own.type == "table"
+            else text.replace("\n", line_end[0] if line_end else "\n")
+        )
+
+    def _matched_tokens(self, word: int) -> list[int]:
+        return [token for token in self._page.of(word) if self._alignment.page_taken[token]]
+
+    def _place(self, block: Block, words: list[int]) -> int:
+        """The index of the block that it goes before."""
+        comparison, blocks, box = self.comparison, self.comparison.blocks, block.boxes[0]
+        extents = self.extents
+        if block.type == "footnote":
+            is_in_column = (extents[:, 0] < box.right) & (extents[:, 2] > box.left)
+            later = np.flatnonzero(is_in_column & (extents[:, 1] >= box.top))
+            last = max((i + 1 for i, b in enumerate(blocks) if b.type != "page_footer"), default=0)
+            return min(last, min(later.tolist(), key=lambda index: extents[index, 1], default=last))
+        before, after = (
+            default if word is None else self._model.segments[comparison.segments[word]].block
+            for word, default in zip(self._read_around(words[0]), (-1, len(blocks)), strict=True)
+        )
+        place = self.beside(box, before + 1)
+        is_agreed = abs(place - after) <= 1 or 0 < after < len(blocks)
+        is_agreed |= before >= 0 and bool(extents[before, 2] <= box.left)  # The next column.
+        return after if after == before + 1 and is_agreed else place
+
+    def beside(self, box: Box, default: int) -> int:
+        """The place next to the nearest block in the same column."""
+        left, top, right, bottom = self.extents.T
+        if not (is_in_column := (left < box.right) & (right > box.left)).any():
+            return default
+        distances = abs(np.maximum(top - box.bottom, box.top - bottom))
+        nearest = int(np.argmin(np.where(is_in_column, distances, np.inf)))
+        return nearest + bool(top[nearest] + bottom[nearest] < box.top + box.bottom)
+
+    @cached_property
+    def _around_words(self) -> Boxes:
+        """Around each block's words on the page. Endless for a block that has none."""
+        comparison = self.comparison
+        extents = np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(comparison.blocks), 1))
+        owners = np.array([segment.block for segment in self._model.segments], np.int64)
+        blocks, boxes = owners[comparison.segments[self._read]], comparison.words.boxes[self._read]
+        np.minimum.at(extents[:, :2], blocks, boxes[:, :2])
+        np.maximum.at(extents[:, 2:], blocks, boxes[:, 2:])
+        return extents
+
+    @cached_property
+    def extents(self) -> Boxes:
+        """Where each block is: around its words on the page, or else as the model says."""
+        extents = self._around_words.copy()
+        for index, block in enumerate(self.comparison.blocks):
+            if block.boxes and np.isinf(extents[index, 0]):
+                extents[index] = self.comparison.box_of_block(index)
+        return extents
+
+
+def _fragments(letters: str, length: int) -> list[str]:
+    letters = without_accents(letters)
+    return [letters[at : at + length] for at in range(len(letters) - length + 1)]
+
+
+def _signs(text: str) -> list[str]:
+    """Its marks other than punctuation and emphasis."""
+    return re.findall(rf"[^\w\s.,;:!?()\[\]\"'*`\u2018-\u201f{_CJK_STOPS}]", folded(text))
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int, stop: int) -> int:
+    return found.end() if (found := pattern.match(text, start, stop)) else start

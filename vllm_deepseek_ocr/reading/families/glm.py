@@ -1,0 +1,35 @@
+"""GLM-OCR, which writes Markdown, HTML tables and LaTeX, without boxes."""
+
+import re
+
+from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.reading.families.family import Reader, named_tasks
+from vllm_deepseek_ocr.reading.families.markdown import read_markdown, tidied
+
+TASKS = {
+    "markdown": "Text Recognition:",
+    "text": "Text Recognition:",
+    "table": "Table Recognition:",
+    "formula": "Formula Recognition:",
+}
+_NOISE = re.compile(r"<\|(?:user|endoftext)\|>|</?think>")
+
+
+def _parse(raw: str, size: Size, task: str) -> list[Block]:
+    text = tidied(_NOISE.sub("", raw))
+    if task == "formula" and (latex := re.fullmatch(r"\$?((?:\\.|[^$\\])++)\$?", text, re.DOTALL)):
+        is_bare = not re.search(r"(?<!\\)\\[\[(]", latex[1])
+        if is_bare:
+            return [Block("formula", text=latex[1].strip())]
+    return read_markdown(text)
+
+
+READER = Reader(
+    name="glm-ocr",
+    models="glm-?ocr",
+    architecture="GlmOcrForConditionalGeneration",
+    task=named_tasks("glm-ocr", TASKS),
+    parse=_parse,
+    end_tokens=(59246, 59253),
+)

@@ -1,0 +1,76 @@
+"""Baidu's Unlimited-OCR and Unlimited-OCR-2, which label each block in two ways of their own."""
+
+import re
+from dataclasses import replace
+
+from vllm_deepseek_ocr.core.geometry import Size, pixel_boxes
+from vllm_deepseek_ocr.core.prompts import UNLIMITED2_WORDING, UNLIMITED_WORDING
+from vllm_deepseek_ocr.core.schema import Block, BlockType
+from vllm_deepseek_ocr.reading.families import deepseek
+from vllm_deepseek_ocr.reading.families.deepseek import labelled, without_tags
+from vllm_deepseek_ocr.reading.families.family import named_tasks
+from vllm_deepseek_ocr.reading.families.markdown import read_markdown
+
+_TYPES: dict[str, BlockType] = {
+    "title": "heading",
+    "header": "page_header",
+    **dict.fromkeys(("footer", "page_number"), "page_footer"),
+    **dict.fromkeys(("image", "figure", "chart", "seal"), "figure"),
+    **dict.fromkeys(("image_caption", "table_caption", "code_caption"), "caption"),
+    **dict.fromkeys(("image_footnote", "table_footnote", "page_footnote"), "footnote"),
+    "table": "table",
+    "equation": "formula",
+    "code": "code",
+}
+# "<|det|>title [1, 2, 3, 4]<|/det|>", or "<BLOCK>title<LEVEL1>[1,2,3,4]<FORK>". A server that
+# drops special tokens leaves the label and the box at the start of a line.
+_HEAD = re.compile(
+    r"(?:<\|det\|>|<BLOCK>|^(?=[a-z_]{4,20} ?\[\d{1,4}(?:, ?\d{1,4}){3}\]))"
+    r"(?P<label>[a-z_]{0,30}+)(?P<rest>(?: ?(?:<LEVEL\d>|\[[-\d, ]{0,60}+(?:\]|\Z))){0,8}+)"
+    r"(?:<\|/det\|>|<FORK>)?",
+    re.MULTILINE,
+)
+_TAGS = re.compile(r"</?(?:PAGE|FORK|MERGE|LEVEL\d)>|\A\s*+\[Non-Text\]\s*+\Z")
+_SCALE = 999
+
+
+def parse(raw: str, size: Size, task: str) -> list[Block]:
+    before, *parts = _HEAD.split(raw.removeprefix("\ufeff").replace("\r\n", "\n"))
+    blocks = read_markdown(_cleaned(before))
+    for label, rest, text in zip(*[iter(parts)] * 3, strict=True):
+        # These two say that a block goes on from another page, which assembly finds for itself.
+        kind = _TYPES.get(re.sub("^(?:cross|append)_", "", label), "text")
+        numbers = (re.findall(r"-?\d+", box) for box in re.findall(r"\[(.*?)\]", rest))
+        boxes = tuple(
+            box for own in numbers for box in pixel_boxes([*map(float, own)], _SCALE, size)
+        )
+        level = re.search(r"<LEVEL([1-6])>", rest)
+        for block in labelled(kind, label, boxes, _cleaned(text)):
+            if block.type == "heading" and kind == "heading":
+                block = replace(block, level=int(level[1]) if level else 2)
+            blocks += [block] * bool(
+                block.text or block.type in ("figure", "table")
+            )  # Not a list's frame.
+    return blocks
+
+
+def _cleaned(text: str) -> str:
+    return _TAGS.sub("", without_tags(text))
+
+
+READER = replace(
+    deepseek.READER,
+    name="unlimited-ocr",
+    models="unlimited-ocr(?!-?2)",
+    architecture="UnlimitedOCRForCausalLM",
+    task=named_tasks("unlimited-ocr", {"markdown": UNLIMITED_WORDING.task}),
+    parse=parse,
+)
+READER_2 = replace(
+    READER,
+    name="unlimited-ocr-2",
+    models="unlimited-ocr-?2",
+    architecture="UnlimitedOCR2TextForCausalLM",
+    task=named_tasks("unlimited-ocr-2", {"markdown": UNLIMITED2_WORDING.task}),
+    suits_drafts=False,  # Its attention picks the pages to look at token by token.
+)

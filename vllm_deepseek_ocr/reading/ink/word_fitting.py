@@ -1,0 +1,152 @@
+"""Where each word of a reading is printed, found without reading anything.
+
+A block's lines are laid end to end. The strip is then cut into the words, at the least cost: each
+piece should be as wide as its word, end at a space, and hold none.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vllm_deepseek_ocr.core.text.letters import ems
+from vllm_deepseek_ocr.core.words import RIGHT_TO_LEFT, Boxes, Indices
+from vllm_deepseek_ocr.reading.ink.lines import Line
+
+Floats = NDArray[np.float64]
+
+_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
+_SPACE = 0.3  # In the strip, the widest gap. Like all lengths here, it is in heights of a line.
+_LONGEST_PIECE = 0.6  # Letters that touch are cut this fine.
+# Costs: of a space inside a word or none after it, of a hyphen, of ink that is no word's, by its
+# length, and of a word without ink.
+_WRONG_GAP, _HYPHEN, _UNREAD_INK, _UNPRINTED_WORD = 2.5, 2.0, 2.0, 7.0
+_BEHIND, _AHEAD = 120, 200  # The search keeps so many cuts around its best one.
+# For anchors, as logarithms: how far a word's width strays from its print's, beside the last word's
+# and in all. Then the odds for a word that fits, against one that does not, and against a jump.
+_SPREAD, _MOST_STRAY = 0.12, 0.45
+_FIT, _MISFIT, _JUMP = 1.7, 2.0, 4.0
+_MOST_PAIRS = 3000**2  # Every word is tried at every place, so a longer text gets no anchors.
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """For each piece of ink, in reading order."""
+
+    spans: Boxes  # On the page.
+    lines: Indices
+    starts: Floats
+    ends: Floats
+    spaces: Floats  # How much the gap before it is like a space, from 0 to 1.
+
+
+def is_right_to_left(text: str) -> bool:
+    return 2 * len(_RIGHT_TO_LEFT.findall(text)) > sum(map(str.isalpha, text))
+
+
+def fit_words(words: Sequence[tuple[str, bool]], lines: Sequence[Line]) -> list[Floats]:
+    """A box for each word. The flag says whether a space follows it."""
+    strip = _strip(lines, is_right_to_left("".join(text for text, _ in words)))
+    widths = np.array([max(0.2, ems(text)) for text, _ in words], float)
+    is_spaced = np.array([space_after for _, space_after in words])
+    gaps = strip.starts[1:] - strip.ends[:-1]
+    between = np.where(is_spaced, _SPACE, np.median(gaps) if len(gaps) else 0)[:-1].sum()
+    widths *= max(strip.ends[-1] - between, strip.ends[-1] / 2) / widths.sum()
+    return [_box(strip, lines, *cut) for cut in _cuts(strip, widths, is_spaced)]
+
+
+def _strip(lines: Sequence[Line], backwards: bool) -> _Strip:
+    height = max(1, float(np.median([line.bottom - line.top for line in lines])))
+    rows = [_in_pieces(line.spans, height)[:: -1 if backwards else 1] for line in lines]
+    spans, owners = np.concatenate(rows), np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    gaps = np.maximum(spans[1:, 0] - spans[:-1, 1], spans[:-1, 0] - spans[1:, 1]) / height
+    gaps = np.append(0, np.where(np.diff(owners), _SPACE, gaps.clip(0, _SPACE)))
+    lengths = np.diff(spans)[:, 0] / height
+    ends = np.cumsum(gaps + lengths)
+    return _Strip(spans, owners, ends - lengths, ends, ((gaps - 0.15) / 0.13).clip(0, 1))
+
+
+def _in_pieces(spans: Boxes, height: float) -> Boxes:
+    lengths = np.diff(spans)[:, 0]
+    counts = np.maximum(1, (lengths / (_LONGEST_PIECE * height)).round()).astype(int)
+    steps = np.repeat(lengths / counts, counts)
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    starts = np.repeat(spans[:, 0], counts) + within * steps
+    return np.stack([starts, starts + steps], 1)
+
+
+def _cuts(strip: _Strip, widths: Floats, is_spaced: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """Each word's first piece, and the one after its last."""
+    starts, ends = np.append(strip.starts, strip.ends[-1]), np.append(0, strip.ends)
+    is_break = np.append(False, np.diff(strip.lines) > 0)
+    inside = np.append(0, np.cumsum(np.where(is_break, _HYPHEN, _WRONG_GAP * strip.spaces)))
+    no_space = _WRONG_GAP * np.append(1 - strip.spaces, 0)
+    unread = _UNREAD_INK * starts
+    first, costs, steps = 0, np.zeros(1), []
+    for width, wants_space in zip(widths.tolist(), is_spaced.tolist(), strict=True):
+        longest = int(min(4 * width, 400)) + 4
+        cuts = np.arange(first, min(first + _BEHIND + _AHEAD + longest, len(starts)))
+        # Before a word, some ink may be passed over.
+        ahead = np.append(costs, np.full(len(cuts), np.inf))[: len(cuts)] - unread[cuts]
+        least = np.minimum.accumulate(ahead)
+        last_ends = np.maximum.accumulate(np.where(ahead == least, cuts, first))
+        costs = least + unread[cuts]
+        begins = np.maximum(cuts[:, None] - np.arange(longest), first)
+        error = (ends[cuts, None] - starts[begins] - width) / (0.1 + 0.22 * width**0.5)
+        own = 3 * np.log1p(error**2 / 6) + (inside[cuts] + wants_space * no_space[cuts])[:, None]
+        own -= inside[np.minimum(begins + 1, cuts[:, None])]
+        totals = costs[begins - first] + np.where(begins < cuts[:, None], own, _UNPRINTED_WORD)
+        rows, best = np.arange(len(cuts)), totals.argmin(1)
+        costs, chosen = totals[rows, best], begins[rows, best]
+        steps.append((first, chosen, last_ends[chosen - first]))
+        dropped = max(0, int(costs.argmin()) - _BEHIND)
+        first, costs = first + dropped, costs[dropped:]
+    cut, found = first + int(np.argmin(costs - unread[first : first + len(costs)])), []
+    for first, chosen, last_ends in reversed(steps):
+        found.append((int(chosen[cut - first]), cut))
+        cut = int(last_ends[cut - first])
+    return found[::-1]
+
+
+def _box(strip: _Strip, lines: Sequence[Line], start: int, end: int) -> Floats:
+    """A word that is broken over two lines is put where most of it is."""
+    start = min(start, len(strip.lines) - 1)
+    pieces = slice(start, max(end, start + 1))
+    owners = strip.lines[pieces]
+    line = owners[(len(owners) - 1) // 2]
+    spans = strip.spans[pieces][owners == line]
+    return np.array([spans.min(), lines[line].top, spans.max(), lines[line].bottom])
+
+
+def find_anchors(widths: Floats, lengths: Floats) -> tuple[float, Indices]:
+    """Pairs of a word and its print, from runs in which their widths rise and fall together.
+
+    Both are in about the same unit. The score is above 0 if chance would hardly give such runs.
+    """
+    if not 0 < len(widths) * len(lengths) <= _MOST_PAIRS:
+        return 0, np.zeros((0, 2), np.int64)
+    written, printed = np.log(widths + 0.4), np.log(lengths + 0.4)  # A short word's is less exact.
+    rises, steps = np.diff(printed), []
+    # For each printed word, the best score of a run that ends on it, and of any that ends by then.
+    run, best = np.full(len(printed), -np.inf), np.zeros(len(printed))
+    run[0] = 0  # It takes no jump to start with the first of both, or to end with the last.
+    for before, width in pairwise(written.tolist()):
+        gain = np.maximum(_FIT - (rises - (width - before)) ** 2 / (2 * _SPREAD**2), -_MISFIT)
+        gain[abs(printed[1:] - width) > _MOST_STRAY] = -_MISFIT
+        goes_on = run[:-1] > best[:-1] - _JUMP
+        run = np.append(-np.inf, np.maximum(run[:-1], best[:-1] - _JUMP) + gain)
+        best = np.maximum.accumulate(np.maximum(best, run))
+        steps.append((goes_on, run[1:] == best[1:], best[1:] == best[:-1]))
+    word, place, is_in_run, pairs = len(steps), len(rises), run[-1] + _JUMP > best[-1], []
+    while word and place:
+        goes_on, ends_here, ends_earlier = (flags[place - 1] for flags in steps[word - 1])
+        if is_in_run or ends_here:
+            pairs.append((word, place))
+            word, place, is_in_run = word - 1, place - 1, goes_on
+        else:
+            word, place = (word, place - 1) if ends_earlier else (word - 1, place)
+    score = max(best[-1], run[-1] + _JUMP) - np.log(len(widths) * len(lengths) / 3) if pairs else 0
+    return float(score), np.array(pairs[::-1], np.int64).reshape(-1, 2)

@@ -1,0 +1,1 @@
+"""A PDF's pages, with the words and links that they show."""

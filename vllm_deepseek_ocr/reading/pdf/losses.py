@@ -1,0 +1,120 @@
+"""What a PDF holds and PDFium does not draw."""
+
+import ctypes
+import re
+from pathlib import Path
+
+import numpy as np
+import pypdfium2 as pdfium
+import pypdfium2.raw as raw
+
+from vllm_deepseek_ocr.core.words import Flags, Indices
+from vllm_deepseek_ocr.reading.pdf.characters import (
+    MOST_CHARACTERS,
+    Characters,
+    printable,
+    shown_text,
+    written_by,
+)
+from vllm_deepseek_ocr.reading.pdf.reference import Loss
+from vllm_deepseek_ocr.reading.pdf.visibility import Painter
+
+_BEYOND_BUILT_IN_FONTS = re.compile(r"[^\0-\xff\s\uffff]")
+_MOST_NAMES = 5
+_SMALLEST_LINE = 8  # Pixels.
+_ODD_PAPER = (201, 13, 187)
+
+
+def document_losses(document: pdfium.PdfDocument, path: Path, password: str | None) -> list[Loss]:
+    """Each page of such a file is only a notice for viewers that cannot show it."""
+    if document.get_formtype() == raw.FORMTYPE_XFA_FULL:
+        reason = "This is an XFA form, which was not read: its pages only stand in for it."
+        return [Loss(f"{reason} Print it to a PDF from Adobe Reader, and convert that.")]
+    if (count := document.count_attachments()) and _is_portfolio(path, password):
+        names = [document.get_attachment(i).get_name()[:80] for i in range(min(count, _MOST_NAMES))]
+        listed = ", ".join(names) + ", ..." * (count > _MOST_NAMES)
+        reason = f"This is a portfolio's cover, and its {count} file(s) were not read: {listed}."
+        return [Loss(f"{reason} Extract them, as with pdfdetach -saveall, and convert those.")]
+    return []
+
+
+def _is_portfolio(path: Path, password: str | None) -> bool:
+    """PDFium does not tell one from an ordinary document with attachments."""
+    from pypdf import PdfReader
+
+    try:
+        with path.open("rb") as file:
+            reader = PdfReader(file)
+            if reader.is_encrypted and not reader.decrypt(""):
+                reader.decrypt(password or "")
+            return "/Collection" in reader.root_object
+    except Exception:  # PDFium forgives more damage than pypdf does.
+        return b"/Collection" in path.read_bytes()
+
+
+def surplus_text(characters: Characters) -> list[Loss]:
+    """Say so if a page has more text of its own than is looked at."""
+    if characters.layer.count_chars() <= MOST_CHARACTERS:
+        return []
+    reason = f"Only the first {MOST_CHARACTERS:,} characters of its own text were used"
+    return [Loss(f"{reason} to check it, to place links and to find hidden text.")]
+
+
+def missing_glyphs(characters: Characters, is_hidden: Flags, scale: float) -> list[Loss]:
+    """Letters of a font that is not embedded, and that no installed font has either."""
+    text, layer = characters.text, characters.layer
+    found = (one.start() for one in _BEYOND_BUILT_IN_FONTS.finditer(text))
+    fonts = {at: font for at in found if is_hidden[at] and (font := _lacking_font(layer, at))}
+    if not any(text[at].isalpha() for at in fonts):
+        return []
+    is_hidden, undrawn = is_hidden.copy(), _on_bare_paper(characters, list(fonts), scale)
+    is_hidden[undrawn] = False
+    letters = {text[at] for at in undrawn}
+    lines = (" ".join(line.split()) for line in shown_text(characters, is_hidden).splitlines())
+    own = "\n".join(printable(line) for line in lines if not letters.isdisjoint(line))
+    names = ", ".join(sorted(set(fonts.values()))[:_MOST_NAMES])
+    reason = (
+        f"Some lines could not be drawn, as the font {names} is neither embedded nor installed. "
+        + "The PDF's own text of them is at the end. " * bool(own)
+        + "Install a font for their script, such as fonts-noto-cjk, and run again."
+    )
+    return [Loss(reason, own, is_final=False)]
+
+
+def _on_bare_paper(characters: Characters, undrawn: list[int], scale: float) -> Indices:
+    """Those that would surely show: dark, not clipped or in a layer, and with nothing near them."""
+    layer, page = characters.layer, characters.layer.page
+    left, top, right, bottom = written_by("FPDFText_GetLooseCharBox", layer, undrawn, 4, True).T
+    middles = np.stack([left + right, top + bottom], 1) / 2 @ characters.to_pixels[:2]
+    # On paper of an odd colour, even a white cover shows. Beyond its edge there is none.
+    drawn = page.render(scale=scale, fill_color=(*_ODD_PAPER, 255), rev_byteorder=True).to_numpy()
+    is_paper = np.pad((drawn == _ODD_PAPER).all(2), 1)
+    x, y = (middles + characters.to_pixels[2] + 1).clip(0, np.subtract(is_paper.shape[::-1], 1)).T
+    is_bare = is_paper[y.astype(int), x.astype(int)] & (abs(top - bottom) * scale > _SMALLEST_LINE)
+    runs = characters.runs[undrawn]
+    plain = [run for run in Painter(page, scale).outermost & set(runs) if _is_plain_print(int(run))]
+    return np.array(undrawn)[is_bare & np.isin(runs, plain)]
+
+
+def _is_plain_print(address: int) -> bool:
+    run, colour = ctypes.cast(address, raw.FPDF_PAGEOBJECT), [ctypes.c_uint() for _ in "rgba"]
+    raw.FPDFPageObj_GetFillColor(run, *colour)
+    name, length = (ctypes.c_ushort * 64)(), ctypes.c_ulong()
+    for index in range(raw.FPDFPageObj_CountMarks(run)):
+        raw.FPDFPageObjMark_GetName(raw.FPDFPageObj_GetMark(run, index), name, 128, length)
+        if bytes(name)[: length.value].decode("utf-16-le", "replace") == "OC\0":
+            return False
+    is_clipped = raw.FPDFClipPath_CountPaths(raw.FPDFPageObj_GetClipPath(run)) > 0
+    return not is_clipped and colour[1].value < 128 < colour[3].value
+
+
+def _lacking_font(layer: pdfium.PdfTextPage, index: int) -> str | None:
+    left, bottom, right, top = layer.get_charbox(index)
+    thickness, length = sorted((abs(right - left), abs(top - bottom)))
+    if thickness > 0.005 * length or not (run := raw.FPDFText_GetTextObject(layer, index)):
+        return None
+    is_invisible = raw.FPDFTextObj_GetTextRenderMode(run) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
+    if is_invisible or raw.FPDFFont_GetIsEmbedded(font := raw.FPDFTextObj_GetFont(run)):
+        return None
+    raw.FPDFFont_GetBaseFontName(font, name := ctypes.create_string_buffer(128), len(name))
+    return name.value.decode(errors="replace") or "without a name"

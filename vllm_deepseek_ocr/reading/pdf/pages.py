@@ -1,0 +1,210 @@
+"""A PDF's pages, through PDFium. Only worker processes use this."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pypdfium2 as pdfium
+import pypdfium2.raw as raw
+
+from vllm_deepseek_ocr.core.geometry import Box
+from vllm_deepseek_ocr.core.imaging.pixels import Page
+from vllm_deepseek_ocr.core.schema import Bookmark, Outline
+from vllm_deepseek_ocr.reading.ink.orientation import MARGIN
+from vllm_deepseek_ocr.reading.pdf import fields
+from vllm_deepseek_ocr.reading.pdf.characters import (
+    JOINED,
+    as_text,
+    printable,
+    read_characters,
+    shown_text,
+    written_by,
+)
+from vllm_deepseek_ocr.reading.pdf.links import read_links
+from vllm_deepseek_ocr.reading.pdf.losses import document_losses, missing_glyphs, surplus_text
+from vllm_deepseek_ocr.reading.pdf.reference import RawPage, ReferenceText, count_letters
+from vllm_deepseek_ocr.reading.pdf.visibility import draw, find_visibility
+from vllm_deepseek_ocr.reading.pdf.words import read_words
+
+_SAMPLED_CHARACTERS = 100
+_NEARLY_ALL, _MOST = 0.9, 0.6
+_WIDE = 1 / 3  # Of the page, both ways. A chart's sideways labels are a narrow band.
+_SCALE = 2  # 144 dpi, as the model's authors render.
+# A page smaller than the model's global view is rendered as long as A4 is.
+_SMALLEST_SIDE, _A4_SIDE = 1024, 1684
+MOST_PIXELS = 4096**2
+_TITLE_PAGES = 3
+_DEEPEST_BOOKMARK = 15  # Headings have six levels, so deeper bookmarks could tell no more.
+
+
+@dataclass(frozen=True)
+class Direction:
+    """In degrees clockwise that make the text upright."""
+
+    usual: int = 0
+    turn: int | None = None  # The same, if it is that of the page.
+
+
+def find_direction(layer: pdfium.PdfTextPage) -> Direction:
+    count = layer.count_chars()
+    sample = range(0, count, max(1, count // _SAMPLED_CHARACTERS))
+    if not (indices := [i for i in sample if not raw.FPDFText_IsGenerated(layer, i)]):
+        return Direction()
+    quarters = [round(raw.FPDFText_GetCharAngle(layer, i) / (math.pi / 2)) for i in indices]
+    turns = -(90 * np.array(quarters) + layer.page.get_rotation()) % 360
+    usual = int(np.bincount(turns).argmax())
+    is_usual = turns == usual
+    is_sure = is_usual.mean() >= _NEARLY_ALL or _is_body(layer, indices, is_usual, usual)
+    return Direction(usual, usual if is_sure else None)
+
+
+def _is_body(
+    layer: pdfium.PdfTextPage, indices: list[int], is_usual: np.ndarray, turn: int
+) -> bool:
+    """As a sideways table is, under an upright running header."""
+    if is_usual.mean() < _MOST:
+        return False
+    left, bottom, right, top = layer.page.get_bbox()
+    origins = written_by("FPDFText_GetCharOrigin", layer, indices, 2)
+    places = (origins - (left, bottom)) / (right - left, top - bottom)
+    is_inside = (abs(places - 0.5) < 0.5 - MARGIN).all(1)
+    if turn:  # Upright words in the body may be the text, and the others a chart's labels.
+        return bool(is_inside.sum() > 10 and is_usual[is_inside].all())
+    is_wide = (np.ptp(places[is_usual], axis=0) > _WIDE).all()
+    return bool(is_wide or (is_inside.sum() > 10 and is_usual[is_inside].mean() >= _NEARLY_ALL))
+
+
+class Pdf:
+    def __init__(self, path: Path, password: str | None) -> None:
+        self._open = partial(_open, path, password)
+        self._document = self._open()
+        self._copy: pdfium.PdfDocument | None = None
+        self.page_count = len(self._document)
+        self._losses = document_losses(self._document, path, password)
+
+    def close(self) -> None:
+        self._document.close()
+        if self._copy is not None:
+            self._copy.close()
+
+    def text(self, number: int) -> str:
+        return self.render(number).reference.text
+
+    def outline(self) -> Outline:
+        bookmarks = []
+        for item in self._document.get_toc(_DEEPEST_BOOKMARK):
+            with suppress(UnicodeError):
+                if (target := item.get_dest()) and (index := target.get_index()) is not None:
+                    bookmarks.append(Bookmark(item.get_title(), item.level, index + 1))
+        title = ""
+        with suppress(UnicodeError):
+            title = self._document.get_metadata_value("Title")
+        return Outline("" if self._gives_away(title) else title, tuple(bookmarks))
+
+    def _gives_away(self, title: str) -> bool:
+        """Whether it has a word that one of the first pages hides, and does not show elsewhere."""
+        words = set(re.findall(r"\w{3,}", title.casefold()))
+        for page in map(
+            self.render, range(1, min(self.page_count, _TITLE_PAGES) * bool(words) + 1)
+        ):
+            shown, whole = page.reference.text.casefold(), page.searchable_text.casefold()
+            if any(word in whole and word not in shown for word in words):
+                return True
+        return False
+
+    def render(self, number: int, with_text: bool = True) -> RawPage:
+        def enlarge(box: Box, zoom: float) -> Page:
+            margins = box.left, height - box.bottom, width - box.right, box.top
+            with closing(self._document[number - 1]) as page:
+                return draw(page, scale * zoom, [margin / scale for margin in margins])
+
+        with closing(self._document[number - 1]) as page:
+            scale = _scale(*page.get_size())
+            height, width, _ = (pixels := draw(page, scale)).shape
+            drawn = RawPage(pixels, round(72 * scale), enlarge, max(1, _SCALE / scale))
+            if not with_text:
+                return drawn
+            with self._with_fields(page, number, pixels, scale) as (own, own_pixels):
+                return self._with_text(drawn, page, own, own_pixels, scale)
+
+    def _with_text(
+        self, drawn: RawPage, page: pdfium.PdfPage, own: pdfium.PdfPage, pixels: Page, scale: float
+    ) -> RawPage:
+        """This is where hidden characters are dropped, from all but `searchable_text`."""
+        direction = find_direction(layer := own.get_textpage())
+        if direction.usual:  # PDFium sorts text from left to right as the page is shown.
+            own.set_rotation(((rotation := own.get_rotation()) + direction.usual) % 360)
+            layer = own.get_textpage()
+            own.set_rotation(rotation)
+        characters = read_characters(layer, drawn.size)
+        visibility = find_visibility(characters, pixels, scale, drawn.zoom)
+        is_hidden = visibility.is_hidden
+        words, glyphs = read_words(characters, visibility, drawn.size, direction.usual)
+        links = read_links(page, characters, visibility, drawn.size)
+        hidden = count_letters(as_text(characters.codes[is_hidden]) + "".join(links.covered))
+        hidden += fields.count_concealed(page)
+        text = _tidied(shown_text(characters, is_hidden), bool(is_hidden.any()))
+        reference = ReferenceText(text, direction.turn, words, glyphs, hidden_letters=hidden)
+        losses = (*self._losses, *missing_glyphs(characters, is_hidden, scale))
+        losses += (*surplus_text(characters), *links.losses)
+        drawn = replace(drawn, searchable_text=printable(characters.text))
+        return replace(drawn, reference=reference, losses=losses, links=links.shown)
+
+    @contextmanager
+    def _with_fields(
+        self, page: pdfium.PdfPage, number: int, pixels: Page, scale: float
+    ) -> Iterator[tuple[pdfium.PdfPage, Page]]:
+        """The page and its pixels, with what is typed into its form or onto it as its own text.
+
+        That changes a page for good, so it is done to a second copy of the document.
+        """
+        if fields.has_typed_text(page):
+            if self._copy is None:
+                self._copy = self._open()
+            with closing(self._copy[number - 1]) as copy:
+                fields.flatten(copy)
+            with closing(self._copy[number - 1]) as copy:
+                if fields.shows_no_more(flat := draw(copy, scale), pixels):
+                    yield copy, flat
+                    return
+        yield page, pixels
+
+
+def _open(path: Path, password: str | None) -> pdfium.PdfDocument:
+    # The password may be meant for other files, and this one open without any.
+    for attempt in (password, None) if password else (None,):
+        try:
+            document = pdfium.PdfDocument(path.open("rb"), attempt, autoclose=True)
+            document.init_forms()
+            return document
+        except pdfium.PdfiumError as error:
+            if error.err_code != raw.FPDF_ERR_PASSWORD:
+                raise ValueError(
+                    f"This PDF is damaged, cut short or has no pages. {error}"
+                ) from None
+    if password:
+        raise ValueError("The password does not open this PDF.")
+    raise ValueError(
+        "This PDF needs a password. Pass it with --password, or to /v1/ocr as password."
+    )
+
+
+def _scale(width: float, height: float) -> float:
+    side = max(width, height)
+    scale = _SCALE if side * _SCALE >= _SMALLEST_SIDE else (_A4_SIDE - 0.01) / side
+    # PDFium rounds each side up, which the limit must leave room for.
+    scale = min(scale, 0.998 * math.sqrt(MOST_PIXELS / (width * height)))
+    return scale * min(1, MOST_PIXELS / (math.ceil(width * scale) * math.ceil(height * scale)))
+
+
+def _tidied(text: str, has_gaps: bool) -> str:
+    """Empty if a tenth of it is no text. The gaps of hidden words would tell their lengths."""
+    if has_gaps:
+        text = re.sub(r"\s+", lambda gap: "\n" if "\n" in gap[0] else " ", text)
+    clean = printable(text := text.replace(JOINED, "").replace("\r\n", "\n"))
+    return clean.strip() if len(clean) >= 0.9 * len(text) else ""

@@ -1,0 +1,202 @@
+"""The pages of many documents through one engine: for `convert`, its Ray workers and `/v1/ocr`."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
+from vllm_deepseek_ocr.reading.pipeline.page import PageOutput, read_page
+from vllm_deepseek_ocr.reading.rendering.sources import Source
+from vllm_deepseek_ocr.reading.rendering.workers import SLOW_SECONDS
+
+# Of pixels, on average: an A4 page takes 6 MB, or 2 MB if it is grey. Larger ones mean fewer pages.
+_BYTES_A_PAGE = 8 * 2**20
+_LEAST_BYTES, _MOST_BYTES = 128 * 2**20, 2 * 2**30
+_MOST_FIGURE_BYTES = 32 * 2**20
+logger = logging.getLogger(__name__)
+# How far a document is read ahead of a slow page or client: so many times the concurrency.
+_READ_AHEAD = 2
+Deliver = Callable[[PageOutput], Awaitable[None]]
+
+
+@dataclass(eq=False)
+class Slot:
+    """Held by a page from before it is rendered until its result has been handed on."""
+
+    _changed: Callable[[], None]
+    size: int = 0
+    is_rendered: asyncio.Event = field(default_factory=asyncio.Event)
+    is_released: bool = False
+    has_made_way: bool = False
+
+    def make_way(self) -> None:
+        """If it is still being rendered, it does not count until that is over."""
+        self.has_made_way = not self.is_rendered.is_set()
+        self._changed()
+
+    def rendered(self, size: int) -> None:
+        self.size = size
+        self.is_rendered.set()
+        self._changed()
+
+    def release(self, *_: object) -> None:
+        """Made to be a task's done callback, which runs even if the task never started."""
+        self.is_released = True
+        self.rendered(0)
+
+
+class PageLimiter:
+    """First come, first served, so documents that each ask for one slot at a time alternate."""
+
+    def __init__(self, pages: int, rendered_at_once: int) -> None:
+        self.most_pages, self._most_rendering = pages, rendered_at_once
+        self._most_bytes = min(max(pages * _BYTES_A_PAGE, _LEAST_BYTES), _MOST_BYTES)
+        self._slots: list[Slot] = []
+        self._queue, self._changed = asyncio.Lock(), asyncio.Event()
+
+    async def acquire(self) -> Slot:
+        await self._wait_for_room()
+        self._slots.append(slot := Slot(self._changed.set))
+        return slot
+
+    async def note_rendered(self, slot: Slot, size: int) -> None:
+        if slot.has_made_way:
+            await self._wait_for_room()
+            slot.has_made_way = False
+        slot.rendered(size)
+
+    async def _wait_for_room(self) -> None:
+        async with self._queue:
+            while self._is_full():
+                self._changed.clear()
+                await self._changed.wait()
+
+    def _is_full(self) -> bool:
+        self._slots = [slot for slot in self._slots if not slot.is_released]
+        slots = [slot for slot in self._slots if not slot.has_made_way]
+        return (
+            len(slots) >= self.most_pages
+            or sum(not slot.is_rendered.is_set() for slot in slots) >= self._most_rendering
+            or sum(slot.size for slot in slots) >= self._most_bytes
+        )
+
+
+class ReorderBuffer:
+    def __init__(self, most_pages: int) -> None:
+        self._most_pages, self._reserved = most_pages, 0
+        self._finished: dict[int, PageOutput] = {}
+        self._figure_bytes = 0
+        self._changed = asyncio.Condition()
+
+    async def reserve(self) -> None:
+        """Wait until another page may be started."""
+        async with self._changed:
+            await self._changed.wait_for(self._has_space)
+            self._reserved += 1
+
+    async def put(self, output: PageOutput) -> None:
+        async with self._changed:
+            self._finished[output.result.number] = output
+            self._figure_bytes += _figure_bytes(output)
+            self._changed.notify_all()
+
+    async def get(self, number: int) -> PageOutput:
+        """The page keeps its space until it is removed."""
+        async with self._changed:
+            await self._changed.wait_for(lambda: number in self._finished)
+            return self._finished[number]
+
+    async def remove(self, number: int) -> None:
+        async with self._changed:
+            self._figure_bytes -= _figure_bytes(self._finished.pop(number))
+            self._reserved -= 1
+            self._changed.notify_all()
+
+    def _has_space(self) -> bool:
+        return self._reserved < self._most_pages and self._figure_bytes <= _MOST_FIGURE_BYTES
+
+
+def _figure_bytes(output: PageOutput) -> int:
+    return sum(map(len, output.figures.values()))
+
+
+@dataclass(frozen=True)
+class Job:
+    """Some pages of one file."""
+
+    config: PipelineConfig
+    source: Source
+    numbers: Sequence[int]
+    is_background: bool = False  # All such jobs together take turns with the others as one.
+    around_page: Callable[[], AbstractContextManager[None]] = nullcontext
+    on_read: Callable[[PageOutput], None] | None = None  # Sees a page before it waits its turn.
+
+
+class Scheduler:
+    """Jobs may run at the same time. Cancelling one aborts its pages that are under way."""
+
+    def __init__(
+        self, concurrency: int, workers: int, on_read: Callable[[PageOutput], None] | None = None
+    ) -> None:
+        """`on_read` sees every page, even one that is never delivered."""
+        self._limiter = PageLimiter(concurrency, workers + 1)
+        self._workers, self._on_read = workers, on_read
+        self._background = asyncio.Lock()
+
+    @classmethod
+    def start(cls, config: PipelineConfig, concurrency: int | None, most: int) -> "Scheduler":
+        """Starts the engine, which says how many pages fill its batch."""
+        pages = config.engine.start(config.wants_drafts)
+        return cls(min(concurrency or pages, most), config.workers.count)
+
+    async def read(
+        self, job: Job, deliver: Deliver, all_started: asyncio.Event | None = None
+    ) -> None:
+        """Delivers each page as soon as it is read."""
+        async with asyncio.TaskGroup() as tasks:
+            for number in job.numbers:
+                await self._start_page(tasks, job, number, deliver)
+            if all_started:
+                all_started.set()
+
+    async def read_in_order(self, job: Job, deliver: Deliver) -> None:
+        """For a client, who may be slow, and whose document must not shut out those of others."""
+        most_pages = self._limiter.most_pages
+        buffer = ReorderBuffer(_READ_AHEAD * most_pages)
+        # It never takes every worker or slot, so pages that hang in rendering block no other job.
+        latest: deque[Slot] = deque(maxlen=max(1, min(self._workers, most_pages) - 1))
+
+        async def deliver_all() -> None:
+            for number in job.numbers:
+                await deliver(await buffer.get(number))
+                await buffer.remove(number)
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(deliver_all())
+            for number in job.numbers:
+                if len(latest) == latest.maxlen:
+                    await latest[0].is_rendered.wait()
+                await buffer.reserve()
+                latest.append(slot := await self._start_page(tasks, job, number, buffer.put))
+                asyncio.get_running_loop().call_later(SLOW_SECONDS, slot.make_way)
+
+    async def _start_page(
+        self, tasks: asyncio.TaskGroup, job: Job, number: int, deliver: Deliver
+    ) -> Slot:
+        async def read() -> None:
+            on_rendered = partial(self._limiter.note_rendered, slot)
+            with job.around_page():
+                output = await read_page(job.config, job.source, number, on_rendered)
+            logger.debug("%s, page %d: %s.", job.source.path, number, output.result.status)
+            for on_read in filter(None, (self._on_read, job.on_read)):
+                on_read(output)
+            await deliver(output)
+
+        async with self._background if job.is_background else nullcontext():
+            slot = await self._limiter.acquire()
+        tasks.create_task(read()).add_done_callback(slot.release)
+        return slot

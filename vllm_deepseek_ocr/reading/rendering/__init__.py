@@ -1,0 +1,1 @@
+"""From input files to upright pages, in worker processes."""

@@ -1,0 +1,135 @@
+"""Tesseract as a second reader of a page without text, and the choice of its languages."""
+
+import re
+import shutil
+import subprocess
+import unicodedata
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import groupby
+from statistics import fmean
+
+import cv2
+import numpy as np
+
+from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.core.imaging.packing import Packed
+from vllm_deepseek_ocr.core.words import DOUBTFUL, GLUED, UNSPACED, Word, Words
+from vllm_deepseek_ocr.reading.pdf.reference import ReferenceText
+
+_SECONDS = 60
+_SIDE, _MOST_ENLARGED = 2500, 2  # It reads an A4 page best at 200 dpi or more.
+# Of its confidence, from 0 to 100. In a script that it does not know, lines stay far below this.
+_SURE_LINE, _SURE_WORD = 70, 60
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+
+# Each script's languages, by the first word of its letters' names in Unicode, with the letters that
+# tell them apart. Of two that fit equally well, the earlier is taken.
+_LANGUAGES = {
+    "LATIN": {
+        "eng": "", "deu": "äöüß", "fra": "àâçèéêëîïôùûœ", "spa": "áéíñóúü", "ita": "àèéìòù",
+        "por": "àáâãçéêíóôõú", "nld": "ëï", "swe": "äåö", "dan": "åæø", "nor": "åæø", "fin": "äö",
+        "pol": "ąćęłńóśźż", "ces": "áčďéěíňřšťúůýž", "slk": "áäčďéíĺľňóôŕšťúýž", "hrv": "čćđšž",
+        "hun": "áéíóöőúüű", "ron": "ăâîșțşţ", "tur": "çğıöşü",
+        "vie": "àáâãèéêìíòóôùúăđơưạảấầậắếềệịọốồộớờởợụủứửữự",
+    },
+    "CYRILLIC": {"rus": "ыэё", "ukr": "іїєґ", "bel": "іўыэё", "bul": "ъ", "srp": "ђјљњћџ"},
+    "CJK": {"chi_sim": "这们个为说时对发经过现进", "chi_tra": "這們個為說時對發經過現進"},
+    "ARABIC": {"ara": "ةيك", "fas": "پچژگکی", "urd": "پچگکیٹڈڑںھہے"},
+    "HIRAGANA": {"jpn": ""}, "HANGUL": {"kor": ""}, "GREEK": {"ell": ""}, "HEBREW": {"heb": ""},
+    "DEVANAGARI": {"hin": "", "mar": "", "nep": ""}, "BENGALI": {"ben": ""}, "TAMIL": {"tam": ""},
+    "TELUGU": {"tel": ""}, "KANNADA": {"kan": ""}, "MALAYALAM": {"mal": ""}, "SINHALA": {"sin": ""},
+    "GUJARATI": {"guj": ""}, "GURMUKHI": {"pan": ""}, "THAI": {"tha": ""}, "LAO": {"lao": ""},
+    "KHMER": {"khm": ""}, "MYANMAR": {"mya": ""}, "TIBETAN": {"bod": ""}, "ETHIOPIC": {"amh": ""},
+    "GEORGIAN": {"kat": ""}, "ARMENIAN": {"hye": ""},
+}  # fmt: skip
+_TELLING = 0.003  # A smaller share of telling letters is only a foreign name or two.
+_SECOND_SCRIPT = 0.03  # A script with a smaller share is not worth the time of another language.
+_MOST_SCRIPTS = 3
+_MARKUP = re.compile(r"</?[a-z][^<>]*+>|\\[A-Za-z]+|&\w+;")
+
+
+def languages_for(text: str) -> list[list[str]]:
+    """For each script of the text, the commonest first, the languages for it, the best first."""
+    letters = Counter(filter(str.isalpha, _MARKUP.sub(" ", text).lower()))
+    scripts: Counter[str] = Counter()
+    for letter, count in letters.items():
+        script = unicodedata.name(letter, "?").split()[0].replace("KATAKANA", "HIRAGANA")
+        # An ideograph or a syllable says as much as two letters.
+        scripts[script] += count * (1 + (unicodedata.east_asian_width(letter) == "W"))
+    for script in ("HIRAGANA", "HANGUL"):  # Japanese and Korean have ideographs of their own.
+        if scripts[script] > _SECOND_SCRIPT * scripts["CJK"]:
+            scripts[script] += scripts.pop("CJK", 0)
+    return [
+        _ranked(_LANGUAGES[script], letters, _TELLING * count)
+        for script, count in scripts.most_common(_MOST_SCRIPTS)
+        if script in _LANGUAGES and count > _SECOND_SCRIPT * scripts.total()
+    ]
+
+
+def _ranked(languages: dict[str, str], letters: Counter[str], least: float) -> list[str]:
+    counts = {name: sum(letters[one] for one in own) for name, own in languages.items()}
+    return sorted(languages, key=lambda name: -counts[name] * (counts[name] > least))
+
+
+def choose(wanted: list[list[str]], installed: Collection[str]) -> str:
+    """The best installed language for each script. It is empty if the main script has none."""
+    best = [next((name for name in names if name in installed), "") for names in wanted]
+    return "+".join(filter(None, best)) if best and best[0] else ""
+
+
+def installed_languages() -> list[str] | None:
+    """None if Tesseract is not on the PATH."""
+    if not (program := shutil.which("tesseract")):
+        return None
+    done = subprocess.run([program, "--list-langs"], capture_output=True, text=True, check=False)
+    return done.stdout.splitlines()[1:]
+
+
+def read(pixels: Packed, size: Size, languages: str) -> ReferenceText:
+    """Runs in a worker process."""
+    grey = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    if (scale := min(_SIDE / max(grey.shape), _MOST_ENLARGED)) > 1:
+        grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+    command = ["tesseract", "stdin", "stdout", "-l", languages, "-c", "tessedit_create_tsv=1"]
+    picture = cv2.imencode(".pgm", grey)[1].tobytes()
+    try:
+        done = subprocess.run(command, input=picture, capture_output=True, timeout=_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise RuntimeError(f"Tesseract took over {_SECONDS} s") from None
+    if done.returncode:
+        raise RuntimeError(f"Tesseract failed: {done.stderr.decode(errors='replace')[-200:]}")
+    reference = _parsed(done.stdout.decode(errors="replace"), size[0] / grey.shape[1])
+    return replace(reference, languages=languages)
+
+
+def _parsed(table: str, scale: float) -> ReferenceText:
+    """Its columns: level, page, block, paragraph, line, word, a box, confidence and text."""
+    rows = [row.split("\t") for row in table.split("\n")[1:]]
+    rows = [row for row in rows if len(row) == 12 and row[11].strip()]
+    words, lines = [], []
+    for _, group in groupby(rows, lambda row: row[1:4]):
+        paragraph = list(group)
+        # Its boxes hug the letters. One height for the paragraph is as a PDF has it.
+        reach = 0.65 * scale * sorted(int(row[9]) for row in paragraph)[3 * len(paragraph) // 4]
+        for _, line in groupby(paragraph, lambda row: row[4]):
+            words += (own := _words(list(line), scale, reach))
+            lines.append("".join(word.text + " " * (not word.traits & GLUED) for word in own))
+    return ReferenceText(
+        "\n".join(map(str.strip, lines)), words=Words.of(words), source="tesseract"
+    )
+
+
+def _words(line: list[list[str]], scale: float, reach: float) -> list[Word]:
+    is_sure, words = fmean(float(row[10]) for row in line) >= _SURE_LINE, []
+    lefts, middles = np.array([(int(row[6]), int(row[7]) + int(row[9]) / 2) for row in line]).T
+    slope = np.polyfit(lefts, middles, 1)[0] if len(set(lefts)) > 3 else 0
+    start = np.median(middles - slope * lefts)
+    for *_, left, _, width, _, confidence, text in line:
+        x, y = int(left) * scale, (start + slope * int(left)) * scale
+        traits = 0 if is_sure and float(confidence) >= _SURE_WORD else DOUBTFUL
+        traits |= GLUED * bool(_UNSPACED.match(text[-1]))
+        box = x, y - reach, x + int(width) * scale, y + reach
+        words.append(Word(text.strip(), box, traits=traits))
+    return words

@@ -1,0 +1,78 @@
+"""What runs in a worker: it does jobs until the main process hangs up, or dies."""
+
+import logging
+import os
+import pickle
+import select
+import signal
+import socket
+import traceback
+import warnings
+from contextlib import suppress
+
+from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE
+from vllm_deepseek_ocr.reading.rendering.worker_memory import BOUND, keep_freed_memory
+
+Failure = tuple[str, str, bool]  # The cause, the traceback, and whether it was expected.
+# What a bad file raises. Anything else is a bug, and is logged without -v too.
+_EXPECTED = (ValueError, OSError, RuntimeError, MemoryError)
+_SECONDS_BETWEEN_TIDYING = 0.5
+
+
+def send(connection: socket.socket, message: bytes) -> None:
+    for part in (len(message).to_bytes(8), message):
+        connection.sendall(part, socket.MSG_NOSIGNAL)
+
+
+def receive(connection: socket.socket) -> bytes:
+    return _read(connection, int.from_bytes(_read(connection, 8)))
+
+
+def _read(connection: socket.socket, length: int) -> bytes:
+    """In one call as a rule. Reading a pipe takes a hundred, and each has to wait for the GIL."""
+    parts = []
+    while length:
+        if not (part := connection.recv(length, socket.MSG_WAITALL)):
+            raise EOFError
+        parts.append(part)
+        length -= len(part)
+    return b"".join(parts)
+
+
+def _serve() -> None:
+    connection = socket.socket(fileno=os.dup(0))
+    # No program that a job runs may hold the connection.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    for number in (signal.SIGALRM, signal.SIGPIPE):
+        signal.signal(number, signal.SIG_DFL)
+    warnings.simplefilter("ignore")
+    logging.disable()  # A library's remarks name no file. A failure is sent back.
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")  # If the machine runs out of memory, lose this and not the engine.
+    keep_freed_memory()
+    BOUND.start_watching()
+    with connection, suppress(EOFError, ConnectionError):
+        while True:
+            OPEN_SOURCE.close_if_unused()
+            if select.select([connection], [], [], _SECONDS_BETWEEN_TIDYING)[0]:
+                send(connection, _answer(receive(connection)))
+
+
+def _answer(job: bytes) -> bytes:
+    function, args, kwargs, seconds, megabytes = pickle.loads(job)
+    # The kernel ends this process at the alarm, even inside C code and with no parent left.
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        with BOUND.of(megabytes):
+            return pickle.dumps((None, function(*args, **kwargs)), pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        cause = f"{cause.strip().rstrip('.')}."
+        return pickle.dumps(((cause, traceback.format_exc(), isinstance(error, _EXPECTED)), None))
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,1 +1,0 @@
-"""Blocks, pages and documents: frozen data, and its JSON."""
