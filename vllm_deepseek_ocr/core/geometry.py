@@ -1,4 +1,4 @@
-"""Blocks: what every reader makes of its model's output."""
+"""`Box`, a rectangle on a page, and its operations."""
 
 from collections.abc import Iterable, Sequence
 from math import ceil, floor
@@ -37,12 +37,22 @@ class Box(NamedTuple):
         return self.bottom - self.top
 
     @property
+    def size(self) -> Size:
+        return self.width, self.height
+
+    @property
     def area(self) -> int:
-        return self.width * self.height
+        """The area, which is 0 for a box whose edges cross."""
+        return max(0, self.width) * max(0, self.height)
 
     @property
     def centre(self) -> tuple[float, float]:
         return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """Its rows and columns: `pixels[box.slices]` crops a picture."""
+        return slice(self.top, self.bottom), slice(self.left, self.right)
 
     def holds(self, x: float, y: float) -> bool:
         return self.left <= x <= self.right and self.top <= y <= self.bottom
@@ -53,6 +63,14 @@ class Box(NamedTuple):
     def overlaps(self, other: "Box") -> bool:
         return self.shares_columns(other) and self.top < other.bottom and other.top < self.bottom
 
+    def intersection(self, other: "Box") -> "Box":
+        """Return the part in both boxes. If they lie apart, its width or height is negative."""
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
+    def overlap_share(self, other: "Box") -> float:
+        """Return the share of the larger box that the other one covers."""
+        return self.intersection(other).area / max(self.area, other.area, 1)
+
     def moved(self, right: int, down: int) -> "Box":
         return Box(self.left + right, self.top + down, self.right + right, self.bottom + down)
 
@@ -60,16 +78,17 @@ class Box(NamedTuple):
         return Box.rounded((self.left - by, self.top - by, self.right + by, self.bottom + by))
 
     def inside(self, size: Size) -> "Box":
-        """The part that lies on a page of this size, and at least a pixel of it."""
+        """Return the part that lies on a page of this size. It is always at least one pixel."""
         left, top = min(max(self.left, 0), size[0] - 1), min(max(self.top, 0), size[1] - 1)
         right, bottom = min(self.right, size[0]), min(self.bottom, size[1])
         return Box(left, top, max(right, left + 1), max(bottom, top + 1))
 
     def scaled(self, size: Size, new_size: Size) -> "Box":
+        """Return the box on a page of `size` after that page is resized to `new_size`."""
         return Box.rounded(edge * new_size[i % 2] / size[i % 2] for i, edge in enumerate(self))
 
     def turned(self, clockwise: int, size: Size) -> "Box":
-        """`size` is the page's before it is turned."""
+        """Return the box on a page of `size` after that page is turned by so many degrees."""
         box = self
         for _ in range(clockwise // 90):
             box = Box(size[1] - box.bottom, box.left, size[1] - box.top, box.right)
@@ -78,7 +97,7 @@ class Box(NamedTuple):
 
 
 def pixel_boxes(numbers: Sequence[float], scale: int, size: Size) -> tuple[Box, ...]:
-    """The box for four coordinates from 0 to `scale`, put inside the page. None if it is empty."""
+    """Convert a model's four coordinates, from 0 to `scale`, to one box on the page or to none."""
     if len(numbers) != 4:
         return ()
     (left, right), (top, bottom) = (

@@ -86,12 +86,12 @@ class Words:
 
     @cached_property
     def heights(self) -> NDArray[np.float64]:
-        return self.boxes[:, 3] - self.boxes[:, 1]
+        return heights_of(self.boxes)
 
     @cached_property
     def centres(self) -> Boxes:
         """[2, count]: across, and down."""
-        return np.ascontiguousarray((self.boxes[:, :2] + self.boxes[:, 2:]).T / 2)
+        return np.ascontiguousarray(centres_of(self.boxes).T)
 
     @cached_property
     def lengths(self) -> Indices:
@@ -135,6 +135,20 @@ class Words:
     @cached_property
     def line_boxes(self) -> Boxes:
         return around_each(self.boxes, np.flatnonzero(self.starts_line))
+
+
+def heights_of(boxes: Boxes) -> NDArray[np.float64]:
+    return boxes[:, 3] - boxes[:, 1]
+
+
+def sizes_of(boxes: Boxes) -> NDArray[np.float64]:
+    """Return each box's width and height, as [count, 2]."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def centres_of(boxes: Boxes) -> NDArray[np.float64]:
+    """Return each box's x and y, as [count, 2]."""
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
 
 
 def turned_boxes(boxes: Boxes, clockwise: int, size: Size) -> Boxes:
