@@ -14,7 +14,8 @@ from testkit.outputs import block
 from testkit.stand_in import Answer
 from tests.support.hub import skipped_without
 from vllm_deepseek_ocr.apps.cli.main import main
-from vllm_deepseek_ocr.apps.doctor import engine, machine, reading
+from vllm_deepseek_ocr.apps.doctor import checks as installed
+from vllm_deepseek_ocr.apps.doctor import sample
 from vllm_deepseek_ocr.apps.doctor.checks import Check, secrets_in
 from vllm_deepseek_ocr.reading.rendering.rendering import render
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
@@ -25,7 +26,7 @@ GRANITE = "ibm-granite/granite-docling-258M"
 @pytest.fixture(scope="module")
 def right():
     """The right answer to a request for either page."""
-    pages = [render(inspect(reading.SAMPLE, None), number, False) for number in (1, 2)]
+    pages = [render(inspect(sample.SAMPLE, None), number, False) for number in (1, 2)]
 
     def answer(seen):
         is_second = seen.picture.convert("L").crop((0, 600, 1100, 1000)).getextrema()[0] > 200
@@ -44,7 +45,7 @@ def doctor(command, inline_workers, capsys, monkeypatch):
         assert report["ok"] == (code == 0) == all(one["ok"] for one in report["checks"])
         return code, {one["name"]: Check(**one) for one in report["checks"]}
 
-    monkeypatch.setattr(reading, "_ENOUGH_SECONDS", 0)
+    monkeypatch.setattr(sample, "_ENOUGH_SECONDS", 0)
     monkeypatch.setenv("VLLM_LOGGING_STREAM", "")  # So that what the command sets is undone.
     return doctor
 
@@ -105,7 +106,7 @@ def test_a_driver_that_is_too_old_is_named(monkeypatch, cuda, is_ok):
     monkeypatch.setattr("vllm.utils.import_utils.import_pynvml", lambda: nvml)
     monkeypatch.setattr("torch.version.cuda", "13.0")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    check = machine._with_driver("A card")
+    check = installed._with_driver("A card")
     assert (check.ok, "Install a driver for CUDA 13" in check.detail) == (is_ok, not is_ok)
 
 
@@ -113,10 +114,10 @@ def test_a_kernel_that_is_off_and_a_vllm_that_is_too_old_fail(monkeypatch):
     async def ask(method):
         return [{"drafts": None}, {"drafts": "it does not agree"}]
 
-    check = asyncio.run(engine.kernels(SimpleNamespace(collective_rpc=ask)))
+    check = asyncio.run(installed.kernels(SimpleNamespace(collective_rpc=ask)))
     assert (check.ok, "drafts is off, since it does not agree" in check.detail) == (False, True)
-    monkeypatch.setattr(machine, "version", lambda name: "0.34.1")
-    assert (machine.versions().ok, "pip install 'vllm" in machine.versions().detail) == (
+    monkeypatch.setattr(installed, "version", lambda name: "0.34.1")
+    assert (installed.versions().ok, "pip install 'vllm" in installed.versions().detail) == (
         False,
         True,
     )

@@ -14,7 +14,7 @@ from testkit.outputs import REPORT
 from testkit.pdfs import write_report_pdf
 from testkit.service import body, job_line
 from vllm_deepseek_ocr.apps.server.page_builder import PageBuilder
-from vllm_deepseek_ocr.apps.server.request import OcrRequest
+from vllm_deepseek_ocr.apps.server.protocol import OcrRequest
 from vllm_deepseek_ocr.core.schema import Block, PageResult
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 

@@ -12,8 +12,8 @@ from testkit.command import vllm_ocr
 from testkit.pdfs import write_pdf
 from testkit.service import events, ocr_service
 from vllm_deepseek_ocr.apps.cli.serve import plugin_names
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.launch import vllm_arguments
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.routes import Routes
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.virtual_time import now, run_in_virtual_time
 from vllm_deepseek_ocr.apps.server.admission import Admission
-from vllm_deepseek_ocr.apps.server.errors import HttpError
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
 OPEN = {"/health", "/ping", "/metrics", "/docs", "/openapi.json"}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from testkit.outputs import REPORT, block, table
 from vllm_deepseek_ocr.apps.server.page_builder import PageBuilder
-from vllm_deepseek_ocr.apps.server.request import OcrRequest
+from vllm_deepseek_ocr.apps.server.protocol import OcrRequest
 from vllm_deepseek_ocr.core.schema import Block, PageResult, with_ids
 from vllm_deepseek_ocr.reading.engines.engine import ScoredText
 from vllm_deepseek_ocr.reading.families.deepseek import parse

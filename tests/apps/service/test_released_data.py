@@ -11,9 +11,9 @@ import pytest
 from testkit.pdfs import sentences
 from testkit.service import events, ocr_service
 from vllm_deepseek_ocr.apps.server.database import Database
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.files.store import FileStore
 from vllm_deepseek_ocr.apps.server.jobs.store import JobStore
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
 RELEASED = Path(__file__).parents[2] / "fixtures/release-bb794c8-data"

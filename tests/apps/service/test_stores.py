@@ -11,13 +11,12 @@ import pytest
 
 from testkit.service import job_line, stored_line
 from vllm_deepseek_ocr.apps.server.database import Database
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.files.signing import signed_path
 from vllm_deepseek_ocr.apps.server.files.store import FileStore
 from vllm_deepseek_ocr.apps.server.jobs.kept_pages import KeptPages
-from vllm_deepseek_ocr.apps.server.jobs.lines import list_lines, listed_lines
-from vllm_deepseek_ocr.apps.server.jobs.request import JobRequest
+from vllm_deepseek_ocr.apps.server.jobs.lines import JobRequest, list_lines, listed_lines
 from vllm_deepseek_ocr.apps.server.jobs.store import JobStore, as_json
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block, PageResult

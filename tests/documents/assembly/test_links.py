@@ -11,7 +11,7 @@ from testkit.typesetting import HEIGHT, Typesetter
 from tests.support.assembling import at, page_of, table_at
 from tests.support.checking import RAIN
 from vllm_deepseek_ocr.apps.server.page_builder import PageBuilder
-from vllm_deepseek_ocr.apps.server.request import OcrRequest
+from vllm_deepseek_ocr.apps.server.protocol import OcrRequest
 from vllm_deepseek_ocr.core.schema import Link, safe_url
 from vllm_deepseek_ocr.core.text.tables import Cell
 from vllm_deepseek_ocr.documents.formats.markdown import with_markdown

@@ -1,15 +1,28 @@
 """The outcome of one check, and keeping secrets out of it."""
 
 import os
+import platform
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from importlib.metadata import distributions, requires, version
 from itertools import pairwise
+from typing import Any
+
+import psutil
+from packaging.requirements import Requirement
+
+from vllm_deepseek_ocr.inference import kernel_checks
+from vllm_deepseek_ocr.reading.rendering.tesseract import installed_languages
 
 _SECRET_FLAG = re.compile(r"--(hf.t|api.k).*")  # vLLM takes a flag that is cut short too.
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|PASSWORD|SECRET)$")
 _SHORTEST = 6  # A shorter value is a switch, as in HF_HUB_DISABLE_IMPLICIT_TOKEN=1.
 _IN_A_URL = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+_US = "vllm-deepseek-ocr"
+_SHOWN = (_US, "vllm", "torch", "triton", "transformers", "pypdfium2")
+_GB = 2**30
+WORKER_FLAG = f"--worker-extension-cls={__name__}.WorkerExtension"
 
 
 @dataclass(frozen=True)
@@ -33,3 +46,99 @@ def secrets_in(api_key: str | None, flags: Sequence[str]) -> list[str]:
     given += [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
     secrets = [one.strip() for one in given if len(one.strip()) >= _SHORTEST]
     return [*secrets, *filter(None, [(api_key or "").strip()])]
+
+
+def versions() -> Check:
+    found = ", ".join(f"{name} {version(name)}" for name in _SHOWN if any(distributions(name=name)))
+    detail = f"{found}, Python {platform.python_version()}, {platform.platform()}."
+    wanted = next(one for one in map(Requirement, requires(_US) or ()) if one.name == "vllm")
+    if wanted.specifier.contains(version("vllm"), prereleases=True):
+        return Check("versions", True, detail)
+    return Check("versions", False, f"{detail} Run: pip install '{wanted}'")
+
+
+def tesseract() -> Check:
+    if (languages := installed_languages()) is None:
+        advice = "Scans are checked more closely with it: apt install tesseract-ocr"
+        return Check("tesseract", True, f"It is not installed. {advice}")
+    return Check("tesseract", True, f"Its languages: {', '.join(languages) or 'none'}.")
+
+
+def device() -> Check:
+    from vllm.platforms import current_platform
+
+    from vllm_deepseek_ocr.inference.cpu.detect import NO_DRIVER, has_nvidia_card
+
+    if current_platform.is_cpu():
+        cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / _GB
+        detail = f"No GPU: {cores} CPU cores ({platform.machine()}) and {memory:.0f} GiB of memory."
+        if has_nvidia_card():
+            return Check("device", False, f"{detail} vLLM cannot use the NVIDIA GPU. {NO_DRIVER}")
+        return Check("device", True, detail)
+    memory = current_platform.get_device_total_memory() / _GB
+    detail = f"{current_platform.get_device_name()} with {memory:.0f} GiB"
+    if capability := current_platform.get_device_capability():
+        detail += f", compute capability {capability.as_version_str()}"
+    return (
+        _with_driver(detail) if current_platform.is_cuda() else Check("device", True, f"{detail}.")
+    )
+
+
+def _with_driver(card: str) -> Check:
+    import torch
+    from vllm.utils.import_utils import import_pynvml
+
+    nvml = import_pynvml()
+    try:
+        nvml.nvmlInit()
+    except nvml.NVMLError:  # A Jetson has no such library.
+        return Check("device", True, f"{card}.")
+    try:
+        driver, cuda = nvml.nvmlSystemGetDriverVersion(), nvml.nvmlSystemGetCudaDriverVersion()
+    finally:
+        nvml.nvmlShutdown()
+    offered, needed = f"{cuda // 1000}.{cuda % 1000 // 10}", str(torch.version.cuda)
+    detail = f"{card}. Driver {driver} offers CUDA {offered}, and vLLM is built for {needed}."
+    major = int(needed.partition(".")[0])
+    # NVIDIA's compatibility package lets some old drivers work, so torch has the last word.
+    if cuda // 1000 >= major or torch.cuda.is_available():
+        return Check("device", True, detail)
+    advice = f"Install a driver for CUDA {major} or later, or vLLM's build for CUDA {offered}."
+    return Check("device", False, f"{detail} {advice}")
+
+
+class WorkerExtension:
+    """vLLM adds these methods to its workers, which is where the kernels are checked."""
+
+    def ocr_kernel_faults(self) -> dict[str, str | None]:
+        return kernel_checks.FAULTS
+
+
+def dtype_of(llm: Any) -> str:
+    return str(llm.vllm_config.model_config.dtype).removeprefix("torch.")
+
+
+def defaults(llm: Any, pages: int) -> Check:
+    config = llm.vllm_config
+    scheduler = config.scheduler_config
+    parts = [
+        dtype_of(llm),
+        f"{scheduler.max_num_active_seqs or scheduler.max_num_seqs} requests",
+        f"{scheduler.max_num_scheduled_tokens or scheduler.max_num_batched_tokens:,} tokens a step",
+        f"a KV cache of {config.cache_config.kv_cache_size_tokens or 0:,} tokens",
+        f"{pages} pages at once",
+        f"drafts of up to {config.num_speculative_tokens} tokens",
+        f"CUDA graphs: {config.compilation_config.cudagraph_mode.name.lower()}",
+    ]
+    return Check("defaults", True, f"{', '.join(parts)}.")
+
+
+async def kernels(llm: Any) -> Check:
+    workers: list[dict[str, str | None]] = await llm.collective_rpc("ocr_kernel_faults")
+    if faults := {name: fault for one in workers for name, fault in one.items() if fault}:
+        detail = " ".join(f"That for {name} is off, since {why}." for name, why in faults.items())
+        advice = "Pages are still read rightly, but more slowly. Please report this, with --json."
+        return Check("kernels", False, f"{detail} {advice}")
+    if not (names := ", ".join(workers[0])):
+        return Check("kernels", True, "None of our Triton kernels runs on this device.")
+    return Check("kernels", True, f"These agree with their plain versions: {names}.")

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.apps.batch.setup import open_pipeline
-from vllm_deepseek_ocr.apps.doctor import engine, machine
+from vllm_deepseek_ocr.apps.doctor import checks
 from vllm_deepseek_ocr.apps.doctor.checks import Check
-from vllm_deepseek_ocr.apps.doctor.reading import reading_checks
+from vllm_deepseek_ocr.apps.doctor.sample import reading_checks
 from vllm_deepseek_ocr.core import vllm_log
 from vllm_deepseek_ocr.core.errors import EngineError, UsageError, first_of
 from vllm_deepseek_ocr.reading.engines.engine import PageRefusedError
@@ -28,8 +28,8 @@ _SERVER_ADVICE = "Check that the server is up and serves an OCR model, and look 
 async def all_checks(settings: Settings) -> AsyncIterator[Check]:
     with vllm_log.engine_errors() as logged:
         try:
-            async with aclosing(_checks(settings)) as checks:
-                async for check in checks:
+            async with aclosing(_checks(settings)) as results:
+                async for check in results:
                     yield check
         except Exception as failure:  # Whatever goes wrong, there is to be a report.
             error = first_of(failure)
@@ -41,20 +41,20 @@ async def all_checks(settings: Settings) -> AsyncIterator[Check]:
 
 
 async def _checks(settings: Settings) -> AsyncGenerator[Check]:
-    yield machine.versions()
-    yield machine.tesseract()
+    yield checks.versions()
+    yield checks.tesseract()
     if settings.server is None:
-        yield (device := machine.device())
+        yield (device := checks.device())
         if not device.ok:
             return
-        settings = replace(settings, vllm_flags=[*settings.vllm_flags, engine.WORKER_FLAG])
+        settings = replace(settings, vllm_flags=[*settings.vllm_flags, checks.WORKER_FLAG])
     async with open_pipeline(settings, worker_count=1) as config:
         own, is_exact = config.engine, False
         concurrency = own.start(config.wants_drafts)
         yield Check("model", True, f"{own.model}, read as {config.reader.name}.")
         if isinstance(own, LocalEngine):
-            is_exact = engine.dtype_of(own.llm) == "float32"
-            yield engine.defaults(own.llm, concurrency)
-            yield await engine.kernels(own.llm)
+            is_exact = checks.dtype_of(own.llm) == "float32"
+            yield checks.defaults(own.llm, concurrency)
+            yield await checks.kernels(own.llm)
         async for check in reading_checks(config, concurrency, is_exact):
             yield check

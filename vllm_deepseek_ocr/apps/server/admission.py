@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_deepseek_ocr.apps.server import metrics
-from vllm_deepseek_ocr.apps.server.errors import HttpError
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
 _SLOWEST = 16_000  # Bytes a second.

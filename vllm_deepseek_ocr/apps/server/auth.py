@@ -15,8 +15,8 @@ from starlette.types import Receive, Scope, Send
 from vllm import envs
 from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddleware
 
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.files.signing import SIGNED_FOLDER
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 
 # For probes, Prometheus, the API's description and the upload page, which cannot be sent a key.
 OPEN_PATHS = ("/health", "/ping", "/metrics", "/docs", "/openapi.json", "/ocr")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from vllm_deepseek_ocr.apps.server.response import BlockConfidence, PageConfidence
+from vllm_deepseek_ocr.apps.server.protocol import BlockConfidence, PageConfidence
 from vllm_deepseek_ocr.core.schema import PDF_TEXT, Block
 from vllm_deepseek_ocr.reading.engines.engine import ScoredText
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.migrations import MIGRATIONS
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 
 FORMAT_VERSION = len(MIGRATIONS)
 UNUSABLE = 507  # The status for any fault of the folder.

@@ -17,7 +17,7 @@ from vllm.connections import (
 from vllm.exceptions import VLLMClientError, VLLMValidationError
 from vllm.multimodal.media import MEDIA_CONNECTOR_REGISTRY, MediaIO
 
-from vllm_deepseek_ocr.apps.server.errors import HttpError, bad_document, too_large
+from vllm_deepseek_ocr.apps.server.protocol import HttpError, bad_document, too_large
 
 _SECONDS = 120
 _DOWNLOADS_AT_ONCE = 4  # The connector holds each in memory until it is whole.

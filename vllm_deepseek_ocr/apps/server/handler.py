@@ -12,9 +12,8 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from vllm_deepseek_ocr.apps.server.admission import Ticket
-from vllm_deepseek_ocr.apps.server.errors import CLIENT_LEFT, as_http_error
-from vllm_deepseek_ocr.apps.server.response import as_bytes
-from vllm_deepseek_ocr.apps.server.routing import ticket_for
+from vllm_deepseek_ocr.apps.server.dependencies import ticket_for
+from vllm_deepseek_ocr.apps.server.protocol import CLIENT_LEFT, as_bytes, as_http_error
 from vllm_deepseek_ocr.apps.server.service import Service
 from vllm_deepseek_ocr.core.errors import first_of
 from vllm_deepseek_ocr.reading.rendering.workers import OWNER

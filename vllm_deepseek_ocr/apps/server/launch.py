@@ -12,7 +12,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from vllm_deepseek_ocr.apps.server.auth import is_for_this_machine
 from vllm_deepseek_ocr.apps.server.database import Database
-from vllm_deepseek_ocr.apps.server.errors import HttpError
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 from vllm_deepseek_ocr.core import logs
 from vllm_deepseek_ocr.core.errors import UsageError

@@ -4,14 +4,14 @@ import base64
 from collections.abc import Mapping
 
 from vllm_deepseek_ocr.apps.server.confidence import Confidence
-from vllm_deepseek_ocr.apps.server.request import OcrRequest
-from vllm_deepseek_ocr.apps.server.response import (
+from vllm_deepseek_ocr.apps.server.protocol import (
     BlockConfidence,
     Corners,
     Dimensions,
     OcrBlock,
     OcrImage,
     OcrPage,
+    OcrRequest,
     OcrTable,
 )
 from vllm_deepseek_ocr.core.geometry import Box

@@ -1,9 +1,12 @@
 """The endpoint plugin."""
 
+import tempfile
 from argparse import Namespace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.datastructures import State
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
@@ -12,19 +15,18 @@ from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.entrypoints.serve.utils.api_utils import load_aware_call
 from vllm.renderers.chat_utils import load_chat_template
 
-from vllm_deepseek_ocr.apps.server import models
+from vllm_deepseek_ocr.apps.server import bodies
+from vllm_deepseek_ocr.apps.server.admission import Ticket
 from vllm_deepseek_ocr.apps.server.auth import refuse_strangers, require_key
 from vllm_deepseek_ocr.apps.server.database import Database
-from vllm_deepseek_ocr.apps.server.errors import HttpError
+from vllm_deepseek_ocr.apps.server.dependencies import check_query, refuse
 from vllm_deepseek_ocr.apps.server.files import routes as files
 from vllm_deepseek_ocr.apps.server.files.store import FileStore
+from vllm_deepseek_ocr.apps.server.handler import JSON_HEADERS, Handler, while_connected
 from vllm_deepseek_ocr.apps.server.jobs import routes as jobs
 from vllm_deepseek_ocr.apps.server.jobs.runner import JobRunner
-from vllm_deepseek_ocr.apps.server.ocr_handler import OcrHandler
-from vllm_deepseek_ocr.apps.server.request import OcrRequest
+from vllm_deepseek_ocr.apps.server.protocol import HttpError, OcrRequest, OcrResponse
 from vllm_deepseek_ocr.apps.server.request_log import RequestLog
-from vllm_deepseek_ocr.apps.server.response import OcrResponse
-from vllm_deepseek_ocr.apps.server.routing import refuse
 from vllm_deepseek_ocr.apps.server.service import Service
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 from vllm_deepseek_ocr.apps.server.upload_page import routes as page
@@ -32,12 +34,46 @@ from vllm_deepseek_ocr.core import logs
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.reading.engines.vllm_engine import VllmEngine
 
+router = APIRouter()
 _ERRORS = {
     400: "A bad field or document, or too many pages",
     404: "No such model",
     413: "The document is too large",
     429: "Too many documents are under way",
 }
+
+
+class OcrHandler(Handler):
+    async def serve(self, http: Request, ticket: Ticket) -> None:
+        check_query(http)
+        request = await bodies.receive(http, ticket, self.service.settings, self.service.workers)
+        await while_connected(http, self._answer(request, ticket.path))
+
+    async def _answer(self, request: OcrRequest, path: Path) -> None:
+        checked = await self.service.check(request, path)
+        if request.stream:
+            async with self.events():
+                await self.service.read(checked, partial(self.send_event, "page"))
+            return await self.send_event("done", checked.summary)
+        # Collected on disk, since a long document's figures can take gigabytes.
+        with tempfile.TemporaryFile(dir=path.parent) as file:
+            await self.service.write_json(checked, file)
+            file.seek(0)
+            await self.send_file(JSON_HEADERS, file)
+
+
+@router.get("/v1/models")
+async def list_models(http: Request) -> dict[str, Any]:
+    state = http.app.state
+    listing: dict[str, Any] = (
+        await state.openai_serving_models.show_available_models()
+    ).model_dump()
+    for card in listing["data"]:
+        reads = isinstance(state.ocr, Service) and not card["parent"]  # An adapter has a parent.
+        card |= {"type": "base", "capabilities": {"completion_chat": True, "ocr": reads}}
+        if card["max_model_len"]:
+            card["max_context_length"] = card["max_model_len"]
+    return listing
 
 
 class Routes:
@@ -53,7 +89,7 @@ class Routes:
             app.add_exception_handler(error, refuse)
         for router in (files.router, jobs.router, page.router):
             app.include_router(router, dependencies=[Depends(refuse_strangers)])
-        app.include_router(models.router)
+        app.include_router(router)
         app.post(
             "/v1/ocr",
             summary="Read a PDF or an image",

@@ -8,12 +8,20 @@ from typing import BinaryIO
 
 from vllm_deepseek_ocr.apps.server import metrics
 from vllm_deepseek_ocr.apps.server.admission import Admission
-from vllm_deepseek_ocr.apps.server.errors import HttpError, bad_document, too_large
 from vllm_deepseek_ocr.apps.server.fetch import Fetcher
 from vllm_deepseek_ocr.apps.server.files.store import FileStore
 from vllm_deepseek_ocr.apps.server.page_builder import PageBuilder
-from vllm_deepseek_ocr.apps.server.request import DocumentField, OcrRequest
-from vllm_deepseek_ocr.apps.server.response import OcrPage, Summary, Usage, as_bytes
+from vllm_deepseek_ocr.apps.server.protocol import (
+    DocumentField,
+    HttpError,
+    OcrPage,
+    OcrRequest,
+    Summary,
+    Usage,
+    as_bytes,
+    bad_document,
+    too_large,
+)
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 from vllm_deepseek_ocr.core.imaging.modes import Options, family_of
 from vllm_deepseek_ocr.core.options import chosen_pages

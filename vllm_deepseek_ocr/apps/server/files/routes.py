@@ -9,18 +9,17 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from starlette.datastructures import UploadFile
 from starlette.responses import FileResponse
 
-from vllm_deepseek_ocr.apps.server import upload
-from vllm_deepseek_ocr.apps.server.errors import HttpError, too_large
-from vllm_deepseek_ocr.apps.server.files.signing import SIGNED_FOLDER, signed_path
-from vllm_deepseek_ocr.apps.server.files.store import PURPOSES, FileStore, no_such_file
-from vllm_deepseek_ocr.apps.server.request import checked_as
-from vllm_deepseek_ocr.apps.server.routing import (
+from vllm_deepseek_ocr.apps.server import bodies
+from vllm_deepseek_ocr.apps.server.dependencies import (
     Listing,
     OurService,
     described_body,
     query_of,
     ticket_for,
 )
+from vllm_deepseek_ocr.apps.server.files.signing import SIGNED_FOLDER, signed_path
+from vllm_deepseek_ocr.apps.server.files.store import PURPOSES, FileStore, no_such_file
+from vllm_deepseek_ocr.apps.server.protocol import HttpError, checked_as, too_large
 
 router = APIRouter(tags=["Files"])
 _LONGEST_NAME, _LONGEST_TYPE = 1024, 255
@@ -58,7 +57,7 @@ async def upload_file(http: Request, service: OurService) -> dict[str, Any]:
     most = int((megabytes := max(settings.max_file_mb, settings.max_document_mb)) * 2**20)
     refusal = HttpError(f"The file is over {megabytes:g} MB (--max-file-mb).", 413)
     with ticket_for(http, service) as ticket:
-        async with upload.form(http, ticket, most, refusal) as form:
+        async with bodies.form(http, ticket, most, refusal) as form:
             given = dict(form)
             file = given.pop("file", None)
             if not isinstance(file, UploadFile) or not file.size:

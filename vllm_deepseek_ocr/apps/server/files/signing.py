@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from vllm_deepseek_ocr.apps.server.errors import HttpError
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 
 # Not below /v1, where vLLM itself asks for the key.
 SIGNED_FOLDER = "/signed/"

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from vllm_deepseek_ocr.apps.server.database import Database, unusable
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.files.signing import SIGNED_FOLDER, file_signed_in
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
 _UPLOADED = {"ocr": "ocr_input", "batch": "batch_request"}

@@ -6,9 +6,9 @@ from collections import deque
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.jobs.kept_pages import KeptPages
 from vllm_deepseek_ocr.apps.server.jobs.store import WaitingLine
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.service import Service
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 from vllm_deepseek_ocr.reading.pipeline.scheduler import Deliver, Job

@@ -1,34 +1,124 @@
-"""The background task that works through jobs and removes what has expired.
-
-The database is the only channel to it, so any front end can take a job or cancel one.
-"""
+"""How many of the jobs' documents are open: enough to fill the batch, and few to read again after
+a crash."""
 
 import asyncio
+import errno
 import fcntl
 import logging
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from vllm_deepseek_ocr.apps.server import metrics
-from vllm_deepseek_ocr.apps.server.errors import HttpError, as_http_error
-from vllm_deepseek_ocr.apps.server.jobs.answering import write_answer
-from vllm_deepseek_ocr.apps.server.jobs.budget import PageBudget, Share
+from vllm_deepseek_ocr.apps.server.database import UNUSABLE
+from vllm_deepseek_ocr.apps.server.jobs.lines import read_line
+from vllm_deepseek_ocr.apps.server.jobs.resuming import ResumingReader
 from vllm_deepseek_ocr.apps.server.jobs.store import JobStore, WaitingLine, unanswered
+from vllm_deepseek_ocr.apps.server.protocol import HttpError, as_bytes, as_http_error
 from vllm_deepseek_ocr.apps.server.service import Service
-from vllm_deepseek_ocr.core.errors import EngineError
-from vllm_deepseek_ocr.reading.rendering.workers import OWNER
+from vllm_deepseek_ocr.core.errors import EngineError, first_of
+from vllm_deepseek_ocr.reading.rendering.workers import OWNER, WorkerError
 
+_OPENED_AT_ONCE = 4
 logger = logging.getLogger(__name__)
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EMFILE, errno.ENOMEM)
 T = TypeVar("T")
-
 _JOBS_AT_ONCE = 8
 _LOOK_SECONDS, _RETRY_SECONDS, _TIDY_SECONDS = 0.5, 2, 60
+
+
+@dataclass(eq=False)
+class Share:
+    """One document's."""
+
+    pages: float
+
+
+class PageBudget:
+    """First come, first served, so jobs take turns."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        self._shares: set[Share] = set()
+        self._queue, self._changed = asyncio.Lock(), asyncio.Event()
+
+    async def take(self) -> Share:
+        most = 2 * self._concurrency
+        async with self._queue:
+            while sum(share.pages for share in self._shares) >= most:
+                self._changed.clear()
+                await self._changed.wait()
+        self._shares.add(share := Share(most / _OPENED_AT_ONCE))
+        return share
+
+    def note_length(self, share: Share, pages: int) -> None:
+        """Even the longest document leaves room for another."""
+        share.pages = min(pages, self._concurrency)
+        self._changed.set()
+
+    def release(self, share: Share, *_: object) -> None:
+        self._shares.discard(share)
+        self._changed.set()
+
+
+async def write_answer(
+    service: Service,
+    line: WaitingLine,
+    document: Path,
+    answer: BinaryIO,
+    on_opened: Callable[[int], None],
+    thread: Executor,
+) -> bool:
+    """Returns whether the request failed. Raises if the fault is the disk's or the engine's."""
+    head: dict[str, object] = {"id": f"{line.job}-{line.number}", "custom_id": None}
+    try:
+        path, most = service.files.path(line.file), service.settings.max_bytes
+        read = await service.workers.run(read_line, path, line.start, document, most)
+        head["custom_id"] = read.custom_id
+        if isinstance(read.request, Exception):
+            raise read.request
+        if line.document and (named := read.request.document):  # Its URL may have expired since.
+            named.file_id = line.document
+        checked = await service.check(read.request, document, is_job=True)
+        on_opened(len(checked.job.numbers))
+        answer.write(as_bytes(head)[:-1] + b',"error":null,"response":{"status_code":200,"body":')
+        await service.write_json(checked, answer, ResumingReader(service, line, thread).read_pages)
+        answer.write(b"}}\n")
+        return False
+    except Exception as error:
+        failure = _of_the_request(first_of(error))
+    body = failure.as_json()
+    answer.seek(0)
+    answer.truncate()
+    response = {"status_code": failure.status, "body": body}
+    answer.write(as_bytes(head | body | {"response": response}) + b"\n")
+    return True
+
+
+def _of_the_request(error: BaseException) -> HttpError:
+    if isinstance(error, EngineError) or getattr(error, "errno", None) in _SHORTAGES:
+        raise error
+    if isinstance(error, OSError):
+        return HttpError(f"The server cannot read this request's file: {error.strerror}.", 500)
+    if isinstance(error, HttpError):
+        if error.status == UNUSABLE:
+            raise error
+        return error
+    if isinstance(error, WorkerError):
+        return HttpError(f"The line could not be unpacked: {error}")
+    logger.error("A job's request failed.", exc_info=error)
+    return HttpError(f"The server failed on this request ({type(error).__name__}).", 500)
+
+
+# The background task that works through jobs and removes what has expired.
+#
+# The database is the only channel to it, so any front end can take a job or cancel one.
 
 
 class JobRunner:

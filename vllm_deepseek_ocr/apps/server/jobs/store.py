@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal
 
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.files.store import CURRENT, FileStore, find, insert
-from vllm_deepseek_ocr.apps.server.jobs.request import JobRequest
+from vllm_deepseek_ocr.apps.server.jobs.lines import JobRequest
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 
 Status = Literal[
     "QUEUED",

@@ -11,11 +11,10 @@ from starlette.requests import Request
 
 from vllm_deepseek_ocr.apps.batch.report import DocumentReport
 from vllm_deepseek_ocr.apps.batch.writer import DocumentWriter
-from vllm_deepseek_ocr.apps.server import upload
+from vllm_deepseek_ocr.apps.server import bodies
 from vllm_deepseek_ocr.apps.server.admission import Ticket
-from vllm_deepseek_ocr.apps.server.errors import HttpError
 from vllm_deepseek_ocr.apps.server.handler import JSON_HEADERS, Handler, while_connected
-from vllm_deepseek_ocr.apps.server.response import as_bytes
+from vllm_deepseek_ocr.apps.server.protocol import HttpError, as_bytes
 from vllm_deepseek_ocr.apps.server.upload_page.results import (
     corrected,
     open_document,
@@ -98,7 +97,7 @@ class Download(_DocumentHandler):
 class Correction(_DocumentHandler):
     async def serve(self, http: Request, ticket: Ticket) -> None:
         service = self.service
-        received = upload.json_body(http, ticket, service.settings, service.workers, read_body)
+        received = bodies.json_body(http, ticket, service.settings, service.workers, read_body)
         content, save = await received
         await asyncio.to_thread(self._check_room, _COPIES_OF_A_CORRECTION * len(content))
         async with self.once_read(http) as writer:

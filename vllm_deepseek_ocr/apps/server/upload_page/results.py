@@ -13,8 +13,7 @@ from vllm_deepseek_ocr.apps.batch.progress import Progress, Tracker
 from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.apps.batch.writer import DocumentWriter, open_writer
-from vllm_deepseek_ocr.apps.server.errors import HttpError
-from vllm_deepseek_ocr.apps.server.request import OcrRequest
+from vllm_deepseek_ocr.apps.server.protocol import HttpError, OcrRequest
 from vllm_deepseek_ocr.apps.server.service import Service
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import page_ranges

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from vllm_deepseek_ocr.apps.server.routing import OurService
+from vllm_deepseek_ocr.apps.server.dependencies import OurService
 from vllm_deepseek_ocr.apps.server.upload_page.handlers import Correction, Download, Reading
 from vllm_deepseek_ocr.documents.formats.review.templates import own_file, policy, review_script
 

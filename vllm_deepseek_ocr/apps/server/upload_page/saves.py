@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vllm_deepseek_ocr.apps.server.errors import HttpError
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.documents.corrections.ledger import CorrectionsError, Save, read_save
 
 _MOST_MB = 32

@@ -1,20 +1,23 @@
-"""The fields of a request, under Mistral's names. Worker processes read JSON bodies with this."""
+"""A request that gets no pages."""
 
 import json
 import re
+from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from vllm_deepseek_ocr.apps.server.errors import HttpError, bad_document
+from vllm_deepseek_ocr.core.errors import EngineError
 from vllm_deepseek_ocr.core.imaging.pictures import decode_base64
 from vllm_deepseek_ocr.core.options import page_ranges
+from vllm_deepseek_ocr.core.schema import Evidence, Finding, Status
 
+CLIENT_LEFT = 499  # Nobody receives it, but without a status the metrics would count a 500.
+_RETRY_SECONDS = 5
 Name = Annotated[str, Field(max_length=1024)]
 Count = Annotated[int, Field(ge=0)]
 Model = TypeVar("Model", bound=BaseModel)
-
 OTHER_FIELDS_BYTES = 2**18
 _JSON_BYTES_A_BYTE = 1.45  # Base64, with escaped slashes and line breaks.
 _LONGEST_URL, _LONGEST_PAGES, _MOST_VALUES = 16_384, 100_000, 200_000
@@ -26,6 +29,45 @@ _ANNOTATIONS = (
     "document_annotation_format",
     "document_annotation_prompt",
 )
+
+
+class HttpError(Exception):
+    def __init__(self, message: str, status: int = 400, field: str | None = None) -> None:
+        super().__init__(message, status, field)
+        self.message, self.status, self.field = message, status, field
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"retry-after": str(_RETRY_SECONDS)} if self.status == 429 else {}
+
+    def as_json(self) -> dict[str, Any]:
+        """In the shape of vLLM's other errors."""
+        kind = HTTPStatus(self.status).phrase
+        error = {"message": self.message, "type": kind, "param": self.field, "code": self.status}
+        return {"error": error}
+
+
+def as_http_error(error: BaseException) -> HttpError:
+    """Raises an error that nobody foresaw."""
+    if isinstance(error, EngineError):
+        return HttpError(str(error), 503)
+    if isinstance(error, OSError):
+        return HttpError(f"The server cannot store the document: {error.strerror}.", 503)
+    if isinstance(error, HttpError):
+        return error
+    raise error
+
+
+def bad_document(cause: str) -> HttpError:
+    return HttpError(f"document: {cause}", field="document")
+
+
+def too_large(max_bytes: int) -> HttpError:
+    return HttpError(
+        f"The document is over this server's limit of {max_bytes / 2**20:g} MB "
+        "(--max-document-mb). Split it.",
+        413,
+    )
 
 
 class _Fields(BaseModel):
@@ -165,3 +207,86 @@ def _decoded(text: str) -> bytes:
         return decode_base64(text)
     except ValueError:
         raise bad_document("The data URL is not valid base64. Encode the file again.") from None
+
+
+class PageConfidence(BaseModel):
+    average_page_confidence_score: float
+    minimum_page_confidence_score: float
+
+
+class BlockConfidence(BaseModel):
+    average_content_confidence_score: float | None = None
+    minimum_content_confidence_score: float | None = None
+    block_type_confidence_score: float | None = None
+
+
+class Corners(BaseModel):
+    top_left_x: int
+    top_left_y: int
+    bottom_right_x: int
+    bottom_right_y: int
+
+
+class OcrImage(Corners):
+    id: str
+    image_base64: str | None = None
+
+
+class OcrBlock(Corners):
+    id: str | None = None
+    type: str
+    content: str
+    image_id: str | None = None
+    table_id: str | None = None
+    confidence_scores: BlockConfidence | None = None
+
+
+class OcrTable(BaseModel):
+    id: str
+    content: str
+    format: Literal["markdown", "html"]
+
+
+class Dimensions(BaseModel):
+    dpi: int
+    height: int
+    width: int
+
+
+class OcrPage(BaseModel):
+    index: int
+    markdown: str = ""
+    images: list[OcrImage] = []
+    tables: list[OcrTable] = []
+    hyperlinks: list[str] = Field(default=[], description="The addresses of a PDF page's links.")
+    header: str | None = None
+    footer: str | None = None
+    dimensions: Dimensions | None = None
+    blocks: list[OcrBlock] | None = None
+    confidence_scores: PageConfidence | None = None
+    status: Status
+    reason: str | None = None
+    rotation: int = Field(description="Degrees clockwise by which the page was turned.")
+    checked_against: Evidence | None = None
+    findings: list[Finding] = []
+
+
+class Usage(BaseModel):
+    pages_processed: int
+    doc_size_bytes: int
+
+
+class Summary(BaseModel):
+    model: str
+    usage_info: Usage
+    document_annotation: None = None
+
+
+class OcrResponse(Summary):
+    pages: list[OcrPage]
+
+
+def as_bytes(value: BaseModel | dict[str, Any]) -> bytes:
+    # ASCII, since some clients also split events and lines at Unicode's line separators.
+    fields = value.model_dump() if isinstance(value, BaseModel) else value
+    return json.dumps(fields, separators=(",", ":")).encode()

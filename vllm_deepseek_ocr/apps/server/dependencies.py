@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from vllm_deepseek_ocr.apps.server.admission import Ticket
-from vllm_deepseek_ocr.apps.server.errors import CLIENT_LEFT, HttpError, as_http_error
-from vllm_deepseek_ocr.apps.server.response import as_bytes
+from vllm_deepseek_ocr.apps.server.protocol import CLIENT_LEFT, HttpError, as_bytes, as_http_error
 from vllm_deepseek_ocr.apps.server.service import Service
 
 

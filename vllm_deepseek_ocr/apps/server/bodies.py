@@ -12,13 +12,14 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from vllm_deepseek_ocr.apps.server.admission import Ticket
-from vllm_deepseek_ocr.apps.server.errors import HttpError, too_large
-from vllm_deepseek_ocr.apps.server.request import (
+from vllm_deepseek_ocr.apps.server.protocol import (
     OTHER_FIELDS_BYTES,
+    HttpError,
     OcrRequest,
     checked,
     most_json_bytes,
     read_json_body,
+    too_large,
 )
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
