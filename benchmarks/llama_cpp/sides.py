@@ -3,19 +3,21 @@
 import ctypes
 import statistics
 import time
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from benchmarks import clocks
-from benchmarks.decode import CACHED, PROMPTS, start_clocks
 from benchmarks.memory import TreePeak
 from testkit import engines
 from testkit.data import A4, blotches
 
+CACHED = 1152  # Tokens of each prompt that stay in the KV cache: a whole number of its blocks.
+PROMPTS = torch.randint(1000, 99_000, (8, CACHED + 1), generator=torch.Generator().manual_seed(0))
 _CONTEXT = 4096
+_seconds = Counter()  # In the engine's worker: the time spent in each part of a step.
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,36 @@ class LlamaCpp:
         return np.ctypeslib.as_array(logits, (outputs, self.vocabulary))
 
 
+def start_clocks(model):
+    """In the engine's worker, time every later call of the functions that make up a step."""
+    from vllm_deepseek_ocr.inference.cpu.loops import decoder
+    from vllm_deepseek_ocr.inference.decoding.guard import RepeatGuard
+
+    def clock(name, owner, attribute):
+        function = getattr(owner, attribute)
+
+        def timed(*args, **kwargs):
+            before = time.perf_counter()
+            result = function(*args, **kwargs)
+            _seconds[name] += time.perf_counter() - before
+            return result
+
+        setattr(owner, attribute, timed)
+
+    clock("attention", decoder, "add_attention")
+    clock("experts", decoder, "add_experts")
+    clock("shared", decoder, "add_shared")
+    clock("head", model.language_model, "compute_logits")
+    clock("guard", RepeatGuard, "apply")
+
+
+def take_seconds(model):
+    """In the engine's worker, return each part's seconds since the last call."""
+    seconds = dict(_seconds)
+    _seconds.clear()
+    return seconds
+
+
 class Ours:
     def __init__(self, llm):
         self.llm = llm
@@ -96,7 +128,7 @@ class Ours:
         return time.perf_counter() - start, best
 
     def decode(self, batch, count, extra_args=None):
-        self.llm.apply_model(clocks.take)
+        self.llm.apply_model(take_seconds)
         sampling = {"max_tokens": count, "logprobs": None, "extra_args": extra_args}
         prompts, start = self._prompts()[:batch], time.perf_counter()
         outputs = engines.generate(self.llm, prompts, ignore_eos=True, **sampling)
@@ -104,7 +136,7 @@ class Ours:
         if min(output.num_cached_tokens for output in outputs) < CACHED:
             raise RuntimeError("The prompts fell out of the KV cache, so they were timed too.")
         spans = [output.metrics.last_token_ts - output.metrics.first_token_ts for output in outputs]
-        [spent] = self.llm.apply_model(clocks.take)
+        [spent] = self.llm.apply_model(take_seconds)
         shares = {name: seconds / whole for name, seconds in spent.items()}
         return Run(batch * (count - 1), statistics.median(spans), shares)
 
