@@ -17,7 +17,7 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.cpu.model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
-from vllm_deepseek_ocr.inference.cpu import short_step
+from vllm_deepseek_ocr.inference.cpu import experts, short_step  # noqa: F401  (registers itself)
 from vllm_deepseek_ocr.inference.cpu.layers import adapting_layers
 from vllm_deepseek_ocr.inference.cpu.loops import biased
 from vllm_deepseek_ocr.inference.cpu.loops.jit import use_threads
