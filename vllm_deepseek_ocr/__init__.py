@@ -21,21 +21,20 @@ __all__ = [
     "prepare",
 ]
 
-_HOMES = {
-    "Attempt": "core.schema",
-    "Block": "core.schema",
-    "Document": "core.schema",
+# The modules of the names that are not in core.schema.
+_MODULES = {
     "EngineError": "core.errors",
-    "Finding": "core.schema",
-    "Link": "core.schema",
-    "PageResult": "core.schema",
     "convert": "apps.batch.api",
     "prepare": "inference.model.offline",
 }
 
 
 def __getattr__(name: str) -> Any:
-    # vLLM imports this package while it is still importing itself.
-    if name not in _HOMES:
+    """Import a public name on first use, since vLLM imports this package while it is loading."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name == "prepare":
+        from vllm_deepseek_ocr.core.installation import require_engine
+
+        require_engine("prepare")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'core.schema')}"), name)

@@ -14,7 +14,7 @@ from testkit.outputs import block
 from testkit.stand_in import Answer
 from tests.support.hub import skipped_without
 from vllm_deepseek_ocr.apps.cli.main import main
-from vllm_deepseek_ocr.apps.doctor import checks as installed
+from vllm_deepseek_ocr.apps.doctor import checks as machine
 from vllm_deepseek_ocr.apps.doctor import sample
 from vllm_deepseek_ocr.apps.doctor.checks import Check, secrets_in
 from vllm_deepseek_ocr.reading.rendering.rendering import render
@@ -106,7 +106,7 @@ def test_a_driver_that_is_too_old_is_named(monkeypatch, cuda, is_ok):
     monkeypatch.setattr("vllm.utils.import_utils.import_pynvml", lambda: nvml)
     monkeypatch.setattr("torch.version.cuda", "13.0")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    check = installed._with_driver("A card")
+    check = machine._cuda_driver("A card")
     assert (check.ok, "Install a driver for CUDA 13" in check.detail) == (is_ok, not is_ok)
 
 
@@ -114,10 +114,10 @@ def test_a_kernel_that_is_off_and_a_vllm_that_is_too_old_fail(monkeypatch):
     async def ask(method):
         return [{"drafts": None}, {"drafts": "it does not agree"}]
 
-    check = asyncio.run(installed.kernels(SimpleNamespace(collective_rpc=ask)))
+    check = asyncio.run(machine.kernels(SimpleNamespace(collective_rpc=ask)))
     assert (check.ok, "drafts is off, since it does not agree" in check.detail) == (False, True)
-    monkeypatch.setattr(installed, "version", lambda name: "0.34.1")
-    assert (installed.versions().ok, "pip install 'vllm" in installed.versions().detail) == (
+    monkeypatch.setattr(machine, "version", lambda name: "0.34.1")
+    assert (machine.versions().ok, "pip install 'vllm" in machine.versions().detail) == (
         False,
         True,
     )

@@ -1,4 +1,4 @@
-"""Arguments that several commands share, and the flags of a set of options."""
+"""Arguments that several commands share, and flags made from the fields of an OptionSet."""
 
 import argparse
 from collections.abc import Callable, Container
@@ -9,7 +9,6 @@ from typing import Any
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import OptionSet, flag_of
 from vllm_deepseek_ocr.documents.storage.bucket import Location, location
-from vllm_deepseek_ocr.reading.families.catalog import DEFAULT_MODEL
 
 Add = Callable[..., object]  # A parser's `add_argument`.
 
@@ -17,7 +16,7 @@ _ALTERNATIVES = ("task",)  # Groups of which only one flag may be given.
 
 
 def path_or_bucket(text: str) -> Location:
-    if not text:  # An unset shell variable, which Path would take for the current folder.
+    if not text:  # Probably an unset shell variable. Path would take it for the current folder.
         raise argparse.ArgumentTypeError("the path is empty")
     try:
         return location(text)
@@ -25,26 +24,22 @@ def path_or_bucket(text: str) -> Location:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def path(text: str) -> Path:
+def local_path(text: str) -> Path:
     if isinstance(place := path_or_bucket(text), str):
         raise argparse.ArgumentTypeError("only convert takes a bucket")
     return place
 
 
-def add_output(add: Add, kind: Callable[[str], Location] = path) -> None:
+def add_output(parser: argparse.ArgumentParser, kind: Callable[[str], object] = local_path) -> None:
+    add = parser.add_argument
     add("-o", "--output", required=True, type=kind, metavar="DIR", help="where results go")
 
 
 def with_vllm_flags(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """Parse a command's words, of which those after a `--` are vLLM's."""
+    """Parse a command's arguments, and put those after a `--` in `vllm_flags`."""
     end = words.index("--") if "--" in words else len(words)
     flags = argparse.Namespace(vllm_flags=words[end + 1 :])
     return parser.parse_intermixed_args(words[:end], flags)
-
-
-def add_model(add: Add) -> None:
-    meaning = "a hub name or a folder (default: %(default)s)"
-    add("--model", default=DEFAULT_MODEL, metavar="NAME", help=meaning)
 
 
 def add_options(

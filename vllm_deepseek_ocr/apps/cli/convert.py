@@ -35,22 +35,18 @@ def add_to(commands: Any) -> None:
     )
     parser.set_defaults(run=_run, read=_read)
     add = parser.add_argument
-    add(
-        "inputs",
-        nargs="+",
-        type=path_or_bucket,
-        metavar="INPUT",
-        help="a file, a folder or s3://...",
-    )
-    add_output(add, path_or_bucket)
+    meaning = "a file, a folder or s3://..."
+    add("inputs", nargs="+", type=path_or_bucket, metavar="INPUT", help=meaning)
+    add_output(parser, path_or_bucket)
     add("--dry-run", action="store_true", help="only count what would be read, and write nothing")
     add_options(parser, Settings)
 
 
 def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Parse the arguments, in which `--ray ADDRESS` stands for `--ray-address ADDRESS`."""
     end = words.index("--") if "--" in words else len(words)
     ours = [re.sub("^--ray=", "--ray-address=", word) for word in words[:end]]
-    # argparse's own optional value would swallow the input in `--ray scans/`.
+    # With argparse's nargs="?", `--ray scans/` would take the input for an address.
     for index, (word, following) in enumerate(pairwise(ours)):
         if word == "--ray" and _RAY_ADDRESS.fullmatch(following) and not os.path.exists(following):
             ours[index] = "--ray-address"

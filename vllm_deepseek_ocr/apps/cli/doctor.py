@@ -9,7 +9,7 @@ from typing import Any
 
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.apps.cli.arguments import add_options, with_vllm_flags
-from vllm_deepseek_ocr.apps.doctor.checks import Check, secrets_in
+from vllm_deepseek_ocr.core.installation import require_engine
 from vllm_deepseek_ocr.core.logs import printable
 
 _OPTIONS = ("model", "server", "api_key", "reader")
@@ -31,6 +31,9 @@ def add_to(commands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    if arguments.server is None:
+        require_engine("Checking this machine", "Give --server URL to check a server instead.")
+    from vllm_deepseek_ocr.apps.doctor.checks import Check, secrets_in
     from vllm_deepseek_ocr.apps.doctor.run import all_checks
 
     settings = Settings(**{name: getattr(arguments, name) for name in (*_OPTIONS, "vllm_flags")})

@@ -7,6 +7,7 @@ from typing import Any
 
 from vllm_deepseek_ocr.apps.cli.arguments import add_options
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
+from vllm_deepseek_ocr.core.installation import require_engine
 from vllm_deepseek_ocr.reading.families.catalog import DEFAULT_MODEL
 
 _OUR_PLUGINS = ("deepseek_ocr", "deepseek_ocr_cpu", "deepseek_ocr_routes")
@@ -34,7 +35,10 @@ def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def plugin_names(listed: str | None) -> str:
-    """For VLLM_PLUGINS, which must name our routes and then shuts out all that it does not name."""
+    """Return the value for VLLM_PLUGINS, given the user's own value or None.
+
+    vLLM loads our routes only if that variable names them, and then loads no plugin that it omits.
+    """
     if listed is None:
         points = entry_points()
         groups = {group for group in points.groups if group.startswith("vllm.")}
@@ -44,8 +48,9 @@ def plugin_names(listed: str | None) -> str:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    require_engine("This command")
     settings = ServerSettings.taken_from(arguments)
-    settings.find_second_reader()  # Now, and not after the model has loaded.
+    settings.find_second_reader()  # If Tesseract is missing, fail before the model loads.
     os.environ["VLLM_PLUGINS"] = plugin_names(os.environ.get("VLLM_PLUGINS"))
     from vllm_deepseek_ocr.apps.server.launch import launch
 

@@ -1,26 +1,26 @@
-"""The outcome of one check, and keeping secrets out of it."""
+"""The outcome of a check, and the checks of the installation, the device and a local engine."""
 
 import os
 import platform
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import distributions, requires, version
+from importlib.metadata import requires, version
 from itertools import pairwise
 from typing import Any
 
 import psutil
 from packaging.requirements import Requirement
 
+from vllm_deepseek_ocr.core.installation import CLIENT, WHOLE, installed
 from vllm_deepseek_ocr.inference import kernel_checks
 from vllm_deepseek_ocr.reading.rendering.tesseract import installed_languages
 
-_SECRET_FLAG = re.compile(r"--(hf.t|api.k).*")  # vLLM takes a flag that is cut short too.
+_SECRET_FLAG = re.compile(r"--(hf.t|api.k).*")  # vLLM also accepts abbreviated flags.
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|PASSWORD|SECRET)$")
-_SHORTEST = 6  # A shorter value is a switch, as in HF_HUB_DISABLE_IMPLICIT_TOKEN=1.
-_IN_A_URL = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
-_US = "vllm-deepseek-ocr"
-_SHOWN = (_US, "vllm", "torch", "triton", "transformers", "pypdfium2")
+_SHORTEST_SECRET = 6  # A shorter value is a switch, as in HF_HUB_DISABLE_IMPLICIT_TOKEN=1.
+_URL_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+_SHOWN = (WHOLE, CLIENT, "vllm", "torch", "triton", "transformers", "pypdfium2")
 _GB = 2**30
 WORKER_FLAG = f"--worker-extension-cls={__name__}.WorkerExtension"
 
@@ -32,26 +32,28 @@ class Check:
     detail: str  # For a failure, it ends with what to do.
 
     def without(self, secrets: Iterable[str]) -> "Check":
-        """Give a copy that can go in a public bug report."""
-        detail = _IN_A_URL.sub("", self.detail)
+        """Return a copy with no secrets in it, which can go in a public bug report."""
+        detail = _URL_LOGIN_OR_QUERY.sub("", self.detail)
         for secret in sorted(secrets, key=len, reverse=True):
             detail = detail.replace(secret, "***")
         return replace(self, detail=detail)
 
 
 def secrets_in(api_key: str | None, flags: Sequence[str]) -> list[str]:
-    """List the keys that an error may quote: ours, and those of the flags and the environment."""
+    """Return the secrets that an error might quote: the API key, and any in flags or variables."""
     words = [part for flag in flags for part in flag.split("=", 1)]
     given = [value for name, value in pairwise(words) if _SECRET_FLAG.fullmatch(name)]
     given += [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-    secrets = [one.strip() for one in given if len(one.strip()) >= _SHORTEST]
+    secrets = [one.strip() for one in given if len(one.strip()) >= _SHORTEST_SECRET]
     return [*secrets, *filter(None, [(api_key or "").strip()])]
 
 
 def versions() -> Check:
-    found = ", ".join(f"{name} {version(name)}" for name in _SHOWN if any(distributions(name=name)))
+    found = ", ".join(f"{name} {version(name)}" for name in _SHOWN if installed(name))
     detail = f"{found}, Python {platform.python_version()}, {platform.platform()}."
-    wanted = next(one for one in map(Requirement, requires(_US) or ()) if one.name == "vllm")
+    if not (installed(WHOLE) and installed("vllm")):  # The light client needs no vLLM.
+        return Check("versions", True, detail)
+    wanted = next(one for one in map(Requirement, requires(WHOLE) or ()) if one.name == "vllm")
     if wanted.specifier.contains(version("vllm"), prereleases=True):
         return Check("versions", True, detail)
     return Check("versions", False, f"{detail} Run: pip install '{wanted}'")
@@ -79,12 +81,12 @@ def device() -> Check:
     detail = f"{current_platform.get_device_name()} with {memory:.0f} GiB"
     if capability := current_platform.get_device_capability():
         detail += f", compute capability {capability.as_version_str()}"
-    return (
-        _with_driver(detail) if current_platform.is_cuda() else Check("device", True, f"{detail}.")
-    )
+    if current_platform.is_cuda():
+        return _cuda_driver(detail)
+    return Check("device", True, f"{detail}.")
 
 
-def _with_driver(card: str) -> Check:
+def _cuda_driver(card: str) -> Check:
     import torch
     from vllm.utils.import_utils import import_pynvml
 
@@ -100,7 +102,7 @@ def _with_driver(card: str) -> Check:
     offered, needed = f"{cuda // 1000}.{cuda % 1000 // 10}", str(torch.version.cuda)
     detail = f"{card}. Driver {driver} offers CUDA {offered}, and vLLM is built for {needed}."
     major = int(needed.partition(".")[0])
-    # NVIDIA's compatibility package lets some old drivers work, so torch has the last word.
+    # NVIDIA's compatibility package lets some old drivers work, so ask torch too.
     if cuda // 1000 >= major or torch.cuda.is_available():
         return Check("device", True, detail)
     advice = f"Install a driver for CUDA {major} or later, or vLLM's build for CUDA {offered}."
@@ -108,7 +110,7 @@ def _with_driver(card: str) -> Check:
 
 
 class WorkerExtension:
-    """vLLM adds these methods to its workers, which is where the kernels are checked."""
+    """A mixin for vLLM's workers, through which we ask how their kernel checks went."""
 
     def ocr_kernel_faults(self) -> dict[str, str | None]:
         return kernel_checks.FAULTS

@@ -1,4 +1,4 @@
-"""All the checks, in order. One that fails leaves out those that need it."""
+"""Runs all the checks in order, skipping those that depend on one that has failed."""
 
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -31,7 +31,7 @@ async def all_checks(settings: Settings) -> AsyncIterator[Check]:
             async with aclosing(_checks(settings)) as results:
                 async for check in results:
                     yield check
-        except Exception as failure:  # Whatever goes wrong, there is to be a report.
+        except Exception as failure:  # Any failure becomes a failed check in the report.
             error = first_of(failure)
             logger.debug("A check could not be finished.", exc_info=error)
             is_known = isinstance(error, EngineError | UsageError | PageRefusedError | WorkerError)

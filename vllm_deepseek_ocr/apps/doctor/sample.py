@@ -1,4 +1,4 @@
-"""Reading the pages that come with the package, whose text is known."""
+"""The checks that read sample.pdf, whose text is known: accuracy, drafts and speed."""
 
 import asyncio
 import re
@@ -20,18 +20,18 @@ from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage, render
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 SAMPLE = Path(__file__).with_name("sample.pdf")
-# Of 100 words. A model may leave out the labels of the sample's chart.
-_RIGHT = 88
+# Not 100, since a model may leave out the labels of the sample's chart.
+_PASS_PERCENT = 88
 _MOST_CHARACTERS = 4000  # Twice the longest right answer. Wrong weights never stop by themselves.
-_GROWTH, _ENOUGH_SECONDS = 4, 10  # Of the rounds that are timed.
-_OTHER_WEIGHTS = (
+_GROWTH, _ENOUGH_SECONDS = 4, 10  # Timed batches grow by this factor until one takes this long.
+_WRONG_TEXT_ADVICE = (
     "Check that the checkpoint is whole and is an OCR model's, and try without --quantization "
     "or with -- --dtype float32."
 )
 
 
 @dataclass
-class _Limit:
+class _LengthLimit:
     """A listener that stops an answer which is far too long."""
 
     characters: int = 0
@@ -49,7 +49,7 @@ async def reading_checks(
 ) -> AsyncIterator[Check]:
     """Check the text. If that is right, check the drafts, and last the speed.
 
-    `is_exact` says that the engine computes in float32, where rounding hardly ever tips a choice.
+    `is_exact` says that the engine uses float32, where rounding hardly ever changes a token.
     """
     source = await config.workers.run(inspect, SAMPLE, None)
     numbers = range(1, source.page_count + 1)
@@ -59,18 +59,19 @@ async def reading_checks(
     words, known = _words_read(config, pages, plain), _words(one.reference.text for one in pages)
     share = 100 * (words & known).total() / max(words.total(), known.total())
     detail = f"{share:.0f}% of the words of {len(pages)} known pages were read rightly."
-    yield Check("text", share >= _RIGHT, detail + f" {_OTHER_WEIGHTS}" * (share < _RIGHT))
-    if share >= _RIGHT:
+    is_right = share >= _PASS_PERCENT
+    yield Check("text", is_right, detail if is_right else f"{detail} {_WRONG_TEXT_ADVICE}")
+    if is_right:
         config.engine.stats.take()
         drafted = await _read(config, requests)
         has_same_words = not is_exact and _words_read(config, pages, drafted) == words
-        yield _compared(config, drafted == plain, has_same_words)
+        yield _drafts(config, drafted == plain, has_same_words)
         yield await _speed(config, requests, concurrency)
 
 
 async def _read(config: PipelineConfig, requests: Sequence[Request]) -> list[str]:
     async with asyncio.TaskGroup() as tasks:
-        answers = [tasks.create_task(config.engine.read(one, _Limit())) for one in requests]
+        answers = [tasks.create_task(config.engine.read(one, _LengthLimit())) for one in requests]
     return [one.result().output.text for one in answers]
 
 
@@ -90,7 +91,7 @@ def _words_read(
     return _words(texts)
 
 
-def _compared(config: PipelineConfig, is_same: bool, has_same_words: bool) -> Check:
+def _drafts(config: PipelineConfig, is_same: bool, has_same_words: bool) -> Check:
     stats = config.engine.stats
     gain = "The engine does not say that it used any."
     if stats.drafted_steps:
@@ -108,7 +109,7 @@ async def _speed(config: PipelineConfig, requests: list[Request], concurrency: i
     """Time ever larger batches, until one takes long enough or fills the engine."""
     count, first = min(len(requests), concurrency), 0
     while True:
-        batch = [_unseen(*pair) for pair in zip(cycle(requests), range(first, first + count))]
+        batch = [_uncached(*pair) for pair in zip(cycle(requests), range(first, first + count))]
         started = time.monotonic()
         await _read(config, batch)
         if (seconds := time.monotonic() - started) > _ENOUGH_SECONDS or count == concurrency:
@@ -117,7 +118,7 @@ async def _speed(config: PipelineConfig, requests: list[Request], concurrency: i
         count, first = min(count * _GROWTH, concurrency), first + count
 
 
-def _unseen(request: Request, number: int) -> Request:
+def _uncached(request: Request, number: int) -> Request:
     """Change a few pixels of the margin, so that no cache of the engine knows the page."""
     assert request.pixels is not None
     pixels, mark = request.pixels.copy(), f"{time.time_ns()} {number}".encode()
