@@ -12,12 +12,12 @@ from testkit.checkpoints import make_config
 from tests.inference.decoding.test_guard import make_guard
 from vllm_deepseek_ocr.inference import kernel_checks
 from vllm_deepseek_ocr.inference.decoding import guard, guard_kernel
-from vllm_deepseek_ocr.inference.drafts import kernels, speculator
+from vllm_deepseek_ocr.inference.drafts import drafter_kernels, speculator
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
 from vllm_deepseek_ocr.inference.encoder import fused
 from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.inference.model import layers
+from vllm_deepseek_ocr.inference.model import vllm_layers
 
 DEVICE = torch.device(current_platform.device_type)
 
@@ -49,16 +49,16 @@ def test_the_guards_check_passes_its_kernel_and_no_other(monkeypatch):
 
 @pytest.mark.full
 def test_the_drafters_check_passes_its_kernels_and_no_others(checkpoints, monkeypatch):
-    tokenizer, real = AutoTokenizer.from_pretrained(checkpoints[1]), kernels.propose
+    tokenizer, real = AutoTokenizer.from_pretrained(checkpoints[1]), drafter_kernels.propose
     drafter = Drafter(tokenizer, len(tokenizer), 2, DEVICE)
-    assert kernels.agrees(drafter, tokenizer, 4)
+    assert drafter_kernels.agrees(drafter, tokenizer, 4)
 
     def without_the_text(drafter, *others):
         drafter.clear(0)
         return real(drafter, *others)
 
-    monkeypatch.setattr(kernels, "propose", without_the_text)
-    assert not kernels.agrees(drafter, tokenizer, 4)
+    monkeypatch.setattr(drafter_kernels, "propose", without_the_text)
+    assert not drafter_kernels.agrees(drafter, tokenizer, 4)
 
 
 def test_the_check_of_attention_passes_its_kernel_and_no_other(monkeypatch):
@@ -91,16 +91,18 @@ def test_on_a_gpu_a_kernel_is_used_only_if_it_passes(
     config.model_config.dtype = torch.float16
     card = SimpleNamespace(device_type="cuda", has_device_capability=lambda least: True)
     card.is_cuda = card.is_cuda_alike = lambda: True
-    monkeypatch.setattr(layers, "current_platform", card)
+    monkeypatch.setattr(vllm_layers, "current_platform", card)
     monkeypatch.setattr(speculator, "Drafter", lambda *_: SimpleNamespace())
     monkeypatch.setattr(speculator, "is_pin_memory_available", lambda: False)  # As on WSL.
-    for module, name in ((guard, "kernel_agrees"), (kernels, "agrees"), (fused, "agrees")):
+    for module, name in ((guard, "kernel_agrees"), (drafter_kernels, "agrees"), (fused, "agrees")):
         monkeypatch.setattr(module, name, check)
     logged = []
     monkeypatch.setattr(kernel_checks.logger, "warning", lambda *words: logged.append(words))
 
     drafts = speculator.TextLayerSpeculator(config, gpu, SimpleNamespace(max_num_reqs=1))
-    encoder = layers.VllmLayers(config, read_sizes(make_config(1, full_encoder=True)), "encoder")
+    encoder = vllm_layers.VllmLayers(
+        config, read_sizes(make_config(1, full_encoder=True)), "encoder"
+    )
     used = drafts.is_fused, encoder.is_fused, make_guard(named=gpu).uses_kernel
     assert (used, len(faults), len(logged)) == ((not fault,) * 3, 3, 3 * bool(fault))
     assert all(fault in found if fault else found is None for found in faults.values())

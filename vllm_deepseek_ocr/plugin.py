@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from vllm_deepseek_ocr.core.names import EIGHT_BITS, MODELS, RENDERERS
+from vllm_deepseek_ocr.core.names import EIGHT_BITS, METHOD, MODELS, RENDERERS
 
 
 @cache
@@ -14,11 +14,9 @@ def register() -> None:
     from vllm.tokenizers import TokenizerRegistry
     from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
 
-    from vllm_deepseek_ocr.core.names import METHOD
     from vllm_deepseek_ocr.core.processes import end_with_parent_if_asked
-    from vllm_deepseek_ocr.inference.cpu.quantization import EightBits
-    from vllm_deepseek_ocr.inference.model.defaults import Defaults
-    from vllm_deepseek_ocr.inference.model.native import register_saved_configs
+    from vllm_deepseek_ocr.inference.cpu.eight_bits_config import EightBits
+    from vllm_deepseek_ocr.inference.model.defaults import Defaults, register_saved_configs
 
     end_with_parent_if_asked()
     for architecture, model_class in MODELS.items():

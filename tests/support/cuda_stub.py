@@ -137,7 +137,7 @@ def _offline(case, model):
 
 def _summary(config):
     from vllm_deepseek_ocr.core.imaging.modes import PIXELS_PER_TOKEN, family_of
-    from vllm_deepseek_ocr.inference.model.batches import plan_batches
+    from vllm_deepseek_ocr.inference.model.memory import plan_batches
 
     config = replace(config)  # vLLM resolves it again in the engine's process.
     scheduler, compilation = config.scheduler_config, config.compilation_config

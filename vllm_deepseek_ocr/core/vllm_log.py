@@ -50,13 +50,13 @@ def announce(model: str) -> None:
     if not _is_on():
         return
     if not os.path.exists(model) and not _is_downloaded(model):
-        return print_line(f"Starting vLLM, and downloading {model}.")
+        print_line(f"Starting vLLM, and downloading {model}.")
+        return
     from huggingface_hub.utils import disable_progress_bars
 
     print_line("Starting vLLM.")
     disable_progress_bars()  # They would only count the files that are here.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    return None
 
 
 def _is_downloaded(model: str) -> bool:

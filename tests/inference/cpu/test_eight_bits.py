@@ -10,7 +10,7 @@ from testkit.checkpoints import make_config, seeded_weights, write_checkpoint
 from testkit.data import blotches
 from testkit.quantising import fp8
 from tests.inference.cpu.test_weights import on_our_platform
-from vllm_deepseek_ocr.inference.cpu import quantization
+from vllm_deepseek_ocr.inference.cpu import eight_bits_config
 
 pytestmark = on_our_platform
 
@@ -30,8 +30,8 @@ def test_no_weight_moves_by_more_than_half_a_step():
 
 def test_another_platform_refuses_it():
     refusal = pytest.raises(ValueError, match="only for vllm-deepseek-ocr's CPU platform")
-    with patch.object(quantization, "current_platform", object()), refusal:
-        quantization.EightBits()
+    with patch.object(eight_bits_config, "current_platform", object()), refusal:
+        eight_bits_config.EightBits()
 
 
 def configure(folder, **settings):

@@ -14,7 +14,7 @@ from vllm.v1.worker.gpu.sample import gumbel, logprob, min_p, penalties
 from vllm.v1.worker.gpu.spec_decode import rejection_sampler, rejection_sampler_utils
 
 from tests.support.marks import slow
-from vllm_deepseek_ocr.inference.cpu.kernels import REPLACEMENTS, logits, vllm_0_35
+from vllm_deepseek_ocr.inference.cpu.kernels import REPLACEMENTS, sampling, vllm_0_35
 from vllm_deepseek_ocr.inference.cpu.kernels.launch import Replacement
 
 pytestmark = pytest.mark.skipif(not current_platform.is_cpu(), reason="needs the interpreter")
@@ -254,5 +254,5 @@ def test_top_k_and_top_p_keep_the_likeliest(use_k, use_p, kept, monkeypatch):
 
 
 def test_top_k_keeps_exactly_k_of_tied_scores():
-    logits.keep_likeliest(scores := torch.tensor([[1.0, 2.0, 1.0, 1.0]]), torch.tensor([2]))
+    sampling.keep_likeliest(scores := torch.tensor([[1.0, 2.0, 1.0, 1.0]]), torch.tensor([2]))
     assert scores.isfinite().tolist() == [[True, True, False, False]]

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from vllm_deepseek_ocr.inference.cpu.loops import biased, lanes, paged, rows
+from vllm_deepseek_ocr.inference.cpu.loops import biased, decoder, lanes, paged
 from vllm_deepseek_ocr.inference.cpu.loops.products import Matrices, multiply
 
 both_types = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -57,7 +57,7 @@ def test_attention_over_scattered_blocks(heads, kv_heads, new, length, sharpness
     cache = torch.full((5, 24, kv_heads, 64), torch.nan, dtype=dtype)
     slots = paged.as_slots(cache.transpose(1, 2))
     blocks, places = np.int32([3, 0, 4]), np.arange(length)
-    paged.remember(qkv.numpy(), slots, np.append(blocks[places // 24] * 24 + places % 24, -1))
+    paged.write_to_cache(qkv.numpy(), slots, np.append(blocks[places // 24] * 24 + places % 24, -1))
     q, k, v = qkv[:length].split([heads, kv_heads, kv_heads], dim=1)
     assert cache.isfinite().sum() == k.numel() + v.numel()
     q = q[-new:].contiguous()
@@ -83,13 +83,13 @@ def test_attention_with_a_bias_of_rows_and_columns(queries, side, sharpness):
 def test_swiglu():
     x = torch.randn(3, 64) * torch.tensor([[1], [10], [1000]])
     gate, value = x.double().chunk(2, dim=1)
-    np.testing.assert_allclose(rows.swiglu(x.numpy()), F.silu(gate) * value, 1e-6, 1e-20)
+    np.testing.assert_allclose(decoder.swiglu(x.numpy()), F.silu(gate) * value, 1e-6, 1e-20)
 
 
 @pytest.mark.parametrize("is_renormalised", [False, True])
 def test_each_token_goes_to_its_best_experts(is_renormalised):
     scores = 3 * torch.randn(5, 9)
-    experts, tokens, weights = rows.routed(scores.numpy(), 3, is_renormalised, 1.0)
+    experts, tokens, weights = decoder.routed(scores.numpy(), 3, is_renormalised, 1.0)
     best, chosen = scores.softmax(1).topk(3)
     best /= best.sum(1, keepdim=True) if is_renormalised else 1
     actual = np.zeros((5, 9), np.float32)

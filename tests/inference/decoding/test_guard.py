@@ -13,7 +13,7 @@ from vllm.v1.worker.gpu import buffer_utils
 from testkit.checkpoints import VOCAB_SIZE
 from testkit.engines import generate, offline_engine, tokens
 from vllm_deepseek_ocr.inference.decoding import guard
-from vllm_deepseek_ocr.inference.decoding.guard_options import read_guard_options
+from vllm_deepseek_ocr.inference.decoding.guard import read_guard_options
 
 SLOTS, LENGTH, VOCAB, CELL = 4, 48, 5, 2
 

@@ -15,8 +15,12 @@ from tests.inference.decoding.test_guard import context, make_guard
 from tests.support.compiling import compile_kernel
 from tests.support.launches import counting_launches, recording_variants
 from vllm_deepseek_ocr.inference.decoding import guard_kernel
-from vllm_deepseek_ocr.inference.decoding.guard import RepeatGuard
-from vllm_deepseek_ocr.inference.decoding.guard_options import MAX_NGRAM, MAX_WHITELIST, MAX_WINDOW
+from vllm_deepseek_ocr.inference.decoding.guard import (
+    MAX_NGRAM,
+    MAX_WHITELIST,
+    MAX_WINDOW,
+    RepeatGuard,
+)
 
 DEVICE = current_platform.device_type
 VOCAB = 2500  # The search for an allowed token takes several blocks.

@@ -1,7 +1,7 @@
 """Apart from its test, since the process that compiles must not import vLLM."""
 
 from tests.support.compiling import compile_kernel
-from vllm_deepseek_ocr.inference.drafts import kernels
+from vllm_deepseek_ocr.inference.drafts import drafter_kernels
 
 
 def compiled(capabilities):
@@ -10,8 +10,11 @@ def compiled(capabilities):
     sizes = {"ROW": 8192, "TABLE": 129_282}
     return [
         compile_kernel(
-            f"{kernels.__name__}.{name}",
-            {argument: types.get(argument, "*i32") for argument in vars(kernels)[name].arg_names},
+            f"{drafter_kernels.__name__}.{name}",
+            {
+                argument: types.get(argument, "*i32")
+                for argument in vars(drafter_kernels)[name].arg_names
+            },
             sizes | more,
             capability,
         )

@@ -16,9 +16,9 @@ from testkit.data import ROOT
 from testkit.outputs import block, table
 from testkit.pdfs import page_text, sentences
 from tests.support.real_data import real_data
-from vllm_deepseek_ocr.core.names import DEFAULT_WIDTH
 from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
+from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
 
 CPU = torch.device("cpu")
 LINES = sentences(1, 10)

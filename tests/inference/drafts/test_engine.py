@@ -6,8 +6,8 @@ from vllm.exceptions import VLLMValidationError
 
 from testkit.data import blotches
 from testkit.engines import assert_same_answers, generate, offline_engine, request, tokens
-from vllm_deepseek_ocr.core.names import DEFAULT_WIDTH
 from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
 
 DRAFTS = {"spec_method": "text_layer", "per_request_spec_decode_metrics": "summary"}
 # Two requests of this length do not fit in the cache together.

@@ -16,8 +16,8 @@ from testkit.pdfs import sentences
 from tests.inference.drafts.compiling import compiled
 from tests.support.launches import counting_launches
 from tests.support.marks import slow
-from vllm_deepseek_ocr.core.names import DEFAULT_WIDTH
 from vllm_deepseek_ocr.inference.drafts.drafter import MAX_HISTORY, Drafter, Outputs
+from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
 
 DEVICE = torch.device(current_platform.device_type)  # Which also turns on Triton's interpreter.
 LINES = sentences(1, 12)
@@ -43,7 +43,7 @@ def on_device(values):
 @pytest.mark.parametrize("width", [DEFAULT_WIDTH, *slow(3, 8)])
 @pytest.mark.full
 def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
-    from vllm_deepseek_ocr.inference.drafts import kernels
+    from vllm_deepseek_ocr.inference.drafts import drafter_kernels
 
     rng, prompt = random.Random(width), tokenizer.encode("<|grounding|>Round and")
     rows = [prompt + tokenizer.encode(output, add_special_tokens=False) for _, output in PAGES]
@@ -63,7 +63,7 @@ def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
         slots, new = on_device(order), on_device([rng.randint(0, width + 1) for _ in order])
         recent = outputs.recent(slots.long(), max(totals))
         expected = plain.propose(slots.long(), np.array(order), recent, new, width)
-        drafts = kernels.propose(fused, outputs, slots, new, width)
+        drafts = drafter_kernels.propose(fused, outputs, slots, new, width)
         assert drafts.tolist() == expected.tolist()
         with_text = [slot for slot, (text, _) in enumerate(PAGES) if text]
         torch.testing.assert_close(fused.cursors[with_text], plain.cursors[with_text])
@@ -74,7 +74,7 @@ def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
 
 @pytest.mark.parametrize("requests", [1, 9])
 def test_a_step_takes_two_launches(checkpoints, tokenizer, requests):
-    from vllm_deepseek_ocr.inference.drafts import kernels
+    from vllm_deepseek_ocr.inference.drafts import drafter_kernels
     from vllm_deepseek_ocr.inference.drafts.speculator import TextLayerSpeculator
 
     config = EngineArgs(checkpoints[1], spec_method="text_layer").create_engine_config()
@@ -88,7 +88,7 @@ def test_a_step_takes_two_launches(checkpoints, tokenizer, requests):
     speculator.is_fused = True
     slots, new = on_device(range(requests)), on_device([1] * requests)
     batch = SimpleNamespace(idx_mapping=slots, idx_mapping_np=np.arange(requests))
-    with counting_launches(kernels.find_places, kernels.choose_drafts) as launches:
+    with counting_launches(drafter_kernels.find_places, drafter_kernels.choose_drafts) as launches:
         drafts = speculator.propose(batch, None, None, None, None, new)
     assert launches == ["find_places", "choose_drafts"]
     assert drafts.shape == (requests, 4)

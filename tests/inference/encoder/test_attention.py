@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
-from vllm_deepseek_ocr.inference.encoder.positions import offset_table
-from vllm_deepseek_ocr.inference.model.layers import fused_attention
+from vllm_deepseek_ocr.inference.encoder.layers import offset_table
+from vllm_deepseek_ocr.inference.model.vllm_layers import fused_attention
 
 
 def attention_inputs(heads, side, width):

@@ -21,17 +21,17 @@ from vllm_deepseek_ocr.inference.encoder import fused
 from vllm_deepseek_ocr.inference.encoder.layers import Layers
 from vllm_deepseek_ocr.inference.encoder.pages import PAGE_PIXELS, Encoder
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.inference.model import batches
+from vllm_deepseek_ocr.inference.model import memory
 from vllm_deepseek_ocr.inference.model.graphs import EncoderGraphs
-from vllm_deepseek_ocr.inference.model.layers import fused_attention
 from vllm_deepseek_ocr.inference.model.memory import Memory
+from vllm_deepseek_ocr.inference.model.vllm_layers import fused_attention
 
 META = torch.device("meta")
 KERNELS = {"ours": fused.kernel, "vllm's": _deepencoder_rel_pos_attention_kernel}
 
 
 def platform(is_cpu):
-    return mock.patch.object(batches, "current_platform", SimpleNamespace(is_cpu=lambda: is_cpu))
+    return mock.patch.object(memory, "current_platform", SimpleNamespace(is_cpu=lambda: is_cpu))
 
 
 def card(gib):
@@ -46,7 +46,7 @@ def plan(family, budget, is_cpu=False, requests=128, skip_mm_profiling=False, gi
     scheduler = SimpleNamespace(max_num_encoder_input_tokens=budget, max_num_seqs=requests)
     with platform(is_cpu), mock.patch.object(Memory, "of", return_value=card(gib)):
         config = SimpleNamespace(model_config=model, scheduler_config=scheduler)
-        return batches.plan_batches(config, family)
+        return memory.plan_batches(config, family)
 
 
 def shallow_config(version, **sizes):
@@ -99,9 +99,9 @@ class PeakMemory(TorchDispatchMode):
 
 
 def test_batches_outgrow_a_page_only_where_a_gpus_memory_is_profiled():
-    by_page = batches.Batches(PAGE_PIXELS, step_tokens=0)
+    by_page = memory.Batches(PAGE_PIXELS, step_tokens=0)
     assert plan(OCR, 16384, is_cpu=True) == plan(OCR, 16384, skip_mm_profiling=True) == by_page
-    assert plan(OCR, 512) == batches.Batches(PAGE_PIXELS, OCR.max_tokens)
+    assert plan(OCR, 512) == memory.Batches(PAGE_PIXELS, OCR.max_tokens)
     assert plan(OCR, 16384, requests=1) == plan(OCR, 8192)
     assert plan(OCR, 10**6).pixels == plan(OCR, 16384).pixels == 2 * plan(OCR, 8192).pixels
 
@@ -126,7 +126,7 @@ def test_no_step_takes_more_memory_than_the_profile(version, budget, kernel):
     with recording_variants(KERNELS[kernel]):
         with PeakMemory() as profile:
             given = pages(*[largest] * (budget // family.max_tokens))
-            batches.warm_up(encoder, planned.step_tokens, META)
+            memory.warm_up(encoder, planned.step_tokens, META)
             encoder(*given)
         for layouts in full_steps(family, budget):
             with PeakMemory() as step:
@@ -140,7 +140,7 @@ def test_no_step_takes_more_memory_than_the_profile(version, budget, kernel):
 def test_the_warm_up_takes_no_more_than_is_set_aside(version, kernel, gib, budget):
     encoder, planned = gpu_encoder(version, budget, kernel, gib)
     with recording_variants(KERNELS.get(kernel, fused.kernel)), PeakMemory() as profile:
-        batches.warm_up(encoder, planned.step_tokens, META)
+        memory.warm_up(encoder, planned.step_tokens, META)
     allowed = replace(card(gib), is_fused=kernel == "ours").encoder(budget)
     assert allowed / 2 < profile.peak <= allowed
 
@@ -151,7 +151,7 @@ def test_no_step_needs_a_kernel_that_the_warm_up_did_not_compile(version, kernel
     encoder, planned = gpu_encoder(version, 16384, kernel)
     family = encoder.sizes.family
     with recording_variants(KERNELS[kernel]) as at_start:
-        batches.warm_up(encoder, planned.step_tokens, META)
+        memory.warm_up(encoder, planned.step_tokens, META)
     with recording_variants(KERNELS[kernel]) as in_use:
         for layouts in full_steps(family, 16384):
             for count in (1, 2, 16, len(layouts)):

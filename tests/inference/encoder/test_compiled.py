@@ -22,7 +22,7 @@ from testkit.engines import (
     request,
 )
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.inference.model import classes, layers
+from vllm_deepseek_ocr.inference.model import classes, vllm_layers
 
 
 def plain_linear(x, weight, bias, scales):
@@ -37,12 +37,12 @@ def compiling_the_encoder_alone():
         compilation = vllm_config.compilation_config
         compilation.backend, compilation.compile_sizes = "inductor", []  # As on CUDA.
         with mock.patch.object(compilation, "mode", CompilationMode.VLLM_COMPILE):
-            return layers.VllmLayers(vllm_config, *args)
+            return vllm_layers.VllmLayers(vllm_config, *args)
 
     with (
         mock.patch.object(classes, "VllmLayers", make_layers),
-        mock.patch("vllm_deepseek_ocr.inference.cpu.layers.linear", plain_linear),
-        mock.patch("vllm_deepseek_ocr.inference.cpu.layers.may_narrow", return_value=False),
+        mock.patch("vllm_deepseek_ocr.inference.cpu.adapted_layers.linear", plain_linear),
+        mock.patch("vllm_deepseek_ocr.inference.cpu.adapted_layers.may_narrow", return_value=False),
         # This pass looks up vLLM's CUDA operators, none of which the encoder uses.
         mock.patch.object(FixFunctionalizationPass, "__call__"),
     ):
@@ -93,7 +93,7 @@ def test_is_off_unless_asked_for_and_leaves_quantised_blocks_alone(wanted, quant
         parallel_config=SimpleNamespace(tensor_parallel_size=1),
         quant_config=quantised,
     )
-    made = layers.VllmLayers(config, read_sizes(make_config(1)), "encoder")
-    with mock.patch.object(layers, "token_by_token", return_value="compiled"):
+    made = vllm_layers.VllmLayers(config, read_sizes(make_config(1)), "encoder")
+    with mock.patch.object(vllm_layers, "token_by_token", return_value="compiled"):
         names = ("sam_model.blocks.0", "vision_model.transformer.layers.0")
         assert [made.feed_forward(name) == "compiled" for name in names] == expected

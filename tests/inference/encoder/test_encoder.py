@@ -14,9 +14,8 @@ from tests.support.real_data import real_data
 from vllm_deepseek_ocr.core.imaging.modes import BASE, OCR, Options
 from vllm_deepseek_ocr.core.imaging.pictures import to_page
 from vllm_deepseek_ocr.core.imaging.views import cut_views
-from vllm_deepseek_ocr.inference.encoder.layers import Layers
+from vllm_deepseek_ocr.inference.encoder.layers import Layers, TableCache
 from vllm_deepseek_ocr.inference.encoder.pages import Encoder
-from vllm_deepseek_ocr.inference.encoder.positions import TableCache
 from vllm_deepseek_ocr.inference.encoder.sam import Sam
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
 

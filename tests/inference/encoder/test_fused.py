@@ -11,9 +11,9 @@ from testkit.checkpoints import make_config
 from testkit.engines import in_fresh_process
 from tests.support.compiling import compiled
 from vllm_deepseek_ocr.inference.encoder import fused
-from vllm_deepseek_ocr.inference.encoder.positions import offset_table
+from vllm_deepseek_ocr.inference.encoder.layers import offset_table
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.inference.model import layers
+from vllm_deepseek_ocr.inference.model import vllm_layers
 
 
 def plain_formula(qkv, padding, rows, columns):
@@ -86,10 +86,11 @@ def test_is_the_default_in_16_bits_from_sm_80(
     monkeypatch, is_cuda, capability, dtype, setting, expected
 ):
     card = SimpleNamespace(is_cuda=lambda: is_cuda, has_device_capability=capability.__ge__)
-    monkeypatch.setattr(layers, "current_platform", card)
+    monkeypatch.setattr(vllm_layers, "current_platform", card)
     config = SimpleNamespace(
         additional_config={} if setting is None else {"fused_sam_attention": setting},
         model_config=SimpleNamespace(dtype=dtype),
     )
-    assert layers.wants_fused(config, read_sizes(make_config(1, full_encoder=True))) is expected
-    assert layers.wants_fused(config, read_sizes(make_config(1))) is bool(setting)  # Narrow heads.
+    published, narrow_heads = (read_sizes(make_config(1, full_encoder=f)) for f in (True, False))
+    assert vllm_layers.wants_fused(config, published) is expected
+    assert vllm_layers.wants_fused(config, narrow_heads) is bool(setting)

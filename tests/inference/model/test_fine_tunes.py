@@ -20,8 +20,9 @@ from testkit.quantising import linear_layers
 from testkit.reference import native_model, normalised
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.inference.export.checkpoint import Checkpoint
-from vllm_deepseek_ocr.inference.model import names
-from vllm_deepseek_ocr.inference.model.native import as_published
+from vllm_deepseek_ocr.inference.model.transformers_names import as_published
+from vllm_deepseek_ocr.inference.model.weights import MAPPER
+from vllm_deepseek_ocr.inference.model.weights import logger as weights_logger
 
 USUAL_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 PAGE = request(blotches(900, 400))
@@ -62,7 +63,7 @@ def test_an_adapters_names_reach_the_decoder_and_the_encoders_are_warned_of(
     checkpoints, monkeypatch
 ):
     warnings = []
-    monkeypatch.setattr(names.logger, "warning_once", warnings.append)
+    monkeypatch.setattr(weights_logger, "warning_once", warnings.append)
     models = (
         linear_layers(seeded_weights(make_config(2))),
         native_model(checkpoints[2], torch.float32),
@@ -70,7 +71,7 @@ def test_an_adapters_names_reach_the_decoder_and_the_encoders_are_warned_of(
     found = []
     for model, targets in zip(models, (USUAL_TARGETS, USUAL_TARGETS[:4]), strict=True):
         keys = [key.replace(".default", "") for key in with_adapter(model, targets).state_dict()]
-        mapper = names.MAPPER.get_rename_mapper()
+        mapper = MAPPER.get_rename_mapper()
         found.append({parse_fine_tuned_lora_name(key, mapper)[0] for key in keys if "lora_" in key})
     assert found[1] < found[0]
     for name in ("self_attn.q_proj", "mlp.experts.3.up_proj", "mlp.shared_experts.down_proj"):

@@ -18,8 +18,7 @@ from tests.core.imaging.test_views import digest
 from tests.support.real_data import real_data
 from vllm_deepseek_ocr.core.imaging.modes import OCR, OCR2
 from vllm_deepseek_ocr.inference.model import processor
-from vllm_deepseek_ocr.inference.model.inputs import count_pixels
-from vllm_deepseek_ocr.inference.model.pool import MOST_PIXELS, PicturePool
+from vllm_deepseek_ocr.inference.model.inputs import MOST_PIXELS, PicturePool, count_pixels
 
 PATIENCE = 30
 

@@ -11,8 +11,12 @@ DENSE_PAGE_TOKENS = 2500  # A prompt and its answer, by which a KV cache is coun
 PIXELS_PER_TOKEN = 64
 MIN_TILES = 2
 MAX_TILES = 9
-_SPELLING = ("base_size", "image_size", "crop_mode")
-_NAMES = ("mode", "max_tiles", "max_image_tokens", *_SPELLING, "max_crops")
+_SIZE_OPTIONS = ("base_size", "image_size", "crop_mode")
+_OPTIONS = ("mode", "max_tiles", "max_image_tokens", *_SIZE_OPTIONS, "max_crops")
+
+
+def view_tokens(side: int) -> int:
+    return (side // PIXELS_PER_TOKEN) ** 2
 
 
 @dataclass(frozen=True)
@@ -166,9 +170,9 @@ class Options:
     def updated(self, given: Mapping[str, object] | None) -> "Options":
         """These options, overridden by a server's or a request's. None means not given."""
         given = given or {}
-        if unknown := [name for name in given if name not in _NAMES]:
+        if unknown := [name for name in given if name not in _OPTIONS]:
             raise ValueError(
-                f"Unknown processor option {unknown[0]!r}. The options are {', '.join(_NAMES)}."
+                f"Unknown processor option {unknown[0]!r}. The options are {', '.join(_OPTIONS)}."
             )
         given = {name: value for name, value in given.items() if value is not None}
         return replace(
@@ -228,38 +232,38 @@ def _read_token_limit(given: Mapping[str, object], family: Family) -> int | None
 
 def _read_mode(given: Mapping[str, object], family: Family) -> Mode | None:
     names = ", ".join(mode.name for mode in family.modes)
-    spelled = _read_spelling(given)
+    sizes = _read_size_options(given)
     if "mode" in given:
         mode = next((mode for mode in family.modes if mode.name == given["mode"]), None)
         if mode is None:
             raise ValueError(f"{family.name} has no mode {given['mode']!r}. Use one of: {names}.")
-        if not spelled.items() <= _spell(mode, family).items():
-            raise ValueError(f"{spelled} contradicts mode={mode.name!r}. Give only the mode.")
+        if not sizes.items() <= _as_size_options(mode, family).items():
+            raise ValueError(f"{sizes} contradicts mode={mode.name!r}. Give only the mode.")
         return mode
-    if not spelled:
+    if not sizes:
         return None
     # What is left out has the built-in model's default, except that without tiles
     # there is no second size.
-    full = _spell(GUNDAM, family) | spelled
-    if not full["crop_mode"] and "image_size" not in spelled:
+    full = _as_size_options(GUNDAM, family) | sizes
+    if not full["crop_mode"] and "image_size" not in sizes:
         full["image_size"] = full["base_size"]
     for mode in family.modes:
-        if _spell(mode, family) == full:
+        if _as_size_options(mode, family) == full:
             return mode
     raise ValueError(f"{full} is not a mode of {family.name}. Set mode to one of: {names}.")
 
 
-def _read_spelling(given: Mapping[str, object]) -> dict[str, int]:
-    spelled = {n: _read_integer(given, n) for n in ("base_size", "image_size") if n in given}
+def _read_size_options(given: Mapping[str, object]) -> dict[str, int]:
+    sizes = {n: _read_integer(given, n) for n in ("base_size", "image_size") if n in given}
     if "crop_mode" in given:
         crop = given["crop_mode"]
         if not isinstance(crop, bool):
             raise ValueError(f"Processor option crop_mode must be a boolean, not {crop!r}.")
-        spelled["crop_mode"] = crop
-    return spelled
+        sizes["crop_mode"] = crop
+    return sizes
 
 
-def _spell(mode: Mode, family: Family) -> dict[str, int]:
+def _as_size_options(mode: Mode, family: Family) -> dict[str, int]:
     """A mode in the words of the authors' scripts and of vLLM's built-in model."""
     image_size = family.tile_side if mode.tiled else mode.global_side
-    return dict(zip(_SPELLING, (mode.global_side, image_size, mode.tiled), strict=True))
+    return dict(zip(_SIZE_OPTIONS, (mode.global_side, image_size, mode.tiled), strict=True))

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 from vllm_deepseek_ocr.core.imaging import files
 from vllm_deepseek_ocr.core.imaging.files import check_size
 from vllm_deepseek_ocr.core.imaging.pixels import Page, resized
-from vllm_deepseek_ocr.core.imaging.tones import Colour, out_of_the_dark, paint
+from vllm_deepseek_ocr.core.imaging.tones import Colour, brightened, paint
 
 # For each EXIF orientation, what makes an upright picture into the stored one:
 # whether to swap the axes, and then the direction of its rows and of its columns.
@@ -39,15 +39,17 @@ def to_page(picture: object, paper: Colour | None = None) -> Page:
         picture = files.unread_turned_tiff(picture) or picture
     if isinstance(picture, bytes | bytearray | memoryview):
         # No name holds the decoded image, so it is freed before the page is stretched.
-        return _finished(*_from_pillow(_only_page(files.open_image(bytes(picture))), paper))
+        return _squared_and_brightened(
+            *_from_pillow(_only_page(files.open_image(bytes(picture))), paper)
+        )
     if isinstance(picture, Image.Image):
-        return _finished(*_from_pillow(_only_page(picture), paper))
-    return _finished(_from_array(_as_array(picture), paper), 1)
+        return _squared_and_brightened(*_from_pillow(_only_page(picture), paper))
+    return _squared_and_brightened(_from_array(_as_array(picture), paper), 1)
 
 
 def frame_to_page(image: Image.Image) -> Page:
     """From the current frame of a file that may have several pages."""
-    return _finished(*_from_pillow(image, None))
+    return _squared_and_brightened(*_from_pillow(image, None))
 
 
 def _only_page(image: Image.Image) -> Image.Image:
@@ -58,10 +60,10 @@ def _only_page(image: Image.Image) -> Image.Image:
     return image
 
 
-def _finished(page: Page, aspect: float) -> Page:
+def _squared_and_brightened(page: Page, aspect: float) -> Page:
     if aspect != 1:
         page = resized(page, *_with_square_pixels(page.shape[1], page.shape[0], aspect))
-    return out_of_the_dark(page)
+    return brightened(page)
 
 
 def _with_square_pixels(width: int, height: int, aspect: float) -> tuple[int, int]:
@@ -86,7 +88,7 @@ def _from_pillow(image: Image.Image, paper: Colour | None) -> tuple[Page, float]
     paint(stored, lambda rows: _samples(image, rows), paper)
     if _is_negative(image):
         np.invert(page, out=page)
-    if is_deep and not _is_wide(image) and not page.any():
+    if is_deep and not _has_deep_samples(image) and not page.any():
         raise ValueError(
             "This 16-bit colour image is black in its upper 8 bits, which are all that is read. "
             "Scale its values up, or save it with 8 bits."
@@ -96,7 +98,7 @@ def _from_pillow(image: Image.Image, paper: Colour | None) -> tuple[Page, float]
 
 def _samples(image: Image.Image, rows: slice) -> NDArray[Any]:
     strip = image.crop((0, rows.start, image.width, rows.stop))
-    if not _is_wide(strip):
+    if not _has_deep_samples(strip):
         if strip.mode == "La":  # It converts to nothing else.
             strip = strip.convert("LA")
         mode = "RGBA" if strip.has_transparency_data else "RGB"
@@ -108,7 +110,7 @@ def _samples(image: Image.Image, rows: slice) -> NDArray[Any]:
     return samples.view(np.uint32) if image.mode == "I" and is_unsigned else samples
 
 
-def _is_wide(image: Image.Image) -> bool:
+def _has_deep_samples(image: Image.Image) -> bool:
     """Whether samples have more than 8 bits, which Pillow's conversions would clip."""
     return image.mode[0] in "IF"
 
@@ -116,7 +118,7 @@ def _is_wide(image: Image.Image) -> bool:
 def _is_negative(image: Image.Image) -> bool:
     """Pillow inverts a white-is-zero TIFF only up to 8 bits."""
     tags = getattr(image, "tag_v2", {})
-    return _is_wide(image) and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return _has_deep_samples(image) and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
 
 
 def _as_array(picture: Any) -> NDArray[Any]:

@@ -33,7 +33,7 @@ def paint(page: Page, rows: Rows, paper: Colour | None = None) -> None:
         page[part] = rows(part)
 
 
-def out_of_the_dark(page: Page) -> Page:
+def brightened(page: Page) -> Page:
     """Brighten what looks all black: a mask of 0 and 1, or the top of 12 bits kept in 16."""
     peak = int(page.max())
     return page * np.uint8(255 // peak) if 0 < peak < 16 else page

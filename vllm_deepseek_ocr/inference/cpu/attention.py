@@ -173,7 +173,7 @@ class _Attention(AttentionImpl[Any]):
         if attn_metadata is None:  # A profiling run, with no cache yet.
             return output.zero_()
         cache = kv_cache.transpose(1, 2)  # Block, token, head, key and value.
-        suits_loop = cache.dtype != torch.float16 and paged.takes(self.head_size)
+        suits_loop = cache.dtype != torch.float16 and paged.supports(self.head_size)
         for request in attn_metadata:
             q, out = query[request.rows], output[request.rows]
             is_few = len(q) * self.num_heads <= _FEW_QUERIES * self.num_kv_heads

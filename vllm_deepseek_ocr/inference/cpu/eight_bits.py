@@ -17,8 +17,7 @@ from vllm.model_executor.model_loader.reload.layerwise import initialize_online_
 from vllm.model_executor.model_loader.reload.types import WeightReloadValidator
 
 from vllm_deepseek_ocr.core.names import EIGHT_BITS
-from vllm_deepseek_ocr.inference.cpu.experts import TorchExperts
-from vllm_deepseek_ocr.inference.cpu.layers import Products
+from vllm_deepseek_ocr.inference.cpu.adapted_layers import CpuLinearMethod, TorchExperts
 
 _ROWS_AT_ONCE = 1024  # Bounds the working memory.
 
@@ -71,7 +70,7 @@ class _NoReloading(nn.Module, WeightReloadValidator):
         _refuse_update()
 
 
-class _Rounding(Products):
+class _Rounding(CpuLinearMethod):
     def process_weights_after_loading(self, layer: Any) -> None:
         _round(layer, "weight")
 

@@ -31,13 +31,13 @@ def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, scales: Tensor | None = None
 ) -> Tensor:
     if _suits_loops(x, weight, rows := x.shape[:-1].numel()):
-        out = _looped(x, weight, scales, np.zeros(rows, np.int64))
+        out = _multiply_in_loops(x, weight, scales, np.zeros(rows, np.int64))
     elif weight.itemsize >= x.itemsize:
-        return _plain(x, weight, bias)
+        return _multiply_in_torch(x, weight, bias)
     elif scales is None:
-        return _widened(x, weight, bias)
+        return _multiply_widened(x, weight, bias)
     else:
-        out = _widened(x, weight, None).mul_(scales)
+        out = _multiply_widened(x, weight, None).mul_(scales)
     return out if bias is None else out.add_(bias)
 
 
@@ -46,7 +46,7 @@ def grouped_linear(
 ) -> Tensor:
     """The first `counts[0]` rows times `weights[groups[0]]`, and so on."""
     if _suits_loops(x, weights, len(x) / len(groups)):
-        return _looped(x, weights, scales, np.repeat(groups, counts))
+        return _multiply_in_loops(x, weights, scales, np.repeat(groups, counts))
     out = x.new_empty(len(x), weights.shape[1])
     for group, rows, result in zip(groups, x.split(counts), out.split(counts), strict=True):
         # oneDNN compiles and keeps code for each shape, so the experts share a few.
@@ -58,10 +58,12 @@ def grouped_linear(
 
 def _suits_loops(x: Tensor, weights: Tensor, rows: float) -> bool:
     is_narrow = weights.dtype in (torch.bfloat16, torch.int8)
-    return is_narrow and 0 < rows <= FEW_ROWS.get(x.dtype, 0) and products.takes(weights)
+    return is_narrow and 0 < rows <= FEW_ROWS.get(x.dtype, 0) and products.supports(weights)
 
 
-def _looped(x: Tensor, weights: Tensor, scales: Tensor | None, groups: NDArray) -> Tensor:
+def _multiply_in_loops(
+    x: Tensor, weights: Tensor, scales: Tensor | None, groups: NDArray
+) -> Tensor:
     """Shapes are changed in NumPy, whose calls cost a fraction of torch's."""
     rows = np.ascontiguousarray(x.float().numpy()).reshape(-1, x.shape[-1])
     matrices = products.Matrices.of(weights, scales)
@@ -69,19 +71,21 @@ def _looped(x: Tensor, weights: Tensor, scales: Tensor | None, groups: NDArray) 
     return torch.from_numpy(out.reshape(*x.shape[:-1], -1)).to(x.dtype)
 
 
-def _plain(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _multiply_in_torch(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     suits = x.ndim > 1 and 0 < x.shape[:-1].numel() <= _ONEDNN_ROWS and weight.numel() > _SMALL
     if _HAS_ONEDNN and suits and x.dtype == weight.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
 
-def _widened(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _multiply_widened(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     step, results = _WIDENED_VALUES // weight.shape[1], []
     for start in range(0, len(weight), step):
         part = weight[start : start + step]
         wide = _scratch(x.dtype)[: part.numel()].view(part.shape).copy_(part)
-        results.append(_plain(x, wide, None if bias is None else bias[start : start + step]))
+        results.append(
+            _multiply_in_torch(x, wide, None if bias is None else bias[start : start + step])
+        )
     return torch.cat(results, dim=-1) if len(results) > 1 else results[0]
 
 

@@ -38,7 +38,7 @@ for _name in ("gelu_and_mul", "gelu_tanh_and_mul", "gelu_new", "gelu_fast", "gel
 
 
 def _keep_likeliest(logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tensor | None) -> None:
-    from vllm_deepseek_ocr.inference.cpu.kernels.logits import keep_likeliest
+    from vllm_deepseek_ocr.inference.cpu.kernels.sampling import keep_likeliest
 
     keep_likeliest(logits, k, p)
 
@@ -127,19 +127,16 @@ def _asks_for_async_scheduling(vllm_config: "VllmConfig") -> bool:
 
 def _shrink_steps(vllm_config: "VllmConfig") -> None:
     """vLLM's defaults cost a gigabyte, for batches that a CPU does no faster."""
-    from vllm_deepseek_ocr.inference.model.given import is_given
+    from vllm_deepseek_ocr.inference.model.limits import is_given
 
     model = vllm_config.model_config
     scheduler, workers = vllm_config.scheduler_config, vllm_config.parallel_config.world_size
-    is_usual = scheduler.max_num_seqs in (
-        128 * workers,
-        256 * workers,
-    )  # For a server, and offline.
-    if is_usual and not is_given(model, "max_num_seqs"):
+    vllms_defaults = 128 * workers, 256 * workers  # For a server, and offline.
+    if scheduler.max_num_seqs in vllms_defaults and not is_given(model, "max_num_seqs"):
         scheduler.max_num_seqs = _STEP_REQUESTS
-    is_free = scheduler.enable_chunked_prefill and not scheduler.disable_chunked_mm_input
-    is_free &= not is_given(model, "max_num_batched_tokens")
-    if is_free and scheduler.max_num_scheduled_tokens is None:
+    may_shrink = scheduler.enable_chunked_prefill and not scheduler.disable_chunked_mm_input
+    may_shrink &= not is_given(model, "max_num_batched_tokens")
+    if may_shrink and scheduler.max_num_scheduled_tokens is None:
         scheduler.max_num_scheduled_tokens = min(scheduler.max_num_batched_tokens, _STEP_TOKENS)
 
 

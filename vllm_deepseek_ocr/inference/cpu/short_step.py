@@ -14,15 +14,15 @@ from vllm.config import VllmConfig
 from vllm.forward_context import get_forward_context
 from vllm.model_executor.models.deepseek_v2 import DeepseekAttention, DeepseekV2Model
 
+from vllm_deepseek_ocr.inference.cpu.adapted_layers import LoopedRotation
 from vllm_deepseek_ocr.inference.cpu.linear import FEW_ROWS
-from vllm_deepseek_ocr.inference.cpu.loops import decoder, paged, products, rows
+from vllm_deepseek_ocr.inference.cpu.loops import decoder, paged, products
 from vllm_deepseek_ocr.inference.cpu.loops.jit import Floats
-from vllm_deepseek_ocr.inference.cpu.vectors import LoopedRotation
 
 _MOST_TOKENS = FEW_ROWS[torch.float32]
 
 
-def suits(config: VllmConfig, ocr_model: Any) -> bool:
+def supports_model(config: VllmConfig, ocr_model: Any) -> bool:
     """Whether this is the published design, whole in one process, with nothing hooked into it."""
     text, parallel = config.model_config.hf_text_config, config.parallel_config
     hooks = config.lora_config, config.kv_transfer_config, config.aux_output_config.enabled
@@ -38,11 +38,11 @@ def suits(config: VllmConfig, ocr_model: Any) -> bool:
         type(attention) is DeepseekAttention
         and type(attention.rotary_emb) is LoopedRotation
         and attention.rotary_emb.rotary_dim == attention.head_dim
-        and paged.takes(attention.head_dim)
+        and paged.supports(attention.head_dim)
         and getattr(text, "scoring_func", "softmax") == "softmax"
         and getattr(text, "topk_method", None) != "noaux_tc"
         and getattr(text, "n_group", 1) == 1
-        and all(products.takes(one) for one in model.layers.parameters() if one.ndim > 1)
+        and all(products.supports(one) for one in model.layers.parameters() if one.ndim > 1)
     )
 
 
@@ -53,10 +53,8 @@ class ShortStep:
         self.layers = [_Layer(layer, model.config) for layer in model.layers]
         self.norm = _Norm(model.norm)
         attention = model.layers[0].self_attn
-        self.turns, self.name = (
-            _floats(attention.rotary_emb.cos_sin_cache),
-            attention.attn.layer_name,
-        )
+        self.rotations = _floats(attention.rotary_emb.cos_sin_cache)
+        self.name = attention.attn.layer_name
 
     def __call__(self, positions: Tensor, embeddings: Tensor) -> Tensor | None:
         """The hidden states, or None to leave the step to vLLM's layers."""
@@ -74,12 +72,12 @@ class ShortStep:
         for row, one in zip(blocks, requests, strict=True):
             row[: len(one.blocks)] = one.blocks.numpy()
         return decoder.Step(
-            turns=self.turns[positions.numpy()],
+            rotations=self.rotations[positions.numpy()],
             places=context.slot_mapping[self.name].numpy(),
             starts=np.array([*(one.rows.start for one in requests), requests[-1].rows.stop]),
             lengths=np.array([one.length for one in requests]),
             blocks=blocks,
-            block_size=self.layers[0].owner.kv_cache.shape[2],
+            block_size=self.layers[0].attention_layer.kv_cache.shape[2],
             threads=numba.get_num_threads(),
         )
 
@@ -89,7 +87,7 @@ class _Layer:
         attention, mlp = layer.self_attn, layer.mlp
         self.norms = _Norm(layer.input_layernorm), _Norm(layer.post_attention_layernorm)
         self.attention = _matrices(attention.qkv_proj), _matrices(attention.o_proj)
-        self.owner, self.cache, self.experts = attention.attn, None, None
+        self.attention_layer, self.cache, self.experts = attention.attn, None, None
         if hasattr(mlp, "experts"):
             weights = (_matrices(mlp.experts.routed_experts, f"w{n}_weight") for n in (13, 2))
             scale = float(mlp.routed_scaling_factor)
@@ -98,8 +96,11 @@ class _Layer:
         self.shared = mlp and (_matrices(mlp.gate_up_proj), _matrices(mlp.down_proj))
 
     def add_to(self, x: Floats, step: decoder.Step) -> None:
-        if self.cache is not self.owner.kv_cache:
-            self.cache, self.slots = self.owner.kv_cache, paged.as_slots(self.owner.kv_cache)
+        if self.cache is not self.attention_layer.kv_cache:
+            self.cache, self.slots = (
+                self.attention_layer.kv_cache,
+                paged.as_slots(self.attention_layer.kv_cache),
+            )
         decoder.add_attention(x, self.norms[0](x), step, *self.attention, self.slots)
         normed = self.norms[1](x)
         if self.experts:
@@ -113,7 +114,7 @@ class _Norm:
         self.weight, self.epsilon = _floats(layer.weight), layer.variance_epsilon
 
     def __call__(self, x: Floats) -> Floats:
-        return rows.normalised(x, self.weight, self.epsilon)
+        return decoder.normalised(x, self.weight, self.epsilon)
 
 
 def _matrices(layer: nn.Module, name: str = "weight") -> products.Matrices:

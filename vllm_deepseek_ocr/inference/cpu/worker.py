@@ -17,8 +17,8 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.worker.cpu.model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
-from vllm_deepseek_ocr.inference.cpu import experts, short_step  # noqa: F401  (registers itself)
-from vllm_deepseek_ocr.inference.cpu.layers import adapting_layers
+from vllm_deepseek_ocr.inference.cpu import short_step
+from vllm_deepseek_ocr.inference.cpu.adapted_layers import adapting_layers
 from vllm_deepseek_ocr.inference.cpu.loops import biased
 from vllm_deepseek_ocr.inference.cpu.loops.jit import use_threads
 
@@ -52,7 +52,7 @@ class Worker(CPUWorker):
         use_threads(self.threads)  # vLLM has just cut them to one, as suits a GPU.
         model: Any = self.get_model()
         is_ours = type(model).__module__.startswith("vllm_deepseek_ocr.")
-        self.has_short_steps = is_ours and short_step.suits(self.vllm_config, model)
+        self.has_short_steps = is_ours and short_step.supports_model(self.vllm_config, model)
         if is_ours and hasattr(model.encoder, "layers"):
             model.encoder.layers.biased_attention = biased.attend
         if self.rank == 0:

@@ -6,6 +6,8 @@ own, so preemption and rejected drafts cannot put it out of step. On a GPU it is
 for which the plain torch here is the reference.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,21 +23,55 @@ from vllm.v1.worker.gpu.sample.logits_processor import (
 )
 
 from vllm_deepseek_ocr.inference import kernel_checks
-from vllm_deepseek_ocr.inference.decoding.guard_options import (
-    MAX_WHITELIST,
-    USUAL,
-    read_guard_options,
-)
 
+MAX_NGRAM = 256
+MAX_WINDOW = 8192
+MAX_WHITELIST = 256
+DEFAULT_SIZES = (30, 90)  # DeepSeek's n-gram size and window for a page.
 _TABLE_CELL_TAGS = ("<td>", "</td>")
 # Comparisons made at once. Thousands of rows fit at the usual settings: this only keeps
 # a request with the largest ones from exhausting the device's memory.
 _MAX_COMPARISONS = 2**24
-_NGRAM, _WINDOW, _LISTED, _WHITELIST = range(4)
+_NGRAM, _WINDOW, _WHITELIST_LENGTH, _WHITELIST = range(4)
+
+
+@dataclass(frozen=True)
+class GuardOptions:
+    ngram_size: int  # 0 when the guard is off.
+    window_size: int
+    whitelist: tuple[int, ...] | None  # None for the tokenizer's table cell tags.
+
+
+def read_guard_options(
+    extra_args: Mapping[str, Any] | None, default_sizes: tuple[int, int] = DEFAULT_SIZES
+) -> GuardOptions:
+    """Other keys of `extra_args` belong to other plugins."""
+    given = {name: value for name, value in (extra_args or {}).items() if value is not None}
+    ngram = _integer("ngram_size", given.get("ngram_size", default_sizes[0]), MAX_NGRAM)
+    window = _integer("window_size", given.get("window_size", default_sizes[1]), MAX_WINDOW)
+    if window < ngram:
+        raise ValueError(
+            f"window_size ({window}) must be at least ngram_size ({ngram}), or no repeat could be "
+            "seen. Raise window_size, or set ngram_size to 0 to turn the repeat guard off."
+        )
+    whitelist = given.get("whitelist_token_ids")
+    if whitelist is not None:
+        if not isinstance(whitelist, list | tuple | set | frozenset):
+            raise ValueError(f"whitelist_token_ids must be a list of token ids, not {whitelist!r}.")
+        if len(whitelist) > MAX_WHITELIST:
+            raise ValueError(f"whitelist_token_ids may hold at most {MAX_WHITELIST} ids.")
+        whitelist = tuple(_integer("each of whitelist_token_ids", i, 2**31 - 1) for i in whitelist)
+    return GuardOptions(ngram, window, whitelist)
+
+
+def _integer(name: str, value: object, most: int) -> int:
+    if type(value) is not int or not 0 <= value <= most:
+        raise ValueError(f"{name} must be an integer from 0 to {most}, not {value!r}.")
+    return value
 
 
 class RepeatGuard(LogitsProcessor):
-    usual = USUAL
+    default_sizes = DEFAULT_SIZES
 
     def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
         # The front end loads this class too, and must not import the worker's code.
@@ -52,10 +88,10 @@ class RepeatGuard(LogitsProcessor):
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
-        read_guard_options(sampling_params.extra_args, cls.usual)
+        read_guard_options(sampling_params.extra_args, cls.default_sizes)
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
-        options = read_guard_options(sampling_params.extra_args, self.usual)
+        options = read_guard_options(sampling_params.extra_args, self.default_sizes)
         whitelist = self.default_whitelist if options.whitelist is None else options.whitelist
         window = options.window_size if options.ngram_size else 0
         values = (options.ngram_size, window, len(whitelist), *whitelist)
@@ -75,12 +111,12 @@ class RepeatGuard(LogitsProcessor):
 
             ban_repeats(logits, ctx, self.requests, self.settings.gpu, window)
         else:
-            _ban_plainly(logits, ctx, self.requests, self.settings.gpu, (ngram, window, listed))
+            _ban_in_torch(logits, ctx, self.requests, self.settings.gpu, (ngram, window, listed))
         return logits
 
 
 class UnlimitedRepeatGuard(RepeatGuard):
-    usual = (35, 128)  # Its authors' for one page.
+    default_sizes = (35, 128)  # Its authors' for one page.
 
 
 def kernel_agrees(device: torch.device) -> bool:
@@ -108,11 +144,11 @@ def kernel_agrees(device: torch.device) -> bool:
     plain = torch.zeros(len(slots), vocabulary, dtype=torch.float32, device=device)
     plain[0, torch.arange(vocabulary) != history[0, length - 7].item()] = -torch.inf  # A grammar.
     ban_repeats(fused := plain.clone(), ctx, requests, settings, window)
-    _ban_plainly(plain, ctx, requests, settings, (ngram, window, 1))
+    _ban_in_torch(plain, ctx, requests, settings, (ngram, window, 1))
     return torch.equal(fused, plain)
 
 
-def _ban_plainly(
+def _ban_in_torch(
     logits: Tensor,
     ctx: LogitsContext,
     requests: LogitsProcRequestState,

@@ -80,11 +80,8 @@ def kernel(
     count = tl.minimum(window, position + 1 - tl.load(prompt_lengths + slot)).to(tl.int32)
     if (ngram <= 0) | (count < ngram):
         return
-    scores, tokens, before = (
-        logits + row * logits_stride,
-        recent + row * widest,
-        saved + row * widest,
-    )
+    scores = logits + row * logits_stride
+    tokens, before = recent + row * widest, saved + row * widest
 
     # The history may be in the host's memory, so each token is fetched once. This step's drafts
     # are nowhere but in the inputs of the rows above.

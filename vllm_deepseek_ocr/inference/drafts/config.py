@@ -7,8 +7,9 @@ from vllm.sampling_params import SamplingParams, SamplingType
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
-from vllm_deepseek_ocr.core.names import DEFAULT_WIDTH, METHOD, NO_DRAFTS
+from vllm_deepseek_ocr.core.names import METHOD, NO_DRAFTS
 from vllm_deepseek_ocr.core.prompts import read_draft_text
+from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
 
 if TYPE_CHECKING:
     from vllm.config import SpeculativeConfig

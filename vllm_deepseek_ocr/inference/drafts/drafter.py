@@ -19,8 +19,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vllm_deepseek_ocr.inference.drafts.guesses import GUESSES
-from vllm_deepseek_ocr.inference.drafts.index import MAX_GUESS_TOKENS, NOTHING, Index, Indexer
-from vllm_deepseek_ocr.inference.drafts.vocabulary import LETTER_BITS, LETTERS, LETTERS_MASK, Column
+from vllm_deepseek_ocr.inference.drafts.index import (
+    LETTER_BITS,
+    LETTERS,
+    LETTERS_MASK,
+    MAX_GUESS_TOKENS,
+    NOTHING,
+    Column,
+    Index,
+    Indexer,
+)
 
 MAX_HISTORY = 4096
 # Long enough to tell a box's last number from its first.
@@ -73,7 +81,7 @@ class Drafter:
         self.last_letters = torch.zeros(shape, dtype=torch.int64, device=device)
         self.places = torch.zeros(shape, dtype=torch.int16, device=device)
         self.used = torch.zeros(slots, dtype=torch.int32, device=device)
-        self._used_here = np.zeros(slots, np.int64)
+        self._used_on_host = np.zeros(slots, np.int64)
         self.cursors = torch.zeros(slots, device=device)
         self.lags = torch.zeros(slots, GUESSES, device=device)
 
@@ -83,9 +91,9 @@ class Drafter:
 
     def clear(self, slot: int) -> None:
         """The slot drafts from its history alone."""
-        if self._used_here[slot]:
+        if self._used_on_host[slot]:
             self.tokens[slot].fill_(NOTHING)
-            self._use(slot, 0)
+            self._set_used(slot, 0)
 
     def install(self, slot: int, index: Index) -> None:
         stores = self.tokens, self.last_letters, self.places
@@ -94,25 +102,25 @@ class Drafter:
             store[slot].copy_(
                 on_host.pin_memory() if self.pins_memory else on_host, non_blocking=True
             )
-        self._use(slot, index.used)
+        self._set_used(slot, index.used)
         self.cursors[slot].zero_()
         self.lags[slot].zero_()
 
-    def _use(self, slot: int, tokens: int) -> None:
-        self._used_here[slot] = tokens
+    def _set_used(self, slot: int, tokens: int) -> None:
+        self._used_on_host[slot] = tokens
         self.used[slot].fill_(tokens)
 
     def propose(
-        self, slots: Tensor, slots_here: np.ndarray, recent: Tensor, new: Tensor, width: int
+        self, slots: Tensor, slots_on_host: np.ndarray, recent: Tensor, new: Tensor, width: int
     ) -> Tensor:
         """`width` tokens for each request.
 
         Args:
-            slots: [requests], on the device. `slots_here` is the same on the host.
+            slots: [requests], on the device. `slots_on_host` is the same on the host.
             recent: [requests, any], their outputs newest first, and then -1.
             new: [requests], how many of those tokens the last step added.
         """
-        used = int(self._used_here[slots_here].max())
+        used = int(self._used_on_host[slots_on_host].max())
         step = max(1, _MAX_PLACES // (GUESSES * used + recent.shape[1]))
         parts = zip(slots.split(step), recent.split(step), new.split(step), strict=True)
         return torch.cat([self._propose(*part, used, width) for part in parts])

@@ -27,23 +27,25 @@ class Style:
     spaces_hyphens: bool = False
 
 
-def _grounded(label: str, text: str) -> str:
+def _grounded_block(label: str, text: str) -> str:
     return f"<|ref|>{label}<|/ref|><|det|>[[0, 0, 0, 0]]<|/det|>\n{text}"
 
 
-def _located(tag: str) -> str:
+def _doctags_block(tag: str) -> str:
     return f"<{tag}>{'<loc_0>' * 4}{{}}</{tag}>\n"
 
 
 _DEEPSEEK = Style(formula="\\({}\\)", spaces_hyphens=True)
 _GROUNDED = replace(
     _DEEPSEEK,
-    paragraph=_grounded("text", "{}  \n\n"),
-    heading=_grounded("sub_title", "## {}  \n\n"),
+    paragraph=_grounded_block("text", "{}  \n\n"),
+    heading=_grounded_block("sub_title", "## {}  \n\n"),
     row="<tr><td>{}</td></tr>",
     between_cells="</td><td>",
 )
-_DOCTAGS = Style(_located("text"), _located("section_header_level_1"), "<fcel>{}<nl>", "<fcel>")
+_DOCTAGS = Style(
+    _doctags_block("text"), _doctags_block("section_header_level_1"), "<fcel>{}<nl>", "<fcel>"
+)
 
 
 def choose_style(vocabulary: Container[str], is_grounded: bool) -> Style:
@@ -52,7 +54,7 @@ def choose_style(vocabulary: Container[str], is_grounded: bool) -> Style:
     return _DOCTAGS if "<fcel>" in vocabulary else Style()
 
 
-_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
+_ASCII_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
 _GREEK = re.compile("[\u0391-\u03a9\u03b1-\u03c9]")
 _LONE_SYMBOL = re.compile(r"(?<![^\s(])(?:[b-zB-HJ-Z]|\\[A-Za-z]+ )(?=[\s,])")
 _NUMBER = re.compile(r"[-+(\u2014$]*[\d.,]*\d[\w%)]{0,2}|[-\u2014]")
@@ -60,11 +62,11 @@ _NUMBER = re.compile(r"[-+(\u2014$]*[\d.,]*\d[\w%)]{0,2}|[-\u2014]")
 
 def guesses(text: str, style: Style) -> list[str]:
     """The likeliest; that with DeepSeek-OCR's spaced hyphens; a block a line; and one block."""
-    text = unicodedata.normalize("NFKC", text)[:_MOST_CHARACTERS].translate(_PLAIN)
+    text = unicodedata.normalize("NFKC", text)[:_MOST_CHARACTERS].translate(_ASCII_PUNCTUATION)
     if style.formula:
         text = _GREEK.sub(_latex_name, text)
     lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
-    likely = _likely(lines, style)
+    likely = _likeliest_guess(lines, style)
     whole = [
         likely,
         re.sub(r"(?<=\w)-(?=\w)", "- ", likely) if style.spaces_hyphens else "",
@@ -79,7 +81,7 @@ def _latex_name(letter: re.Match[str]) -> str:
     return f"\\{name.capitalize() if letter[0].isupper() else name.lower()} "
 
 
-def _likely(lines: list[str], style: Style) -> str:
+def _likeliest_guess(lines: list[str], style: Style) -> str:
     """A paragraph ends at a line that stops short of its neighbours."""
     pieces: list[str] = []
     paragraph: list[str] = []

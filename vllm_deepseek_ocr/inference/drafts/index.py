@@ -1,5 +1,6 @@
 """A page's text, made ready for the drafter. This needs no device, so any thread can do it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,16 +9,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.inference.drafts.guesses import ANY_NUMBER, GUESSES, choose_style, guesses
-from vllm_deepseek_ocr.inference.drafts.vocabulary import (
-    LETTER_BITS,
-    LETTERS,
-    LETTERS_MASK,
-    Vocabulary,
-)
 
+# A place in a text is known by its last letters, packed into one integer, newest lowest.
+LETTERS, LETTER_BITS = 10, 6
+LETTERS_MASK = (1 << LETTERS * LETTER_BITS) - 1
+Column = NDArray[np.int64]  # A value for each token.
+_TAG = re.compile(r"<[^\s<>]+>")
 MAX_GUESS_TOKENS = 6144
 # In place of a token: what lies beyond a guess's end, and a coordinate of a box.
 NOTHING, A_NUMBER = -1, -2
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    keys: Column  # The same for tokens that differ in case or spacing, and for all numbers.
+    codes: Column  # Its letters and digits, packed.
+    lengths: Column  # How many those are.
+    gates: Column  # 1 if a label or a box follows, which is not the page's text; -1 at its end.
+    ids: dict[str, int]
+
+    @classmethod
+    def of(cls, tokenizer: Any, size: int) -> "Vocabulary":
+        ids = tokenizer.get_vocab()
+        known = set(ids.values())
+        texts = [
+            tokenizer.decode([token], skip_special_tokens=False) if token in known else ""
+            for token in range(size)
+        ]
+        names: dict[str, int] = {}
+        keys = [names.setdefault(_comparison_key(text), len(names)) for text in texts]
+        letters = [[] if _TAG.fullmatch(t) else list(filter(str.isalnum, t.lower())) for t in texts]
+        columns = keys, map(_pack_letters, letters), map(len, letters), map(_gate, texts)
+        key, code, length, gate = (np.fromiter(column, np.int64) for column in columns)
+        return cls(key, code, length, gate, ids)
+
+
+def _comparison_key(text: str) -> str:
+    text = text.strip().lower()
+    return "0" if text.isdigit() else text
+
+
+def _pack_letters(letters: list[str]) -> int:
+    code = 0
+    for letter in letters[-LETTERS:]:
+        code = code << LETTER_BITS | ord(letter) % (2**LETTER_BITS - 1) + 1
+    return code
+
+
+def _gate(text: str) -> int:
+    if text in ("<|ref|>", "loc"):  # The second is from DocTags' <loc_12>, which is several tokens.
+        return 1
+    is_other_tag = _TAG.fullmatch(text) and not text.startswith("<|")
+    return -1 if text == "<|/det|>" or text.startswith(">") or is_other_tag else 0
 
 
 @dataclass(frozen=True)

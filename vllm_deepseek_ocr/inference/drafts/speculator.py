@@ -37,14 +37,14 @@ class TextLayerSpeculator(BaseSpeculator):
         self.is_fused = is_on_gpu and kernel_checks.passes(
             "drafts", lambda: self._agrees(tokenizer)
         )
-        self._is_shared = vllm_config.parallel_config.tensor_parallel_size > 1
+        self._is_tensor_parallel = vllm_config.parallel_config.tensor_parallel_size > 1
         self._pool = ThreadPoolExecutor(_INDEXING_THREADS, "draft-index")
         self._indexing: dict[int, Future[Index]] = {}
 
     def _agrees(self, tokenizer: Any) -> bool:
-        from vllm_deepseek_ocr.inference.drafts import kernels
+        from vllm_deepseek_ocr.inference.drafts import drafter_kernels
 
-        return kernels.agrees(self._drafter, tokenizer, self._width)
+        return drafter_kernels.agrees(self._drafter, tokenizer, self._width)
 
     def init_cudagraph_manager(self, cudagraph_mode: Any) -> None:
         """Drafting runs eagerly."""
@@ -63,7 +63,7 @@ class TextLayerSpeculator(BaseSpeculator):
         text, prompt = "", new_req_data.prompt_token_ids or ()
         with suppress(ValueError):  # A front end that skips our check must not kill the engine.
             text = read_draft_text(getattr(new_req_data.sampling_params, "extra_args", None))
-        if text and (not self._is_shared or get_tp_group().is_first_rank):
+        if text and (not self._is_tensor_parallel or get_tp_group().is_first_rank):
             self._indexing[req_index] = self._pool.submit(self._drafter.indexer.index, text, prompt)
 
     def shutdown(self) -> None:
@@ -89,18 +89,18 @@ class TextLayerSpeculator(BaseSpeculator):
             self._drafter.install(slot, self._indexing.pop(slot).result())
         drafts = self._draft(input_batch, num_sampled)
         # Only the first worker has the texts. Each would find them ready at a different step.
-        return get_tp_group().broadcast(drafts) if self._is_shared else drafts
+        return get_tp_group().broadcast(drafts) if self._is_tensor_parallel else drafts
 
     def _draft(self, batch: InputBatch, new: Tensor) -> Tensor:
-        requests, slots, here = self._requests, batch.idx_mapping, batch.idx_mapping_np
+        requests, slots, slots_on_host = self._requests, batch.idx_mapping, batch.idx_mapping_np
         outputs = Outputs(
             requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu
         )
         if self.is_fused:
-            from vllm_deepseek_ocr.inference.drafts import kernels
+            from vllm_deepseek_ocr.inference.drafts import drafter_kernels
 
-            return kernels.propose(self._drafter, outputs, slots, new, self._width)
-        lengths = batch.seq_lens_cpu_upper_bound.numpy()[: len(here)]
-        longest = int((lengths + 1 - requests.prompt_len.np[here]).max())
+            return drafter_kernels.propose(self._drafter, outputs, slots, new, self._width)
+        lengths = batch.seq_lens_cpu_upper_bound.numpy()[: len(slots_on_host)]
+        longest = int((lengths + 1 - requests.prompt_len.np[slots_on_host]).max())
         recent = outputs.recent(slots.long(), longest)
-        return self._drafter.propose(slots.long(), here, recent, new, self._width)
+        return self._drafter.propose(slots.long(), slots_on_host, recent, new, self._width)

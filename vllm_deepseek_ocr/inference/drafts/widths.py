@@ -16,14 +16,19 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from vllm.config import VllmConfig
+from vllm.platforms import current_platform
+
+from vllm_deepseek_ocr.core.names import METHOD, SCHEDULER
 
 # Until a request shows its own. They count for as much as this many tokens.
-_CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _FIRST_WEIGHT = 0.7, 0.2, 1.5
+_CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _PRIOR_TOKENS = 0.7, 0.2, 1.5
 _MEMORY = 0.95  # For each drafted step: long enough to outlast a box's numbers, which miss.
 _UNTIMED_COST = 0.15  # Of one draft token, as a share of a plain step.
 _RATIOS_KEPT = 9
 # The share of time that may be lost on trying a neighbouring width, to see if it has got better.
 _TRIAL_SHARE, _STEPS_BETWEEN_TRIALS = 0.015, 4
+DEFAULT_WIDTH = 4  # The widest. docs/performance.md has the figures behind this.
 
 
 def ladder(widest: int) -> list[int]:
@@ -36,11 +41,11 @@ class Acceptance:
     """One request's chance that a draft token is right, if those before it were."""
 
     right: float
-    tried: float = _FIRST_WEIGHT
+    tried: float = _PRIOR_TOKENS
 
     @classmethod
     def at_first(cls, has_text: bool) -> "Acceptance":
-        return cls(_FIRST_WEIGHT * (_CHANCE_WITH_TEXT if has_text else _CHANCE_WITHOUT))
+        return cls(_PRIOR_TOKENS * (_CHANCE_WITH_TEXT if has_text else _CHANCE_WITHOUT))
 
     @property
     def chance(self) -> float:
@@ -62,15 +67,15 @@ class _Costs:
             )
             for low, high in pairwise(widths)
         }
-        self.by_width = self._multiplied()
+        self.by_width = self._costs_from_ratios()
 
     def compare(self, seconds_by_width: dict[int, float]) -> None:
         low, high = min(seconds_by_width), max(seconds_by_width)
         if (low, high) in self._ratios:
             self._ratios[low, high].append(max(1, seconds_by_width[high] / seconds_by_width[low]))
-            self.by_width = self._multiplied()
+            self.by_width = self._costs_from_ratios()
 
-    def _multiplied(self) -> NDArray[np.floating]:
+    def _costs_from_ratios(self) -> NDArray[np.floating]:
         return np.cumprod([1.0, *map(statistics.median, self._ratios.values())])
 
 
@@ -110,3 +115,28 @@ class WidthChooser:
 def _size_class(requests: int) -> int:
     """Batches within a fifth of each other share their timings."""
     return round(4 * math.log2(requests))
+
+
+def fit_widths(config: VllmConfig) -> None:
+    """Call this once `max_num_seqs` is settled, and before the graphs' sizes are."""
+    spec, scheduler = config.speculative_config, config.scheduler_config
+    if (
+        spec is None
+        or spec.custom_method != METHOD
+        or spec.num_speculative_tokens_per_batch_size  # The user's own widths, or already ours.
+        or scheduler.scheduler_cls not in (None, SCHEDULER)
+        or config.parallel_config.data_parallel_size > 1  # Its ranks must agree on a width.
+    ):
+        return
+    scheduler.scheduler_cls = SCHEDULER
+    if current_platform.is_cpu():
+        return
+    # vLLM captures graphs for a width up to the largest batch that this table gives that width.
+    # So each narrower width gets a batch size of its own, just beyond those that are admitted.
+    # Our scheduler does not follow the table.
+    *narrower, widest = ladder(config.num_speculative_tokens)
+    most = scheduler.max_num_seqs
+    scheduler.max_num_active_seqs = scheduler.max_num_active_seqs or most
+    scheduler.max_num_seqs += len(narrower)
+    beyond = [(size, size, width) for size, width in enumerate(narrower, start=most + 1)]
+    spec.num_speculative_tokens_per_batch_size = [(1, most, widest), *beyond]

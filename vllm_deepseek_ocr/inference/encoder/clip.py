@@ -9,8 +9,7 @@ import torch
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from vllm_deepseek_ocr.inference.encoder.layers import Layers
-from vllm_deepseek_ocr.inference.encoder.positions import TableCache, grid_table
+from vllm_deepseek_ocr.inference.encoder.layers import Layers, TableCache, grid_table
 from vllm_deepseek_ocr.inference.encoder.sizes import ClipSizes
 
 _EPS = 1e-5

@@ -102,7 +102,7 @@ def kernel(
     width = HEADS * D
     q = tl.load(qkv + queries * 3 * width + channels)
 
-    most = tl.full([TILE], float("-inf"), tl.float32)
+    highest = tl.full([TILE], float("-inf"), tl.float32)
     total = tl.zeros([TILE], tl.float32)
     mixed = tl.zeros([TILE, D], tl.float32)
     for first_x in range(0, WINDOW, ACROSS):
@@ -123,10 +123,10 @@ def kernel(
             scores = tl.dot(q, tl.trans(k), input_precision="ieee") * SCALE
             scores += row_term.to(tl.float32) + column_term.to(tl.float32)
             scores = tl.where(((y < WINDOW) & (x < WINDOW))[None, :], scores, float("-inf"))
-            new_most = tl.maximum(most, tl.max(scores, 1))
-            weights, fade = tl.exp(scores - new_most[:, None]), tl.exp(most - new_most)
-            total = total * fade + tl.sum(weights, 1)
-            mixed = tl.dot(weights.to(v.dtype), v, mixed * fade[:, None], input_precision="ieee")
-            most = new_most
+            new_highest = tl.maximum(highest, tl.max(scores, 1))
+            weights, rescale = tl.exp(scores - new_highest[:, None]), tl.exp(highest - new_highest)
+            total = total * rescale + tl.sum(weights, 1)
+            mixed = tl.dot(weights.to(v.dtype), v, mixed * rescale[:, None], input_precision="ieee")
+            highest = new_highest
     result = (mixed / total[:, None]).to(out.dtype.element_ty)
     tl.store(out + queries * width + channels, result, numbers == real)

@@ -67,7 +67,7 @@ class Encoder(nn.Module):
             for views in _grids(overview, grid):
                 rows, columns, side = views.shape[:3]
                 own, rest[side] = rest[side].tensor_split([rows * columns])
-                parts.append(self._read_out(own.unflatten(0, (rows, columns))))
+                parts.append(self._as_sequence(own.unflatten(0, (rows, columns))))
             pages.append(torch.cat([*parts, self.view_seperator[None]]))
         return pages
 
@@ -85,7 +85,7 @@ class Encoder(nn.Module):
         pixels = views.float().div_(255).sub_(0.5).div_(0.5)
         return self.sam_model(pixels.to(self.view_seperator.dtype))
 
-    def _read_out(self, grid: Tensor) -> Tensor:
+    def _as_sequence(self, grid: Tensor) -> Tensor:
         """A grid of encoded views in the order that the decoder reads them."""
         if not self.sizes.family.newlines:
             return grid.flatten(0, 2)

@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from vllm_deepseek_ocr.core.imaging.modes import PIXELS_PER_TOKEN
-from vllm_deepseek_ocr.inference.encoder.layers import Layers
-from vllm_deepseek_ocr.inference.encoder.positions import TableCache
+from vllm_deepseek_ocr.core.imaging.modes import view_tokens
+from vllm_deepseek_ocr.inference.encoder.layers import Layers, TableCache
 from vllm_deepseek_ocr.inference.encoder.sizes import QuerySizes
 
 _EPS = 1e-6
@@ -21,8 +20,8 @@ class QueryTower(nn.Module):
     def __init__(self, sizes: QuerySizes, layers: Layers, name: str) -> None:
         super().__init__()
         self.model = nn.ModuleDict({"model": _Stack(sizes, layers, f"{name}.model.model")})
-        self.query_768 = nn.Embedding((768 // PIXELS_PER_TOKEN) ** 2, sizes.width)
-        self.query_1024 = nn.Embedding((1024 // PIXELS_PER_TOKEN) ** 2, sizes.width)
+        self.query_768 = nn.Embedding(view_tokens(768), sizes.width)
+        self.query_1024 = nn.Embedding(view_tokens(1024), sizes.width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(view, token, channel), in and out: there is one query for each image token."""

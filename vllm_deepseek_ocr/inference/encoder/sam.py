@@ -1,5 +1,6 @@
 """SAM's ViT and the two convolutions after it. Attributes are named as in the checkpoints."""
 
+from collections import OrderedDict
 from math import ceil
 
 import torch
@@ -7,8 +8,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from vllm_deepseek_ocr.inference.encoder.layers import Layers
-from vllm_deepseek_ocr.inference.encoder.positions import TableCache, grid_table, offset_table
+from vllm_deepseek_ocr.inference.encoder.layers import Layers, TableCache, grid_table, offset_table
 from vllm_deepseek_ocr.inference.encoder.sizes import SamSizes
 
 _EPS = 1e-6
@@ -20,15 +20,14 @@ class Sam(nn.Module):
     def __init__(self, sizes: SamSizes, layers: Layers, name: str) -> None:
         super().__init__()
         side, neck = sizes.trained_side // sizes.patch, sizes.neck_width
-        self.patch_embed = _PatchEmbedding(sizes)
+        patches = _Conv(3, sizes.width, sizes.patch, stride=sizes.patch)
+        self.patch_embed = nn.Sequential(OrderedDict(proj=patches))
         self.pos_embed = nn.Parameter(torch.empty(1, side, side, sizes.width))
         self.positions = TableCache(grid_table)
-        self.blocks = nn.Sequential(
-            *(
-                _Block(sizes, i in sizes.global_layers, layers, f"{name}.blocks.{i}")
-                for i in range(sizes.layers)
-            )
-        )
+        self.blocks = nn.Sequential()
+        for i in range(sizes.layers):
+            is_global = i in sizes.global_layers
+            self.blocks.append(_Block(sizes, is_global, layers, f"{name}.blocks.{i}"))
         self.neck = nn.Sequential(
             _Conv(sizes.width, neck, 1, bias=False),
             nn.LayerNorm(neck, _EPS),
@@ -61,15 +60,6 @@ class _Conv(nn.Conv2d):
         return F.linear(
             rearrange(x, "b y x c i j -> b y x (c i j)"), self.weight.flatten(1), self.bias
         )
-
-
-class _PatchEmbedding(nn.Module):
-    def __init__(self, sizes: SamSizes) -> None:
-        super().__init__()
-        self.proj = _Conv(3, sizes.width, sizes.patch, stride=sizes.patch)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.proj(pixels)
 
 
 class _Block(nn.Module):

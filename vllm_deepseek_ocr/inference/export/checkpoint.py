@@ -16,9 +16,9 @@ from torch import Tensor
 
 from vllm_deepseek_ocr.core.errors import EngineError
 from vllm_deepseek_ocr.core.imaging.views import Views
-from vllm_deepseek_ocr.inference.encoder.native import published_name
 from vllm_deepseek_ocr.inference.encoder.pages import Encoder
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
+from vllm_deepseek_ocr.inference.model.transformers_names import published_name
 
 
 @contextmanager

@@ -1,14 +1,22 @@
 """Boiling a conversation down to the one turn that the model was trained on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from vllm import envs
+from vllm.config import ModelConfig
+from vllm.exceptions import VLLMClientError
+from vllm.multimodal.media import MEDIA_CONNECTOR_REGISTRY, ImageMediaIO, MediaWithBytes
+from vllm.renderers.chat_utils import MultiModalItemTracker
+
+from vllm_deepseek_ocr.core.imaging.files import open_image
+from vllm_deepseek_ocr.core.imaging.pictures import decode_base64
 from vllm_deepseek_ocr.core.prompts import Wording, build_prompt
 
 Part = dict[str, Any]
 Message = tuple[str, list[Part]]  # Its role and its content.
-
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _IMAGE_KEYS = ("image_url", "image_pil", "image_embeds")
 
@@ -32,9 +40,8 @@ def read_turn(messages: list[Message], continue_answer: bool, wording: Wording) 
             )
     role, last_parts = messages[-1]
     answer = _text(last_parts) if continue_answer and role == "assistant" else ""
-    return Turn(
-        list(map(_spelled_out, media)), build_prompt(_text(parts), len(media), wording), answer
-    )
+    images = list(map(_as_vllm_takes_it, media))
+    return Turn(images, build_prompt(_text(parts), len(media), wording), answer)
 
 
 def _last_user_turn(messages: list[Message]) -> list[Part]:
@@ -59,10 +66,10 @@ def _last_attachment(messages: list[Message]) -> list[Part]:
         for part in parts
         if _is_image(part) or (role == "user" and not _is_text(part))
     ]
-    heeded = [part for role, part in attached if role not in ("system", "developer")]
-    if attached and not heeded:
+    usable = [part for role, part in attached if role not in ("system", "developer")]
+    if attached and not usable:
         raise ValueError("System messages are ignored. Send the image in the user message.")
-    return heeded[-1:]
+    return usable[-1:]
 
 
 def parts_of(message: Mapping[str, Any]) -> list[Part]:
@@ -81,7 +88,7 @@ def _is_image(part: Part) -> bool:
     return not _is_text(part) and any(key in (part.get("type"), *part) for key in _IMAGE_KEYS)
 
 
-def _spelled_out(image: Part) -> Part:
+def _as_vllm_takes_it(image: Part) -> Part:
     """An image part in a form that vLLM's parser takes."""
     if image.get("type") in _IMAGE_KEYS:
         image = {image["type"]: None} | image
@@ -95,3 +102,82 @@ def _text(parts: list[Part]) -> str:
     if not all(isinstance(text, str) for text in texts):
         raise ValueError('A text part needs a string: {"type": "text", "text": "Free OCR."}.')
     return "\n".join(texts)
+
+
+class _HeaderOnly(ImageMediaIO):
+    """Leaves decoding to the processor, so that waiting requests hold only their files."""
+
+    def load_bytes(self, data: bytes) -> Any:
+        settings = {"rgba_background_color": self.rgba_background_color}
+        return MediaWithBytes(open_image(data), data, settings)
+
+    def load_base64(self, media_type: str, data: str) -> Any:
+        return self.load_bytes(decode_base64(data))
+
+
+class Fetcher:
+    """Turns one request's `image_url` parts into `image_pil` parts, and leaves the others."""
+
+    def __init__(self, model_config: ModelConfig, media_io_kwargs: dict[str, Any] | None) -> None:
+        self.reader = _HeaderOnly(**(media_io_kwargs or {}).get("image", {}))
+        self.connector = MEDIA_CONNECTOR_REGISTRY.load(
+            envs.VLLM_MEDIA_CONNECTOR,
+            media_io_kwargs=media_io_kwargs,
+            allowed_local_media_path=model_config.allowed_local_media_path,
+            allowed_media_domains=model_config.allowed_media_domains,
+            download_budget=MultiModalItemTracker(model_config).download_budget,
+        )
+        self.timeout = envs.VLLM_IMAGE_FETCH_TIMEOUT
+
+    def fetch(self, part: Part) -> Part:
+        if not (url := _url(part)):
+            return part
+        with _refusing_failed_fetch():
+            image = self.connector.load_from_url(url, self.reader, fetch_timeout=self.timeout)
+        return {"image_pil": image, "uuid": part.get("uuid")}
+
+    async def fetch_async(self, part: Part) -> Part:
+        if not (url := _url(part)):
+            return part
+        with _refusing_failed_fetch():
+            load = self.connector.load_from_url_async
+            image = await load(url, self.reader, fetch_timeout=self.timeout)
+        return {"image_pil": image, "uuid": part.get("uuid")}
+
+
+@contextmanager
+def _refusing_failed_fetch() -> Iterator[None]:
+    """vLLM would answer some of these with a 500, which clients retry in vain."""
+    try:
+        yield
+    except ValueError:
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"The image could not be loaded ({str(error) or type(error).__name__}). "
+            "Check its URL, or send it as a data:image/png;base64,... URL."
+        ) from error
+
+
+@contextmanager
+def refusing_bad_parts() -> Iterator[None]:
+    """For vLLM's parsing of the fetched parts, which is where it decodes embeddings."""
+    try:
+        yield
+    except VLLMClientError as error:
+        raise ValueError(str(error)) from error
+    except Exception as error:
+        raise ValueError(
+            f"An image part could not be loaded: {error} An image_pil part takes a PIL image, "
+            "and an image_embeds part the base64 of a torch.save or numpy.save file."
+        ) from error
+
+
+def _url(part: Part) -> str | None:
+    if "image_url" not in part:
+        return None
+    url = part["image_url"]
+    url = url.get("url") if isinstance(url, dict) else url
+    if not (url and isinstance(url, str)) and (url or part.get("uuid") is None):
+        raise ValueError('An image_url part needs a URL: {"image_url": {"url": "data:..."}}.')
+    return url

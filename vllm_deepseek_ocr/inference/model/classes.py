@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 from vllm.config import VllmConfig
+from vllm.forward_context import get_forward_context
 from vllm.logger import init_logger
 from vllm.model_executor.models.interfaces import (
     MultiModalEmbeddings,
@@ -23,29 +24,27 @@ from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.sequence import IntermediateTensors
 
 from vllm_deepseek_ocr.core.prompts import IMAGE_TOKEN
+from vllm_deepseek_ocr.inference.encoder.layers import forget_tables
 from vllm_deepseek_ocr.inference.encoder.pages import Encoder
-from vllm_deepseek_ocr.inference.encoder.positions import forget_tables
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.inference.model.batches import plan_batches, warm_up
 from vllm_deepseek_ocr.inference.model.graphs import EncoderGraphs
-from vllm_deepseek_ocr.inference.model.layers import VllmLayers
-from vllm_deepseek_ocr.inference.model.names import MAPPER
-from vllm_deepseek_ocr.inference.model.native import as_published
+from vllm_deepseek_ocr.inference.model.memory import plan_batches, warm_up
 from vllm_deepseek_ocr.inference.model.processor import (
     DummyInputsBuilder,
     ProcessingInfo,
     Processor,
 )
-from vllm_deepseek_ocr.inference.model.quantisation import (
+from vllm_deepseek_ocr.inference.model.quantization import (
     plain_layers,
     require_loaded,
     restore_plain_attention,
 )
-from vllm_deepseek_ocr.inference.model.weights import Manifest
+from vllm_deepseek_ocr.inference.model.transformers_names import as_published
+from vllm_deepseek_ocr.inference.model.vllm_layers import VllmLayers
+from vllm_deepseek_ocr.inference.model.weights import MAPPER, Manifest
 
 # Only loggers under "vllm" are shown.
 logger = init_logger(f"vllm.{__name__}")
-
 with_processor = MULTIMODAL_REGISTRY.register_processor(
     Processor, info=ProcessingInfo, dummy_inputs=DummyInputsBuilder
 )
@@ -56,9 +55,7 @@ def _offering_the_built_in_model() -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError, AssertionError) as error:
-        cause = (
-            f"{error}" if isinstance(error, ValueError) else f"A tensor fits no layer: {error!r}."
-        )
+        cause = error if isinstance(error, ValueError) else f"A tensor fits no layer: {error!r}."
         raise ValueError(
             f"{cause} To try vLLM's built-in model in place of this plugin's, run `vllm serve` "
             "with VLLM_PLUGINS=deepseek_ocr_cpu."
@@ -140,7 +137,7 @@ class OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderG
         checked = self.manifest.check(as_published(weights), complete=not self.is_loaded)
         with _offering_the_built_in_model():
             loaded = AutoWeightsLoader(self).load_weights(checked, mapper=self.hf_to_vllm_mapper)
-            if self.manifest.packed and self.manifest.quantisation and not self.is_loaded:
+            if self.manifest.packed and self.manifest.quantization and not self.is_loaded:
                 require_loaded(self, loaded)
         return loaded
 
@@ -162,3 +159,46 @@ class DeepseekOCRForCausalLM(OcrModel):
 @with_processor
 class DeepseekOCR2ForCausalLM(OcrModel):
     """SAM, then a Qwen2 stack with learned queries."""
+
+
+@with_processor
+class UnlimitedOCRForCausalLM(OcrModel):
+    # vLLM uses these two only for a config with positions of several parts.
+    requires_raw_input_tokens = True
+    supports_mrope = True
+
+    @property
+    def _sparse(self) -> dict[str, Any]:
+        return getattr(self.config, "sparse_attention_config", None) or {}
+
+    def get_mrope_input_positions(
+        self, input_tokens: list[int], mm_features: Any
+    ) -> tuple[Tensor, int]:
+        from vllm.model_executor.layers.dash_attention import prompt_page_positions
+
+        return prompt_page_positions(input_tokens, self._sparse), 0
+
+    def forward(
+        self,
+        input_ids: Tensor | None,
+        positions: Tensor,
+        intermediate_tensors: IntermediateTensors | None = None,
+        inputs_embeds: Tensor | None = None,
+        **kwargs: object,
+    ) -> Tensor | IntermediateTensors:
+        if not self._sparse:
+            return super().forward(input_ids, positions, intermediate_tensors, inputs_embeds)
+        from vllm.model_executor.layers.dash_attention import PAGE_POSITIONS_KEY, TOKEN_ROLES_KEY
+
+        # The attention layers look these up in the context of this one step.
+        step = get_forward_context().additional_kwargs
+        step[PAGE_POSITIONS_KEY] = positions
+        if input_ids is not None:  # A token's role is 0 for text, 1 for an image, 2 for <PAGE>.
+            is_image = input_ids == self._sparse["image_token_id"]
+            is_page = input_ids == self._sparse["page_token_id"]
+            step[TOKEN_ROLES_KEY] = is_image.long().masked_fill(is_page, 2)
+        return super().forward(input_ids, positions[0], intermediate_tensors, inputs_embeds)
+
+    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
+        # Only training uses the indexer.
+        return super().load_weights(pair for pair in weights if ".indexer." not in pair[0])

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from transformers import AutoConfig, PreTrainedConfig
 from vllm.config import ModelConfig, MultiModalConfig, VllmConfig
 from vllm.config.model import DEFAULT_RENDERER_NUM_WORKERS
 from vllm.logger import init_logger
 from vllm.model_executor.models.config import UnlimitedOCRForCausalLMConfig, VerifyAndUpdateConfig
 from vllm.platforms import current_platform
+from vllm.transformers_utils.configs.deepseek_vl2 import DeepseekVLV2Config
 
 from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, Family, Options, family_of
 from vllm_deepseek_ocr.core.names import (
@@ -15,19 +17,44 @@ from vllm_deepseek_ocr.core.names import (
     TOKENIZER_MODE,
     UNLIMITED_GUARD,
 )
-from vllm_deepseek_ocr.inference.drafts.defaults import fit_widths
-from vllm_deepseek_ocr.inference.encoder import native
-from vllm_deepseek_ocr.inference.model.given import note_unset_limits
-from vllm_deepseek_ocr.inference.model.native import adapt_decoder_config
-from vllm_deepseek_ocr.inference.model.quantisation import unpack_on_a_cpu
+from vllm_deepseek_ocr.inference.drafts.widths import fit_widths
+from vllm_deepseek_ocr.inference.model import transformers_names
+from vllm_deepseek_ocr.inference.model.limits import note_unset_limits, set_gpu_defaults
+from vllm_deepseek_ocr.inference.model.quantization import unpack_on_a_cpu
 
 logger = init_logger(f"vllm.{__name__}")
-
 # Box and table tags are special tokens.
 SAMPLING: dict[str, Any] = {"temperature": 0.0, "skip_special_tokens": False}
 # About 100 pages. Pages seldom come twice, and two processes each keep this much.
 _VIEW_CACHE_GB = 1
 _CPU_VIEW_CACHE_GB = 0.05  # There, the weights are in the same memory.
+
+
+# Saving a model that the authors' own code has loaded, as merging an adapter does, gives these.
+class _SavedOcr(DeepseekVLV2Config):
+    model_type = "DeepseekOCR"
+    __init__ = DeepseekVLV2Config.__init__
+
+
+class _SavedOcr2(DeepseekVLV2Config):
+    model_type = "DeepseekOCR2"
+    __init__ = DeepseekVLV2Config.__init__
+
+
+def register_saved_configs() -> None:
+    for config in (_SavedOcr, _SavedOcr2):
+        AutoConfig.register(config.model_type, config, exist_ok=True)
+
+
+def _adapt_decoder_config(text: PreTrainedConfig) -> None:
+    """Gives the decoder of transformers' own DeepSeek-OCR-2 what vLLM's asks for."""
+    kinds = list(text.mlp_layer_types)
+    dense = kinds.count("dense")
+    if "dense" in kinds[dense:] or text.attention_bias or text.mlp_bias:
+        raise ValueError("vLLM's DeepSeek decoder has its dense layers first, and no biases.")
+    text.architectures = ["DeepseekV2ForCausalLM"]
+    text.first_k_dense_replace, text.norm_topk_prob = dense, False
+    text.n_group, text.topk_group = text.n_group or 1, text.topk_group or 1
 
 
 class Defaults(VerifyAndUpdateConfig):
@@ -36,14 +63,13 @@ class Defaults(VerifyAndUpdateConfig):
         family = server_options(model_config).family  # Bad options stop the start at once.
         if family in (UNLIMITED, UNLIMITED2):
             UnlimitedOCRForCausalLMConfig.verify_and_update_model_config(model_config)
-        if native.ARCHITECTURE in model_config.architectures:
-            adapt_decoder_config(model_config.hf_text_config)
+        if transformers_names.ARCHITECTURE in model_config.architectures:
+            _adapt_decoder_config(model_config.hf_text_config)
         unpack_on_a_cpu(model_config)
         note_unset_limits(model_config)
         if model_config.tokenizer_mode == "auto":
-            model_config.tokenizer_mode = (
-                PAGED_TOKENIZER_MODE if family is UNLIMITED2 else TOKENIZER_MODE
-            )
+            is_paged = family is UNLIMITED2
+            model_config.tokenizer_mode = PAGED_TOKENIZER_MODE if is_paged else TOKENIZER_MODE
         on_cpu = current_platform.is_cpu()
         if on_cpu and model_config.renderer_num_workers == DEFAULT_RENDERER_NUM_WORKERS:
             model_config.renderer_num_workers = 1  # Each has its own copy of the tokenizer.
@@ -70,9 +96,6 @@ class Defaults(VerifyAndUpdateConfig):
         if family is UNLIMITED2:  # vLLM has chosen its graphs, and it takes no drafts.
             return
         if current_platform.is_cuda_alike():
-            # It imports the encoder, which no other platform's front end needs.
-            from vllm_deepseek_ocr.inference.model.batching import set_gpu_defaults
-
             set_gpu_defaults(vllm_config)
             return
         fit_widths(vllm_config)

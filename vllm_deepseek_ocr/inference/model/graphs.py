@@ -20,9 +20,9 @@ from vllm.v1.worker.encoder_cudagraph_defs import (
     EncoderItemSpec,
 )
 
-from vllm_deepseek_ocr.core.imaging.modes import PIXELS_PER_TOKEN, Layout
+from vllm_deepseek_ocr.core.imaging.modes import PIXELS_PER_TOKEN, Layout, view_tokens
+from vllm_deepseek_ocr.inference.encoder.layers import forget_tables
 from vllm_deepseek_ocr.inference.encoder.pages import Encoder, views_by_side
-from vllm_deepseek_ocr.inference.encoder.positions import forget_tables
 
 Pages = dict[str, Any]  # "overviews" and "tiles", each with a tensor for every page.
 
@@ -33,7 +33,7 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
     def get_encoder_cudagraph_config(self) -> EncoderCudaGraphConfig:
         sizes = self.encoder.sizes
         paths = {
-            str(side): EncoderCudaGraphPathConfig(_tokens(side), allow_zero_tokens=True)
+            str(side): EncoderCudaGraphPathConfig(view_tokens(side), allow_zero_tokens=True)
             for side in sizes.family.view_sides
         }
         # A server that takes embeddings and no images has no encoder to capture.
@@ -46,21 +46,19 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
     def get_encoder_cudagraph_budget_range(self, vllm_config: VllmConfig) -> tuple[int, int]:
         """Up to one of the encoder's batches, and at least the largest page's tiles."""
         family, batch = self.encoder.sizes.family, self.encoder.batch_pixels // PIXELS_PER_TOKEN**2
-        return _tokens(family.view_sides[0]), max(
-            batch, family.most_tiles * _tokens(family.tile_side)
-        )
+        largest_page = family.most_tiles * view_tokens(family.tile_side)
+        return view_tokens(family.view_sides[0]), max(batch, largest_page)
 
     def get_encoder_cudagraph_item_specs(self, mm_kwargs: Pages) -> list[EncoderItemSpec]:
         family, specs = self.encoder.sizes.family, []
         for overview, tiles in zip(mm_kwargs["overviews"], mm_kwargs["tiles"], strict=True):
             rows, columns = tiles.shape[:2]
-            by_path = {str(family.tile_side): rows * columns * _tokens(family.tile_side)}
+            by_path = {str(family.tile_side): rows * columns * view_tokens(family.tile_side)}
             path = str(len(overview))  # In small mode, that of the tiles.
-            by_path[path] = by_path.get(path, 0) + _tokens(len(overview))
+            by_path[path] = by_path.get(path, 0) + view_tokens(len(overview))
             layout = Layout(len(overview), True, family.tile_side, columns, rows)
-            specs.append(
-                EncoderItemSpec(sum(by_path.values()), family.count_tokens(layout), by_path)
-            )
+            encoded, embedded = sum(by_path.values()), family.count_tokens(layout)
+            specs.append(EncoderItemSpec(encoded, embedded, by_path))
         return specs
 
     def select_encoder_cudagraph_items(self, mm_kwargs: Pages, indices: list[int]) -> Pages:
@@ -77,7 +75,7 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
         axis_keys: tuple[Hashable, ...] | None = None,
     ) -> EncoderCudaGraphCaptureInputs:
         side = int(path)
-        shape = (token_budget // _tokens(side), side, side, 3)
+        shape = (token_budget // view_tokens(side), side, side, 3)
         views = torch.zeros(shape, dtype=torch.uint8, device=device)
         return EncoderCudaGraphCaptureInputs({"views": views})
 
@@ -118,10 +116,6 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
         )
         for index, page in zip(indices, pages, strict=True):
             dest[index] = page
-
-
-def _tokens(side: int) -> int:
-    return (side // PIXELS_PER_TOKEN) ** 2
 
 
 def _views(pages: Pages, path: str) -> Tensor:

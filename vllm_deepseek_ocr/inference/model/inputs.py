@@ -1,10 +1,14 @@
 """A request's `multi_modal_data` as pages or embeddings, checked before any worker sees it."""
 
+import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Lock
-from typing import Any, TypeGuard, cast
+from itertools import cycle
+from threading import Condition, Lock
+from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 import torch
@@ -34,6 +38,11 @@ _FLOAT_PICTURE = (
 _LEAST_PIXELS = 2**22
 # Two requests may hold the same opened file, which Pillow cannot read from two threads.
 _reading_open_file = Lock()
+R = TypeVar("R")
+# A page is up to 200 ms of work, and a GPU wants one every 25 ms.
+_THREADS = 12
+# Being worked on at once: about 0.5 GB with their copies. A larger request is worked on alone.
+MOST_PIXELS = 48 * 2**20
 
 
 @dataclass(frozen=True)
@@ -141,3 +150,37 @@ def page_of(item: object) -> Page:
     # Its default paper cannot be told from a chosen white, and ours also suits light ink.
     paper = tuple((item.io_config or {}).get("rgba_background_color", WHITE))
     return to_page(item.original_bytes, None if paper == WHITE else paper)
+
+
+class PicturePool:
+    def __init__(self) -> None:
+        # Taken in turn. One executor would reuse its idle threads, and share the work unevenly.
+        self._threads = [ThreadPoolExecutor(1, "pictures") for _ in range(_THREADS)]
+        self._turns = cycle(self._threads)
+        self._pixels = 0
+        self._first_in_line, self._changed = Lock(), Condition()
+
+    async def run(self, count_pixels: Callable[[], int], work: Callable[[], R]) -> R:
+        def job() -> R:
+            # Held in the thread, which works on even if the request is cancelled.
+            with self._holding(min(count_pixels(), MOST_PIXELS)):
+                return work()
+
+        return await asyncio.get_running_loop().run_in_executor(next(self._turns), job)
+
+    def close(self) -> None:
+        for thread in self._threads:
+            thread.shutdown(wait=False, cancel_futures=True)
+
+    @contextmanager
+    def _holding(self, pixels: int) -> Iterator[None]:
+        # Only the first in line waits for room, so that small requests cannot starve a large one.
+        with self._first_in_line, self._changed:
+            self._changed.wait_for(lambda: self._pixels + pixels <= MOST_PIXELS)
+            self._pixels += pixels
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._pixels -= pixels
+                self._changed.notify()

@@ -12,13 +12,18 @@ import torch
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
-from vllm_deepseek_ocr.core.imaging.modes import DENSE_PAGE_TOKENS, PIXELS_PER_TOKEN
+from vllm_deepseek_ocr.core.imaging.modes import (
+    DENSE_PAGE_TOKENS,
+    PIXELS_PER_TOKEN,
+    Family,
+    view_tokens,
+)
 from vllm_deepseek_ocr.inference.drafts.guesses import GUESSES
 from vllm_deepseek_ocr.inference.drafts.index import MAX_GUESS_TOKENS
 from vllm_deepseek_ocr.inference.drafts.widths import ladder
-from vllm_deepseek_ocr.inference.encoder.pages import PAGE_PIXELS
+from vllm_deepseek_ocr.inference.encoder.pages import PAGE_PIXELS, Encoder
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
-from vllm_deepseek_ocr.inference.model.layers import wants_fused
+from vllm_deepseek_ocr.inference.model.vllm_layers import wants_fused
 from vllm_deepseek_ocr.inference.model.weights import decoder_shapes, encoder_shapes
 
 _MB, _GB = 2**20, 2**30
@@ -27,13 +32,12 @@ _UNKNOWN_CARD = 80 * _GB  # For a machine without one, such as the head of a Ray
 _RUNTIME = 700 * _MB  # CUDA's context and libraries, and the piecewise graphs. A guess.
 _FULL_GRAPH = 6 * _MB  # A guess too.
 # Values that are alive at once. The encoder's are held against the real encoder in the tests.
-_ENCODER_VALUES_A_TOKEN = 200_000
+_ENCODER_VALUES_PER_TOKEN = 200_000
 _ENCODER_BUFFERS = {True: 70_000_000, False: 420_000_000}  # With our attention kernel, and without.
-_ENCODER_VALUES_A_WAITING_TOKEN = 25_000  # Its pixels and its output, while others are encoded.
-_DECODER_VALUES_A_TOKEN = 50_000
+_VALUES_PER_WAITING_TOKEN = 25_000  # Its pixels and its output, while others are encoded.
+_DECODER_VALUES_PER_TOKEN = 50_000
 _COPIES_OF_LOGITS = 3  # In float32: the model's, the guard's and the sampler's.
 _DRAFTER_BYTES = 14 * GUESSES * MAX_GUESS_TOKENS  # For each request.
-
 _LEAST_BATCH_TOKENS = PAGE_PIXELS // PIXELS_PER_TOKEN**2
 # The tiles of 13 A4 pages. A GPU is full long before, and the attention kernels' 32-bit offsets
 # and CUDA's grids have room to spare.
@@ -80,17 +84,17 @@ class Memory:
     def encoder_batch(self, step_tokens: int) -> int:
         """Give the tokens' worth of views to encode at once: half of a step at the most."""
         affordable = (self.usable - self.weights) * _ENCODERS_SHARE
-        fitting = int(affordable / (_ENCODER_VALUES_A_TOKEN * self.value_bytes))
+        fitting = int(affordable / (_ENCODER_VALUES_PER_TOKEN * self.value_bytes))
         return max(_LEAST_BATCH_TOKENS, min(step_tokens // 2, fitting, _MOST_BATCH_TOKENS))
 
     def encoder(self, step_tokens: int) -> int:
-        values = self.encoder_batch(step_tokens) * _ENCODER_VALUES_A_TOKEN
+        values = self.encoder_batch(step_tokens) * _ENCODER_VALUES_PER_TOKEN
         values += _ENCODER_BUFFERS[self.is_fused]
-        return (values + step_tokens * _ENCODER_VALUES_A_WAITING_TOKEN) * self.value_bytes
+        return (values + step_tokens * _VALUES_PER_WAITING_TOKEN) * self.value_bytes
 
     def fits(self, requests: int, step_tokens: int) -> bool:
         """Whether so many dense pages can be read at once, in steps of so many tokens."""
-        decoder = step_tokens * _DECODER_VALUES_A_TOKEN * self.value_bytes
+        decoder = step_tokens * _DECODER_VALUES_PER_TOKEN * self.value_bytes
         logits = (1 + self.width) * self.vocabulary * 4 * _COPIES_OF_LOGITS
         each = self.page + logits + _DRAFTER_BYTES * bool(self.width)
         sizes = len(current_platform.get_decode_cudagraph_capture_grid(requests))
@@ -104,3 +108,31 @@ def _card_bytes() -> int:
         return int(current_platform.get_device_total_memory())
     except Exception:  # Each vendor's library has its own class.
         return _UNKNOWN_CARD
+
+
+@dataclass(frozen=True)
+class Batches:
+    pixels: int = PAGE_PIXELS  # Of the views that are encoded at once.
+    step_tokens: int = 0  # The most that a step can bring, or 0 if there is to be no warm-up.
+
+
+def plan_batches(vllm_config: VllmConfig, family: Family) -> Batches:
+    """Batches outgrow a page only where vLLM's memory profile will see them."""
+    model, scheduler = vllm_config.model_config, vllm_config.scheduler_config
+    if current_platform.is_cpu() or model.get_multimodal_config().skip_mm_profiling:
+        return Batches()
+    budget = max(scheduler.max_num_encoder_input_tokens, family.max_tokens)
+    step_tokens = min(budget, scheduler.max_num_seqs * model.max_model_len)
+    batch_tokens = Memory.of(vllm_config).encoder_batch(step_tokens)
+    return Batches(batch_tokens * PIXELS_PER_TOKEN**2, step_tokens)
+
+
+def warm_up(encoder: Encoder, step_tokens: int, device: torch.device) -> None:
+    """Encodes the fullest step of each side, which compiles every kernel that a request can need.
+
+    vLLM profiles memory with the pages of most tokens, but larger views take more for each pixel.
+    """
+    for side in encoder.sizes.family.view_sides:
+        if count := step_tokens // view_tokens(side):
+            overviews = torch.zeros(count, side, side, 3, dtype=torch.uint8, device=device)
+            encoder(overviews.unbind(), [overviews.new_empty(0, 0, side, side, 3)] * count)

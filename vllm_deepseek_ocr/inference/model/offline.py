@@ -7,7 +7,7 @@ from vllm import SamplingParams, TextPrompt
 
 from vllm_deepseek_ocr.core.imaging.pictures import load_page
 from vllm_deepseek_ocr.core.prompts import build_prompt, task_text
-from vllm_deepseek_ocr.inference.decoding.guard_options import read_guard_options
+from vllm_deepseek_ocr.inference.decoding.guard import read_guard_options
 from vllm_deepseek_ocr.inference.model.defaults import SAMPLING
 
 

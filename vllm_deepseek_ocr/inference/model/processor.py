@@ -167,12 +167,9 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
             raise ValueError(_LEFT_OUT)
         options = self.info.options.updated(hf_kwargs)
         views = [_views(page, options) for page in items.get_all()]
-        return BatchFeature(
-            {
-                "overviews": [torch.from_numpy(view.overview) for view in views],
-                "tiles": [torch.from_numpy(view.tiles) for view in views],
-            }
-        )
+        overviews = [torch.from_numpy(view.overview) for view in views]
+        tiles = [torch.from_numpy(view.tiles) for view in views]
+        return BatchFeature({"overviews": overviews, "tiles": tiles})
 
     def _get_mm_fields_config(
         self, hf_inputs: BatchFeature, hf_processor_mm_kwargs: Mapping[str, object]

@@ -14,10 +14,19 @@ from vllm.renderers.unlimited_ocr2 import UnlimitedOCR2Renderer
 
 from vllm_deepseek_ocr.core.imaging.modes import family_of
 from vllm_deepseek_ocr.core.prompts import IMAGE_TOKEN, placeholder_error, wording_of
-from vllm_deepseek_ocr.inference.model.chat import Turn, parts_of, read_turn
-from vllm_deepseek_ocr.inference.model.inputs import count_pixels, pictures_in, require_embeddings
-from vllm_deepseek_ocr.inference.model.media import Fetcher, refusing_bad_parts
-from vllm_deepseek_ocr.inference.model.pool import PicturePool
+from vllm_deepseek_ocr.inference.model.chat import (
+    Fetcher,
+    Turn,
+    parts_of,
+    read_turn,
+    refusing_bad_parts,
+)
+from vllm_deepseek_ocr.inference.model.inputs import (
+    PicturePool,
+    count_pixels,
+    pictures_in,
+    require_embeddings,
+)
 from vllm_deepseek_ocr.inference.model.processor import Processor
 
 

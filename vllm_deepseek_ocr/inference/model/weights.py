@@ -13,23 +13,25 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig
 from vllm.config import VllmConfig
+from vllm.logger import init_logger
+from vllm.model_executor.models.utils import WeightsMapper
 
 from vllm_deepseek_ocr.inference.encoder.pages import Encoder
 from vllm_deepseek_ocr.inference.encoder.sizes import ClipSizes, EncoderSizes
-from vllm_deepseek_ocr.inference.model.layers import QUANTISED
-from vllm_deepseek_ocr.inference.model.quantisation import stored_quantisation
-from vllm_deepseek_ocr.inference.model.unpacking import unpacked
+from vllm_deepseek_ocr.inference.model import transformers_names
+from vllm_deepseek_ocr.inference.model.quantization import stored_quantization, unpacked
+from vllm_deepseek_ocr.inference.model.vllm_layers import QUANTIZED
 
 Shapes = dict[str, tuple[int, ...]]
-
-DECODER = ("model.embed_tokens.", "model.layers.", "model.norm.", "lm_head.")
+_DECODER = ("model.embed_tokens.", "model.layers.", "model.norm.", "lm_head.")
 # CLIP reads SAM's output, so its own patch embedding is stored but never used.
-UNUSED = "model.vision_model.embeddings.patch_embedding.weight"
+_UNUSED = "model.vision_model.embeddings.patch_embedding.weight"
 # Buffers that saving a fine-tuned model writes out. They hold nothing learned.
 _DERIVED = (".embeddings.position_ids", ".rotary_emb.inv_freq")
 _PACKED_WHILE_READ = ("bitsandbytes", "gguf")
-_SHARING = re.compile(r"(?<=\.experts\.)\d+|(?<=\.)(?:[qkv]|gate|up)(?=_proj$)")
+_FUSED_WITH_OTHERS = re.compile(r"(?<=\.experts\.)\d+|(?<=\.)(?:[qkv]|gate|up)(?=_proj$)")
 _NEEDED_PART = re.compile("weight|qweight|qzeros|scales|input_")
+logger = init_logger(f"vllm.{__name__}")
 
 
 class Manifest:
@@ -39,11 +41,11 @@ class Manifest:
         encoder, decoder = encoder_shapes(sizes), decoder_shapes(model_config.hf_text_config)
         self.shapes = encoder | decoder
         # A layer that runs on a quantised kernel has its own names and shapes.
-        self.quantisation = stored_quantisation(model_config)
+        self.quantization = stored_quantization(model_config)
         is_packed = model_config.quantization in _PACKED_WHILE_READ or (
-            self.quantisation and model_config.quantization
+            self.quantization and model_config.quantization
         )
-        self.packed = (*DECODER, f"model.{QUANTISED}") if is_packed else ()
+        self.packed = (*_DECODER, f"model.{QUANTIZED}") if is_packed else ()
         self.dtype = cast(torch.dtype, model_config.dtype)
 
         # vLLM may not even read the parts that it was told not to run.
@@ -59,14 +61,11 @@ class Manifest:
         self, weights: Iterable[tuple[str, Tensor]], *, complete: bool
     ) -> Iterator[tuple[str, Tensor]]:
         """Pass the weights through, raising at the first fault."""
-        if self.quantisation:
+        if self.quantization:
             matrices = (name for name, shape in self.shapes.items() if len(shape) == 2)
-            layers = (
-                name.removesuffix(".weight")
-                for name in matrices
-                if not name.startswith(self.packed)
-            )
-            weights = unpacked(weights, layers, self.quantisation, self.dtype)
+            to_unpack = (name for name in matrices if not name.startswith(self.packed))
+            layers = (name.removesuffix(".weight") for name in to_unpack)
+            weights = unpacked(weights, layers, self.quantization, self.dtype)
         missing, parts = set(self.required), defaultdict(set)
         for name, tensor in weights:
             if name.endswith(_DERIVED):
@@ -103,8 +102,10 @@ def _lacking_parts(parts: Mapping[str, set[str]]) -> set[str]:
     """Layers that share one of vLLM's parameters must all have the same scales."""
     shared: dict[str, set[str]] = defaultdict(set)
     for layer, own in parts.items():
-        shared[_SHARING.sub("", layer)] |= own
-    lacking = ((layer, shared[_SHARING.sub("", layer)] - own) for layer, own in parts.items())
+        shared[_FUSED_WITH_OTHERS.sub("", layer)] |= own
+    lacking = (
+        (layer, shared[_FUSED_WITH_OTHERS.sub("", layer)] - own) for layer, own in parts.items()
+    )
     return {f"{layer}.{part}" for layer, own in lacking for part in own if _NEEDED_PART.match(part)}
 
 
@@ -113,7 +114,7 @@ def encoder_shapes(sizes: EncoderSizes) -> Shapes:
         encoder = Encoder(sizes)
     shapes = {f"model.{name}": tuple(p.shape) for name, p in encoder.named_parameters()}
     if isinstance(clip := sizes.tower, ClipSizes):
-        shapes[UNUSED] = (clip.width, 3, clip.patch, clip.patch)
+        shapes[_UNUSED] = (clip.width, 3, clip.patch, clip.patch)
     return shapes
 
 
@@ -158,3 +159,30 @@ def _mlp_shapes(name: str, width: int, inner: int) -> Shapes:
         f"{name}.up_proj": (inner, width),
         f"{name}.down_proj": (width, inner),
     }
+
+
+class _Mapper(WeightsMapper):
+    def map_name(self, key: str) -> str | None:
+        """This is the one place where a model sees an adapter's names."""
+        name = super().map_name(key)
+        if name and name.startswith("encoder.") and ".lora_" in name:
+            logger.warning_once(
+                "A LoRA adapter has layers for the vision encoder, and only its layers for the "
+                "decoder are used. To use all of it, merge it with PEFT's merge_and_unload()."
+            )
+        return name
+
+
+# Each rule in turn.
+MAPPER = _Mapper(
+    orig_to_new_prefix={
+        **transformers_names.PREFIXES,
+        _UNUSED: None,
+        **{prefix: f"language_model.{prefix}" for prefix in _DECODER},
+        "model.": "encoder.",
+        # Ignore lists that were written for the built-in model have its names.
+        "vision_model.encoder": "vision_model.transformer",
+        "vision_model": "encoder.vision_model",
+        "encoder.vision_model.encoder": "encoder.vision_model.transformer",
+    }
+)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from vllm_deepseek_ocr.inference.cpu.kernels import batch, logits
+from vllm_deepseek_ocr.inference.cpu.kernels import batch, sampling
 from vllm_deepseek_ocr.inference.cpu.kernels.launch import Grid, Ints
 
 IS_INSTALLED = version("vllm").startswith("0.35.")
@@ -21,7 +21,7 @@ def keep_likeliest(
     grid: Grid, *, k: Ints, p: Tensor, topk_enabled: bool, topp_enabled: bool, **others: Any
 ) -> None:
     """It does top-k and top-p in a Triton kernel on a CPU too, and calls no operator."""
-    logits.keep_likeliest(
+    sampling.keep_likeliest(
         others["logits"], k if topk_enabled else None, p if topp_enabled else None
     )
 

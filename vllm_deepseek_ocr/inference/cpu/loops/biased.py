@@ -42,10 +42,10 @@ def _attend_part(
     q: Floats, k: Floats, v: Floats, row_bias: Floats, column_bias: Floats, out: Floats
 ) -> None:
     width, side = q.shape[1], column_bias.shape[1]
-    queries = _turned(q, width**-0.5)
-    rows, columns = _turned(row_bias, 1.0), _turned(column_bias, 1.0)
-    mixed, room, most, sums = _zeros(width), _zeros(_KEYS), _zeros(1), _zeros(1)
-    most[:] = -np.inf
+    queries = _transposed(q, width**-0.5)
+    rows, columns = _transposed(row_bias, 1.0), _transposed(column_bias, 1.0)
+    mixed, room, highest, sums = _zeros(width), _zeros(_KEYS), _zeros(1), _zeros(1)
+    highest[:] = -np.inf
     for start in range(0, len(k), _KEYS):
         keys, values = k[start : start + _KEYS], v[start : start + _KEYS].T
         scores = room[: len(keys)]
@@ -56,7 +56,7 @@ def _attend_part(
                 store(scores, key * _QUERIES + lane, bias)
         for key in range(0, len(keys), BAND):
             add_tile(BAND, WIDE, keys, queries, scores, key, 0)
-        _weigh(scores, most, sums, mixed)
+        _update_softmax(scores, highest, sums, mixed)
         for channel in range(0, width, BAND):
             add_tile(BAND, WIDE, values, scores, mixed, channel, 0)
     for query in range(len(q)):
@@ -66,26 +66,26 @@ def _attend_part(
 
 
 @compiled
-def _weigh(scores: Floats, most: Floats, sums: Floats, mixed: Floats) -> None:
+def _update_softmax(scores: Floats, highest: Floats, sums: Floats, mixed: Floats) -> None:
     """Turns scores into weights, and fades the sums so far where a score is the highest yet."""
     for lane in range(0, _QUERIES, LANES):
-        best = load(most, lane)
+        best = load(highest, lane)
         for place in range(lane, scores.size, _QUERIES):
             best = larger(best, load(scores, place))
-        fade = exp(load(most, lane) - best)
-        weights = load(sums, lane) * fade
+        rescale = exp(load(highest, lane) - best)
+        weights = load(sums, lane) * rescale
         for place in range(lane, scores.size, _QUERIES):
             weight = exp(load(scores, place) - best)
             store(scores, place, weight)
             weights = weights + weight
         for place in range(lane, mixed.size, _QUERIES):
-            store(mixed, place, load(mixed, place) * fade)
-        store(most, lane, best)
+            store(mixed, place, load(mixed, place) * rescale)
+        store(highest, lane, best)
         store(sums, lane, weights)
 
 
 @compiled
-def _turned(x: Floats, scale: float) -> Floats:
+def _transposed(x: Floats, scale: float) -> Floats:
     """(query, channel) to (channel, query), filled up to _QUERIES queries."""
     out = _zeros(x.shape[1])
     for query in range(len(x)):

@@ -17,11 +17,11 @@ Floats = NDArray[np.float32]
 # numba's cache watches only a function's own file, but the loops are built from one another and
 # for one width of register. So each is cached under a name that changes with any of that.
 _SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-_EDITION = zlib.crc32(_SOURCE + torch.backends.cpu.get_cpu_capability().encode())
+_SOURCE_HASH = zlib.crc32(_SOURCE + torch.backends.cpu.get_cpu_capability().encode())
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    function.__qualname__ += f"_{_EDITION:x}"
+    function.__qualname__ += f"_{_SOURCE_HASH:x}"
     # Sums may be reordered, but infinities and NaN keep their meaning.
     jit = partial(numba.njit, fastmath={"reassoc", "contract"}, error_model="numpy", **options)
     try:

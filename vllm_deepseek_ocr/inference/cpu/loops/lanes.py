@@ -57,7 +57,7 @@ def emit_store(builder: Any, address: Any, dtype: Any, values: Any) -> None:
     builder.store(values, builder.bitcast(address, values.type.as_pointer()), align=1)
 
 
-def emit_spread(builder: Any, value: Any) -> Any:
+def emit_broadcast(builder: Any, value: Any) -> Any:
     first = builder.insert_element(FLOATS(None), value, _INT(0))
     return builder.shuffle_vector(first, first, _WORDS(None))
 
@@ -89,7 +89,7 @@ def _at_index(array: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
     return generate
 
 
-def _plainly(emit: Callable[..., Any]) -> Callable[..., Any]:
+def _on_values(emit: Callable[..., Any]) -> Callable[..., Any]:
     return lambda context, builder, signature, values: emit(builder, *values)
 
 
@@ -104,7 +104,7 @@ def store(_: Any, array: Any, index: Any, values: Any) -> Any:
 
 
 @intrinsic
-def count_up(_: Any, array: Any, index: Any) -> Any:
+def fetch_and_add(_: Any, array: Any, index: Any) -> Any:
     """Adds one to an int64 and gives what it was, with no other thread coming between."""
 
     def emit(builder: Any, address: Any, _: Any) -> Any:
@@ -114,13 +114,13 @@ def count_up(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def spread(_: Any, value: Any) -> Any:
-    return _register(types.float32), _plainly(emit_spread)
+def broadcast(_: Any, value: Any) -> Any:
+    return _register(types.float32), _on_values(emit_broadcast)
 
 
 @intrinsic
 def total(_: Any, values: Any) -> Any:
-    return types.float32(_register), _plainly(emit_total)
+    return types.float32(_register), _on_values(emit_total)
 
 
 @intrinsic
@@ -129,7 +129,7 @@ def largest(_: Any, values: Any) -> Any:
         name = f"llvm.vector.reduce.fmax.v{LANES}f32"
         return _call(builder, name, ir.FloatType(), [values], ["nnan"])
 
-    return types.float32(_register), _plainly(emit)
+    return types.float32(_register), _on_values(emit)
 
 
 @intrinsic
@@ -139,7 +139,7 @@ def larger(_: Any, x: Any, y: Any) -> Any:
     def emit(builder: Any, x: Any, y: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", y, x), y, x)
 
-    return _register(_register, _register), _plainly(emit)
+    return _register(_register, _register), _on_values(emit)
 
 
 @intrinsic
@@ -149,7 +149,7 @@ def _as_exponent(_: Any, values: Any) -> Any:
     def emit(builder: Any, values: Any) -> Any:
         return builder.bitcast(builder.shl(builder.bitcast(values, _WORDS), _WORDS(23)), FLOATS)
 
-    return _register(_register), _plainly(emit)
+    return _register(_register), _on_values(emit)
 
 
 def _define(operation: Any, instruction: str) -> None:
@@ -158,7 +158,7 @@ def _define(operation: Any, instruction: str) -> None:
         def emit(builder: Any, x: Any, y: Any) -> Any:
             return getattr(builder, instruction)(x, y, flags=["contract"])
 
-        return _register(_register, _register), _plainly(emit)
+        return _register(_register, _register), _on_values(emit)
 
     overload(operation)(lambda x, y: (lambda x, y: apply(x, y)) if x == y == _register else None)
 
@@ -178,11 +178,11 @@ _LN2_LOW = np.log(2) - _LN2_HIGH
 @compiled
 def exp(x: Any) -> Any:
     """For values up to 88. It is a power of two, times the series for what that leaves."""
-    x = larger(x, spread(_LEAST))
-    rounded = x * spread(1 / np.log(2)) + spread(_ROUNDING)
-    twos = rounded - spread(_ROUNDING)
-    rest = x - twos * spread(_LN2_HIGH) - twos * spread(_LN2_LOW)
-    series = spread(1 / 720)
+    x = larger(x, broadcast(_LEAST))
+    rounded = x * broadcast(1 / np.log(2)) + broadcast(_ROUNDING)
+    twos = rounded - broadcast(_ROUNDING)
+    rest = x - twos * broadcast(_LN2_HIGH) - twos * broadcast(_LN2_LOW)
+    series = broadcast(1 / 720)
     for term in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
-        series = series * rest + spread(term)
+        series = series * rest + broadcast(term)
     return series * _as_exponent(rounded)

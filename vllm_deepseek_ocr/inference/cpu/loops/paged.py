@@ -8,20 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from vllm_deepseek_ocr.inference.cpu.loops import lanes
 from vllm_deepseek_ocr.inference.cpu.loops.jit import Floats, as_array, compiled, in_parallel
-from vllm_deepseek_ocr.inference.cpu.loops.lanes import (
-    LANES,
-    exp,
-    largest,
-    load,
-    spread,
-    store,
-    total,
-)
+from vllm_deepseek_ocr.inference.cpu.loops.lanes import LANES, load, store
 from vllm_deepseek_ocr.inference.cpu.loops.tiles import PAIR, add_products, fill_products
 
 
-def takes(head_width: int) -> bool:
+def supports(head_width: int) -> bool:
     return head_width % PAIR == 0
 
 
@@ -32,7 +25,7 @@ def as_slots(cache: Tensor) -> NDArray:
 
 
 @compiled
-def remember(qkv: Floats, slots: NDArray, places: NDArray) -> None:
+def write_to_cache(qkv: Floats, slots: NDArray, places: NDArray) -> None:
     """qkv is (token, head, width), and ends with keys and values. A place of -1 is no slot."""
     heads, width = slots.shape[1] // 2, qkv.shape[2]
     for token, slot in enumerate(places[: len(qkv)]):
@@ -56,11 +49,11 @@ def attend(
     by_head = np.empty((heads, new, width), np.float32)
     for head, row, channel in np.ndindex(heads, new, width):
         by_head[head, row, channel] = q[row, head, channel] * np.float32(scale)
-    return _joined(*_spans(by_head, slots, blocks, size, length, threads))
+    return _join_spans(*_attend_in_spans(by_head, slots, blocks, size, length, threads))
 
 
 @in_parallel
-def _spans(
+def _attend_in_spans(
     q: Floats, slots: NDArray, blocks: NDArray, block_size: int, length: int, threads: int
 ) -> tuple[Floats, Floats]:
     """Each thread takes a span of the tokens, and has a softmax of its own."""
@@ -69,12 +62,14 @@ def _spans(
     softmax = np.empty((threads, heads, new, 2), np.float32)
     for thread in numba.prange(threads):
         span = length * thread // threads, length * (thread + 1) // threads
-        _span(q, slots, blocks, block_size, length - new, span, mixed[thread], softmax[thread])
+        _attend_span(
+            q, slots, blocks, block_size, length - new, span, mixed[thread], softmax[thread]
+        )
     return mixed, softmax
 
 
 @compiled
-def _span(
+def _attend_span(
     q: Floats,
     slots: NDArray,
     blocks: NDArray,
@@ -102,33 +97,35 @@ def _span(
                 fill_products(q[head], tokens[:, keys], scores, (0, len(tokens)), 0, 1)
                 for row in range(new):
                     seen = (first_query + row - position - first) // gap + 1
-                    _weigh(scores, row, min(seen, len(tokens)), head, mixed, softmax)
+                    _update_softmax(scores, row, min(seen, len(tokens)), head, mixed, softmax)
                 add_products(scores, tokens[:, keys + 1], mixed[head])
         position += count
 
 
 @compiled
-def _weigh(scores: Floats, row: int, seen: int, head: int, mixed: Floats, softmax: Floats) -> None:
+def _update_softmax(
+    scores: Floats, row: int, seen: int, head: int, mixed: Floats, softmax: Floats
+) -> None:
     """Turns a row's scores into weights, and fades its sums so far if one is the highest yet."""
     if seen <= 0:
-        store(scores, row * LANES, spread(0))
+        store(scores, row * LANES, lanes.broadcast(0))
         return
     for unseen in range(seen, LANES):
         scores[row, unseen] = -np.inf
     own = load(scores, row * LANES)
-    best = largest(own)
+    best = lanes.largest(own)
     if best > softmax[head, row, 0]:
-        fade, softmax[head, row, 0] = np.exp(softmax[head, row, 0] - best), best
-        softmax[head, row, 1] *= fade
+        rescale, softmax[head, row, 0] = np.exp(softmax[head, row, 0] - best), best
+        softmax[head, row, 1] *= rescale
         for channel in range(mixed.shape[2]):
-            mixed[head, row, channel] *= fade
-    weights = exp(own - spread(softmax[head, row, 0]))
-    softmax[head, row, 1] += total(weights)
+            mixed[head, row, channel] *= rescale
+    weights = lanes.exp(own - lanes.broadcast(softmax[head, row, 0]))
+    softmax[head, row, 1] += lanes.total(weights)
     store(scores, row * LANES, weights)
 
 
 @compiled
-def _joined(mixed: Floats, softmax: Floats) -> Floats:
+def _join_spans(mixed: Floats, softmax: Floats) -> Floats:
     threads, heads, new, width = mixed.shape
     out = np.zeros((new, heads, width), np.float32)
     for head, row in np.ndindex(heads, new):

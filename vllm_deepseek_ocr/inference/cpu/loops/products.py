@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from vllm_deepseek_ocr.inference.cpu.loops.jit import Floats, as_array, compiled, in_parallel
-from vllm_deepseek_ocr.inference.cpu.loops.lanes import LINE_BYTES, count_up
+from vllm_deepseek_ocr.inference.cpu.loops.lanes import LINE_BYTES, fetch_and_add
 from vllm_deepseek_ocr.inference.cpu.loops.tiles import fill_products
 
 _INPUT_STEP = 16  # The values in the widest register.
-_OUTPUTS_A_PART = 64
+_OUTPUTS_PER_PART = 64
 _NO_SCALES = np.empty((0, 0), np.float32)
 
 
@@ -33,7 +33,7 @@ class Matrices(NamedTuple):
         )
 
 
-def takes(weights: Tensor) -> bool:
+def supports(weights: Tensor) -> bool:
     return weights.is_contiguous() and weights.shape[-1] % _INPUT_STEP == 0
 
 
@@ -41,7 +41,7 @@ def takes(weights: Tensor) -> bool:
 def multiply(x: Floats, matrices: Matrices, groups: NDArray, threads: int) -> Floats:
     """x is (row, input). `groups` has each row's group, with equal ones side by side."""
     weights, scales = matrices
-    out, counters = _room(len(x), weights.shape[1], threads)
+    out, counters = _allocate(len(x), weights.shape[1], threads)
     for thread in numba.prange(threads):
         _fill_shares(x, weights, groups, out, counters, thread)
     for row in range(len(x) if scales.size else 0):
@@ -51,7 +51,7 @@ def multiply(x: Floats, matrices: Matrices, groups: NDArray, threads: int) -> Fl
 
 
 @compiled
-def _room(rows: int, outputs: int, threads: int) -> tuple[Floats, NDArray]:
+def _allocate(rows: int, outputs: int, threads: int) -> tuple[Floats, NDArray]:
     """For the products, and for a counter for each thread, each in its own cache line."""
     return np.empty((rows, outputs), np.float32), np.zeros((threads, LINE_BYTES), np.int64)
 
@@ -64,12 +64,12 @@ def _fill_shares(
     threads, outputs = len(counters), out.shape[1]
     starts = [row for row in range(len(x)) if row == 0 or groups[row] != groups[row - 1]]
     starts.append(len(x))
-    parts = outputs // (threads * _OUTPUTS_A_PART) + 1
+    parts = outputs // (threads * _OUTPUTS_PER_PART) + 1
     for turn in range(threads):
         owner = (thread + turn) % threads
         share = outputs * owner // threads, outputs * (owner + 1) // threads
         while True:
-            run, part = divmod(count_up(counters, owner * LINE_BYTES), parts)
+            run, part = divmod(fetch_and_add(counters, owner * LINE_BYTES), parts)
             if run >= len(starts) - 1:
                 break
             rows = slice(starts[run], starts[run + 1])

@@ -73,10 +73,10 @@ def _multiply_tile(_: Any, rows: Any, x: Any, w: Any, out: Any, m: Any, n: Any, 
         ms = [builder.add(first_row, number(i)) for i in range(rows.literal_value)]
         ns = [builder.add(first_output, builder.mul(step, number(i))) for i in range(BAND)]
         for part in [ns] if _HAS_32_REGISTERS or len(ms) <= 2 else [ns[:2], ns[2:]]:
-            sums = _sums(builder, [[FLOATS(None)] * len(part)] * len(ms))
+            sums = _accumulators(builder, [[FLOATS(None)] * len(part)] * len(ms))
             with cgutils.for_range_slice(builder, number(0), inputs, number(LANES)) as (k, _):
                 for n in part:
-                    lanes.emit_prefetch(builder, at("w", n, _ahead(builder, k, inputs)))
+                    lanes.emit_prefetch(builder, at("w", n, _prefetch_column(builder, k, inputs)))
                 ws = [lanes.emit_load(builder, at("w", n, k), w.dtype) for n in part]
                 xs = [lanes.emit_load(builder, at("x", m, k), x.dtype) for m in ms]
                 _accumulate(builder, sums, xs, ws)
@@ -97,13 +97,13 @@ def add_tile(_: Any, rows: Any, registers: Any, a: Any, b: Any, out: Any, m: Any
         ms = [builder.add(values[5], number(i)) for i in range(rows.literal_value)]
         ns = [builder.add(values[6], number(i * LANES)) for i in range(registers.literal_value)]
         before = [[lanes.emit_load(builder, at("out", m, n), out.dtype) for n in ns] for m in ms]
-        sums = _sums(builder, before)
+        sums = _accumulators(builder, before)
         with cgutils.for_range(builder, depth) as loop:
             k = loop.index
             for n in ns if b.layout != "C" else ():  # A slice of the KV cache.
-                lanes.emit_prefetch(builder, at("b", k, _ahead(builder, n, columns)))
+                lanes.emit_prefetch(builder, at("b", k, _prefetch_column(builder, n, columns)))
             bs = [lanes.emit_load(builder, at("b", k, n), b.dtype) for n in ns]
-            factors = [lanes.emit_spread(builder, builder.load(at("a", m, k))) for m in ms]
+            factors = [lanes.emit_broadcast(builder, builder.load(at("a", m, k))) for m in ms]
             _accumulate(builder, sums, factors, bs)
         for (row, column), total in sums.items():
             address = at("out", ms[row], ns[column])
@@ -112,7 +112,7 @@ def add_tile(_: Any, rows: Any, registers: Any, a: Any, b: Any, out: Any, m: Any
     return types.void(rows, registers, a, b, out, types.intp, types.intp), generate
 
 
-def _ahead(builder: Any, column: Any, width: Any) -> Any:
+def _prefetch_column(builder: Any, column: Any, width: Any) -> Any:
     """Two rows' lengths on in memory, which is soon to be used: later weights, or the next head."""
     return builder.add(column, builder.add(width, width))
 
@@ -130,7 +130,7 @@ def _addresses(context: Any, builder: Any, kinds: dict[str, Any], values: Sequen
     return lambda name, *index: cgutils.get_item_pointer(context, builder, *arrays[name], index)
 
 
-def _sums(builder: Any, starts: Sequence[Sequence[Any]]) -> dict[tuple[int, int], Any]:
+def _accumulators(builder: Any, starts: Sequence[Sequence[Any]]) -> dict[tuple[int, int], Any]:
     return {
         (row, column): cgutils.alloca_once_value(builder, start)
         for row, line in enumerate(starts)

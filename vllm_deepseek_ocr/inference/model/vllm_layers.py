@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from vllm.compilation.decorators import should_torch_compile_mm_encoder
+from vllm.compilation.decorators import should_torch_compile_mm_encoder, support_torch_compile
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.attention import MMEncoderAttention
 from vllm.model_executor.layers.linear import (
@@ -23,17 +23,40 @@ from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.inference import kernel_checks
 from vllm_deepseek_ocr.inference.encoder.attention import HEAD_WIDTHS
-from vllm_deepseek_ocr.inference.encoder.layers import FeedForward, Layers
+from vllm_deepseek_ocr.inference.encoder.layers import Block, FeedForward, Layers
 from vllm_deepseek_ocr.inference.encoder.sizes import EncoderSizes, QuerySizes
-from vllm_deepseek_ocr.inference.model.compiled import (
-    SamFeedForward,
-    TowerFeedForward,
-    token_by_token,
-)
 
+_compiled: Callable[[type[nn.Module]], type[nn.Module]] = support_torch_compile(
+    dynamic_arg_dims={"x": 0, "attended": 0},
+    enable_if=should_torch_compile_mm_encoder,
+    is_encoder=True,
+)
 # Of the encoder's layers, the built-in model quantises only these.
-QUANTISED = "vision_model.transformer."
+QUANTIZED = "vision_model.transformer."
 _FUSED = "fused_sam_attention"  # A key of --additional-config.
+
+
+# vLLM keeps a compiled graph on disk under its class and method, so each tower needs its own.
+@_compiled
+class SamFeedForward(nn.Module):
+    def forward(self, block: Block, x: Tensor, attended: Tensor) -> Tensor:
+        return block.feed_forward(x, attended)
+
+
+@_compiled
+class TowerFeedForward(nn.Module):
+    def forward(self, block: Block, x: Tensor, attended: Tensor) -> Tensor:
+        return block.feed_forward(x, attended)
+
+
+def token_by_token(graph: nn.Module) -> FeedForward:
+    """`graph`, for tensors of any shape. vLLM checks neither shapes nor strides after a trace."""
+
+    def feed_forward(block: Block, x: Tensor, attended: Tensor) -> Tensor:
+        rows = (tensor.flatten(0, -2).contiguous() for tensor in (x, attended))
+        return graph(block, *rows).view(x.shape)
+
+    return feed_forward
 
 
 class VllmLayers(Layers):
@@ -57,7 +80,9 @@ class VllmLayers(Layers):
         self.data_parallel = devices > 1 and any(map(is_vit_use_data_parallel, head_counts))
         self.shards = 1 if self.data_parallel else devices
         # Before sm_80, vLLM's kernel gets no tensor cores, and torch's attention does.
-        self.is_old = current_platform.is_cuda() and not current_platform.has_device_capability(80)
+        self.lacks_tensor_cores = (
+            current_platform.is_cuda() and not current_platform.has_device_capability(80)
+        )
         if self.is_fused and current_platform.is_cuda_alike():
             check = partial(_fused_agrees, sizes, self.shards, vllm_config.model_config.dtype)
             self.is_fused = kernel_checks.passes("SAM's attention", check)
@@ -88,7 +113,7 @@ class VllmLayers(Layers):
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
     ) -> Tensor:
-        if q.is_cuda and not self.is_old and q.shape[-1] in HEAD_WIDTHS:
+        if q.is_cuda and not self.lacks_tensor_cores and q.shape[-1] in HEAD_WIDTHS:
             return fused_attention(q, k, v, row_bias, column_bias)
         return super().global_attention(q, k, v, row_bias, column_bias)
 
@@ -98,9 +123,9 @@ class VllmLayers(Layers):
         return encode(views)
 
     def _settings(self, name: str) -> dict[str, Any]:
-        is_quantised = name.startswith(QUANTISED) and f"model.{name}" not in self.plain
+        is_quantized = name.startswith(QUANTIZED) and f"model.{name}" not in self.plain
         return {
-            "quant_config": self.quant_config if is_quantised else None,
+            "quant_config": self.quant_config if is_quantized else None,
             "prefix": f"{self.prefix}.{name}",
             "return_bias": False,
             "disable_tp": self.data_parallel,

@@ -12,11 +12,11 @@ import triton.language as tl
 from torch import Tensor
 
 from vllm_deepseek_ocr.inference.drafts import drafter as plain
-from vllm_deepseek_ocr.inference.drafts import guesses, index, vocabulary
+from vllm_deepseek_ocr.inference.drafts import guesses, index
 
 # A kernel can read only those globals that are marked as constant.
 GUESSES, GUESS_TOKENS = tl.constexpr(guesses.GUESSES), tl.constexpr(index.MAX_GUESS_TOKENS)
-LETTERS, LETTER_BITS = tl.constexpr(vocabulary.LETTERS), tl.constexpr(vocabulary.LETTER_BITS)
+LETTERS, LETTER_BITS = tl.constexpr(index.LETTERS), tl.constexpr(index.LETTER_BITS)
 NOTHING, MAX_HISTORY = tl.constexpr(index.NOTHING), tl.constexpr(plain.MAX_HISTORY)
 SUFFIX, SURE_LETTERS = tl.constexpr(plain.SUFFIX), tl.constexpr(plain.SURE_LETTERS)
 LETTER_WINDOW = tl.constexpr(plain.LETTER_WINDOW)

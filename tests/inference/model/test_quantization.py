@@ -9,7 +9,7 @@ from testkit.engines import in_fresh_process, offline_engine, request
 from testkit.quantising import ENCODER, compressed, fp8
 from tests.inference.model.test_parity import assert_equals_transformers
 from tests.support.building import load_all
-from vllm_deepseek_ocr.inference.model.unpacking import unpacked
+from vllm_deepseek_ocr.inference.model.quantization import unpacked
 
 CLIP = "encoder.vision_model.transformer.layers.0.mlp.fc1"
 LAYER = "language_model.model.layers.1"

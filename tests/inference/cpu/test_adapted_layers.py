@@ -13,7 +13,7 @@ pytestmark = on_our_platform
 
 @pytest.fixture(autouse=True)
 def as_in_a_worker():
-    import vllm_deepseek_ocr.inference.cpu.vectors  # noqa: F401  (registers itself)
+    import vllm_deepseek_ocr.inference.cpu.adapted_layers  # noqa: F401  (registers itself)
 
     torch.manual_seed(0)
     with set_current_vllm_config(VllmConfig()), torch.no_grad():

@@ -1,9 +1,11 @@
 """DeepSeek-OCR-2 as transformers' own classes name it, and as its authors do."""
 
 import re
+from collections.abc import Iterable, Iterator
+
+from torch import Tensor
 
 ARCHITECTURE = "DeepseekOcr2ForConditionalGeneration"
-
 _SAM, _TOWER = "model.vision_tower.sam_encoder.", "model.vision_tower."
 # The start of a name in transformers, and in the published checkpoint. The first that fits counts.
 PREFIXES = {
@@ -23,6 +25,7 @@ PREFIXES = {
     "model.multi_modal_projector.": "model.projector.layers.",
     "model.view_separator": "model.view_seperator",
 }
+_STACKED = re.compile(r"(.*\.experts)\.(gate_up|down)_proj(?:_(scale(?:_inv)?))?")
 
 
 def published_name(name: str) -> str:
@@ -32,3 +35,16 @@ def published_name(name: str) -> str:
         return name
     rest = name.removeprefix(prefix)
     return PREFIXES[prefix] + (re.sub(r"layer_(?=norm\d)", "", rest) if _SAM in prefix else rest)
+
+
+def as_published(weights: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in weights:
+        if not (stacked := _STACKED.fullmatch(name := published_name(name))):
+            yield name, tensor
+            continue
+        experts, kind, scale = stacked.groups()
+        for index, expert in enumerate(tensor):
+            parts = ("gate", "up") if kind == "gate_up" else ("down",)
+            values = expert.chunk(2) if kind == "gate_up" and expert.numel() > 1 else [expert] * 2
+            for part, value in zip(parts, values, strict=False):
+                yield f"{experts}.{index}.{part}_proj.weight{f'_{scale}' * bool(scale)}", value
