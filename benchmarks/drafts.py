@@ -27,7 +27,7 @@ from benchmarks.sides import apart, spread
 from testkit.data import ROOT
 from testkit.engines import IN_PROCESS, offline_engine
 from testkit.pdfs import sentences
-from vllm_deepseek_ocr.core.names import METHOD, SCHEDULER
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
 from vllm_deepseek_ocr.core.prompts import TASKS
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
 from vllm_deepseek_ocr.reading.families.catalog import architectures_of, reader_for
@@ -160,7 +160,7 @@ def compare(model, args, cases, **settings):
     """Each case gives its pages' text, their other arguments, a length and the prompts."""
     figures = {}
     cases = {name: case for name, case in cases.items() if re.search(args.only, name)}
-    drafts = settings | {"spec_method": METHOD, "scheduler_cls": SCHEDULER}
+    drafts = settings | {"spec_method": DRAFT_METHOD, "scheduler_cls": DRAFT_SCHEDULER}
     with apart(stepped_engine, model, settings, env=IN_PROCESS) as plain:
         for width in args.widths:
             own = drafts | {"spec_tokens": width}

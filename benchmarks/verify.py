@@ -20,7 +20,7 @@ from testkit.engines import BUILT_IN
 from vllm_deepseek_ocr.apps.batch.inputs import find_inputs
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, family_of
-from vllm_deepseek_ocr.core.names import GUARD, METHOD, UNLIMITED_GUARD
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, GUARD, UNLIMITED_GUARD
 from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
 from vllm_deepseek_ocr.inference.export.checkpoint import Checkpoint
 
@@ -111,7 +111,9 @@ def main():
     family = family_of(checkpoint.config)
     has_options = family is not UNLIMITED2  # vLLM gives that one neither drafts nor FP8.
     drafts = (
-        {"spec_method": METHOD} if has_options and "speculative_config" not in args.ours else {}
+        {"spec_method": DRAFT_METHOD}
+        if has_options and "speculative_config" not in args.ours
+        else {}
     )
     guard = UNLIMITED_GUARD if family in (UNLIMITED, UNLIMITED2) else GUARD
     sides = {"ours": ({}, drafts | args.ours), "peer": (BUILT_IN, {"logits_processors": [guard]})}

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from vllm_deepseek_ocr.core.names import EIGHT_BITS, METHOD, MODELS, RENDERERS
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, EIGHT_BITS, MODELS, RENDERERS
 
 
 @cache
@@ -28,7 +28,9 @@ def register() -> None:
         RENDERER_REGISTRY.register(mode, "vllm_deepseek_ocr.inference.model.renderer", renderer)
     register_saved_configs()
     register_quantization_config(EIGHT_BITS)(EightBits)
-    register_speculative_method(METHOD, "vllm_deepseek_ocr.inference.drafts.config.TextLayerConfig")
+    register_speculative_method(
+        DRAFT_METHOD, "vllm_deepseek_ocr.inference.drafts.config.TextLayerConfig"
+    )
 
 
 def routes() -> object:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from benchmarks.verify import FP8
-from vllm_deepseek_ocr.core.names import GUARD, METHOD, UNLIMITED_GUARD
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, GUARD, UNLIMITED_GUARD
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Case:
         return replace(workload, concurrency=round(workload.concurrency * self.concurrency_scale))
 
 
-_DRAFTS = {"speculative_config": {"method": METHOD}}
+_DRAFTS = {"speculative_config": {"method": DRAFT_METHOD}}
 _NGRAMS = {
     "speculative_config": {
         "method": "ngram_gpu",
@@ -86,7 +86,7 @@ def engine_settings(case, workload, given):
         ]
     if width := case.pinned_width:
         settings["speculative_config"] = {
-            "method": METHOD,
+            "method": DRAFT_METHOD,
             "num_speculative_tokens": width,
             "num_speculative_tokens_per_batch_size": [(1, workload.concurrency, width)],
         }

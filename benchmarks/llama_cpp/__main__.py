@@ -25,7 +25,7 @@ from benchmarks.report import argument_parser, report
 from benchmarks.sides import alternate, apart, seeded_checkpoint, spread
 from testkit import replay
 from testkit.data import ROOT
-from vllm_deepseek_ocr.core.names import EIGHT_BITS, METHOD
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, EIGHT_BITS
 
 # llama.cpp rounds activations and its cache, and the likeliest logprobs are a few units apart.
 MOST_LOGPROB_GAP = 0.5
@@ -112,7 +112,11 @@ def with_drafts(folder, theirs, args):
     """Both sides are made to write recorded pages, and ours has each page's text as its draft."""
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(Path(folder, "tokenizer.json")))
     pages, own, other = recorded_pages(args.replay), [], []
-    settings = {"dtype": args.dtype, "spec_method": METHOD, "logits_processors": [replay.PROCESSOR]}
+    settings = {
+        "dtype": args.dtype,
+        "spec_method": DRAFT_METHOD,
+        "logits_processors": [replay.PROCESSOR],
+    }
     with apart(in_engine, folder, settings) as ours:
         ours("warm_up", {"replay": pages[0][1], "draft_text": pages[0][0]})
         for text, raw in pages[:: max(1, len(pages) // args.pages)][: args.pages]:

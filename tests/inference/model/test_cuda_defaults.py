@@ -8,7 +8,7 @@ from testkit.checkpoints import make_config, write_checkpoint
 from testkit.data import ROOT
 from testkit.engines import in_fresh_process
 from tests.support.cuda_stub import CARDS, GIB, Case, resolve_all
-from vllm_deepseek_ocr.core.names import METHOD, SCHEDULER
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
 
 A4_PROMPT = 910
 DEFAULT_WIDTHS = (0, 1, 2, 4)
@@ -20,7 +20,7 @@ DEFAULTS = {
     "B200": Case("serve", "B200"),
 }
 OWN_WIDTHS = {
-    "method": METHOD,
+    "method": DRAFT_METHOD,
     "num_speculative_tokens": 3,
     "num_speculative_tokens_per_batch_size": [[1, 8, 3], [9, 256, 1]],
 }
@@ -47,7 +47,7 @@ OTHERS = {
     "short": Case("serve", "3060", settings={"max_model_len": 1200}),
     "half a card": Case("serve", settings={"gpu_memory_utilization": 0.45}),
     "small cache": Case("serve", settings={"kv_cache_memory_bytes": 2 * GIB}),
-    "named method": Case("serve", settings={"spec_method": METHOD}),
+    "named method": Case("serve", settings={"spec_method": DRAFT_METHOD}),
 }
 
 pytestmark = pytest.mark.full
@@ -77,7 +77,7 @@ def test_what_a_gpu_turns_on(configs, name):
     config = configs[name]
     assert config.dtype == "torch.bfloat16"
     assert (config.is_async, config.graph_mode) == (True, "FULL_AND_PIECEWISE")
-    assert (config.requests, config.width, config.scheduler) == (256, 4, SCHEDULER)
+    assert (config.requests, config.width, config.scheduler) == (256, 4, DRAFT_SCHEDULER)
 
 
 @pytest.mark.parametrize("name", [*DEFAULTS, "named method"])

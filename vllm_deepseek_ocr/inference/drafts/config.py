@@ -7,7 +7,7 @@ from vllm.sampling_params import SamplingParams, SamplingType
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
-from vllm_deepseek_ocr.core.names import METHOD, NO_DRAFTS
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, NO_DRAFTS
 from vllm_deepseek_ocr.core.prompts import read_draft_text
 from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
 
@@ -28,12 +28,14 @@ class TextLayerConfig(SpeculatorConfig):
             spec.num_speculative_tokens = DEFAULT_WIDTH
         model = spec.target_model_config
         if model.skip_tokenizer_init:
-            raise ValueError(f"{METHOD} drafts need the tokenizer. Drop --skip-tokenizer-init.")
+            raise ValueError(
+                f"{DRAFT_METHOD} drafts need the tokenizer. Drop --skip-tokenizer-init."
+            )
         # Unless it runs asynchronously, vLLM's scheduler sends a request's drafts into the
         # pipeline without the token that they follow, and the first stage dies.
         if spec.target_parallel_config.pipeline_parallel_size > 1:
             raise ValueError(
-                f"{METHOD} drafts do not work with --pipeline-parallel-size. "
+                f"{DRAFT_METHOD} drafts do not work with --pipeline-parallel-size. "
                 "Use --tensor-parallel-size, or leave drafts off."
             )
         if _CHECK not in (processors := model.logits_processors or []):

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
-from vllm_deepseek_ocr.core.names import METHOD, SCHEDULER
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
 
 # Until a request shows its own. They count for as much as this many tokens.
 _CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _PRIOR_TOKENS = 0.7, 0.2, 1.5
@@ -122,13 +122,13 @@ def fit_widths(config: VllmConfig) -> None:
     spec, scheduler = config.speculative_config, config.scheduler_config
     if (
         spec is None
-        or spec.custom_method != METHOD
+        or spec.custom_method != DRAFT_METHOD
         or spec.num_speculative_tokens_per_batch_size  # The user's own widths, or already ours.
-        or scheduler.scheduler_cls not in (None, SCHEDULER)
+        or scheduler.scheduler_cls not in (None, DRAFT_SCHEDULER)
         or config.parallel_config.data_parallel_size > 1  # Its ranks must agree on a width.
     ):
         return
-    scheduler.scheduler_cls = SCHEDULER
+    scheduler.scheduler_cls = DRAFT_SCHEDULER
     if current_platform.is_cpu():
         return
     # vLLM captures graphs for a width up to the largest batch that this table gives that width.

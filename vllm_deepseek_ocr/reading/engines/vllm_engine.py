@@ -16,7 +16,7 @@ from vllm.v1.worker.gpu.spec_decode.speculator_config import registered_speculat
 
 from vllm_deepseek_ocr.core.errors import EngineError
 from vllm_deepseek_ocr.core.imaging.modes import DENSE_PAGE_TOKENS
-from vllm_deepseek_ocr.core.names import METHOD, SCHEDULER
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
 from vllm_deepseek_ocr.reading.engines.engine import (
     Answer,
     EngineStats,
@@ -157,7 +157,7 @@ def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
         _choose_scheduler(arguments)
         return True
     cannot = (
-        METHOD not in registered_speculative_methods()  # VLLM_PLUGINS leaves us out.
+        DRAFT_METHOD not in registered_speculative_methods()  # VLLM_PLUGINS leaves us out.
         or arguments.return_sampling_mask
         or arguments.pipeline_parallel_size > 1
         or current_platform.uses_standalone_cpu_model_runner()
@@ -165,12 +165,12 @@ def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
     if cannot or not wanted:
         arguments.spec_tokens = None  # A width for drafts that are off.
         return False
-    arguments.spec_method = METHOD
+    arguments.spec_method = DRAFT_METHOD
     _choose_scheduler(arguments)
     return True
 
 
 def _choose_scheduler(arguments: Namespace) -> None:
     """For any model. `fit_widths` does this too, but only our models can have it called."""
-    if arguments.spec_method == METHOD and arguments.data_parallel_size == 1:
-        arguments.scheduler_cls = arguments.scheduler_cls or SCHEDULER
+    if arguments.spec_method == DRAFT_METHOD and arguments.data_parallel_size == 1:
+        arguments.scheduler_cls = arguments.scheduler_cls or DRAFT_SCHEDULER
