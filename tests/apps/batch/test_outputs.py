@@ -14,7 +14,7 @@ from testkit.pdfs import page_text, write_pdf
 from testkit.stand_in import Answer, honest
 from tests.support.correcting import correct
 from vllm_deepseek_ocr import convert
-from vllm_deepseek_ocr.documents.formats import catalog, jobs
+from vllm_deepseek_ocr.documents.formats import joined, writing
 from vllm_deepseek_ocr.documents.storage.bucket import location
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
@@ -53,10 +53,10 @@ def test_every_format_is_made_from_the_first_releases_results_with_no_engine(
 
 
 def test_wrong_formats_are_refused_before_any_work(command, stand_in, pdf, out, monkeypatch):
-    monkeypatch.setattr(catalog, "find_spec", lambda name: None)
+    monkeypatch.setattr(writing, "find_spec", lambda name: None)
     refusals = {
         "--format=odt": "'odt' is no format",
-        "--format=docx": "ocr[docx]",
+        "--format=docx": "[docx]'",
         "--chunk-size=9": "at least 50",
     }
     for flag, words in (refusals | {"--redo=some": "not a page"}).items():
@@ -84,7 +84,7 @@ def test_a_url_is_never_taken_for_a_folder(command, stand_in, pdf, tmp_path, mon
 def test_a_format_that_fails_is_reported_and_stops_no_other(
     command, stand_in, pdf, folder, monkeypatch
 ):
-    monkeypatch.setattr(jobs, "joined_markdown", lambda whole: 1 / 0)
+    monkeypatch.setattr(joined, "elements_markdown", lambda whole: 1 / 0)
     flags = ["--format", "joined", "--format", "chunks", "--chunk-size", "100"]
     code, errors = command("convert", pdf, "-o", folder.parent, "--server", stand_in.url, *flags)
     assert (code, "joined.md could not be made" in errors) == (1, True)

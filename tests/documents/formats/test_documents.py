@@ -16,9 +16,9 @@ from tests.support.assembling import at, page_of, table_at, whole
 from vllm_deepseek_ocr.core.schema import Link
 from vllm_deepseek_ocr.core.text.tables import Cell
 from vllm_deepseek_ocr.documents.formats.chunks import chunk_lines
-from vllm_deepseek_ocr.documents.formats.docling_json import docling_json
+from vllm_deepseek_ocr.documents.formats.docling.writer import docling_json
 from vllm_deepseek_ocr.documents.formats.joined import joined_markdown
-from vllm_deepseek_ocr.documents.formats.word.docx import word_document
+from vllm_deepseek_ocr.documents.formats.word.writer import word_document
 
 URL = "https://example.org/"
 

@@ -18,12 +18,12 @@ from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.tables import Cell
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
 from vllm_deepseek_ocr.documents.formats import material
-from vllm_deepseek_ocr.documents.formats.block_html import block_html
 from vllm_deepseek_ocr.documents.formats.chunks import chunk_lines
-from vllm_deepseek_ocr.documents.formats.docling_json import docling_json
+from vllm_deepseek_ocr.documents.formats.docling.writer import docling_json
 from vllm_deepseek_ocr.documents.formats.joined import joined_markdown
-from vllm_deepseek_ocr.documents.formats.searchable.pictures import page_points
-from vllm_deepseek_ocr.documents.formats.word.docx import word_document
+from vllm_deepseek_ocr.documents.formats.review.page import block_html
+from vllm_deepseek_ocr.documents.formats.searchable.pages import page_points
+from vllm_deepseek_ocr.documents.formats.word.writer import word_document
 from vllm_deepseek_ocr.reading.families import doctags
 from vllm_deepseek_ocr.reading.families.markdown import read_markdown
 

@@ -13,9 +13,9 @@ from markdown_it import MarkdownIt
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from testkit.outputs import block, table
-from vllm_deepseek_ocr.documents.formats.block_html import block_html
 from vllm_deepseek_ocr.documents.formats.inline import escaped
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
+from vllm_deepseek_ocr.documents.formats.review.page import block_html
 from vllm_deepseek_ocr.reading.families.catalog import READERS
 
 SIZE = (800, 600)

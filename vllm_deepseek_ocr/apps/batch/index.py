@@ -8,7 +8,7 @@ from urllib.parse import quote
 from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.core.schema import STATUSES, Status
 from vllm_deepseek_ocr.documents.formats.catalog import REVIEW
-from vllm_deepseek_ocr.documents.formats.review.templates import macros, own_file, policy
+from vllm_deepseek_ocr.documents.formats.review.page import macros, own_file, policy
 from vllm_deepseek_ocr.documents.storage import earlier
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 

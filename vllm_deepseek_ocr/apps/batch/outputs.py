@@ -20,8 +20,8 @@ from vllm_deepseek_ocr.documents.formats.result_files import (
     stored_info,
     writing_document,
 )
-from vllm_deepseek_ocr.documents.formats.searchable.hidden import hidden_text_note
-from vllm_deepseek_ocr.documents.formats.writers import WRITERS, Order
+from vllm_deepseek_ocr.documents.formats.searchable import hidden_text_note
+from vllm_deepseek_ocr.documents.formats.writing import Order
 from vllm_deepseek_ocr.documents.storage.directory import in_thread
 from vllm_deepseek_ocr.documents.storage.results import ResultFolder
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
@@ -70,7 +70,7 @@ class Outputs:
         return [
             (one, options)
             for one, options in wanted.items()
-            if one in WRITERS and not folder.is_derived(one.file, options)
+            if one.write and not folder.is_derived(one.file, options)
             if one in asked or folder.knows_derived
         ]
 
@@ -96,7 +96,7 @@ class Outputs:
             one: str(settings.chunk_size or USUAL_CHUNK) if one is CHUNKS else ""
             for one in settings.formats
         }
-        return wanted | ({WORDS: ""} if PDF in wanted else {})
+        return wanted | ({WORDS: ""} if any(one.needs_words for one in wanted) else {})
 
     def _material(self, with_words: bool) -> Material:
         files = self.folder.files
@@ -146,7 +146,8 @@ class Outputs:
                 in_thread(folder.rewriting([kind.file])),
                 in_thread(folder.files.replacing(kind.file)) as file,
             ):
-                await WRITERS[kind](order, file)
+                assert kind.write
+                await kind.write(order, file)
         except (OSError, StoreError):
             raise
         except Exception as error:

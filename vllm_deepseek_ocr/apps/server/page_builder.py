@@ -17,8 +17,13 @@ from vllm_deepseek_ocr.apps.server.protocol import (
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.documents.assembly.links import with_links
-from vllm_deepseek_ocr.documents.formats.links import html_with_links, linked_markdown
-from vllm_deepseek_ocr.documents.formats.markdown import assemble, paragraphs, with_warning
+from vllm_deepseek_ocr.documents.formats.markdown import (
+    assemble,
+    html_with_links,
+    linked_markdown,
+    paragraphs,
+    with_warning,
+)
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 
 _TYPES: dict[BlockType, str] = {

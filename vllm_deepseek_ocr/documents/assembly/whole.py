@@ -1,7 +1,10 @@
 """From pages to one document."""
 
+import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import Outline, PageLayout, PageResult
@@ -54,3 +57,30 @@ def _unbroken(pages: Mapping[int, list[Element]], failed: set[int]) -> Iterator[
             stretch = []
         stretch += elements
     yield stretch
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """A whole document, which the main process only passes on, and what that must know of it."""
+
+    title: str | None
+    figures: tuple[str, ...]
+    pickled: bytes
+
+    def opened(self) -> WholeDocument:
+        document: WholeDocument = pickle.loads(self.pickled)
+        return document
+
+
+def unpickled(path: Path) -> Iterator[Any]:
+    """Give the values that were pickled into a file, one after the other."""
+    with path.open("rb") as file:
+        while file.peek(1):
+            yield pickle.load(file)
+
+
+def assemble_pages(pages: Path, outline: Outline) -> Assembled:
+    """Assemble a file of pickled pairs, each of a page and its layout."""
+    document = assemble(unpickled(pages), outline)
+    figures = tuple(name for element in document.elements for name in element.images)
+    return Assembled(document.title, figures, pickle.dumps(document))

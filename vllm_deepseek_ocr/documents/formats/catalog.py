@@ -1,37 +1,27 @@
-"""The formats that can be asked for."""
+"""The formats that can be asked for.
+
+Every command imports these modules, even for `--help`. A format with a heavy library is therefore
+a package, whose `__init__.py` imports the rest only when the file is written.
+"""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from importlib.util import find_spec
 
 from vllm_deepseek_ocr.core.errors import UsageError
+from vllm_deepseek_ocr.documents.formats.chunks import CHUNKS
+from vllm_deepseek_ocr.documents.formats.docling import DOCLING
+from vllm_deepseek_ocr.documents.formats.joined import JOINED
+from vllm_deepseek_ocr.documents.formats.review import REVIEW
+from vllm_deepseek_ocr.documents.formats.searchable import PDF
+from vllm_deepseek_ocr.documents.formats.word import DOCX
+from vllm_deepseek_ocr.documents.formats.writing import Format
 
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    file: str
-    modules: tuple[str, ...] = ()  # That come with the extra of its name.
-
-    @property
-    def lack(self) -> str | None:
-        if all(map(find_spec, self.modules)):
-            return None
-        return f"--format {self.name} needs an extra: pip install 'vllm-deepseek-ocr[{self.name}]'."
-
-
-JOINED = Format("joined", "joined.md")
-CHUNKS = Format("chunks", "chunks.jsonl")
-DOCLING = Format("docling", "docling.json")
-DOCX = Format("docx", "document.docx", ("docx",))
-PDF = Format("pdf", "searchable.pdf", ("pikepdf", "fontTools"))
-WORDS = Format("words", "document.json")
-REVIEW = Format("review", "review.html")
+WORDS = Format("words", "document.json", "JSON with word boxes", None, needs_words=True)
 FORMATS = {one.name: one for one in (JOINED, CHUNKS, DOCLING, DOCX, PDF, WORDS, REVIEW)}
 
 
 def formats_named(names: str | Iterable[str] | None) -> list[Format]:
+    """Return the formats in one or several comma-separated lists of names."""
     text = names if isinstance(names, str) else ",".join(map(str, names or ()))
     wanted = re.findall(r"[^,\s]+", text.lower())
     if unknown := [name for name in wanted if name not in FORMATS]:

@@ -6,8 +6,8 @@ from itertools import groupby
 from vllm_deepseek_ocr.documents.assembly.elements import Element
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
 from vllm_deepseek_ocr.documents.formats.inline import escaped
-from vllm_deepseek_ocr.documents.formats.links import linked_markdown
-from vllm_deepseek_ocr.documents.formats.markdown import joined, paragraphs
+from vllm_deepseek_ocr.documents.formats.markdown import joined, linked_markdown, paragraphs
+from vllm_deepseek_ocr.documents.formats.writing import Format, from_document
 
 
 def joined_markdown(document: WholeDocument) -> bytes:
@@ -25,3 +25,6 @@ def elements_markdown(elements: Iterable[Element]) -> str:
 
 def element_markdown(element: Element) -> str:
     return f"> **{escaped(element.text)}**" if element.is_warning else linked_markdown(element)
+
+
+JOINED = Format("joined", "joined.md", "Markdown, joined", from_document(joined_markdown))

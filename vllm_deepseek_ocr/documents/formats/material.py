@@ -19,11 +19,11 @@ from vllm_deepseek_ocr.core.schema import (
     layout_from_json,
     layout_to_json,
 )
+from vllm_deepseek_ocr.documents.assembly.whole import Assembled, assemble_pages
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
 from vllm_deepseek_ocr.documents.formats import measuring
-from vllm_deepseek_ocr.documents.formats.jobs import Assembled, assemble_pages
 from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
-from vllm_deepseek_ocr.documents.formats.searchable.hidden import hidden_letters
+from vllm_deepseek_ocr.documents.formats.searchable.pages import hidden_letters
 from vllm_deepseek_ocr.documents.storage.cache import Cache
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 from vllm_deepseek_ocr.documents.storage.results import stored_pages

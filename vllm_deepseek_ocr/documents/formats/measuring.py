@@ -13,7 +13,7 @@ from vllm_deepseek_ocr.core.schema import Block, PageLayout, PageResult, WordBox
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.letters import ems
 from vllm_deepseek_ocr.core.words import UNSPACED, Boxes
-from vllm_deepseek_ocr.documents.formats.mathml import to_tree
+from vllm_deepseek_ocr.documents.formats.latex import to_tree
 from vllm_deepseek_ocr.documents.formats.runs import runs_of, writable
 from vllm_deepseek_ocr.reading.ink.lines import Line, columns_of, lines_of
 from vllm_deepseek_ocr.reading.ink.marks import Marks, find_marks

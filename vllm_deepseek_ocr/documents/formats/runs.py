@@ -13,7 +13,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.documents.formats.inline import escaped
-from vllm_deepseek_ocr.documents.formats.links import linked_markdown, written_links
+from vllm_deepseek_ocr.documents.formats.markdown import linked_markdown, written_links
 
 _MARKDOWN = MarkdownIt("commonmark", {"maxNesting": 200}).enable("strikethrough")
 _MARKDOWN.disable(["html_block", "code", "reference"])

@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse
 
 from vllm_deepseek_ocr.apps.server.dependencies import OurService
 from vllm_deepseek_ocr.apps.server.upload_page.handlers import Correction, Download, Reading
-from vllm_deepseek_ocr.documents.formats.review.templates import own_file, policy, review_script
+from vllm_deepseek_ocr.documents.formats.review.page import own_file, policy, review_script
 
 router = APIRouter(prefix="/ocr", include_in_schema=False)
 

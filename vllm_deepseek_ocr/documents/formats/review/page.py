@@ -1,28 +1,91 @@
 """`review.html`, in parts: one page's picture beside its text at a time. It needs no other file."""
 
 import base64
+import hashlib
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from html import escape
+from importlib import resources
+from typing import Any
 
+import jinja2
+import nh3
+from markdown_it import MarkdownIt
 from markupsafe import Markup
+from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from vllm_deepseek_ocr.core.geometry import Box
-from vllm_deepseek_ocr.core.schema import STATUSES, DocumentInfo, PageResult, Status
-from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
-from vllm_deepseek_ocr.documents.formats.block_html import block_html
-from vllm_deepseek_ocr.documents.formats.review.templates import (
-    macros,
-    own_file,
-    policy,
-    review_script,
-)
+from vllm_deepseek_ocr.core.schema import STATUSES, Block, PageResult, Status, encoded
+from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.documents.formats.inline import escaped
+from vllm_deepseek_ocr.documents.formats.latex import to_mathml
+from vllm_deepseek_ocr.documents.formats.markdown import block_markdown
+from vllm_deepseek_ocr.documents.formats.writing import Order
 
+_TAGS = (
+    "p h1 h2 h3 h4 h5 h6 ul ol li blockquote pre code em strong b i u s sub sup br hr "
+    "table thead tbody tr th td math mrow mi mn mo mtext mspace mstyle mpadded mphantom menclose "
+    "msub msup msubsup mfrac msqrt mroot mover munder munderover mtable mtr mtd"
+)
+_ATTRIBUTES = "rowspan colspan start display mathvariant stretchy accent linethickness"
 _CHECKED = {
     "pdf_text": "Checked against the PDF's text.",
     "tesseract": "Checked against Tesseract.",
     "ink": "Checked against its ink.",
 }
+
+
+def _formula(latex: str, options: dict[str, Any]) -> str:
+    return to_mathml(latex, options["display_mode"]) or f"<code>{escape(latex)}</code>"
+
+
+_MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
+_MARKDOWN.use(dollarmath_plugin, renderer=_formula, double_inline=True, allow_labels=False)
+_CLEANER = nh3.Cleaner(tags=set(_TAGS.split()), attributes={"*": set(_ATTRIBUTES.split())})
+
+
+def block_html(block: Block) -> str:
+    if block.type != "table":
+        return _cleaned(_MARKDOWN.render(block_markdown(block)))
+    rendered = tables.to_html(
+        tables.from_html(block.text), lambda text: _MARKDOWN.renderInline(escaped(text))
+    )
+    return _cleaned(rendered)
+
+
+def _cleaned(html: str) -> str:
+    return _CLEANER.clean(html.encode(errors="replace").decode())  # A lone surrogate is no UTF-8.
+
+
+@cache
+def macros(name: str) -> Any:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(str(__package__), "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["json"] = lambda value: encoded(value).decode()
+    return environment.get_template(name).module
+
+
+def own_file(*names: str) -> Markup:
+    files = resources.files(__package__)
+    return Markup("\n".join(files.joinpath(name).read_text("utf-8") for name in names))
+
+
+def review_script() -> Markup:
+    return own_file("changes.js", "viewer.js", "editor.js")
+
+
+def policy(*scripts: str) -> str:
+    """Nothing is loaded, and no script runs but these."""
+    digests = (base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts)
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
+    sources = f"img-src data:; style-src 'unsafe-inline'; script-src {allowed}"
+    return f"default-src 'none'; base-uri 'none'; form-action 'none'; {sources}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +102,10 @@ class PageEntry:
         return cls(page.number, page.status, page.is_doubtful, len(page.findings))
 
 
-def review_start(
-    info: DocumentInfo,
-    entries: Sequence[PageEntry],
-    corrections: Corrections,
-    unfit: Sequence[Correction],
-    version: str,
-) -> bytes:
-    """`version` changes with what the page shows."""
+def review_start(order: Order) -> bytes:
+    """Return all that comes before the first page: the controls, the list of pages, the script."""
+    info, corrections = order.info, order.material.corrections
+    entries = [*map(PageEntry.of, order.material.pages())]
     counts, script = Counter(one.status for one in entries), review_script()
     standing = {one.place: one.text for one in corrections.all}
     saved = {
@@ -63,9 +122,9 @@ def review_start(
         statuses=[(status, counts[status]) for status in STATUSES if counts[status]],
         entries=entries,
         saved=saved,
-        unfit=unfit,
+        unfit=order.material.unfit(),
         conflicts=[(standing[one.place], one) for one in corrections.conflicts],
-        version=version,
+        version=order.version,
     )
     return str(html).encode(errors="replace")
 

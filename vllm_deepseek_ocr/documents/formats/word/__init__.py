@@ -1,1 +1,17 @@
-"""`document.docx`. These modules need the extra `docx`."""
+"""`document.docx`: the document for Word."""
+
+from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
+from vllm_deepseek_ocr.documents.formats.writing import (
+    Format,
+    ReadFigure,
+    from_document_and_figures,
+)
+
+
+def _render(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
+    from vllm_deepseek_ocr.documents.formats.word.writer import word_document
+
+    return word_document(document, name, read)
+
+
+DOCX = Format("docx", "document.docx", "Word", from_document_and_figures(_render), ("docx",))

@@ -11,12 +11,9 @@ from typing import Final
 import pikepdf
 from pikepdf import Dictionary, Encryption, Name, Page, Pdf, Permissions, Rectangle
 
-from vllm_deepseek_ocr.core.geometry import Size
-from vllm_deepseek_ocr.core.schema import WordBox
-from vllm_deepseek_ocr.documents.formats.jobs import unpickled
-from vllm_deepseek_ocr.documents.formats.searchable.font import InvisibleFont
-from vllm_deepseek_ocr.documents.formats.searchable.layer import text_layer
-from vllm_deepseek_ocr.documents.formats.searchable.pictures import Picture
+from vllm_deepseek_ocr.documents.assembly.whole import unpickled
+from vllm_deepseek_ocr.documents.formats.searchable.pages import PageContent
+from vllm_deepseek_ocr.documents.formats.searchable.text_layer import InvisibleFont, text_layer
 from vllm_deepseek_ocr.reading.rendering.sources import Source
 from vllm_deepseek_ocr.reading.rendering.worker_memory import BOUND
 
@@ -45,17 +42,6 @@ def strictest(originals: Iterable[Original]) -> Encryption | None:
     owner = locked[0].password if is_owner else secrets.token_urlsafe()
     allowed = Permissions(*map(all, zip(*(one.pdf.allow for one in locked), strict=True)))
     return Encryption(owner=owner, user=user, R=_AES_256, allow=allowed)
-
-
-@dataclass(frozen=True)
-class PageContent:
-    """What goes onto one page."""
-
-    number: int
-    size: Size
-    rotation: int
-    words: tuple[WordBox, ...]
-    picture: Picture | None = None  # Of a page that is no PDF's.
 
 
 def write_pdf(source: Source, contents: Path, title: str | None, path: Path) -> None:

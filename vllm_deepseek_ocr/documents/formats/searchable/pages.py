@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.core.schema import WordBox
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
 
 _SHORTEST_SIDE, _LONGEST_SIDE = 3, 14_400  # PDF's limits for a page, in points.
@@ -50,3 +51,19 @@ def page_points(size: Size, dpi: int) -> tuple[float, float]:
     # The sides are limited too, since a product may be rounded to just beyond a limit.
     width, height = (min(max(side * scale, _SHORTEST_SIDE), _LONGEST_SIDE) for side in size)
     return width, height
+
+
+@dataclass(frozen=True)
+class PageContent:
+    """What goes onto one page."""
+
+    number: int
+    size: Size
+    rotation: int
+    words: tuple[WordBox, ...]
+    picture: Picture | None = None  # Of a page that is no PDF's.
+
+
+def hidden_letters(source: Source, number: int) -> int:
+    """Count the letters and digits that a page does not show. This runs in a worker process."""
+    return OPEN_SOURCE.render(source, number).reference.hidden_letters

@@ -1,0 +1,17 @@
+"""`docling.json`: the document as a `DoclingDocument`."""
+
+from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
+from vllm_deepseek_ocr.documents.formats.writing import (
+    Format,
+    ReadFigure,
+    from_document_and_figures,
+)
+
+
+def _render(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
+    from vllm_deepseek_ocr.documents.formats.docling.writer import docling_json
+
+    return docling_json(document, name, read)
+
+
+DOCLING = Format("docling", "docling.json", "Docling", from_document_and_figures(_render))
