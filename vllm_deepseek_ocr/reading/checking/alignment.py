@@ -18,8 +18,7 @@ from rapidfuzz import fuzz, process
 from rapidfuzz.distance import Indel
 
 from vllm_deepseek_ocr.core.words import Flags
-from vllm_deepseek_ocr.reading.checking.model_text import ModelText
-from vllm_deepseek_ocr.reading.checking.page_text import PageText
+from vllm_deepseek_ocr.reading.checking.tokens import ModelText, PageText
 
 _FREE = re.compile(rb"\0+")
 # Lengths of equal runs, in tokens: the least that counts, and one that is no stock phrase.

@@ -19,11 +19,9 @@ from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.words import DOUBTFUL, FORMULA, Flags, Words
 from vllm_deepseek_ocr.reading.checking.alignment import Alignment, free_runs
 from vllm_deepseek_ocr.reading.checking.coverage import Coverage
-from vllm_deepseek_ocr.reading.checking.furniture import find_furniture
-from vllm_deepseek_ocr.reading.checking.model_text import ModelText
-from vllm_deepseek_ocr.reading.checking.page_text import PageText
-from vllm_deepseek_ocr.reading.checking.paragraphs import Layout
+from vllm_deepseek_ocr.reading.checking.layout import Layout, find_furniture
 from vllm_deepseek_ocr.reading.checking.repair import Gap, Splice
+from vllm_deepseek_ocr.reading.checking.tokens import ModelText, PageText
 from vllm_deepseek_ocr.reading.checking.vouching import Witnesses
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
 

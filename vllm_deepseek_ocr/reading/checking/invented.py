@@ -12,9 +12,8 @@ from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Finding
 from vllm_deepseek_ocr.core.words import Flags
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
-from vllm_deepseek_ocr.reading.checking.model_text import has_markup, plain
 from vllm_deepseek_ocr.reading.checking.repair import PASSAGE_WORDS, Proposal, Splice
-from vllm_deepseek_ocr.reading.checking.tokens import word_count
+from vllm_deepseek_ocr.reading.checking.tokens import has_markup, plain, word_count
 from vllm_deepseek_ocr.reading.pdf.reference import count_letters
 
 # Text is too long for its ink at this many times what that seems to hold, and on a scan some more.

@@ -15,9 +15,8 @@ from vllm_deepseek_ocr.core.text.tables import cell_html, unescaped
 from vllm_deepseek_ocr.core.words import BROKEN, DOUBTFUL, FORMULA, GLUED, LOWERED, RAISED, STRUCK
 from vllm_deepseek_ocr.reading.checking.alignment import Pair, free_runs
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
-from vllm_deepseek_ocr.reading.checking.model_text import has_markup
 from vllm_deepseek_ocr.reading.checking.repair import Proposal, Splice
-from vllm_deepseek_ocr.reading.checking.tokens import folded, without_accents
+from vllm_deepseek_ocr.reading.checking.tokens import folded, has_markup, without_accents
 from vllm_deepseek_ocr.reading.pdf.reference import count_letters
 
 _SIGNS = "§¶©®°£€¥%‰†‡±≤≥"

@@ -9,9 +9,13 @@ from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.schema import Finding
 from vllm_deepseek_ocr.core.words import FORMULA, GLUED, LOWERED, RAISED, RIGHT_TO_LEFT, SIDEWAYS
-from vllm_deepseek_ocr.reading.checking import furniture
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
-from vllm_deepseek_ocr.reading.checking.paragraphs import SENTENCE_END
+from vllm_deepseek_ocr.reading.checking.layout import (
+    SENTENCE_END,
+    is_in_margin,
+    is_outermost,
+    reads_as_body,
+)
 from vllm_deepseek_ocr.reading.checking.placement import Passage, Placer
 from vllm_deepseek_ocr.reading.checking.repair import PASSAGE_WORDS, Edit, Gap, Proposal, Splice
 from vllm_deepseek_ocr.reading.checking.table_repairs import restore_in_tables
@@ -173,7 +177,7 @@ def _is_own_paragraph(comparison: Comparison, passage: Passage) -> bool:
     """Whether it is whole lines outside its neighbours' boxes, and no sentence runs on to them."""
     words, texts, lines = passage.words, comparison.words.texts, comparison.words.lines
     body = comparison.words.boxes[comparison.is_placed]
-    is_aside = furniture.is_in_margin(comparison.box_of(words), comparison.size, body)
+    is_aside = is_in_margin(comparison.box_of(words), comparison.size, body)
     for side, edge in ((passage.before, words[0]), (passage.after, words[-1])):
         if side is None:
             continue
@@ -221,23 +225,23 @@ def _is_running_header(comparison: Comparison, passage: Passage, text: str) -> b
     words, chosen, layout = comparison.words, passage.words, comparison.layout
     box, lines = comparison.box_of(chosen), words.lines[[piece[0] for piece in passage.pieces]]
     rows = 1 + sum(not layout.are_level(*two) for two in pairwise(lines))
-    is_outermost = furniture.is_outermost(box, comparison.size)
-    if is_outermost and rows == 1 and not comparison.is_pdf:
+    is_at_edge = is_outermost(box, comparison.size)
+    if is_at_edge and rows == 1 and not comparison.is_pdf:
         return True
     in_line = {words.lines[w] for w in (passage.before, passage.after) if w is not None}
     is_inside = len(in_line) > 1 or in_line & {words.lines[chosen[0]], words.lines[chosen[-1]]}
     body = words.boxes[comparison.is_placed & ~words.are(SIDEWAYS)]
-    if is_inside or not furniture.is_in_margin(box, comparison.size, body):
+    if is_inside or not is_in_margin(box, comparison.size, body):
         return False
     is_note = box.top > comparison.size[1] / 2 and layout.starts_note(chosen[0]) and len(chosen) > 2
-    if is_outermost and rows < PASSAGE_WORDS:
+    if is_at_edge and rows < PASSAGE_WORDS:
         runs_on = in_line and word_count(text) >= PASSAGE_WORDS
-        return not (runs_on or (is_note and furniture.reads_as_body(text, 1)))
+        return not (runs_on or (is_note and reads_as_body(text, 1)))
     least = max(_TITLE * layout.usual_height, _TITLE_OF_PAGE * max(comparison.size))
     is_title = np.median(words.heights[chosen]) > least and not text.isdigit()
     if not comparison.is_pdf:  # Tesseract may take a header's rule for a line, and misjudge sizes.
         rows, is_title = 1 if rows == 2 else rows, is_title and word_count(text) <= _PARAGRAPH
-    return not (in_line or is_note or is_title or furniture.reads_as_body(text, rows))
+    return not (in_line or is_note or is_title or reads_as_body(text, rows))
 
 
 def _is_plain(comparison: Comparison, passage: Passage, text: str) -> bool:

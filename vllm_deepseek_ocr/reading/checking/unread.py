@@ -10,9 +10,8 @@ from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.imaging.packing import Packed
 from vllm_deepseek_ocr.core.schema import Block, Finding, Kind
 from vllm_deepseek_ocr.core.words import Boxes, Indices
-from vllm_deepseek_ocr.reading.checking import furniture
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
-from vllm_deepseek_ocr.reading.checking.model_text import plain
+from vllm_deepseek_ocr.reading.checking.layout import is_in_margin, is_letterhead, is_outermost
 from vllm_deepseek_ocr.reading.checking.placement import Placer
 from vllm_deepseek_ocr.reading.checking.repair import (
     PASSAGE_WORDS,
@@ -21,7 +20,7 @@ from vllm_deepseek_ocr.reading.checking.repair import (
     Proposal,
     is_passage,
 )
-from vllm_deepseek_ocr.reading.checking.tokens import printed_length
+from vllm_deepseek_ocr.reading.checking.tokens import plain, printed_length
 from vllm_deepseek_ocr.reading.checking.word_lengths import find_mismatches
 from vllm_deepseek_ocr.reading.ink.masks import painted
 
@@ -131,11 +130,11 @@ def _is_text(comparison: Comparison, group: Indices) -> bool:
         return False
     body: Boxes = np.array([b for block in comparison.blocks for b in block.boxes]).reshape(-1, 4)
     rows = box.height / np.median(boxes[:, 3] - boxes[:, 1])
-    if not comparison.is_scan and rows < _LETTERHEAD_ROWS and furniture.is_letterhead(box, size):
+    if not comparison.is_scan and rows < _LETTERHEAD_ROWS and is_letterhead(box, size):
         return False
-    if not furniture.is_in_margin(box, size, body):
+    if not is_in_margin(box, size, body):
         return True
-    if furniture.is_outermost(box, size):
+    if is_outermost(box, size):
         return bool(rows > 5)
     if box.top > size[1] / 2:
         return bool(rows > 1.9 or box.top < _FOOTERS * size[1])
