@@ -30,7 +30,7 @@ from testkit.pdfs import sentences
 from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
 from vllm_deepseek_ocr.core.prompts import TASKS
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
-from vllm_deepseek_ocr.reading.families.catalog import architectures_of, reader_for
+from vllm_deepseek_ocr.reading.families.catalog import architectures_of, family_for
 from vllm_deepseek_ocr.reading.rendering import rendering
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
@@ -175,7 +175,7 @@ def compare(model, args, cases, **settings):
 
 
 def real_model(args):
-    task = reader_for([args.model], architectures_of(args.model)).task(None, None, None)
+    task = family_for([args.model], architectures_of(args.model)).task(None, None, None)
     processor, cases = AutoProcessor.from_pretrained(args.model), {}
     chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": task.prompt}]}]
     text = processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)

@@ -16,14 +16,14 @@ from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart
 from testkit import engines
 from vllm_deepseek_ocr.core.names import EIGHT_BITS
-from vllm_deepseek_ocr.reading.families.catalog import architectures_of, reader_for
+from vllm_deepseek_ocr.reading.families.catalog import architectures_of, family_for
 
 CASES = {"8_bits": {"quantization": EIGHT_BITS}, "bfloat16": {"dtype": "bfloat16"}}
 
 
 @contextmanager
 def in_engine(model, settings, pictures, tokens):
-    task = reader_for([model], architectures_of(model)).task(None, None, None)
+    task = family_for([model], architectures_of(model)).task(None, None, None)
     chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": task.prompt}]}]
     processor = AutoProcessor.from_pretrained(model)
     start = processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)

@@ -13,7 +13,7 @@ from testkit.pdfs import write_pdf
 from testkit.stand_in import StandIn
 from vllm_deepseek_ocr import PageResult
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
-from vllm_deepseek_ocr.reading.families.catalog import choose_reader
+from vllm_deepseek_ocr.reading.families.catalog import family_named
 
 RAW = block("text", "The **north**\nridge\u2019s gauge. Then the mill.") + block(
     "table",
@@ -40,7 +40,7 @@ RAW = block("text", "The **north**\nridge\u2019s gauge. Then the mill.") + block
     ],
 )
 def test_checks(check, expected):
-    blocks = choose_reader(None).parse(RAW, (99, 99), "markdown")
+    blocks = family_named(None).parse(RAW, (99, 99), "markdown")
     assert (
         passes(check, PageResult(1, 99, 99, "ok", page_markdown(blocks), RAW, blocks)) is expected
     )

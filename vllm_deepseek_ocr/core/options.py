@@ -1,43 +1,62 @@
-"""Declaring an option once: as a dataclass's field, which also describes its flag."""
+"""Declaring an option once, as a dataclass field that also describes its flag."""
 
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
-from typing import Any, Self, TypeVar
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, Literal, Self, TypeVar
 
 from vllm_deepseek_ocr.core.errors import UsageError
 
 T = TypeVar("T")
+# Stored pages are reused only under the same keys. An option that changes what the model writes
+# belongs to the "resume" key, and one that changes how that is checked, to the "checking" key.
+Key = Literal["resume", "checking"]
+_LARGEST_LIMIT = 10**6
 
 
 def option(
-    default: T, help: str, *, group: str | None = None, is_secret: bool = False, **flag: Any
+    default: T,
+    help: str,
+    *,
+    group: str | None = None,
+    key: Key | None = None,
+    convert_only: bool = False,
+    is_secret: bool = False,
+    **flag: Any,
 ) -> T:
-    """`group` is a heading of --help, and `flag` holds further arguments for argparse."""
-    metadata = {"group": group, "flag": {"help": help, **flag}}
+    """Declare an option. `group` is its heading in --help, and `flag` goes to argparse."""
+    flag["help"] = help
+    metadata = {"group": group, "key": key, "convert_only": convert_only, "flag": flag}
     return field(default=default, repr=not is_secret, metadata=metadata)
 
 
 def limit(default: T, help: str, kind: type, metavar: str) -> T:
-    """An option that is a positive number."""
+    """Declare an option that is a positive number."""
     help += "" if default is None else " (default: %(default)s)"
     return option(default, help, group="limits", type=kind, metavar=metavar)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptionSet:
+    """The base class of a command's options."""
+
     def __post_init__(self) -> None:
         for name in (f.name for f in fields(self) if f.metadata.get("group") == "limits"):
-            if (value := getattr(self, name)) is not None and not 0 < value <= 10**6:
+            if (value := getattr(self, name)) is not None and not 0 < value <= _LARGEST_LIMIT:
                 raise UsageError(
                     f"{flag_of(name)} must be above 0 and at most a million, not {value}."
                 )
 
     @classmethod
+    def command_fields(cls) -> Iterable[Field[Any]]:
+        """Return the fields that the command line sets."""
+        return fields(cls)
+
+    @classmethod
     def taken_from(cls, arguments: object) -> Self:
-        """From anything that has these attributes, such as a parsed command line."""
-        return cls(**{f.name: getattr(arguments, f.name) for f in fields(cls)})
+        """Copy the options from an object's attributes, such as a parsed command line's."""
+        return cls(**{f.name: getattr(arguments, f.name) for f in cls.command_fields()})
 
 
 def flag_of(name: str) -> str:
@@ -47,7 +66,7 @@ def flag_of(name: str) -> str:
 def page_ranges(
     pages: str | int | Iterable[int] | None, first_page: int = 1
 ) -> list[tuple[int, float]]:
-    """First and last pages, counted from 1, from text such as "1-3,7,10-" or from numbers."""
+    """Parse text such as "1-3,7,10-", or numbers, into first and last pages counted from 1."""
     if pages is None:
         return [(1, math.inf)]
     text = str(pages) if isinstance(pages, str | int) else ",".join(map(str, pages))

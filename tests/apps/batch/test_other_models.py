@@ -134,7 +134,7 @@ def test_a_strip_that_fails_is_read_again_in_halves(run, stand_in, tmp_path):
 
 def strips_of(path):
     page = rendering.render(inspect(path, None), 1, may_turn=False)
-    return regions.strips(page, v4_vision.READER.strips)
+    return regions.strips(page, v4_vision.FAMILY.strips)
 
 
 @pytest.mark.full

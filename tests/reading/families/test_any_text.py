@@ -16,7 +16,7 @@ from testkit.outputs import block, table
 from vllm_deepseek_ocr.documents.formats.inline import escaped
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
 from vllm_deepseek_ocr.documents.formats.review.page import block_html
-from vllm_deepseek_ocr.reading.families.catalog import READERS
+from vllm_deepseek_ocr.reading.families.catalog import FAMILIES
 
 SIZE = (800, 600)
 STRUCTURE = [
@@ -69,7 +69,7 @@ def rendered(markdown):
 
 def readings(raw, task):
     """Each different one once. All readers share an example, as making it is the slow part."""
-    return dict.fromkeys(tuple(reader.parse(raw, SIZE, task)) for reader in READERS.values())
+    return dict.fromkeys(tuple(reader.parse(raw, SIZE, task)) for reader in FAMILIES.values())
 
 
 @settings(max_examples=400)
@@ -99,7 +99,7 @@ def test_nothing_live_gets_through(raw, task):
 @pytest.mark.parametrize("attack", ATTACKS[:2] + ATTACKS[5:7])
 def test_an_attack_can_still_be_read(attack):
     for raw in (block("text", attack), block("table", table([["a"], [attack]]))):
-        html, _ = rendered(page_markdown(READERS["deepseek-ocr"].parse(raw, SIZE, "markdown")))
+        html, _ = rendered(page_markdown(FAMILIES["deepseek-ocr"].parse(raw, SIZE, "markdown")))
         assert attack.replace("<", "&lt;").replace(">", "&gt;") in html
 
 
@@ -147,7 +147,7 @@ def seconds_to_read(reader, raw, task):
     """Of this thread's own work, which other processes hardly change. timeit stops the GC."""
 
     def read():
-        assert "ω" in page_markdown(READERS[reader].parse(raw, SIZE, task))
+        assert "ω" in page_markdown(FAMILIES[reader].parse(raw, SIZE, task))
 
     return timeit.timeit(read, timer=time.thread_time, number=1)
 

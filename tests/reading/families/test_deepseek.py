@@ -6,14 +6,14 @@ from testkit.outputs import REPORT, REPORT_MARKDOWN, block, table
 from tests.support.real_data import real_data
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
-from vllm_deepseek_ocr.reading.families.catalog import choose_reader
+from vllm_deepseek_ocr.reading.families.catalog import family_named
 
 SIZE = (999, 999)
 CELLS = "<table><tr><td>a</td><td>b</td></tr></table>"
 
 
 def parse(raw, task="markdown", size=SIZE):
-    return choose_reader("deepseek-ocr").parse(raw, size, task)
+    return family_named("deepseek-ocr").parse(raw, size, task)
 
 
 def kinds(raw, task="markdown"):

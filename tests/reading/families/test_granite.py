@@ -3,7 +3,7 @@ from docling_core.types.doc.document import DoclingDocument, DocTagsDocument
 from PIL import Image
 
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
-from vllm_deepseek_ocr.reading.families.catalog import choose_reader
+from vllm_deepseek_ocr.reading.families.catalog import family_named
 
 AT = "<loc_10><loc_20><loc_400><loc_60>"
 PAGE = f"""<doctag><page_header>{AT}Chapter 3</page_header>
@@ -20,7 +20,7 @@ PAGE = f"""<doctag><page_header>{AT}Chapter 3</page_header>
 
 
 def parse(raw):
-    return choose_reader("granite-docling").parse(raw, (1000, 500), "markdown")
+    return family_named("granite-docling").parse(raw, (1000, 500), "markdown")
 
 
 def test_a_whole_page():

@@ -3,7 +3,7 @@
 import pytest
 
 from testkit.outputs import table
-from vllm_deepseek_ocr.reading.families.catalog import READERS
+from vllm_deepseek_ocr.reading.families.catalog import FAMILIES
 
 
 @pytest.mark.parametrize(
@@ -30,10 +30,10 @@ from vllm_deepseek_ocr.reading.families.catalog import READERS
     ],
 )
 def test_an_answer(reader, task, raw, blocks):
-    assert [(b.type, b.text) for b in READERS[reader].parse(raw, (9, 9), task)] == blocks
+    assert [(b.type, b.text) for b in FAMILIES[reader].parse(raw, (9, 9), task)] == blocks
 
 
 def test_a_task_that_the_model_lacks_is_refused():
     for reader, task in (("glm-ocr", "lines"), ("deepseek-ocr", "table"), ("surya-ocr", "text")):
         with pytest.raises(ValueError, match=rf"^(No task '{task}'|{reader} has only).*markdown"):
-            READERS[reader].task(task, None, None)
+            FAMILIES[reader].task(task, None, None)

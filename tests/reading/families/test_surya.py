@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
-from vllm_deepseek_ocr.reading.families.surya import PROMPT, READER, to_markdown
+from vllm_deepseek_ocr.reading.families.surya import FAMILY, PROMPT, to_markdown
 
 SIZE = (1191, 1684)
 
@@ -63,7 +63,7 @@ if a < b:
 
 
 def parse(raw):
-    return READER.parse(raw, SIZE, "markdown")
+    return FAMILY.parse(raw, SIZE, "markdown")
 
 
 @pytest.mark.parametrize("raw", [PAGE, f"```html\n{PAGE}```\n"])

@@ -10,7 +10,7 @@ from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.core.prompts import UNLIMITED2_WORDING, build_prompt
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
 from vllm_deepseek_ocr.reading.families import unlimited
-from vllm_deepseek_ocr.reading.families.catalog import architectures_of, reader_for
+from vllm_deepseek_ocr.reading.families.catalog import architectures_of, family_for
 from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector
 
 BLOCKS = [
@@ -66,9 +66,9 @@ def test_the_reader_is_known_by_config_or_name_and_only_the_first_takes_drafts(
     tmp_path, version, name
 ):
     (tmp_path / "config.json").write_text(json.dumps(unlimited_config(version)))
-    reader = reader_for(["mine"], architectures_of(str(tmp_path)))
+    reader = family_for(["mine"], architectures_of(str(tmp_path)))
     assert (reader, reader.name, reader.suits_drafts) == (
-        reader_for([f"baidu/{name}"]),
+        family_for([f"baidu/{name}"]),
         name,
         version == 1,
     )

@@ -11,8 +11,8 @@ from testkit.stand_in import Answer, honest
 from tests.support.in_memory import InlineWorkers, MemoryEngine
 from tests.support.virtual_time import now, run_in_virtual_time
 from vllm_deepseek_ocr.core.errors import EngineError
-from vllm_deepseek_ocr.reading.families.deepseek import READER
-from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
+from vllm_deepseek_ocr.reading.families.deepseek import FAMILY
+from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig, ReadingOptions
 from vllm_deepseek_ocr.reading.pipeline.scheduler import Job, PageLimiter, Scheduler
 from vllm_deepseek_ocr.reading.rendering.rendering import render
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
@@ -28,8 +28,8 @@ def engine():
 def job(engine, tmp_path):
     def job(marks, workers=None, **changes):
         source = inspect(write_pdf(tmp_path / f"{marks[0]}.pdf", marks, size=(520, 300)), None)
-        task = READER.task(None, None, None)
-        config = PipelineConfig(engine, workers or InlineWorkers(), READER, task, {}, drafts=True)
+        options = ReadingOptions(check=False)
+        config = PipelineConfig(engine, workers or InlineWorkers(), options, FAMILY, FAMILY.task())
         return Job(replace(config, **changes), source, range(1, len(marks) + 1))
 
     return job

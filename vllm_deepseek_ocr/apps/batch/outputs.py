@@ -109,7 +109,7 @@ class Outputs:
         info = DocumentInfo(
             source=self.plan.entry.source,
             model=config.engine.model,
-            reader=config.reader.name,
+            reader=config.family.name,
             task=config.task.name,
             sha256=source.sha256,
             page_count=source.page_count,

@@ -63,7 +63,9 @@ async def plan_document(run: RunContext, one: Input, entry: DocumentReport) -> D
         fail(entry, f"{error}{' Its folder holds older results.' * is_stale}")
         return None
     names = config.engine.model, config.engine.checkpoint
-    if source.origin and (mismatch := source.origin.mismatch(names, config.processor_options)):
+    if source.origin and (
+        mismatch := source.origin.mismatch(names, config.options.processor_options)
+    ):
         fail(entry, mismatch)
         return None
     if not (numbers := chosen_pages(run.ranges, source.page_count)):

@@ -64,9 +64,11 @@ def _config(
 ) -> PipelineConfig:
     """Give the settings that a page was read with, which `--redo` lets differ from the run's."""
     config = run.config
-    if folder.checking != run.settings.checking(config.task):
+    if folder.checking != config.checking_key:
         repairs = any(finding.repaired for finding in stored.findings)
-        config = replace(config, checks=folder.checking != "none", repairs=repairs)
+        config = replace(
+            config, options=replace(config.options, check=folder.checking != "none", repair=repairs)
+        )
     return as_it_was_read(config, stored) if stored.model or folder.key != plan.key else config
 
 

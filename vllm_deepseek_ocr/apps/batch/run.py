@@ -111,7 +111,7 @@ async def _run(
             file.write(encoded(report.as_json(), indent=1) + b"\n")
 
     async with open_pipeline(settings) as config:
-        settings = replace(settings, reader=config.reader.name)
+        settings = replace(settings, reader=config.family.name)
         directory = await asyncio.to_thread(_open_output, output, copies.store, is_dry)
         inputs = await asyncio.to_thread(with_own_folders, inputs, found, directory)
         report.model, report.stats = config.engine.model, config.engine.stats

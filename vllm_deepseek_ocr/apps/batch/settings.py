@@ -1,15 +1,11 @@
 """The options of `convert`. Its flags and its Python arguments both come from these fields."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import Any
 
 from vllm_deepseek_ocr.core.errors import UsageError
-from vllm_deepseek_ocr.core.imaging.modes import OCR, OCR2, UNLIMITED, UNLIMITED2, Options
 from vllm_deepseek_ocr.core.options import limit, option, page_ranges
-from vllm_deepseek_ocr.core.schema import PageResult, digest
+from vllm_deepseek_ocr.core.schema import PageResult
 from vllm_deepseek_ocr.documents.formats.catalog import (
     CHUNKS,
     FORMATS,
@@ -19,45 +15,18 @@ from vllm_deepseek_ocr.documents.formats.catalog import (
 )
 from vllm_deepseek_ocr.reading.families.catalog import (
     DEFAULT_MODEL,
-    READERS,
-    TASK_NAMES,
-    choose_reader,
-    own_name,
-    reader_named_in,
+    FAMILIES,
+    family_named,
+    guess_family,
 )
-from vllm_deepseek_ocr.reading.families.family import Reader, Task
-from vllm_deepseek_ocr.reading.pipeline.options import PipelineOptions
+from vllm_deepseek_ocr.reading.pipeline.options import ReadingOptions
 
-# Flags that one changes to get past a crash or to go faster.
-_MEMORY = (
-    r"gpu-memory-utilization|kv-cache-memory-bytes|num-gpu-blocks-override|block-size"
-    r"|(mm-processor|encoder)-cache-(gb|size)|(cpu-|kv-)?offload.*|enforce-eager"
-)
-_BATCH = r"max-num-.*|enable-(prefix-caching|chunked-prefill)|async-scheduling|renderer-num-workers"
-_PARALLEL = (
-    r"(.*-)?parallel(-.*)?|[tpe]p|[dp]cp|dp[a-z]?|distributed-.*|mm-encoder-tp-mode|device-ids"
-    r"|disable-custom-all-reduce"
-)
-_OTHER = r"spec-.*|speculative-config|sc|download-dir|hf-token|enable-mm-embeds"
-_HARMLESS = re.compile(rf"--?(no-)?({_MEMORY}|{_BATCH}|{_PARALLEL}|{_OTHER})(\..*)?")
 _FORMATS, _MACHINES = "formats", "several machines"
 USUAL_CHUNK, _SMALLEST_CHUNK = 2000, 50
 
 
-def text_flags(words: Iterable[str]) -> list[list[str]]:
-    """Each flag that matters with its values, the same however they were spelled and ordered."""
-    flags: list[list[str]] = [[""]]
-    for word in words:
-        if re.match("--?[a-z]", word):
-            name, *value = word.split("=", 1)
-            flags.append([name.replace("_", "-"), *value])
-        else:
-            flags[-1].append(word)
-    kept = (flag for flag in flags if any(flag) and not _HARMLESS.fullmatch(flag[0]))
-    return sorted(kept, key=lambda flag: flag[0])  # Of a flag that is given twice, the last counts.
-
-
 def redone_pages(redo: str | int | Iterable[int] | None) -> Callable[[PageResult], bool]:
+    """Turn the value of --redo into a test for a stored page."""
     if isinstance(redo, str) and redo.strip().lower() == "doubtful":
         return lambda page: page.is_doubtful
     ranges = [] if redo is None else page_ranges(redo)
@@ -65,7 +34,9 @@ def redone_pages(redo: str | int | Iterable[int] | None) -> Callable[[PageResult
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(PipelineOptions):
+class Settings(ReadingOptions):
+    """The options for reading, and those for a run's inputs, outputs and engine."""
+
     pages: str | int | Iterable[int] | None = option(
         None, "only these pages of each file, counting from 1", metavar="1-3,7"
     )
@@ -74,7 +45,6 @@ class Settings(PipelineOptions):
         None, "read these finished pages again", metavar="1-3,7|doubtful"
     )
     as_one_document: bool = option(False, "read a folder's files as the pages of one document")
-    keep_orientation: bool = option(False, "never turn a page")
 
     review: bool = option(False, "also write review.html for each document", group=_FORMATS)
     format: str | Iterable[str] | None = option(
@@ -101,20 +71,6 @@ class Settings(PipelineOptions):
     api_key: str | None = option(
         None, "default: $VLLM_API_KEY", group="model", is_secret=True, metavar="KEY"
     )
-    mode: str | None = option(
-        None, "tiny, small, base, large or gundam (the default)", group="model", metavar="NAME"
-    )
-    max_tiles: int | None = option(
-        None,
-        "2 to 9 (default: 6); for Unlimited-OCR, up to 32",
-        group="model",
-        type=int,
-        metavar="N",
-    )
-
-    task: str | None = option(None, "default: markdown", group="task", choices=TASK_NAMES)
-    find: str | None = option(None, "locate this text on each page", group="task", metavar="TEXT")
-    prompt: str | None = option(None, "your own words for the model", group="task", metavar="TEXT")
 
     shard: str | None = option(
         None, "only this share of the files, from 1/N to N/N", group=_MACHINES, metavar="I/N"
@@ -131,9 +87,7 @@ class Settings(PipelineOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if re.search("[\ud800-\udfff]", f"{self.prompt}{self.find}"):
-            raise UsageError("The prompt is not valid UTF-8. Check the terminal's encoding.")
-        for name in ("redo", "format"):  # They are gone through more than once.
+        for name in ("redo", "format"):  # These are read more than once.
             if isinstance(value := getattr(self, name), Iterator):
                 object.__setattr__(self, name, list(value))
         redone_pages(self.redo)
@@ -155,12 +109,12 @@ class Settings(PipelineOptions):
             self._check_some_model_fits()
 
     def _check_some_model_fits(self) -> None:
-        """Which one a server has is not known yet."""
+        """Refuse options that suit no family, before it is known which model the server has."""
         errors = []
-        named = reader_named_in(self.model or "")
-        for name in [self.reader] if self.reader else [named.name] if named else READERS:
+        named = guess_family(self.model or "")
+        for name in [self.reader] if self.reader else [named.name] if named else FAMILIES:
             try:
-                self.task_for(choose_reader(name), self.model or "")
+                self.task_for(family_named(name), self.model or "")
                 return
             except UsageError as error:
                 errors.append(error)
@@ -175,38 +129,6 @@ class Settings(PipelineOptions):
     def uses_ray(self) -> bool:
         return self.ray or self.ray_address is not None
 
-    @property
-    def processor_options(self) -> dict[str, Any]:
-        given = {"mode": self.mode, "max_tiles": self.max_tiles}
-        return {name: value for name, value in given.items() if value is not None}
-
-    def task_for(self, reader: Reader, model: str) -> Task:
-        """`model` is its architecture or its name."""
-        try:
-            if self.processor_options and not reader.has_modes:
-                raise ValueError(f"{reader.name} has no modes or tiles to choose from.")
-            is_second = re.search(r"ocr[-_]?2(?:\b|For)", own_name(model), re.I)
-            others = {family.name.lower(): family for family in (UNLIMITED, UNLIMITED2)}
-            Options(others.get(reader.name, OCR2 if is_second else OCR)).updated(
-                self.processor_options
-            )
-            return reader.task(self.task, self.find, self.prompt)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-
     def key(self, model: str, checkpoint: str = "") -> str:
-        """Of everything but the input that a page's result depends on. Stored with each page."""
-        reader = choose_reader(self.reader)
-        task = reader.task(self.task, self.find, self.prompt)
-        # Replicas may keep the checkpoint in other folders.
-        names = str(PurePath(model)), PurePath(checkpoint or model).name
-        flags = text_flags(self.vllm_flags)
-        return digest(
-            names, reader.name, task.prompt, self.processor_options, self.keep_orientation, flags
-        )
-
-    def checking(self, task: Task) -> str:
-        """Stored beside the key, so that pages from before there was any checking stay valid."""
-        if not (self.check and task.transcribes):
-            return "none"
-        return digest(self.repair, self.second_reader, self.tesseract_languages)
+        """Return the resume key of a run, which includes vLLM's flags."""
+        return self.resume_key(model, checkpoint, self.vllm_flags)

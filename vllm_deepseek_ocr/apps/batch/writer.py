@@ -38,7 +38,7 @@ async def reporting_faults(run: RunContext, plan: DocumentPlan) -> AsyncIterator
 
 @asynccontextmanager
 async def open_writer(run: RunContext, plan: DocumentPlan) -> AsyncIterator["DocumentWriter"]:
-    source, checking = plan.source, run.settings.checking(run.config.task)
+    source, checking = plan.source, run.config.checking_key
     claim = Claim(source.path, source.sha256, source.page_count, plan.numbers, plan.key, checking)
     claim = replace(claim, is_redo=run.settings.redo is not None, url=run.url_of(source.path))
     parts = [Part(_name_in(source, one), one.sha256, one.page_count) for one in source.parts]

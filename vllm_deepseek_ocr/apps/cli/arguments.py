@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Container
-from dataclasses import Field, fields
+from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ def add_options(
     parser: argparse.ArgumentParser, options: type[OptionSet], only: Container[str] | None = None
 ) -> None:
     groups: dict[str | None, Add] = {None: parser.add_argument}
-    for option in fields(options):
+    for option in options.command_fields():
         if option.metadata and (only is None or option.name in only):
             if (title := option.metadata["group"]) not in groups:
                 group = parser.add_argument_group(title)

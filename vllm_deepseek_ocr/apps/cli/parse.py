@@ -17,7 +17,7 @@ from vllm_deepseek_ocr.core.schema import (
     with_ids,
 )
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
-from vllm_deepseek_ocr.reading.families.catalog import READERS, TASK_NAMES, choose_reader
+from vllm_deepseek_ocr.reading.families.catalog import FAMILIES, TASK_NAMES, family_named
 from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector
 
 
@@ -28,7 +28,7 @@ def add_to(commands: Any) -> None:
     add = parser.add_argument
     add("file", metavar="RAW_FILE", help="the output for one page, or - for standard input")
     add("--size", required=True, type=_size, metavar="WxH", help="of the page, in pixels")
-    add("--reader", choices=READERS, help="default: deepseek-ocr")
+    add("--reader", choices=FAMILIES, help="default: deepseek-ocr")
     add("--task", choices=[*TASK_NAMES, "locate"], default="markdown", help="default: markdown")
 
 
@@ -43,7 +43,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from vllm_deepseek_ocr.reading.pipeline.stripped_tables import lost_cells
 
     raw = _read(arguments.file)
-    reader = choose_reader(arguments.reader)
+    reader = family_named(arguments.reader)
     blocks = tuple(reader.parse(raw, arguments.size, arguments.task))
     # Nothing can be read again here, so a loop is pointed out and left in.
     detector = LoopDetector()

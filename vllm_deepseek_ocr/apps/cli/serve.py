@@ -50,7 +50,7 @@ def plugin_names(listed: str | None) -> str:
 def _run(arguments: argparse.Namespace) -> int:
     require_engine("This command")
     settings = ServerSettings.taken_from(arguments)
-    settings.find_second_reader()  # If Tesseract is missing, fail before the model loads.
+    settings.find_tesseract()  # If Tesseract is missing, fail before the model loads.
     os.environ["VLLM_PLUGINS"] = plugin_names(os.environ.get("VLLM_PLUGINS"))
     from vllm_deepseek_ocr.apps.server.launch import launch
 

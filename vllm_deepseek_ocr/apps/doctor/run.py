@@ -51,7 +51,7 @@ async def _checks(settings: Settings) -> AsyncGenerator[Check]:
     async with open_pipeline(settings, worker_count=1) as config:
         own, is_exact = config.engine, False
         concurrency = own.start(config.wants_drafts)
-        yield Check("model", True, f"{own.model}, read as {config.reader.name}.")
+        yield Check("model", True, f"{own.model}, read as {config.family.name}.")
         if isinstance(own, LocalEngine):
             is_exact = checks.dtype_of(own.llm) == "float32"
             yield checks.defaults(own.llm, concurrency)

@@ -85,7 +85,7 @@ def _words_read(
 ) -> Counter[str]:
     texts = []
     for page, answer in zip(pages, answers, strict=True):
-        for block in config.reader.parse(answer, page.size, config.task.name):
+        for block in config.family.parse(answer, page.size, config.task.name):
             rows = tables.from_html(block.text) if block.type == "table" else None
             texts += [cell.text for row in rows for cell in row] if rows else [block.text]
     return _words(texts)

@@ -33,7 +33,7 @@ _PREFILLS: dict[str, Callable[[Checkpoint, Page], Prefill]] = {
     OCR.architecture: deepseek_prefill,
     OCR2.architecture: deepseek_prefill,
     SURYA_ARCHITECTURE: partial(
-        surya_prefill, task=surya.PROMPT, end_tokens=surya.READER.end_tokens
+        surya_prefill, task=surya.PROMPT, end_tokens=surya.FAMILY.end_tokens
     ),
 }
 

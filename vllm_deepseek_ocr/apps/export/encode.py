@@ -20,7 +20,7 @@ from vllm_deepseek_ocr.core.schema import encoded
 from vllm_deepseek_ocr.documents.storage.directory import Directory, output_directory
 from vllm_deepseek_ocr.inference.encoder.pages import Encoder
 from vllm_deepseek_ocr.inference.export.checkpoint import Checkpoint, embed
-from vllm_deepseek_ocr.reading.pipeline.options import PipelineOptions
+from vllm_deepseek_ocr.reading.pipeline.options import ReadingOptions
 from vllm_deepseek_ocr.reading.rendering import rendering
 from vllm_deepseek_ocr.reading.rendering.embeddings import (
     FORMAT,
@@ -98,7 +98,7 @@ def _pages(
     inputs: Sequence[Input], password: str | None
 ) -> Generator[tuple[str, _Page | WorkerError]]:
     with asyncio.Runner() as runner:
-        workers = WorkerPool(PipelineOptions.render_timeout, 1)
+        workers = WorkerPool(ReadingOptions.render_timeout, 1)
         try:
             for one in inputs:
                 try:

@@ -21,8 +21,8 @@ from vllm_deepseek_ocr.reading.engines.vllm_engine import choose_drafts
 from vllm_deepseek_ocr.reading.families.catalog import (
     DEFAULT_MODEL,
     architectures_of,
-    choose_reader,
-    reader_for,
+    family_for,
+    family_named,
 )
 
 logger = logging.getLogger(__name__)
@@ -59,9 +59,9 @@ def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
         arguments.host = "127.0.0.1"
     names = _names(arguments)  # A model of no known family is refused now, and not once loaded.
     reader = (
-        choose_reader(settings.reader)
+        family_named(settings.reader)
         if settings.reader
-        else reader_for(names, architectures_of(*names))
+        else family_for(names, architectures_of(*names))
     )
     choose_drafts(arguments, settings.drafts and reader.suits_drafts)
     return arguments

@@ -23,12 +23,12 @@ from vllm_deepseek_ocr.apps.server.protocol import (
     too_large,
 )
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
-from vllm_deepseek_ocr.core.imaging.modes import Options, family_of
+from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import chosen_pages
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, digest
 from vllm_deepseek_ocr.documents.storage.results import CHECKER
 from vllm_deepseek_ocr.reading.engines.vllm_engine import VllmEngine
-from vllm_deepseek_ocr.reading.families.catalog import architectures_in, choose_reader, reader_for
+from vllm_deepseek_ocr.reading.families.catalog import architectures_in, family_for
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 from vllm_deepseek_ocr.reading.pipeline.scheduler import Deliver, Job, Scheduler
@@ -52,32 +52,30 @@ class CheckedRequest:
 
 
 class Service:
+    """What all routes share: the engine, the workers, the scheduler and the stored files."""
+
     def __init__(
         self, engine: VllmEngine, names: Sequence[str], settings: ServerSettings, files: FileStore
     ) -> None:
-        """`names` are those under which the model is served."""
+        """Set up reading with an engine whose model is served under `names`."""
         self.files = files
         self.settings, self._engine, self._names = settings, engine, names
         self._config = config = engine.client.model_config
-        if settings.reader:
-            self._reader = choose_reader(settings.reader)
-        else:
-            self._reader = reader_for(
-                [config.model, *names], architectures_in(vars(config.hf_config))
-            )
-        self._reader.parse("", (1, 1), "markdown")  # Its imports would hold up the first request.
+        self._architectures = architectures_in(vars(config.hf_config))
+        self._family = family_for([config.model, *names], self._architectures, settings.reader)
+        self._family.parse("", (1, 1), "markdown")  # Its imports would hold up the first request.
         self.workers = WorkerPool(
             settings.render_timeout, usual_count() + 1, settings.render_memory_mb
         )
         self.concurrency = settings.concurrency or engine.start(settings.drafts)
         self._scheduler = Scheduler(self.concurrency, self.workers.count, on_read=metrics.count)
-        # One for jobs, so that their slow downloads hold up nobody else's.
+        # Jobs have their own, so that their slow downloads hold up no other request.
         self._fetchers = {is_job: Fetcher(config, settings.max_bytes) for is_job in (False, True)}
-        self._second_reader = settings.find_second_reader()
+        self._tesseract = settings.find_tesseract()
         self.admission = Admission(settings)
 
     async def check(self, request: OcrRequest, path: Path, is_job: bool = False) -> CheckedRequest:
-        """Everything that can be refused is refused here."""
+        """Fetch and inspect a request's document. Every refusal comes before a page is read."""
         config, settings = self.pipeline_config(request), self.settings
         path, name = await self._obtain(request.document, path, self._fetchers[is_job])
         if (size := path.stat().st_size) > settings.max_bytes:
@@ -107,7 +105,7 @@ class Service:
     async def _obtain(
         self, document: DocumentField | None, spare: Path, fetcher: Fetcher
     ) -> tuple[Path, str | None]:
-        """Its path and its name. One that came in the body is at `spare` already."""
+        """Return a document's path and name. One that came in the body is at `spare` already."""
         if document is None:
             return spare, None
         name, url = document.document_name, document.url
@@ -121,47 +119,39 @@ class Service:
             served = ", ".join(self._names)
             raise HttpError(f"model: There is no {name!r}. Use {served}.", 404, "model")
 
-    def pipeline_config(self, request: OcrRequest) -> PipelineConfig:
-        reader = self._reader
-        self.check_model(request.model)
-        if request.confidence_scores_granularity and "logprobs" not in self._config.logprobs_mode:
+    def pipeline_config(self, request: OcrRequest | None = None) -> PipelineConfig:
+        """Return how a request's pages are read. With no request, they are read as by `convert`."""
+        family, options = self._family, replace(self.settings, reader=self._family.name)
+        logprobs, keeps_figures = False, True
+        if request is not None:
+            self.check_model(request.model)
+            options = replace(options, task=request.task, mode=request.mode)
+            logprobs = request.confidence_scores_granularity is not None
+            keeps_figures = bool(request.include_image_base64)
+        if logprobs and "logprobs" not in self._config.logprobs_mode:
             field = "confidence_scores_granularity"
             raise HttpError(f"{field}: This server's --logprobs-mode gives logits.", field=field)
-        options = {} if request.mode is None else {"mode": request.mode}
         try:
-            if options and not reader.has_modes:
-                raise ValueError(f"{reader.name} has no modes to choose from.")
-            if options:
-                Options(family_of(vars(self._config.hf_config))).updated(options)
-            task = reader.task(request.task, None, None)
-        except ValueError as error:
+            task = options.task_for(family, " ".join(self._architectures))
+        except UsageError as error:
             raise HttpError(str(error)) from None
-        return PipelineConfig(
-            self._engine,
-            self.workers,
-            reader,
-            task,
-            options,
-            self.settings.drafts,
-            logprobs=request.confidence_scores_granularity is not None,
-            keeps_figures=bool(request.include_image_base64),
-            checks=self.settings.check,
-            repairs=self.settings.repair,
-            second_reader=self._second_reader,
-        )
+        config = PipelineConfig(self._engine, self.workers, options, family, task, self._tesseract)
+        return replace(config, logprobs=logprobs, keeps_figures=keeps_figures)
 
     def reading_key(self, job: Job) -> str:
-        """Give a digest of a job's document and of all else that its pages' readings depend on."""
-        config, model, settings = job.config, self._config, self.settings
+        """Return a digest of a job's document and of all else that its pages depend on."""
+        config, model, options = job.config, self._config, job.config.options
         engine = [repr(getattr(model, name)) for name in _MODEL_FIELDS]
         engine.append(repr(model.multimodal_config and model.multimodal_config.mm_processor_kwargs))
         engine.append(self._engine.client.vllm_config.cache_config.cache_dtype)
         return digest(
             (job.source.sha256, FORMAT_VERSION, CHECKER),
-            (engine, self._engine.chat_template, config.reader.name),
-            (config.task.name, config.task.prompt, config.processor_options),
+            (engine, self._engine.chat_template, config.family.name),
+            (config.task.name, config.task.prompt, options.processor_options),
             (config.logprobs, config.keeps_figures),
-            (config.checks, config.repairs, settings.second_reader, settings.tesseract_languages),
+            (options.check, options.repair, options.second_reader, options.tesseract_languages),
+            *options.added_to("resume"),
+            *options.added_to("checking"),
         )
 
     async def read(
@@ -170,7 +160,7 @@ class Service:
         deliver: Callable[[OcrPage], Awaitable[None]],
         read_pages: ReadPages | None = None,
     ) -> None:
-        """Deliver the pages in order. Cancelling this aborts all that are under way."""
+        """Deliver the pages in order. Cancelling this aborts those that are under way."""
         builder = PageBuilder(checked.request)
 
         async def build(output: PageOutput) -> None:

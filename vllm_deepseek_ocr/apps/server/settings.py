@@ -1,18 +1,20 @@
 """The options of `vllm-ocr serve`. Its flags come from these fields."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import Field, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_data_path
 
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import limit, option
 from vllm_deepseek_ocr.documents.storage.bucket import location
-from vllm_deepseek_ocr.reading.pipeline.options import PipelineOptions
+from vllm_deepseek_ocr.reading.pipeline.options import ReadingOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerSettings(PipelineOptions):
+class ServerSettings(ReadingOptions):
     data_dir: str | None = option(
         None,
         "where files and jobs are kept (default: vllm-ocr/port-PORT in your data folder)",
@@ -33,8 +35,12 @@ class ServerSettings(PipelineOptions):
         if self.data_dir and isinstance(location(self.data_dir), str):
             raise UsageError("--data-dir is a folder on a local disk, and cannot be a bucket.")
 
+    @classmethod
+    def command_fields(cls) -> Iterable[Field[Any]]:
+        return (field for field in fields(cls) if not field.metadata.get("convert_only"))
+
     def data_folder(self, port: int) -> Path:
-        """Each port has its own, so that two servers with two keys share nothing."""
+        """Return the data folder. Each port has its own, so that two servers share nothing."""
         default = user_data_path("vllm-ocr") / f"port-{port}"
         return Path(self.data_dir or default).expanduser().absolute()
 

@@ -2,7 +2,7 @@
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import Block
-from vllm_deepseek_ocr.reading.families.family import Reader, named_tasks
+from vllm_deepseek_ocr.reading.families.family import Family
 from vllm_deepseek_ocr.reading.families.markdown import read_markdown, tidied
 
 _ONLY = "Leave nothing out, and add no remarks. If it is blank, write nothing."
@@ -22,9 +22,9 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
     return read_markdown(tidied(answer))
 
 
-READER = Reader(
+FAMILY = Family(
     name="chat",
-    task=named_tasks("The chat reader", TASKS),
+    prompts=TASKS,
     parse=_parse,
     template_options={"enable_thinking": False},
 )

@@ -4,14 +4,11 @@ import re
 from dataclasses import replace
 
 from vllm_deepseek_ocr.core.geometry import Box, Size, pixel_boxes
-from vllm_deepseek_ocr.core.prompts import (
-    TASKS,
-    build_prompt,
-    task_text,
-)
+from vllm_deepseek_ocr.core.imaging.modes import OCR, OCR2, Options
+from vllm_deepseek_ocr.core.prompts import TASKS, build_prompt, task_text
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.reading.families.deepseek_hyphens import closed_up, unglued
-from vllm_deepseek_ocr.reading.families.family import Reader, Task
+from vllm_deepseek_ocr.reading.families.family import Family, own_name
 from vllm_deepseek_ocr.reading.families.markdown import read_markdown
 
 _TYPES: dict[str, BlockType] = {
@@ -145,22 +142,26 @@ def _hyphenated(block: Block) -> Block:
     return replace(block, text=closed_up(text))
 
 
-def _task(task: str | None, find: str | None, prompt: str | None) -> Task:
+def _prompt_for(task: str | None, find: str | None, prompt: str | None) -> str:
     text = task_text(task, find, prompt)
-    build_prompt(text, images=1)
-    if prompt is not None:
-        return Task(next((name for name in TASKS if TASKS[name] == prompt), "prompt"), text)
-    return Task("locate" if find is not None else task or "markdown", text)
+    build_prompt(text, images=1)  # This refuses a prompt with several image placeholders.
+    return text
 
 
-READER = Reader(
+def _processor(model: str) -> Options:
+    return Options(OCR2 if re.search(r"ocr[-_]?2(?:\b|For)", own_name(model), re.I) else OCR)
+
+
+FAMILY = Family(
     name="deepseek-ocr",
     models="deepseek-ocr",
+    publisher="deepseek-ai",
     architecture="DeepseekOCR2?ForCausalLM|DeepseekOcr2ForConditionalGeneration",
-    task=_task,
+    prompts=TASKS,
+    prompt_for=_prompt_for,
     parse=parse,
     # The authors' n-gram size for PDFs, in a window that holds a loop of several paragraphs.
     stronger_guard={"ngram_size": 20, "window_size": 2048},
     stripped_table=re.compile(r"^<table>(?![<\s])(?:(?!</?t[dhr]\b)[^\n])++$", re.M),
-    has_modes=True,
+    processor=_processor,
 )

@@ -1,4 +1,4 @@
-"""What `convert` needs to know about a model family."""
+"""What the pipeline needs to know about a model family."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.core.imaging.modes import Options
 from vllm_deepseek_ocr.core.schema import Block
 
 
 @dataclass(frozen=True)
 class Task:
+    """What the model is asked to do."""
+
     name: str  # A named task, "locate", or "prompt" for the user's own words.
     prompt: str
 
@@ -18,10 +21,6 @@ class Task:
     def transcribes(self) -> bool:
         """Whether the answer is the page's text, so that it can be checked and read in parts."""
         return self.name in ("markdown", "text", "lines")
-
-
-# From a task's name, text to find, or a prompt. Raises ValueError for what the model lacks.
-TaskChoice = Callable[[str | None, str | None, str | None], Task]
 
 
 @dataclass(frozen=True)
@@ -34,34 +33,55 @@ class Strips:
     aspect: float  # A flatter strip is padded to this width over height.
 
 
-@dataclass(frozen=True)
-class Reader:
-    name: str
-    task: TaskChoice
-    # From the output, the picture's size and the task's name. Takes any text at all.
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Models that are asked in the same way and answer in the same form."""
+
+    name: str  # For --reader, and `reader` in document.json.
+    prompts: Mapping[str, str]  # By the task's name. "markdown" is the default task.
+    # Turns an answer, the picture's size and the task's name into blocks. It must take any text.
     parse: Callable[[str, Size, str], list[Block]]
-    models: str | None = None  # A pattern in the names of its models, in lower case with hyphens.
-    architecture: str = ""  # A pattern for that of its models' configs.
-    shares_architecture: bool = False  # With other models, so that the name must agree too.
-    # Request arguments that may break a loop.
-    stronger_guard: Mapping[str, Any] = field(default_factory=dict)
+    strips: Strips | None = None
+    # Takes the place of `prompts` in `task`, for a family that can also find text.
+    prompt_for: Callable[[str | None, str | None, str | None], str] | None = None
+
+    # How its models are recognised.
+    models: str | None = None  # A pattern found in their names, in lower case with hyphens.
+    publisher: str = ""  # The hub account whose model names are trusted without a config.
+    architecture: str = ""  # A pattern for the architecture in their configs.
+    shares_architecture: bool = False  # Unrelated models have it too, so the name must also fit.
+    # Recognises a config that names another family's architecture.
+    owns_config: Callable[[Mapping[str, Any]], bool] | None = None
+
+    # What a request holds besides the picture and the prompt.
+    stronger_guard: Mapping[str, Any] = field(default_factory=dict)  # For a retry after a loop.
     end_tokens: tuple[int, ...] = ()  # Besides those that the checkpoint names.
     template_options: Mapping[str, Any] = field(default_factory=dict)
-    stripped_table: re.Pattern[str] | None = None  # What is left of one without special tokens.
-    has_modes: bool = False
+    # Gives the default modes and tiles for a model's name or architecture, if it has any.
+    processor: Callable[[str], Options] | None = None
     suits_drafts: bool = True
-    strips: Strips | None = None
 
+    # Finds a table in an answer from which a server has dropped the special tokens.
+    stripped_table: re.Pattern[str] | None = None
 
-def named_tasks(reader: str, prompts: Mapping[str, str]) -> TaskChoice:
-    def choose(task: str | None, find: str | None, prompt: str | None) -> Task:
-        if find is not None or (task is not None and task not in prompts):
-            tasks = f"{', '.join(prompts)} task{'s' * (len(prompts) > 1)}"
-            raise ValueError(f"{reader} has only the {tasks}. For others, give a prompt.")
-        if prompt is None:
-            return Task(task or "markdown", prompts[task or "markdown"])
-        if task is not None:
+    def task(
+        self, name: str | None = None, find: str | None = None, prompt: str | None = None
+    ) -> Task:
+        """Return the task for a name, text to find, or a prompt. Raises ValueError."""
+        if self.prompt_for:
+            text = self.prompt_for(name, find, prompt)
+        elif find is not None or (name is not None and name not in self.prompts):
+            tasks = f"{', '.join(self.prompts)} task{'s' * (len(self.prompts) > 1)}"
+            raise ValueError(f"{self.name} has only the {tasks}. For others, give a prompt.")
+        elif prompt is not None and name is not None:
             raise ValueError("Give only one of task, find and prompt.")
-        return Task(next((name for name in prompts if prompts[name] == prompt), "prompt"), prompt)
+        else:
+            text = self.prompts[name or "markdown"] if prompt is None else prompt
+        if prompt is not None:
+            name = next((one for one in self.prompts if self.prompts[one] == prompt), "prompt")
+        return Task("locate" if find is not None else name or "markdown", text)
 
-    return choose
+
+def own_name(model: str) -> str:
+    """Return a model's name without its owner or its parent folders, which may be misleading."""
+    return re.sub(r"/snapshots/\w+$", "", model.rstrip("/")).rpartition("/")[2]

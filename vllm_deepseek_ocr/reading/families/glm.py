@@ -4,7 +4,7 @@ import re
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import Block
-from vllm_deepseek_ocr.reading.families.family import Reader, named_tasks
+from vllm_deepseek_ocr.reading.families.family import Family
 from vllm_deepseek_ocr.reading.families.markdown import read_markdown, tidied
 
 TASKS = {
@@ -25,11 +25,12 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
     return read_markdown(text)
 
 
-READER = Reader(
+FAMILY = Family(
     name="glm-ocr",
     models="glm-?ocr",
+    publisher="zai-org",
     architecture="GlmOcrForConditionalGeneration",
-    task=named_tasks("glm-ocr", TASKS),
+    prompts=TASKS,
     parse=_parse,
     end_tokens=(59246, 59253),
 )

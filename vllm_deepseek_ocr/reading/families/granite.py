@@ -2,7 +2,7 @@
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import Block
-from vllm_deepseek_ocr.reading.families.family import Reader, named_tasks
+from vllm_deepseek_ocr.reading.families.family import Family
 
 
 def _parse(raw: str, size: Size, task: str) -> list[Block]:
@@ -11,11 +11,12 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
     return parse(raw, size)
 
 
-READER = Reader(
+FAMILY = Family(
     name="granite-docling",
     models="granite-docling",
+    publisher="ibm-granite",
     architecture="Idefics3ForConditionalGeneration",
     shares_architecture=True,
-    task=named_tasks("granite-docling", {"markdown": "Convert this page to docling."}),
+    prompts={"markdown": "Convert this page to docling."},
     parse=_parse,
 )

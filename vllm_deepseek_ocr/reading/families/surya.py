@@ -12,7 +12,7 @@ from markdown_it.common.html_re import close_tag, open_tag
 from vllm_deepseek_ocr.core.geometry import Size, pixel_boxes
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.core.text.tables import unescaped
-from vllm_deepseek_ocr.reading.families.family import Reader, named_tasks
+from vllm_deepseek_ocr.reading.families.family import Family
 from vllm_deepseek_ocr.reading.families.markdown import read_markdown, tidied
 
 _FORMATTING = ("b", "i", "u", "sub", "sup")
@@ -201,12 +201,13 @@ def _as_kind(part: Block, kind: BlockType | None) -> Block:
     return replace(part, type=kind, level=(part.level or 2) if kind == "heading" else None)
 
 
-READER = Reader(
+FAMILY = Family(
     name="surya-ocr",
     models="surya-?(?:ocr|2)",
+    publisher="datalab-to",
     architecture="Qwen3_5.*",
     shares_architecture=True,
-    task=named_tasks("surya-ocr", {"markdown": PROMPT}),
+    prompts={"markdown": PROMPT},
     parse=_parse,
     end_tokens=(2,),
     suits_drafts=False,  # Our drafts have never run with linear attention.

@@ -1,14 +1,16 @@
 """Baidu's Unlimited-OCR and Unlimited-OCR-2, which label each block in two ways of their own."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from vllm_deepseek_ocr.core.geometry import Size, pixel_boxes
+from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, Options, family_of
 from vllm_deepseek_ocr.core.prompts import UNLIMITED2_WORDING, UNLIMITED_WORDING
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.reading.families import deepseek
 from vllm_deepseek_ocr.reading.families.deepseek import labelled, without_tags
-from vllm_deepseek_ocr.reading.families.family import named_tasks
 from vllm_deepseek_ocr.reading.families.markdown import read_markdown
 
 _TYPES: dict[str, BlockType] = {
@@ -58,19 +60,30 @@ def _cleaned(text: str) -> str:
     return _TAGS.sub("", without_tags(text))
 
 
-READER = replace(
-    deepseek.READER,
+def _is_second(config: Mapping[str, Any]) -> bool:
+    """Whether a config is Unlimited-OCR-2's, which names the first model's architecture."""
+    is_unlimited = UNLIMITED.architecture in (config.get("architectures") or ())
+    return is_unlimited and family_of(config) is UNLIMITED2
+
+
+FAMILY = replace(
+    deepseek.FAMILY,
     name="unlimited-ocr",
     models="unlimited-ocr(?!-?2)",
+    publisher="baidu",
     architecture="UnlimitedOCRForCausalLM",
-    task=named_tasks("unlimited-ocr", {"markdown": UNLIMITED_WORDING.task}),
+    prompts={"markdown": UNLIMITED_WORDING.task},
+    prompt_for=None,
+    processor=lambda model: Options(UNLIMITED),
     parse=parse,
 )
-READER_2 = replace(
-    READER,
+FAMILY_2 = replace(
+    FAMILY,
     name="unlimited-ocr-2",
     models="unlimited-ocr-?2",
-    architecture="UnlimitedOCR2TextForCausalLM",
-    task=named_tasks("unlimited-ocr-2", {"markdown": UNLIMITED2_WORDING.task}),
+    architecture="UnlimitedOCR2TextForCausalLM",  # vLLM's name for its decoder.
+    owns_config=_is_second,
+    prompts={"markdown": UNLIMITED2_WORDING.task},
+    processor=lambda model: Options(UNLIMITED2),
     suits_drafts=False,  # Its attention picks the pages to look at token by token.
 )

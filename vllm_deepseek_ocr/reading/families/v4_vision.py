@@ -18,10 +18,11 @@ def _strip_height(width: int) -> int:
     return 2 * max(1, pairs) * _PIXELS_PER_TOKEN
 
 
-READER = replace(
-    chat.READER,
+FAMILY = replace(
+    chat.FAMILY,
     name="deepseek-v4-vision",
     models=r"v4[^/\s]*-vision",
+    publisher="deepseek-ai",
     architecture="DeepseekV4.*",
     shares_architecture=True,
     strips=Strips(letters=_TOKENS, pixels=_DETAIL, height=_strip_height, aspect=_FLATTEST),

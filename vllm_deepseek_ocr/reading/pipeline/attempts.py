@@ -68,12 +68,12 @@ def request_for(
     return Request(
         page.pixels,
         config.task.prompt,
-        options=config.processor_options,
-        extra_args=config.reader.stronger_guard if guarded else {},
+        options=config.options.processor_options,
+        extra_args=config.family.stronger_guard if guarded else {},
         draft=draft,
         embeddings=page.embeddings,
-        end_tokens=config.reader.end_tokens,
-        template_options=config.reader.template_options,
+        end_tokens=config.family.end_tokens,
+        template_options=config.family.template_options,
         logprobs=config.logprobs,
     )
 
@@ -81,7 +81,7 @@ def request_for(
 async def read_once(
     config: PipelineConfig, page: RenderedPage, draft: str, guarded: bool
 ) -> Reading:
-    reader, detector = config.reader, LoopDetector(page.reference.most_letters)
+    reader, detector = config.family, LoopDetector(page.reference.most_letters)
     request = request_for(config, page, draft, guarded)
     answer = await config.engine.read(request, detector)
     blocks = tuple(reader.parse(detector.good_part, page.size, config.task.name))

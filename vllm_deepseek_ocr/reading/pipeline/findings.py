@@ -31,8 +31,8 @@ class _Checked:
 
 async def with_second_reader(config: PipelineConfig, page: RenderedPage) -> RenderedPage:
     """Before the model reads a scan, so that Tesseract's text is its draft too."""
-    if page.is_scan and config.second_reader.reads_first(config.engine.is_on_cpu):
-        return await config.second_reader.read(config.workers, page)
+    if page.is_scan and config.tesseract.reads_first(config.engine.is_on_cpu):
+        return await config.tesseract.read(config.workers, page)
     return page
 
 
@@ -68,7 +68,7 @@ async def _whole(
     """`regions` is how many may be read again."""
     verdict = await _verdict(config, page, blocks)
     proposals = list(verdict.proposals)
-    if not config.repairs:
+    if not config.options.repair:
         findings = tuple(proposal.finding for proposal in proposals)
         return _Checked(tuple(blocks), findings, verdict.checked_against)
     for index in [index for index, proposal in enumerate(proposals) if proposal.gap][:regions]:
@@ -110,7 +110,7 @@ async def _verdict(config: PipelineConfig, page: RenderedPage, blocks: Sequence[
         if verdict.checked_against != "ink":
             return verdict
     text = " ".join(plain(block.text) for block in blocks)
-    page = await config.second_reader.read(config.workers, page, text)
+    page = await config.tesseract.read(config.workers, page, text)
     return await config.workers.run(check, blocks, page)
 
 

@@ -70,9 +70,11 @@ async def read_page(
 ) -> PageOutput:
     """`on_rendered` is told how many bytes the page takes."""
     try:
-        to_check = config.checks and config.task.transcribes
+        to_check = config.checks
         file = source.file_of(number)
-        page = await config.workers.run(render, file, number, config.may_turn, to_check)
+        page = await config.workers.run(
+            render, file, number, not config.options.keep_orientation, to_check
+        )
     except WorkerError as error:
         return PageOutput(PageResult(number, 0, 0, "failed", reason=str(error)))
     page = await with_second_reader(config, page)
@@ -96,7 +98,7 @@ async def output_of(
     """Check and repair the model's reading of a page, and crop its figures."""
     as_read = result_of(number, page, config.task, reading, history)
     result = await with_cells(config, page, with_ids(as_read))
-    losses = (*page.losses, *lost_cells(config.reader, result))
+    losses = (*page.losses, *lost_cells(config.family, result))
     result = await checked(config, page, result, history)
     result = with_ids(with_losses(result, losses))
     try:

@@ -10,8 +10,8 @@ from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import PDF_TEXT, Attempt, Block, PageResult
-from vllm_deepseek_ocr.reading.families.catalog import READERS, reader_named_in
-from vllm_deepseek_ocr.reading.families.family import Reader, Task
+from vllm_deepseek_ocr.reading.families.catalog import FAMILIES, guess_family
+from vllm_deepseek_ocr.reading.families.family import Family, Task
 from vllm_deepseek_ocr.reading.pipeline.attempts import Reading
 from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
@@ -53,7 +53,7 @@ def _has_more_than_the_models(page: PageResult) -> bool:
 async def recheck(config: PipelineConfig, source: Source, stored: PageResult) -> Rechecked:
     """Judge the model's recorded answers as if it had just given them. Raises WorkerError."""
     number, is_judged = stored.number, _has_more_than_the_models(stored)
-    to_check = is_judged and config.checks and config.task.transcribes
+    to_check = is_judged and config.checks
     file = source.file_of(number)
     page = await config.workers.run(render, file, number, bool(stored.rotation), to_check)
     if (page.size, page.rotation) != ((stored.width, stored.height), stored.rotation):
@@ -72,15 +72,15 @@ async def recheck(config: PipelineConfig, source: Source, stored: PageResult) ->
 def as_it_was_read(config: PipelineConfig, stored: PageResult) -> PipelineConfig:
     """Find the reader and task of a page that other settings read, by what they make of `raw`."""
 
-    def likeness(way: tuple[Reader, str]) -> float:
+    def likeness(way: tuple[Family, str]) -> float:
         blocks = way[0].parse(stored.raw, (stored.width, stored.height), way[1])
         alike = {(b.label, b.boxes) for b in blocks} & {(b.label, b.boxes) for b in stored.blocks}
         return len(alike) + fuzz.ratio(_text(blocks), _text(stored.blocks))
 
-    readers = filter(None, (reader_named_in(stored.model or ""), config.reader, *READERS.values()))
+    readers = filter(None, (guess_family(stored.model or ""), config.family, *FAMILIES.values()))
     ways = [(reader, task) for reader in readers for task in ("markdown", "text", "lines")]
     reader, task = max(ways, key=likeness)
-    return replace(config, reader=reader, task=Task(task, ""))
+    return replace(config, family=reader, task=Task(task, ""))
 
 
 def _text(blocks: Sequence[Block]) -> str:
@@ -116,7 +116,7 @@ def _recorded(
 def _only_attempts(config: PipelineConfig, page: RenderedPage, stored: PageResult) -> list[Attempt]:
     """Work out the requests of a page that records none, since each succeeded at once."""
     if not page.parts:
-        raws = _BEFORE_WRAPPED_ANSWER.split(stored.raw) if config.reader.strips else [stored.raw]
+        raws = _BEFORE_WRAPPED_ANSWER.split(stored.raw) if config.family.strips else [stored.raw]
         return [Attempt(Box.whole(page.size), raw) for raw in raws]
     boxes = {box for block in stored.blocks for box in block.boxes}
     words = [set(part.reference.text.split()) for _, part in page.parts]
@@ -174,7 +174,7 @@ def _blocks(config: PipelineConfig, page: RenderedPage, attempt: Attempt) -> lis
             if detector.add(text) and detector.loop:
                 text = detector.good_part
                 break
-    blocks = config.reader.parse(text, (box.width, box.height), config.task.name)
+    blocks = config.family.parse(text, (box.width, box.height), config.task.name)
     return [block.moved(box.left, box.top) for block in blocks]
 
 

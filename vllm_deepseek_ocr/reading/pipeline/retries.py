@@ -40,7 +40,7 @@ class History:
 
 
 async def read_with_retries(config: PipelineConfig, page: RenderedPage) -> tuple[Reading, History]:
-    draft = page.reference.text if config.drafts and config.task.transcribes else ""
+    draft = page.reference.text if config.options.drafts and config.task.transcribes else ""
     retrier = _Retrier(config, draft)
     return await retrier.read(page), retrier.history
 
@@ -53,7 +53,9 @@ async def read_region(
         return history.recall(page, box)
     with _noting_faults(history):
         region = await config.workers.run(regions.alone, page, box)
-        reading = await read_once(config, region, draft if config.drafts else "", guarded=False)
+        reading = await read_once(
+            config, region, draft if config.options.drafts else "", guarded=False
+        )
         history.attempts.append(Attempt(box, reading.raw, reading.problem))
         history.loops += reading.has_looped
         return () if reading.problem else reading.blocks
@@ -67,7 +69,7 @@ class _Retrier:
     history: History = field(default_factory=History)
 
     async def read(self, page: RenderedPage) -> Reading:
-        strips, transcribes = self.config.reader.strips, self.config.task.transcribes
+        strips, transcribes = self.config.family.strips, self.config.task.transcribes
         if not (transcribes and (page.parts or (strips and page.letters > strips.letters))):
             splits = 0 if page.pixels is None else _MOST_SPLITS
             return await self._best(page, (0, 0), splits, guarded=False)
@@ -85,7 +87,7 @@ class _Retrier:
         best = Reading(problem="gave no answer")
         with _noting_faults(self.history):
             best = await self._attempt(page, at, guarded)
-            if best.has_looped and not guarded and self.config.reader.stronger_guard:
+            if best.has_looped and not guarded and self.config.family.stronger_guard:
                 with suppress(PageRefusedError):  # The server may not take the guard's options.
                     best = _better(best, await self._attempt(page, at, guarded=True), page)
                     guarded = True

@@ -9,7 +9,7 @@ from vllm_deepseek_ocr.core.schema import Block, PageResult
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.reading.checking.check import check
 from vllm_deepseek_ocr.reading.checking.repair import NewBlock
-from vllm_deepseek_ocr.reading.families.family import Reader
+from vllm_deepseek_ocr.reading.families.family import Family
 from vllm_deepseek_ocr.reading.pdf.reference import Loss
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
@@ -20,13 +20,13 @@ _CURE = "Start llama.cpp with --special."
 _ALIKE = 90  # Of 100.
 
 
-def lost_cells(reader: Reader, result: PageResult) -> list[Loss]:
+def lost_cells(reader: Family, result: PageResult) -> list[Loss]:
     return [Loss(f"{_CAUSE} {_CURE}", is_final=False)] if _glued(reader, result) else []
 
 
 async def with_cells(config: PipelineConfig, page: RenderedPage, result: PageResult) -> PageResult:
     """From the PDF's text, where that has a table of the same letters."""
-    if not (config.repairs and page.edges and (glued := _glued(config.reader, result))):
+    if not (config.options.repair and page.edges and (glued := _glued(config.family, result))):
         return result
     found: list[Block] = []
     with suppress(WorkerError):
@@ -46,7 +46,7 @@ async def with_cells(config: PipelineConfig, page: RenderedPage, result: PageRes
     return replace(result, blocks=blocks, status=status, reason=reason)
 
 
-def _glued(reader: Reader, result: PageResult) -> list[Block]:
+def _glued(reader: Family, result: PageResult) -> list[Block]:
     if not (reader.stripped_table and reader.stripped_table.search(result.raw)):
         return []
     return [b for b in result.blocks if b.type == "table" and b.text.count("</td>") == 1]

@@ -140,7 +140,7 @@ def _for_workers(run: RunContext, pool: Pool) -> Settings:
     return replace(
         settings,
         model=os.path.abspath(model) if is_folder else model,
-        reader=run.config.reader.name,
+        reader=run.config.family.name,
         api_key=settings.api_key or os.environ.get("VLLM_API_KEY"),
         pages=None,
         format=None,

@@ -22,7 +22,7 @@ from vllm_deepseek_ocr.documents.corrections.saves import recorded_corrections
 from vllm_deepseek_ocr.documents.formats.material import corrected_pages
 from vllm_deepseek_ocr.documents.formats.result_files import JSON, MARKDOWN
 from vllm_deepseek_ocr.documents.storage.directory import Directory, FolderConflictError
-from vllm_deepseek_ocr.reading.pipeline.options import PipelineOptions
+from vllm_deepseek_ocr.reading.pipeline.options import ReadingOptions
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 from vllm_deepseek_ocr.reading.pipeline.scheduler import Job
 from vllm_deepseek_ocr.reading.rendering.sources import Input
@@ -38,7 +38,7 @@ async def open_document(
     file = await asyncio.to_thread(service.files.get, file_id)
     config = service.pipeline_config(OcrRequest.model_validate({"include_image_base64": True}))
     options = asdict(
-        replace(PipelineOptions.taken_from(service.settings), reader=config.reader.name)
+        replace(ReadingOptions.taken_from(service.settings), reader=config.family.name)
     )
     try:
         settings = Settings(**options, password=password, format=format)

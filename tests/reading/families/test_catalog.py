@@ -10,7 +10,7 @@ from testkit.pdfs import write_pdf, write_report_pdf
 from tests.support.real_data import real_data
 from vllm_deepseek_ocr import EngineError
 from vllm_deepseek_ocr.apps.cli.main import main
-from vllm_deepseek_ocr.reading.families.catalog import reader_for
+from vllm_deepseek_ocr.reading.families.catalog import family_for
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 
@@ -34,10 +34,10 @@ pytestmark = pytest.mark.usefixtures("inline_workers")
 def test_the_config_decides_and_then_the_name(model, architecture, name):
     architectures = [architecture] if architecture else []
     if name:
-        assert reader_for([model], architectures).name == name
+        assert family_for([model], architectures).name == name
     else:
         with pytest.raises(ValueError, match="--reader"):
-            reader_for([model], architectures)
+            family_for([model], architectures)
 
 
 def test_a_servers_unknown_model_needs_its_family_or_a_config_here(run, stand_in, tmp_path):

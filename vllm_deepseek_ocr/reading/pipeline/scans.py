@@ -16,7 +16,7 @@ _NO_LANGUAGE = ("osd", "equ")  # These are listed with the languages, and read n
 
 
 @dataclass
-class SecondReader:
+class TesseractReader:
     choice: str = "none"
     languages: str = "eng"  # Those that the user named, or else those last chosen.
     _choosable: list[str] = field(default_factory=list)  # Empty if the user named the languages.
@@ -24,7 +24,7 @@ class SecondReader:
     _warnings: set[str] = field(default_factory=set)
 
     @classmethod
-    def found(cls, choice: str, languages: str | None) -> "SecondReader":
+    def found(cls, choice: str, languages: str | None) -> "TesseractReader":
         """The reader for these options. What was asked for by name must be installed."""
         reader = cls(choice, languages or cls.languages)
         if choice == "none":

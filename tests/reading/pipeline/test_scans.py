@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vllm_deepseek_ocr.reading.pdf.reference import ReferenceText
-from vllm_deepseek_ocr.reading.pipeline.second_reader import SecondReader
+from vllm_deepseek_ocr.reading.pipeline.scans import TesseractReader
 from vllm_deepseek_ocr.reading.rendering import tesseract
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerPool
@@ -64,7 +64,7 @@ class Workers:
 def reading(monkeypatch):
     def reading(installed, named=None):
         monkeypatch.setattr(tesseract, "installed_languages", lambda: installed)
-        reader, workers = SecondReader.found("auto", named), Workers()
+        reader, workers = TesseractReader.found("auto", named), Workers()
         return lambda text="", page=SCAN: asyncio.run(
             reader.read(workers, page, text)
         ), workers.runs
@@ -107,7 +107,7 @@ def test_a_worker_runs_it_on_one_thread_and_notes_the_languages(monkeypatch):
     async def run():
         workers = WorkerPool(60, 1)
         try:
-            page = await SecondReader.found("auto", None).read(workers, SCAN, ENGLISH)
+            page = await TesseractReader.found("auto", None).read(workers, SCAN, ENGLISH)
             return page.reference.languages, await workers.run(os.getenv, "OMP_THREAD_LIMIT")
         finally:
             await workers.close()
