@@ -1,18 +1,31 @@
-"""A block's text, parsed into words, formulas and markup, and a table's into cells.
+"""The one parser of a block's text: its formulas, code, markup and links.
 
-Every piece knows its place in the block's own text, so that an edit can go around the markup.
+Every span knows its offsets in the block's own text, so that an edit can go around the markup.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.core.text import tables
 
 CODE = r"(?<![`\w])`(?P<code>[^`\s](?:[^`\n]*+(?<!\s))?)`(?![`\w])"
-# An amount before a word that is no product of variables, or before another such as "US$ 10".
+TAG = rf"</?(?:{tables.STYLES}|br ?/?)>"  # Any other tag is part of the text.
+LIST_MARKER = r"(?:[-+*]|\d{1,9}[.)])"  # As CommonMark defines it.
+LINE_BREAK = re.compile(r"\n|<br ?/?>")
+_ENTITY = r"&(?:#\w{2,6}|[a-z]{2,6});"
+_MARKUP = re.compile(rf"{TAG}|{_ENTITY}|(?<=\])\([^()\s]*+\)")  # The last is a link's target.
+# The punctuation and markup that belong to a word, on either side of it.
+BEFORE_WORD = re.compile(rf"(?:{LINE_BREAK.pattern}|{_ENTITY}|\W)*+")
+AFTER_WORD = re.compile(rf"(?:</\w+>|{_ENTITY}|[^\w\s<])*")
+_PART_OF_MARKUP = re.compile(rf"[*`$\\<>\n]|{_ENTITY}|(?<![^\W_])_|_(?![^\W_])|~~")
+_WHOLE_MARKUP = re.compile(rf"(\*\*?)[^*]+\1|<(\w+)>[^<]*</\2>|{LINE_BREAK.pattern}|{_ENTITY}")
+
+# After a dollar sign, a price: an amount and then a word, or an amount and then "US$ 10".
 _PRICE = r"\d[\d.,]*+ (?![a-z]{2,3}(?:[$^]| [+=] ))\(?[A-Za-z]{2}|\d[^$\n]*+(?<=[A-Z])\$ \d"
-# Each alternative stops at the next opening mark of its kind, which keeps the search linear.
+# Escapes and code are matched only to be skipped. Each kind of formula stops at the next opening
+# mark of its kind, which keeps the search linear.
 _FORMULA = re.compile(
     rf"\\[\\$]|{CODE}"
     r"|\\\((?P<inline>(?:[^\\]|\\[^()])++)\\\)"
@@ -21,23 +34,25 @@ _FORMULA = re.compile(
     rf"|(?<![A-Za-z0-9])\$(?=\S)(?!{_PRICE})(?P<dollar>[^$\n]++)"
     r"(?<![\s\\])\$(?!\d)"
 )
-# What stands between two currency signs, and no formula does.
+# The text between two currency signs often starts or ends in mid-air, as "5-" in "$5-$x" does.
 _BROKEN_OFF = re.compile(r"\A[)\],.;:/?]|(?<![\^_\\])[(\[/,:;=+\-\u2013]\Z")
 _CLAUSE = re.compile(r"(?=.*(?:(?<![\w:.\\])\\[A-Za-z]|\^)).*[,;:]")  # As in "$\alpha,$".
 _PROSE = re.compile(r"\b[^\W\d_]{2,}+[,.]? [^\W\d_]{2}| [^\W\d_]{2,}+ |[\u3040-\u9fff]")
 _MATHS = re.compile(r"[\\^_=<>]")
-# Tags, entities and the target of a Markdown link.
-_MARKUP = re.compile(
-    r"</?(?:sub|sup|[bius]|br ?/?)>|&(?:#\w{2,6}|[a-z]{2,6});|(?<=\])\([^()\s]*+\)"
-)
 _COMMAND = re.compile(r"\\(?:begin|end)\{[^{}]*+\}|\\[A-Za-z]+")
-_CELL_OR_ROW_END = re.compile(r"<t[dh][^<>]*+>(.*?)</t[dh]>|</tr>", re.DOTALL)
+
+# On its way to an output, a link is held in the text between three of Unicode's noncharacters,
+# with its address in hexadecimal. It then stays on its words when the text is joined or escaped.
+LINK_START, _ADDRESS, _LINK_END = "\ufdd0", "\ufdd1", "\ufdd2"
+_LINK_MARKS = LINK_START + _ADDRESS + _LINK_END
+_LINK = re.compile(rf"{LINK_START}([^{_LINK_MARKS}]*+){_ADDRESS}([0-9a-f]*+){_LINK_END}")
+_LINK_PARTS = re.compile(rf"{_ADDRESS}[0-9a-f]*+{_LINK_END}|[{_LINK_MARKS}]")
 
 
 class Span(NamedTuple):
     """A stretch of a text that is not plain words."""
 
-    kind: Literal["formula", "markup"]
+    kind: Literal["formula", "markup", "link"]
     start: int
     end: int
 
@@ -50,7 +65,7 @@ class Formula(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A block's whole text, or one cell of a table. Positions are in the block's text."""
+    """A block's whole text, or one cell of a table. Offsets are in the block's text."""
 
     start: int
     end: int
@@ -69,13 +84,14 @@ def find_formulas(text: str) -> Iterator[Formula]:
 
 
 def _is_formula(content: str) -> bool:
+    """Whether the text between two dollar signs is a formula, and not between two prices."""
     is_prose = _PROSE.search(content) and not _MATHS.search(content)
     is_broken_off = _BROKEN_OFF.search(content) and not _CLAUSE.fullmatch(content)
     return bool(content.strip()) and not (is_prose or is_broken_off)
 
 
 def parts_of(block: Block) -> list[Part]:
-    """A table's cells, no part for a figure, and one for any other block."""
+    """Return a part for each cell of a table, none for a figure, and one for any other block."""
     text = block.text
     match block.type:
         case "figure":
@@ -85,17 +101,9 @@ def parts_of(block: Block) -> list[Part]:
         case "formula":
             return [Part(0, len(text), (Span("formula", 0, len(text)),))]
         case "table":
-            return list(_cells(text))
+            cells = tables.find_cells(text)
+            return [Part(a, b, _spans(text[a:b], a), row) for row, a, b in cells]
     return [Part(0, len(text), _spans(text, 0))]
-
-
-def _cells(table: str) -> Iterator[Part]:
-    row = 0
-    for found in _CELL_OR_ROW_END.finditer(table):
-        if found[1] is None:
-            row += 1
-        else:
-            yield Part(*found.span(1), _spans(found[1], found.start(1)), row)
 
 
 def _spans(text: str, offset: int) -> tuple[Span, ...]:
@@ -111,7 +119,7 @@ def _spans(text: str, offset: int) -> tuple[Span, ...]:
 
 
 def printed_text(block: Block, part: Part) -> str:
-    """The part with spaces in place of its markup and LaTeX commands, and so of the same length."""
+    """Return a part's text with its markup and LaTeX commands blanked, which keeps its offsets."""
     pieces, position = [], part.start
     for kind, start, end in part.spans:
         source = block.text[start:end]
@@ -122,5 +130,73 @@ def printed_text(block: Block, part: Part) -> str:
     return "".join([*pieces, block.text[position : part.end]])
 
 
+def prose_only(block: Block) -> str:
+    """Return a block's text with its tags, formulas and code blanked, which keeps its offsets."""
+    letters = [" "] * len(block.text)
+    for start, end, spans, _ in parts_of(block) if block.type != "code" else ():
+        letters[start:end] = re.sub(CODE, _blanked, block.text[start:end])
+        for span in spans:
+            letters[span.start : span.end] = " " * (span.end - span.start)
+    return "".join(letters)
+
+
 def _blanked(found: re.Match[str]) -> str:
     return " " * len(found[0])
+
+
+def without_markup(text: str) -> str:
+    """Return any block's text on one line, without its tags, entities and LaTeX commands."""
+    return tables.plain(_MARKUP.sub(" ", _COMMAND.sub(" ", text)))
+
+
+def without_formatting(text: str) -> str:
+    """Remove tags, marks of emphasis and code, and backslashes."""
+    return re.sub(r"</?\w+>|[*_`\\]", "", text)
+
+
+def letters_and_digits(text: str) -> str:
+    """Return a key by which to compare texts, whatever their case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+def has_markup(text: str) -> bool:
+    """Whether a piece of a text has a line break, or may have a part of markup or of a formula."""
+    return bool(_PART_OF_MARKUP.search(text))
+
+
+def may_cut_markup(text: str) -> bool:
+    """Whether removing this piece of a text may leave half of some markup or formula behind."""
+    return has_markup(_WHOLE_MARKUP.sub("", text))
+
+
+def cuts_formula(text: str) -> bool:
+    """Whether a piece of a text opens more inline formulas than it closes, or fewer."""
+    return text.count("\\(") != text.count("\\)")
+
+
+def join_tags(text: str) -> str:
+    """Merge neighbours that are raised, lowered or struck alike, as in "<s>a</s> <s>b</s>"."""
+    return re.sub(r"</(su[bp]|s)>( ?)<\1>", r"\2", text)
+
+
+def as_link(text: str, url: str) -> str:
+    return f"{LINK_START}{text}{_ADDRESS}{url.encode().hex()}{_LINK_END}"
+
+
+def disarm_links(text: str) -> str:
+    """Replace the characters that mark links, so that a model's text cannot forge one."""
+    return re.sub(f"[{_LINK_MARKS}]", "\ufffd", text)
+
+
+def find_links(text: str) -> list[Span]:
+    return [Span("link", *link.span()) for link in _LINK.finditer(text)]
+
+
+def write_links(text: str, write: Callable[[str, str], str]) -> str:
+    """Replace each link with `write(its text, its address)`. Half a link becomes plain text."""
+    return without_links(_LINK.sub(lambda one: write(one[1], bytes.fromhex(one[2]).decode()), text))
+
+
+def without_links(text: str) -> str:
+    """Return the text with only the words of its links."""
+    return _LINK_PARTS.sub("", text)

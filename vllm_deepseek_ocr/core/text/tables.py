@@ -3,22 +3,24 @@
 import html
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
+STYLES = "sub|sup|[bius]"  # The tags that a text may keep. Without attributes, they are harmless.
 _TAG = re.compile(
     r"<(/?)(table|thead|tbody|tfoot|caption|tr|td|th|br)"
     r"((?:\s+\w+=(?:\"[^\"<>]*+\"|'[^'<>]*+'|[\w%]++))*+)\s*/?>",
     re.IGNORECASE,
 )
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,31});")
-# Formatting that a cell may keep. Having no attributes, these can do nothing else.
-_ESCAPED_FORMATTING = re.compile(r"&lt;(/?(?:sub|sup|b|i|u|s))&gt;")
-# A grid may be so many times the size of its cells. That of a real table is under twice.
-_MOST_GROWTH = 20
-_PLACE = 200  # Characters that a cell, or a place in the grid, counts for beside its text.
+_ESCAPED_STYLE = re.compile(rf"&lt;(/?(?:{STYLES}))&gt;")
+# These two are for the clean HTML that `to_html` writes.
+_ROW = re.compile(r"<tr>.*?</tr>", re.DOTALL)
+_CELL_OR_ROW_END = re.compile(r"<t[dh][^<>]*+>(.*?)</t[dh]>|</tr>", re.DOTALL)
+_MOST_GROWTH = 20  # A grid's size over that of its cells. In a real table it is under 2.
+_PLACE = 200  # What a cell, or a place in the grid, adds to those sizes, in characters.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Placed(NamedTuple):
 
 
 def placed(table: Table) -> list[Placed]:
-    """No two overlap, and none reaches below the table."""
+    """Place the cells on a grid, shortening spans that would overlap or reach below the table."""
     found: list[Placed] = []
     free_from: dict[int, int] = {}  # For each column, the first row that no cell has taken.
     for row, cells in enumerate(table):
@@ -59,7 +61,7 @@ def placed(table: Table) -> list[Placed]:
 
 
 def bounded(table: Table) -> Table:
-    """Give a table whose grid is in proportion to its cells, with the same rows and all its text.
+    """Return a table whose grid is in proportion to its cells, with the same rows and all its text.
 
     The grid has a place for every row and column, and a cell's text at each place that it spans.
     A table with too large a grid loses its widest spans, then all of them, and then the last cells
@@ -110,7 +112,7 @@ def is_header(row: Iterable[Cell]) -> bool:
 
 
 def header_rows(table: Table) -> int:
-    """At least one, as in Markdown."""
+    """Count the header rows. There is at least one, as in Markdown."""
     return max(1, len([*takewhile(is_header, table)]))
 
 
@@ -152,23 +154,28 @@ def _cell(name: str, attributes: str, pieces: list[str]) -> Cell:
 
 
 def unescaped(text: str) -> str:
-    """Only entities with their semicolon: html.unescape would also rewrite "R&not" or "a&para"."""
+    """Decode entities that have their semicolon. `html.unescape` would also rewrite "R&not"."""
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 
 def _escaped(text: str) -> str:
-    return _ESCAPED_FORMATTING.sub(r"<\1>", html.escape(text, quote=False))
+    return _ESCAPED_STYLE.sub(r"<\1>", html.escape(text, quote=False))
 
 
 def cell_html(text: str) -> str:
-    """Text as it stands inside a cell of `to_html`."""
+    """Return a text as `to_html` writes it inside a cell."""
     return _escaped(text).replace("\n", "<br>")
 
 
 def to_html(table: Table, render: Callable[[str], str] = _escaped) -> str:
-    """One line, with all text escaped. Empty for a table without cells."""
+    """Write a table on one line, with all text escaped. A table without rows gives no text."""
+    return f"<table>{rows_html(table, render)}</table>" if table else ""
+
+
+def rows_html(table: Table, render: Callable[[str], str] = _escaped) -> str:
+    """Write rows as HTML, without a table around them."""
     rows = ("".join(_cell_html(cell, render(cell.text)) for cell in row) for row in table)
-    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>" if table else ""
+    return "".join(f"<tr>{row}</tr>" for row in rows)
 
 
 def _cell_html(cell: Cell, content: str) -> str:
@@ -176,3 +183,23 @@ def _cell_html(cell: Cell, content: str) -> str:
     spans = {"rowspan": cell.rows, "colspan": cell.columns}
     attributes = "".join(f' {kind}="{count}"' for kind, count in spans.items() if count > 1)
     return f"<{name}{attributes}>{'<br>'.join(content.splitlines())}</{name}>"
+
+
+def find_rows(markup: str) -> list[tuple[int, int]]:
+    """Return where each row starts and ends in a table that `to_html` wrote."""
+    return [row.span() for row in _ROW.finditer(markup)]
+
+
+def find_cells(markup: str) -> Iterator[tuple[int, int, int]]:
+    """Yield each cell's row, and where its text starts and ends in what `to_html` wrote."""
+    row = 0
+    for found in _CELL_OR_ROW_END.finditer(markup):
+        if found[1] is None:
+            row += 1
+        else:
+            yield row, *found.span(1)
+
+
+def plain(text: str) -> str:
+    """Return a text on one line, with spaces for the tags of a table and for line breaks."""
+    return " ".join(re.sub(r"</?t[dhr][^<>]*>|</?table>|<br ?/?>", " ", text).split())
