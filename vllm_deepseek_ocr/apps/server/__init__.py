@@ -1,1 +1,1 @@
-"""`/v1/ocr`: whole documents through a running server, in Mistral's terms."""
+"""The service: Mistral's OCR, files and batch APIs, added to vLLM's HTTP server."""

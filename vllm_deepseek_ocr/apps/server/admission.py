@@ -1,4 +1,4 @@
-"""How many requests are under way, and which upload must make way for a new one."""
+"""Limits the number of requests under way, and drops a slow upload to make room for a new one."""
 
 import asyncio
 import tempfile
@@ -12,8 +12,8 @@ from vllm_deepseek_ocr.apps.server import metrics
 from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
-_SLOWEST = 16_000  # Bytes a second.
-_GRACE_SECONDS = 5  # Before an upload may be called slow.
+_SLOWEST = 16_000  # The lowest acceptable upload rate, in bytes a second.
+_GRACE_SECONDS = 5  # An upload that lags by more than this may be dropped for a new request.
 
 
 def _now() -> float:
@@ -22,24 +22,24 @@ def _now() -> float:
 
 @dataclass(eq=False)
 class Ticket:
-    """One request's."""
+    """One admitted request, with the progress of its upload."""
 
-    client: str  # Its address.
-    path: Path  # A temporary name for its document.
-    patience: float
+    client: str  # The client's IP address.
+    path: Path  # A temporary file for the request's document.
+    timeout: float
     began: float = field(default_factory=_now)
     received: int = 0
-    upload: asyncio.Timeout | None = None  # While its body is arriving.
+    upload: asyncio.Timeout | None = None  # Set only while the body is arriving.
     refusal: HttpError | None = None
 
     @asynccontextmanager
     async def uploading(self) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(self.patience) as self.upload:
+            async with asyncio.timeout(self.timeout) as self.upload:
                 yield
         except TimeoutError:
             raise self.refusal or HttpError(
-                f"The upload stalled for {self.patience:g} s (--client-timeout), or fell as far "
+                f"The upload stalled for {self.timeout:g} s (--client-timeout), or fell as far "
                 f"behind {_SLOWEST // 1000} kB a second.",
                 408,
             ) from None
@@ -47,14 +47,14 @@ class Ticket:
             self.upload = None
 
     def count(self, size: int) -> None:
-        """Of a part of the body."""
+        """Record that `size` more bytes have arrived, and move the upload's deadline."""
         self.received += size
         if self.upload and not self.refusal and not self.upload.expired():
-            self.upload.reschedule(_now() + self.patience - max(0, self.lag))
+            self.upload.reschedule(_now() + self.timeout - max(0, self.lag))
 
     @property
     def lag(self) -> float:
-        """Seconds behind the slowest rate."""
+        """How many seconds the upload is behind one at the lowest acceptable rate."""
         return _now() - self.began - self.received / _SLOWEST
 
     def refuse(self, refusal: HttpError) -> None:
@@ -86,7 +86,7 @@ class Admission:
                 self._tickets.discard(ticket)
 
     def _displaced_by(self, client: str) -> Ticket | None:
-        """The slowest upload that is too slow, or whose client has more than its share."""
+        """Return the upload to drop: the slowest that lags, or whose client has over its share."""
         held = Counter(ticket.client for ticket in self._tickets)
         candidates = (
             ticket

@@ -18,9 +18,9 @@ from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddlew
 from vllm_deepseek_ocr.apps.server.files.signing import SIGNED_FOLDER
 from vllm_deepseek_ocr.apps.server.protocol import HttpError
 
-# For probes, Prometheus, the API's description and the upload page, which cannot be sent a key.
+# These need no key, as probes, Prometheus and a browser that opens a page cannot send one.
 OPEN_PATHS = ("/health", "/ping", "/metrics", "/docs", "/openapi.json", "/ocr")
-# The scripts of /docs, with --enable-offline-docs, and files whose URLs are their own proof.
+# Nor do the scripts of /docs (with --enable-offline-docs), or signed URLs.
 _OPEN_FOLDERS = ("/static/", SIGNED_FOLDER)
 _SITE = "sec-fetch-site"
 
@@ -42,17 +42,17 @@ def require_key(app: FastAPI) -> None:
 async def refuse_strangers(http: Request) -> None:
     """Guard a route to stored documents on a server that has no key.
 
-    Listening on loopback is not enough. vLLM lets any web site that the user visits read its
-    answers, a site can point its own name at 127.0.0.1, and plain `vllm serve` listens everywhere.
+    Listening on loopback is not enough: vLLM's CORS settings admit any web site, a site can point
+    its own name at 127.0.0.1 (DNS rebinding), and plain `vllm serve` listens on every address.
     """
     args = http.app.state.args
     if _keys(args) or _is_open(http.scope):
         return
-    ends = http.client and http.client.host, http.url.hostname
-    if is_for_this_machine(args) and not all(map(_is_this_machine, ends)):
+    hosts = http.client and http.client.host, http.url.hostname
+    if is_for_this_machine(args) and not all(map(_is_this_machine, hosts)):
         advice = "Use localhost, or start the server with --api-key or --host."
         raise HttpError(f"Stored documents are for the server's own machine. {advice}", 403)
-    # A proxy may change the Host header, but then the browser vouches for our own page.
+    # A proxy may change the Host header, so the browser's Sec-Fetch-Site header counts too.
     origin, own = http.headers.get("origin"), f"//{http.headers.get('host')}"
     is_own = not origin or origin.endswith(own) or http.headers.get(_SITE) == "same-origin"
     if not is_own and origin not in args.allowed_origins:

@@ -1,4 +1,4 @@
-"""Receiving a request's body. It goes to disk as it arrives, and no further than the limit."""
+"""Receives the body of a request, writing it to disk as it arrives, up to a size limit."""
 
 import asyncio
 import shutil
@@ -16,10 +16,10 @@ from vllm_deepseek_ocr.apps.server.protocol import (
     OTHER_FIELDS_BYTES,
     HttpError,
     OcrRequest,
-    checked,
     most_json_bytes,
     read_json_body,
     too_large,
+    validated,
 )
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
@@ -31,7 +31,7 @@ _MOST_FORM_FIELDS = 32
 async def receive(
     http: Request, ticket: Ticket, settings: ServerSettings, workers: WorkerPool
 ) -> OcrRequest:
-    """For /v1/ocr. A file that came in the body is left at the ticket's path."""
+    """Receive a request to /v1/ocr, as JSON or a form. An inline document goes to `ticket.path`."""
     if not _is_form(http):
         return await json_body(http, ticket, settings, workers, read_json_body)
     async with form(http, ticket, settings.max_bytes, too_large(settings.max_bytes)) as given:
@@ -39,9 +39,9 @@ async def receive(
         upload = fields.pop("file" if "file" in fields else "document", None)
         if not isinstance(upload, UploadFile):
             raise HttpError("file: Attach a document, as in curl -F file=@a.pdf.", field="file")
-        if "pages" in fields:  # Form libraries send a list as the same field over and over.
+        if "pages" in fields:  # Form libraries send a list by repeating its field.
             fields["pages"] = ",".join(map(str, given.getlist("pages")))
-        request = checked(fields)
+        request = validated(OcrRequest, fields)
         with ticket.path.open("wb") as file:
             await asyncio.to_thread(shutil.copyfileobj, upload.file, file)
         return request
@@ -54,14 +54,14 @@ async def json_body(
     workers: WorkerPool,
     read: Callable[[Path, Path], T | HttpError],
 ) -> T:
-    """`read` gets the body, and the ticket's path for whatever is large in it."""
+    """Receive a JSON body, and have a worker process parse it with `read(body, ticket.path)`."""
     body, most = ticket.path.with_name("body"), most_json_bytes(settings.max_bytes)
     with body.open("wb") as file:
         async with ticket.uploading():
             async for chunk in _chunks(http, ticket, most, too_large(settings.max_bytes)):
                 await asyncio.to_thread(file.write, chunk)
     try:
-        # In a thread, parsing 270 MB would hold the interpreter's lock, and so the whole server.
+        # Parsing 270 MB in a thread would hold the GIL, and stall the whole server.
         request = await workers.run(read, body, ticket.path)
     except WorkerError as error:
         raise HttpError(f"The server could not unpack the body: {error}", 503) from None

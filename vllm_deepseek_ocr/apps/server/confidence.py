@@ -1,4 +1,4 @@
-"""Confidence in a page and its blocks, from the probabilities of the tokens that wrote them."""
+"""Confidence scores for a page and its blocks, from the probabilities of the model's tokens."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from vllm_deepseek_ocr.apps.server.protocol import BlockConfidence, PageConfiden
 from vllm_deepseek_ocr.core.schema import PDF_TEXT, Block
 from vllm_deepseek_ocr.reading.engines.engine import ScoredText
 
-# A reader changes markup and punctuation, and leaves the words. Only the group matches a word.
+# Parsing changes markup and punctuation but not words. This skips markup; group 1 is a word.
 _WORD = re.compile(
     r"<\|det\|>[^<]*+|<[|/]*+\w++\|?(?: [\w-]++=[^<>]{0,200})?/?>|&#?\w{1,8};|([^\W_]++)"
 )
@@ -46,9 +46,9 @@ class Confidence:
         return _probability(fmean(self._answer.logprobs[index] for index in tokens))
 
     def _words_of_blocks(self) -> list[list[range]]:
-        """Each word's tokens. A block is the first unclaimed run of its words in the answer."""
+        """Return each block's words as token ranges, from their first unused run in the answer."""
         found = [word for word in _WORD.finditer(self._answer.text) if word[1]]
-        # One for each distinct word, so that str.find does the search.
+        # Each distinct word is encoded as one character, so that str.find can search for a run.
         letters: dict[str, str] = {}
 
         def spelled(words: Sequence[str]) -> str:
@@ -65,7 +65,7 @@ class Confidence:
         return blocks
 
     def _labels_of_blocks(self) -> list[range | None]:
-        """The tokens of each label, where the answer has that label once for each such block."""
+        """Return the tokens of each block's label, or None where their place is ambiguous."""
         places: dict[str, list[object]] = defaultdict(list)
         for block in self._blocks:
             if block.label and block.boxes not in places[block.label]:
@@ -84,4 +84,4 @@ class Confidence:
 
 
 def _probability(logprob: float) -> float:
-    return math.exp(logprob) if logprob < 0 else float(logprob >= 0)  # Which is 0 for NaN.
+    return math.exp(logprob) if logprob < 0 else float(logprob >= 0)  # NaN gives 0.

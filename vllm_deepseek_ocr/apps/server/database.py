@@ -2,19 +2,19 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from vllm_deepseek_ocr.apps.server.migrations import MIGRATIONS
 from vllm_deepseek_ocr.apps.server.protocol import HttpError
 
 FORMAT_VERSION = len(MIGRATIONS)
-UNUSABLE = 507  # The status for any fault of the folder.
+UNUSABLE = 507  # The HTTP status for any failure to use --data-dir.
 _BUSY_SECONDS = 60
 
 
 class Database:
-    """Any thread or front end may use it. Its methods block."""
+    """Blocking access to the database, safe from any thread or API server process."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._path = folder, folder / "state.sqlite"
@@ -26,20 +26,16 @@ class Database:
             return False
 
     def secret(self) -> bytes:
-        """Give the key that signs this folder's URLs."""
+        """Return the key that signs this folder's URLs."""
         with self.reading() as db:
             return bytes(db.execute("SELECT value FROM secret").fetchone()[0])
 
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        with self._transaction("BEGIN") as connection:
-            yield connection
+    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
+        return self._transaction("BEGIN")
 
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
-        """All or nothing, and one writer at a time."""
-        with self._transaction("BEGIN IMMEDIATE") as connection:
-            yield connection
+    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
+        """Return a transaction that excludes other writers, and is rolled back on an error."""
+        return self._transaction("BEGIN IMMEDIATE")
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
@@ -47,7 +43,7 @@ class Database:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with closing(sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)) as db:
                 db.row_factory = sqlite3.Row
-                _prepare(db, self._path)
+                _migrate(db, self._path)
                 with db:
                     db.execute(begin)
                     yield db
@@ -60,7 +56,7 @@ def unusable(error: Exception) -> HttpError:
     return HttpError(f"The server cannot use its --data-dir: {cause}.", UNUSABLE)
 
 
-def _prepare(db: sqlite3.Connection, path: Path) -> None:
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
     if (version := _version(db)) > FORMAT_VERSION:
         raise sqlite3.DatabaseError(
             f"it has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade"
@@ -69,7 +65,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
         path.chmod(0o600)
         with db:
             db.execute("BEGIN IMMEDIATE")
-            for migrate in MIGRATIONS[_version(db) :]:  # Another front end may have come first.
+            for migrate in MIGRATIONS[_version(db) :]:  # Another process may have come first.
                 migrate(db, path.parent)
                 db.execute(f"PRAGMA user_version = {_version(db) + 1}")
 

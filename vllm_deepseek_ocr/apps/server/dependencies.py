@@ -1,4 +1,4 @@
-"""What the routes for files and jobs share."""
+"""FastAPI dependencies and helpers that the routes share."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,30 +13,30 @@ from vllm_deepseek_ocr.apps.server.protocol import CLIENT_LEFT, HttpError, as_by
 from vllm_deepseek_ocr.apps.server.service import Service
 
 
-async def _service_of(http: Request) -> Service:
+async def service_of(http: Request) -> Service:
     if isinstance(service := http.app.state.ocr, HttpError):
         raise HttpError(service.message, service.status)
     return service
 
 
-OurService = Annotated[Service, Depends(_service_of)]
+OurService = Annotated[Service, Depends(service_of)]
 
 
-async def refuse(_: Request, error: Exception) -> Response:
+async def error_response(_: Request, error: Exception) -> Response:
     if not isinstance(error, HttpError):
         return Response(status_code=CLIENT_LEFT)
     return Response(as_bytes(error.as_json()), error.status, error.headers, "application/json")
 
 
 def check_query(http: Request, *known: str) -> None:
-    """Refuse any other query parameter, which FastAPI would ignore."""
+    """Refuse any query parameter that is not in `known`. FastAPI would ignore it silently."""
     for name in http.query_params:
         if name not in known:
             raise HttpError(f"{name[:100]}: This parameter is not supported.", field=name[:100])
 
 
 def query_of(*known: str) -> list[Any]:
-    """Give the dependencies of a route that takes these query parameters and no others."""
+    """Return the dependencies of a route that takes these query parameters and no others."""
 
     async def check(http: Request) -> None:
         check_query(http, *known)
@@ -46,7 +46,7 @@ def query_of(*known: str) -> list[Any]:
 
 @contextmanager
 def ticket_for(http: Request, service: Service) -> Iterator[Ticket]:
-    """Every upload counts against --max-documents."""
+    """Admit a request that uploads or reads a document. Each counts against --max-documents."""
     try:
         with service.admission.ticket(http.client.host if http.client else "") as ticket:
             yield ticket
@@ -65,7 +65,7 @@ class Listing(BaseModel):
 
 
 def described_body(fields: type[BaseModel], with_file: bool = False) -> dict[str, Any]:
-    """For /docs. FastAPI would read into memory any body that it knows of."""
+    """Describe a body for /docs. FastAPI would load a body declared as a parameter into memory."""
     schema = fields.model_json_schema()
     if with_file:
         schema["properties"]["file"] = {"type": "string", "format": "binary"}

@@ -1,4 +1,4 @@
-"""Documents that a request names by URL or path, through vLLM's connector and its allow-lists."""
+"""Fetches a document by its URL or path, through vLLM's media connector and its allow-lists."""
 
 import asyncio
 import os
@@ -24,7 +24,7 @@ _DOWNLOADS_AT_ONCE = 4  # The connector holds each in memory until it is whole.
 
 
 class _NoRedirects(HTTPConnection):
-    """The connector checks only the first URL against the allowed domains."""
+    """A connection that refuses redirects, as only the first URL is checked against the list."""
 
     async def get_async_response(self, url: str, **settings: Any) -> aiohttp.ClientResponse:
         settings["allow_redirects"] = False
@@ -35,7 +35,7 @@ class _NoRedirects(HTTPConnection):
         return response
 
 
-class _AsItIs(MediaIO[bytes | Path]):
+class _Undecoded(MediaIO[bytes | Path]):
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
 
@@ -60,7 +60,7 @@ class Fetcher:
         self._downloads = asyncio.Semaphore(_DOWNLOADS_AT_ONCE)
 
     async def fetch(self, url: str, spare: Path) -> Path:
-        """A local file's own path, or `spare` with the download in it."""
+        """Return the path of a local file, or download a remote one to `spare` and return that."""
         url = Path(url).as_uri() if url.startswith("/") else url
         if self._is_local(url):
             return Path(await self._load(url))
@@ -71,14 +71,14 @@ class Fetcher:
         return spare
 
     def _is_local(self, url: str) -> bool:
-        """Refuses a URL whose domain is not listed. To the connector, an empty list allows all."""
+        """Whether the URL names a local file. A URL whose domain is not allowed is refused."""
         try:
             address = parse_url(url)
         except ValueError:
             raise bad_document("This is not a valid URL.") from None
         if address.scheme not in ("http", "https", "file"):
             raise bad_document("Give a base64 data URL, an http(s) URL or a file URL.")
-        allowed = self._config.allowed_media_domains or ()
+        allowed = self._config.allowed_media_domains or ()  # Without a list, vLLM would allow all.
         if address.scheme != "file" and address.host not in allowed:
             raise bad_document(
                 f"This server does not fetch from {address.host}. Send the file as a data URL, or "
@@ -87,7 +87,7 @@ class Fetcher:
         return address.scheme == "file"
 
     async def _load(self, url: str) -> Any:
-        connection = _NoRedirects()  # Its own, so that no cookie passes between users.
+        connection = _NoRedirects()  # A new one each time, so users never share cookies.
         connector = MEDIA_CONNECTOR_REGISTRY.load(
             envs.VLLM_MEDIA_CONNECTOR,
             connection=connection,
@@ -96,7 +96,7 @@ class Fetcher:
         )
         try:
             async with await connection.get_async_client(), asyncio.timeout(_SECONDS):
-                reader = _AsItIs(self._max_bytes)
+                reader = _Undecoded(self._max_bytes)
                 return await connector.load_from_url_async(url, reader, fetch_timeout=_SECONDS)
         except TimeoutError:
             raise bad_document(f"It was not fetched in {_SECONDS} s.") from None

@@ -1,4 +1,8 @@
-"""One request from its first byte to its last, so that whatever ends it also cleans up."""
+"""A response that runs a whole request, from upload to answer, and cleans up however it ends.
+
+sse-starlette does not fit here: it ends a stream before the request's ticket is released, and cuts
+streams short, with no last event, as soon as the server is asked to stop.
+"""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -42,12 +46,12 @@ class Handler(Response, ABC):
             if self._sent is None:
                 await Response(status_code=CLIENT_LEFT)(scope, receive, send)
         finally:
-            if self.background:  # vLLM's count for /load.
+            if self.background:  # vLLM lowers its count of requests for /load here.
                 await self.background()
 
     @abstractmethod
     async def serve(self, http: Request, ticket: Ticket) -> None:
-        """Sends the answer, or raises."""
+        """Send the answer. An exception becomes an error response, or an `error` event."""
 
     async def _answer_or_fail(self, http: Request) -> None:
         try:
@@ -64,12 +68,12 @@ class Handler(Response, ABC):
                 ending = _event("error", ending)
             else:
                 raise
-        # Only now, so that a client that has its answer is admitted again at once.
+        # End the response after the ticket is released, so that the client's next request fits.
         await self.write(ending, more=False)
 
     @asynccontextmanager
     async def events(self) -> AsyncIterator[None]:
-        """Begins a stream, and keeps proxies from closing it meanwhile."""
+        """Begin a stream of server-sent events, with comments that stop proxies from closing it."""
 
         async def keep_alive() -> None:
             while True:
@@ -102,11 +106,13 @@ class Handler(Response, ABC):
         try:
             async with asyncio.timeout(self.service.settings.client_timeout):
                 await self._send(message)
-        except OSError:  # Which includes the timeout, for a client that has stopped reading.
+        except OSError:  # TimeoutError is one too, for a client that has stopped reading.
             raise ClientDisconnect from None
 
 
 async def while_connected(http: Request, work: Coroutine[Any, Any, None]) -> None:
+    """Run `work`, and cancel it if the client hangs up."""
+
     async def watch() -> None:
         while (await http.receive())["type"] != "http.disconnect":
             pass

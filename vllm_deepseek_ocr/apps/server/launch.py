@@ -1,4 +1,4 @@
-"""Running `vllm serve` in this process, so that our settings travel with its arguments."""
+"""Runs `vllm serve` in this process, passing our settings to the routes in vLLM's arguments."""
 
 import logging
 from argparse import Namespace
@@ -57,7 +57,8 @@ def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
     arguments.ocr_given_host = arguments.host
     if is_for_this_machine(arguments):
         arguments.host = "127.0.0.1"
-    names = _names(arguments)  # A model of no known family is refused now, and not once loaded.
+    # A model of no known family is refused here, before it is loaded.
+    names = [arguments.model_tag or arguments.model, *(arguments.served_model_name or ())]
     reader = (
         family_named(settings.reader)
         if settings.reader
@@ -68,14 +69,10 @@ def vllm_arguments(flags: Sequence[str], settings: ServerSettings) -> Namespace:
 
 
 def _check_data_folder(settings: ServerSettings, port: int) -> None:
-    """Now, and not after the model has loaded. Without the flag, /v1/ocr must work regardless."""
-    if settings.data_dir:
+    """Refuse an unusable --data-dir before the model loads."""
+    if settings.data_dir:  # The default folder is not checked, since /v1/ocr works without it.
         try:
             with Database(settings.data_folder(port)).reading():
                 pass
         except HttpError as error:
             raise UsageError(error.message) from None
-
-
-def _names(arguments: Namespace) -> list[str]:
-    return [arguments.model_tag or arguments.model, *(arguments.served_model_name or ())]

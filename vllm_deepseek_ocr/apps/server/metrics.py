@@ -1,4 +1,4 @@
-"""Our lines in vLLM's `/metrics`."""
+"""The Prometheus metrics that we add to vLLM's `/metrics`."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from vllm_deepseek_ocr.core.schema import KINDS, STATUSES
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 
-# Not "vllm:", since vLLM removes such metrics whenever it sets up its own.
+# The prefix is not "vllm:", since vLLM removes all such metrics whenever it sets up its own.
 _PAGES = Counter("vllm_ocr_pages", "Pages that /v1/ocr has read, by status.", ["status"])
 _RETRIES = Counter("vllm_ocr_retries", "Further requests to the engine for bad readings.")
 _LOOPS = Counter("vllm_ocr_loops", "Readings that were stopped because the model looped.")
@@ -33,9 +33,10 @@ _READING = Histogram(
     "vllm_ocr_page_read_seconds", "From then until it is read.", ["kind"], buckets=_SECONDS
 )
 
+# Every series starts at 0, so that its rate includes the first event.
 for _metric, _kind in product((_QUEUED, _WAITING, _READING), ("interactive", "job")):
     _metric.labels(_kind)
-for _status in STATUSES:  # So that a rate is right from the first such page.
+for _status in STATUSES:
     _PAGES.labels(_status)
 for _labels in product(KINDS, ("true", "false")):
     _FINDINGS.labels(*_labels)
@@ -53,7 +54,7 @@ def count(output: PageOutput) -> None:
 
 @contextmanager
 def queued(pages: int, is_job: bool) -> Iterator[Callable[[], AbstractContextManager[None]]]:
-    """Around a document. It gives what goes around each of its pages."""
+    """Count a document's pages as waiting, and yield a context manager that times one page."""
     kind, accepted = "job" if is_job else "interactive", time.monotonic()
 
     @contextmanager

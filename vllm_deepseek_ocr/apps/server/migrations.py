@@ -52,7 +52,7 @@ def _to_format_1(db: sqlite3.Connection, folder: Path) -> None:
 
 
 def _to_format_2(db: sqlite3.Connection, folder: Path) -> None:
-    """Note which stored document each waiting request named when its job was made."""
+    """Add kept pages, and record the stored document that each waiting request refers to."""
     for statement in _SECOND_CHANGES:
         db.execute(statement)
     [secret] = db.execute("SELECT value FROM secret").fetchone()

@@ -1,4 +1,4 @@
-"""A page's result as Mistral's fields, in the form that the request asks for."""
+"""Converts a page's result to a page of Mistral's API, as the request's options ask."""
 
 import base64
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ _TYPES: dict[BlockType, str] = {
 
 
 class PageBuilder:
-    """Takes the pages in order, since figures and tables are numbered through the document."""
+    """Builds one document's pages, which must come in order, to number figures and tables."""
 
     def __init__(self, request: OcrRequest) -> None:
         self._request = request
@@ -62,7 +62,7 @@ class PageBuilder:
         groups = [
             self._figures(block, output.figures, page)
             if block.type == "figure"
-            else self._written(block, whole, page)
+            else self._text_blocks(block, whole, page)
             for block in blocks
         ]
         scores = {}
@@ -84,7 +84,7 @@ class PageBuilder:
             footer=bool(request.extract_footer),
         )
         page.header, page.footer = markdown.header or None, markdown.footer or None
-        # Mistral's clients drop our `status`, so the text itself tells of a loss.
+        # Mistral's clients drop our `status` field, so the Markdown itself warns of lost text.
         page.markdown = with_warning(result, markdown.body)
         return page
 
@@ -104,7 +104,7 @@ class PageBuilder:
             blocks.append(OcrBlock(type="image", content=link, image_id=image.id, **_corners(box)))
         return blocks
 
-    def _written(self, block: Block, whole: Box, page: OcrPage) -> list[OcrBlock]:
+    def _text_blocks(self, block: Block, whole: Box, page: OcrPage) -> list[OcrBlock]:
         if not (content := linked_markdown(block)):
             return []
         around = _corners(Box.around(block.boxes or [whole]))

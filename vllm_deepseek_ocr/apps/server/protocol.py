@@ -1,4 +1,7 @@
-"""A request that gets no pages."""
+"""The errors, requests and responses of `/v1/ocr`, with the field names of Mistral's API.
+
+Worker processes parse request bodies with this module, so it must not import vLLM.
+"""
 
 import json
 import re
@@ -13,17 +16,18 @@ from vllm_deepseek_ocr.core.imaging.pictures import decode_base64
 from vllm_deepseek_ocr.core.options import page_ranges
 from vllm_deepseek_ocr.core.schema import Evidence, Finding, Status
 
-CLIENT_LEFT = 499  # Nobody receives it, but without a status the metrics would count a 500.
-_RETRY_SECONDS = 5
 Name = Annotated[str, Field(max_length=1024)]
 Count = Annotated[int, Field(ge=0)]
 Model = TypeVar("Model", bound=BaseModel)
-OTHER_FIELDS_BYTES = 2**18
-_JSON_BYTES_A_BYTE = 1.45  # Base64, with escaped slashes and line breaks.
+
+CLIENT_LEFT = 499  # The status for a client that hung up. The metrics would otherwise count a 500.
+OTHER_FIELDS_BYTES = 2**18  # The room in a body for everything but the document.
+_RETRY_SECONDS = 5
+_BASE64_GROWTH = 1.45  # With escaped slashes and line breaks.
 _LONGEST_URL, _LONGEST_PAGES, _MOST_VALUES = 16_384, 100_000, 200_000
-_HOW = "To upload a file, use curl -F file=@a.pdf."
+_UPLOAD_ADVICE = "To upload a file, use curl -F file=@a.pdf."
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
-# Mistral's clients may send these as null, which asks for nothing.
+# We do not support these fields, but accept them as null, which Mistral's clients may send.
 _ANNOTATIONS = (
     "bbox_annotation_format",
     "document_annotation_format",
@@ -41,14 +45,14 @@ class HttpError(Exception):
         return {"retry-after": str(_RETRY_SECONDS)} if self.status == 429 else {}
 
     def as_json(self) -> dict[str, Any]:
-        """In the shape of vLLM's other errors."""
+        """Return the response's body, in the same shape as vLLM's own errors."""
         kind = HTTPStatus(self.status).phrase
         error = {"message": self.message, "type": kind, "param": self.field, "code": self.status}
         return {"error": error}
 
 
 def as_http_error(error: BaseException) -> HttpError:
-    """Raises an error that nobody foresaw."""
+    """Return the HTTP error for a known kind of failure, and re-raise any other."""
     if isinstance(error, EngineError):
         return HttpError(str(error), 503)
     if isinstance(error, OSError):
@@ -70,11 +74,11 @@ def too_large(max_bytes: int) -> HttpError:
     )
 
 
-class _Fields(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class DocumentField(_Fields):
+class DocumentField(StrictModel):
     """An uploaded file, a base64 data URL, a signed URL, or a URL that the operator allows."""
 
     type: Literal["document_url", "image_url", "file"] | None = None
@@ -106,7 +110,7 @@ class DocumentField(_Fields):
         return self.document_url or self.image_url or ""
 
 
-class OcrRequest(_Fields):
+class OcrRequest(StrictModel):
     model: Name | None = Field(None, description="The served model, or any mistral-ocr-* name.")
     id: Name | None = Field(None, description="The client's own name for the request. Ignored.")
     document: DocumentField | None = None
@@ -143,19 +147,16 @@ class OcrRequest(_Fields):
 
     @property
     def ranges(self) -> list[tuple[int, float]]:
-        """Counting from 1."""
+        """The requested page ranges, counted from 1 as in the rest of the package."""
         return page_ranges(self.pages, first_page=0)
 
 
 def most_json_bytes(document_bytes: int) -> int:
-    return int(document_bytes * _JSON_BYTES_A_BYTE) + OTHER_FIELDS_BYTES
+    return int(document_bytes * _BASE64_GROWTH) + OTHER_FIELDS_BYTES
 
 
-def checked(fields: Any) -> OcrRequest:
-    return checked_as(OcrRequest, fields)
-
-
-def checked_as(kind: type[Model], fields: Any) -> Model:
+def validated(kind: type[Model], fields: Any) -> Model:
+    """Return `fields` as a model, or raise an HttpError that names the first bad field."""
     try:
         return kind.model_validate(fields)
     except ValidationError as errors:
@@ -172,9 +173,9 @@ def checked_as(kind: type[Model], fields: Any) -> Model:
 
 
 def read_json_body(body: Path, document: Path) -> OcrRequest | HttpError:
-    """A data URL is decoded into `document`, and left out of the request that is returned."""
+    """Parse the request in the file `body`, and move an inline document to the file `document`."""
     try:
-        unpack_document(request := checked(parsed(body.read_bytes())), document)
+        unpack_document(request := validated(OcrRequest, parse_json(body.read_bytes())), document)
     except HttpError as error:
         return error
     return request
@@ -185,7 +186,10 @@ def unpack_document(request: OcrRequest, document: Path) -> None:
         raise bad_document("Give a document_url, an image_url or a file_id.")
     url = request.document.url
     if head := _DATA_URL.match(url):
-        document.write_bytes(_decoded(url[head.end() :]))
+        try:
+            document.write_bytes(decode_base64(url[head.end() :]))
+        except ValueError:
+            raise bad_document("The data URL is not valid base64. Encode the file again.") from None
         request.document.document_url = request.document.image_url = None
     elif len(url) > _LONGEST_URL or url.lower().startswith("data:"):
         raise bad_document(
@@ -193,20 +197,13 @@ def unpack_document(request: OcrRequest, document: Path) -> None:
         )
 
 
-def parsed(content: bytes, advice: str = _HOW) -> Any:
-    if sum(map(content.count, b",[{")) > _MOST_VALUES:  # Each takes many times its size.
+def parse_json(content: bytes, advice: str = _UPLOAD_ADVICE) -> Any:
+    if sum(map(content.count, b",[{")) > _MOST_VALUES:  # Parsed values take far more memory.
         raise HttpError(f"The body is not JSON of at most {_MOST_VALUES:,} values. {advice}")
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
         raise HttpError(f"The body is not JSON ({str(error)[:200]}). {advice}") from None
-
-
-def _decoded(text: str) -> bytes:
-    try:
-        return decode_base64(text)
-    except ValueError:
-        raise bad_document("The data URL is not valid base64. Encode the file again.") from None
 
 
 class PageConfidence(BaseModel):
@@ -287,6 +284,6 @@ class OcrResponse(Summary):
 
 
 def as_bytes(value: BaseModel | dict[str, Any]) -> bytes:
-    # ASCII, since some clients also split events and lines at Unicode's line separators.
+    """Return JSON in ASCII, since some clients split lines at Unicode's line separators too."""
     fields = value.model_dump() if isinstance(value, BaseModel) else value
     return json.dumps(fields, separators=(",", ":")).encode()

@@ -1,4 +1,4 @@
-"""A line in the log for each request, with the id that its response carries."""
+"""Logs a line for each request, with the id that its response carries."""
 
 import logging
 import re
@@ -19,7 +19,7 @@ _PROBES = ("/health", "/ping", "/metrics", "/load")
 
 
 class RequestLog:
-    """Middleware. It logs no body, header or query, which could hold a page's text or the key."""
+    """ASGI middleware. It logs no body, header or query, as they could hold text or the API key."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

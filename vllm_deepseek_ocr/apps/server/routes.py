@@ -1,4 +1,4 @@
-"""The endpoint plugin."""
+"""The endpoint plugin that adds all our routes to vLLM's server, and `/v1/ocr` itself."""
 
 import tempfile
 from argparse import Namespace
@@ -9,7 +9,6 @@ from typing import Any
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.datastructures import State
 from starlette.requests import ClientDisconnect
-from starlette.responses import JSONResponse
 from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.entrypoints.serve.utils.api_utils import load_aware_call
@@ -19,7 +18,7 @@ from vllm_deepseek_ocr.apps.server import bodies
 from vllm_deepseek_ocr.apps.server.admission import Ticket
 from vllm_deepseek_ocr.apps.server.auth import refuse_strangers, require_key
 from vllm_deepseek_ocr.apps.server.database import Database
-from vllm_deepseek_ocr.apps.server.dependencies import check_query, refuse
+from vllm_deepseek_ocr.apps.server.dependencies import check_query, error_response, service_of
 from vllm_deepseek_ocr.apps.server.files import routes as files
 from vllm_deepseek_ocr.apps.server.files.store import FileStore
 from vllm_deepseek_ocr.apps.server.handler import JSON_HEADERS, Handler, while_connected
@@ -55,7 +54,7 @@ class OcrHandler(Handler):
             async with self.events():
                 await self.service.read(checked, partial(self.send_event, "page"))
             return await self.send_event("done", checked.summary)
-        # Collected on disk, since a long document's figures can take gigabytes.
+        # The answer is collected on disk, since a long document's figures can take gigabytes.
         with tempfile.TemporaryFile(dir=path.parent) as file:
             await self.service.write_json(checked, file)
             file.seek(0)
@@ -64,6 +63,7 @@ class OcrHandler(Handler):
 
 @router.get("/v1/models")
 async def list_models(http: Request) -> dict[str, Any]:
+    """Lists vLLM's models, with the extra fields that Mistral's client needs."""
     state = http.app.state
     listing: dict[str, Any] = (
         await state.openai_serving_models.show_available_models()
@@ -82,11 +82,11 @@ class Routes:
 
     def attach_router(self, app: FastAPI) -> None:
         require_key(app)
-        # As --middleware, it lies outside vLLM's own and sees their refusals too.
+        # Added as --middleware, the log wraps vLLM's own middleware and sees its refusals too.
         log = f"{RequestLog.__module__}.{RequestLog.__name__}"
         app.state.args.middleware = [*app.state.args.middleware, log]
         for error in (HttpError, ClientDisconnect):
-            app.add_exception_handler(error, refuse)
+            app.add_exception_handler(error, error_response)
         for router in (files.router, jobs.router, page.router):
             app.include_router(router, dependencies=[Depends(refuse_strangers)])
         app.include_router(router)
@@ -112,7 +112,7 @@ class Routes:
         try:
             state.ocr = Service(engine, names, settings, store)
             state.ocr_jobs = JobRunner(state.ocr)
-        except UsageError as error:  # Plain `vllm serve`, with a model that is not for us.
+        except UsageError as error:  # Plain `vllm serve`, with a model of no known family.
             state.ocr = HttpError(f"{error} That is a flag of vllm-ocr serve.", 404)
 
 
@@ -120,13 +120,11 @@ class Routes:
 async def ocr(raw_request: Request) -> Response:
     """Speaks Mistral's OCR API. With `stream`, the answer is server-sent events: a `page` for each
     page in order, and then `done` or `error`."""
-    if isinstance(service := raw_request.app.state.ocr, HttpError):
-        return JSONResponse(service.as_json(), service.status)
-    return OcrHandler(service)
+    return OcrHandler(await service_of(raw_request))
 
 
 def _request_body() -> dict[str, Any]:
-    """Described by hand, since FastAPI would read into memory any body that it knows of."""
+    """Describe both kinds of body for /docs, by hand for the same reason as `described_body`."""
     schema = OcrRequest.model_json_schema()
     fields = {name: field for name, field in schema["properties"].items() if name != "document"}
     document = schema["$defs"]["DocumentField"]

@@ -1,11 +1,11 @@
-"""The routes for files, in Mistral's shapes."""
+"""The routes under `/v1/files`, which follow Mistral's API."""
 
 import asyncio
 import re
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 from starlette.datastructures import UploadFile
 from starlette.responses import FileResponse
 
@@ -19,15 +19,13 @@ from vllm_deepseek_ocr.apps.server.dependencies import (
 )
 from vllm_deepseek_ocr.apps.server.files.signing import SIGNED_FOLDER, signed_path
 from vllm_deepseek_ocr.apps.server.files.store import PURPOSES, FileStore, no_such_file
-from vllm_deepseek_ocr.apps.server.protocol import HttpError, checked_as, too_large
+from vllm_deepseek_ocr.apps.server.protocol import HttpError, StrictModel, too_large, validated
 
 router = APIRouter(tags=["Files"])
 _LONGEST_NAME, _LONGEST_TYPE = 1024, 255
 
 
-class UploadFields(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class UploadFields(StrictModel):
     purpose: str = Field("ocr", description="ocr for a document, or batch for a job's requests.")
     expiry: float | None = Field(None, gt=0, le=10**9, description="Hours until it is deleted.")
     visibility: Literal["workspace"] = Field("workspace", description="Every key sees every file.")
@@ -62,7 +60,7 @@ async def upload_file(http: Request, service: OurService) -> dict[str, Any]:
             file = given.pop("file", None)
             if not isinstance(file, UploadFile) or not file.size:
                 raise HttpError("file: Attach a file that is not empty.", field="file")
-            fields = checked_as(UploadFields, given)
+            fields = validated(UploadFields, given)
             if file.size > most:
                 raise refusal
             if fields.purpose == "ocr" and file.size > settings.max_bytes:
@@ -125,7 +123,7 @@ def download_signed_file(token: str, service: OurService) -> FileResponse:
 
 
 def _download(files: FileStore, file_id: str) -> FileResponse:
-    """Never as a page, which could run a script in this server's name."""
+    """Send a file as an attachment. Shown as a page, it could run scripts on our origin."""
     file = files.get(file_id)
     if not (path := files.path(file.id)).exists():
         raise no_such_file(file_id)

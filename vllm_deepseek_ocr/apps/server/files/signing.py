@@ -1,4 +1,4 @@
-"""URLs that let their holder download one file for a time, without the key."""
+"""Signed URLs, which let anybody download one file for a limited time without the API key."""
 
 import hmac
 import re
@@ -20,9 +20,9 @@ def signed_path(secret: bytes, file_id: str, hours: float) -> str:
 
 
 def file_signed_in(secret: bytes, url: str, when: float) -> str | None:
-    """Give the id in a URL that we signed, and refuse one that had expired by `when`.
+    """Return the file id in a URL that we signed, or None. Raise if it had expired by `when`.
 
-    The host may be any, since proxies give a server many names.
+    The URL's host is ignored, since proxies give a server many names.
     """
     match = None
     if SIGNED_FOLDER in url:

@@ -1,4 +1,4 @@
-"""A file is a row in the database, and its content under `files/`, named by its id alone."""
+"""Stored files. Each has a row in the database, and its content in `files/ID`."""
 
 import mimetypes
 import os
@@ -19,13 +19,15 @@ from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
 _UPLOADED = {"ocr": "ocr_input", "batch": "batch_request"}
 PURPOSES = tuple(_UPLOADED)
-_ABANDONED_SECONDS = 3600  # Content that has had no row for so long was cut off by a crash.
+_ABANDONED_SECONDS = 3600  # Content that still has no row after this long was left by a crash.
 _ANY_ID = "????????-????-????-????-????????????"
 _ANY_TYPE = "application/octet-stream"
-_INPUTS = "jobs, json_each(input_files) WHERE completed_at IS NULL"
-_NAMING_IT = "SELECT job FROM waiting WHERE document = files.id"
-# The condition on `files` for one that has not expired, or that a job still needs.
-CURRENT = f"(expires_at > :now OR EXISTS ({_NAMING_IT}) OR id IN (SELECT value FROM {_INPUTS}))"
+_JOB_INPUTS = "jobs, json_each(input_files) WHERE completed_at IS NULL"
+_WAITING_JOB = "SELECT job FROM waiting WHERE document = files.id"
+# The SQL condition for a file that has not expired, or that a job still needs.
+CURRENT = (
+    f"(expires_at > :now OR EXISTS ({_WAITING_JOB}) OR id IN (SELECT value FROM {_JOB_INPUTS}))"
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class StoredFile:
     bytes: int
     created_at: int
     expires_at: int
-    mimetype: str | None = None  # As its upload stated it.
+    mimetype: str | None = None  # The type that the client stated, if any.
 
     def as_json(self) -> dict[str, Any]:
         source = "upload" if self.sample_type in _UPLOADED.values() else "mistral"
@@ -53,27 +55,27 @@ class StoredFile:
 
 
 class FileStore:
-    """Its methods block."""
+    """Adds, finds and deletes stored files. Every method blocks."""
 
     def __init__(self, database: Database, settings: ServerSettings) -> None:
         self.database, self._settings = database, settings
         self._folder = database.folder / "files"
 
     def path(self, file_id: str) -> Path:
-        """Only for an id that came from the database."""
+        """Return the path of a file's content. Never pass an id straight from a client."""
         return self._folder / file_id
 
     def size_of(self, file_id: str) -> int:
-        """Give the size of its content on the disk, which is 0 if somebody has removed it."""
+        """Return the size of a file's content on disk, or 0 if somebody has removed it."""
         path = self.path(file_id)
         return path.stat().st_size if path.exists() else 0
 
     def results(self, file_id: str) -> Path:
-        """The folder for what the upload page makes of it, which is deleted with it."""
+        """Return the folder of the upload page's results for a file. It is deleted with it."""
         return self.database.folder / "results" / file_id
 
     def note_results(self, file_id: str) -> None:
-        """Their size, for the limit on space."""
+        """Record the size of a file's results, which counts against --max-storage-gb."""
         size = 0
         for path in self.results(file_id).rglob("*"):
             with suppress(FileNotFoundError):
@@ -115,7 +117,7 @@ class FileStore:
         return StoredFile(id, name, purpose, kind, size, now, expiry)
 
     def append(self, file_id: str, start: int, content: BinaryIO) -> int:
-        """Replaces all from `start` on. Returns the new size once it would survive a power cut."""
+        """Replace the file's content from `start` on, sync it to disk, and return its new size."""
         for folder in (self._folder, self.results("")):
             folder.mkdir(mode=0o700, exist_ok=True)
         try:
@@ -125,7 +127,7 @@ class FileStore:
                 file.flush()
                 os.fsync(file.fileno())
         except OSError:
-            with suppress(OSError):  # Deleting something else needs a little room too.
+            with suppress(OSError):  # Free the space, since even deleting a file needs some.
                 os.truncate(self.path(file_id), start)
             raise
         if start == 0:
@@ -134,7 +136,7 @@ class FileStore:
         return self.path(file_id).stat().st_size
 
     def check_room(self, db: sqlite3.Connection, size: int) -> None:
-        """Refuse what does not fit. Answers and kept pages count, and are never refused."""
+        """Raise unless `size` more bytes fit. Jobs' output counts, but is itself never refused."""
         [used] = db.execute(
             "SELECT (SELECT total(bytes) FROM files) + (SELECT total(bytes) FROM results) + "
             "(SELECT total(bytes) FROM pages) + "
@@ -149,13 +151,13 @@ class FileStore:
             return find(db, file_id)
 
     def signed_in(self, url: str) -> str | None:
-        """Give the id in a URL that this server signed. Other URLs need no database."""
+        """Return the file id in a URL that this server signed, or None for any other URL."""
         if SIGNED_FOLDER in url and self.database.exists():
             return file_signed_in(self.database.secret(), url, time.time())
         return None
 
     def copy(self, file_id: str, to: Path) -> StoredFile:
-        """So that deleting the file harms no request that is reading it."""
+        """Copy a file's content, so that deleting the file cannot break a request that reads it."""
         file = self.get(file_id)
         try:
             source = self.path(file.id).open("rb")
@@ -173,15 +175,17 @@ class FileStore:
     def delete(self, file_id: str) -> None:
         with self.database.writing() as db:
             file = find(db, file_id)
-            reading_it = f"SELECT jobs.id FROM {_INPUTS} AND value = files.id"
-            query = f"SELECT coalesce(({_NAMING_IT}), ({reading_it})) FROM files WHERE id = ?"
+            job_reading_file = f"SELECT jobs.id FROM {_JOB_INPUTS} AND value = files.id"
+            query = (
+                f"SELECT coalesce(({_WAITING_JOB}), ({job_reading_file})) FROM files WHERE id = ?"
+            )
             if job_id := db.execute(query, [file.id]).fetchone()[0]:
                 message = f"Job {job_id} still needs this file. Wait for it, or cancel it."
                 raise HttpError(message, 409, "file_id")
             self._remove(db, file.id)
 
     def _remove(self, db: sqlite3.Connection, file_id: str) -> None:
-        """The content goes first, as the disk may be full."""
+        """Delete a file's content and then its rows, since a full disk blocks database writes."""
         self.path(file_id).unlink(missing_ok=True)
         shutil.rmtree(self.results(file_id), ignore_errors=True)
         self.remove_pages(db, "file = ?", file_id)

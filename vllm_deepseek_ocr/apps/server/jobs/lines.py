@@ -1,4 +1,7 @@
-"""What a client sends for a job. Worker processes parse it, as it may hold whole documents."""
+"""Parses a job's body and the lines of its JSON Lines files, each of which is one request.
+
+A line may hold a whole document, so worker processes do this, and it must not import vLLM.
+"""
 
 import json
 import re
@@ -8,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from vllm_deepseek_ocr.apps.server.files.signing import FILE_ID, file_signed_in
 from vllm_deepseek_ocr.apps.server.protocol import (
@@ -16,24 +19,22 @@ from vllm_deepseek_ocr.apps.server.protocol import (
     HttpError,
     Name,
     OcrRequest,
-    checked,
-    checked_as,
+    StrictModel,
     most_json_bytes,
-    parsed,
+    parse_json,
     too_large,
     unpack_document,
+    validated,
 )
 
-# A longer line holds its document, since all of a request's other fields are short.
+# Lines are read in parts of this size. A longer line must have its document inline.
 _PART_BYTES = 2**20
-# What one turn of a worker goes through, so that it stays far within --render-timeout.
-_LINES_A_TURN, _BYTES_A_TURN = 10_000, 16 * 2**20
-_BLANK = b"\xef\xbb\xbf \t\r\n"  # With a byte order mark, which `json` skips.
+# The most that one call of `list_lines` reads, so that it ends well within --render-timeout.
+_LINES_A_CALL, _BYTES_A_CALL = 10_000, 16 * 2**20
+_BLANK = b"\xef\xbb\xbf \t\r\n"  # White space and a byte order mark, which `json` skips.
 
 
-class JobRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class JobRequest(StrictModel):
     endpoint: Literal["/v1/ocr"]
     input_files: list[Name] | None = Field(None, max_length=1000, description="JSON Lines files.")
     requests: list[Any] | None = Field(None, description="Or what would be their lines.")
@@ -50,15 +51,15 @@ class _Line(BaseModel):
 
 
 @dataclass(frozen=True)
-class ReadLine:
+class ParsedLine:
     custom_id: str | int | None
     request: OcrRequest | HttpError | OSError
 
 
 def read_job_body(body: Path, lines: Path) -> JobRequest | HttpError:
-    """Inline requests are written to `lines`, and left out of what is returned."""
+    """Parse the body that creates a job, and move its inline requests to the file `lines`."""
     try:
-        request = checked_as(JobRequest, parsed(body.read_bytes(), "Use input_files."))
+        request = validated(JobRequest, parse_json(body.read_bytes(), "Use input_files."))
         if bool(request.requests) == bool(request.input_files):
             raise HttpError("Give either input_files or requests.", field="input_files")
     except HttpError as error:
@@ -68,8 +69,8 @@ def read_job_body(body: Path, lines: Path) -> JobRequest | HttpError:
     return request.model_copy(update={"requests": None})
 
 
-def read_line(path: Path, start: int, document: Path, max_bytes: int) -> ReadLine:
-    """A data URL is decoded into `document`."""
+def read_line(path: Path, start: int, document: Path, max_bytes: int) -> ParsedLine:
+    """Parse the line at byte `start`, and move an inline document to the file `document`."""
     custom_id = None
     try:
         with path.open("rb") as file:
@@ -77,14 +78,14 @@ def read_line(path: Path, start: int, document: Path, max_bytes: int) -> ReadLin
             content = file.readline(most := most_json_bytes(max_bytes))
         if len(content) == most:
             raise too_large(max_bytes)
-        fields = parsed(content, advice="Each line must hold one whole request.")
+        fields = parse_json(content, advice="Each line must hold one whole request.")
         if isinstance(fields, dict) and isinstance(fields.get("custom_id"), str | int):
             custom_id = fields["custom_id"]
-        request = checked(checked_as(_Line, fields).body)
+        request = validated(OcrRequest, validated(_Line, fields).body)
         unpack_document(request, document)
-        return ReadLine(custom_id, request)
+        return ParsedLine(custom_id, request)
     except (HttpError, OSError) as error:
-        return ReadLine(custom_id, error)
+        return ParsedLine(custom_id, error)
 
 
 @dataclass(frozen=True)
@@ -94,14 +95,14 @@ class Listed:
 
 
 def list_lines(path: Path, start: int, listing: Path, secret: bytes) -> Listed | HttpError:
-    """Add the next requests of a stored file to `listing`. A worker process runs this."""
+    """Append a row to `listing` for each of the next requests in a file, from byte `start` on."""
     count, now = 0, time.time()
     with path.open("rb") as file, listing.open("a") as rows:
         if b"\0" in file.read(4):
             return HttpError("input_files: Save the file as UTF-8.", field="input_files")
         file.seek(start)
-        for _ in range(_LINES_A_TURN):
-            if (position := file.tell()) - start > _BYTES_A_TURN:
+        for _ in range(_LINES_A_CALL):
+            if (position := file.tell()) - start > _BYTES_A_CALL:
                 break
             if not (head := file.readline(_PART_BYTES)):
                 return Listed(count, None)
@@ -112,7 +113,7 @@ def list_lines(path: Path, start: int, listing: Path, secret: bytes) -> Listed |
 
 
 def listed_lines(listing: Path) -> Iterator[tuple[str, int, str]]:
-    """Give each request's file, its start there, and the id of its document or an empty text."""
+    """Yield each request's file id, its offset there, and the id of its stored document, if any."""
     with listing.open() as rows:
         for row in rows:
             file_id, start, document = row.rstrip().split(",")
@@ -120,7 +121,7 @@ def listed_lines(listing: Path) -> Iterator[tuple[str, int, str]]:
 
 
 def document_at(file: BinaryIO, start: int, secret: bytes, when: float) -> str | None:
-    """Give the id that the line at `start` names, itself or in a URL that was valid `when`."""
+    """Return the file id in the line at `start`, given directly or as a URL valid at `when`."""
     file.seek(start)
     return _document_in(file.readline(_PART_BYTES), secret, when)
 
@@ -129,7 +130,7 @@ def _document_in(head: bytes, secret: bytes, when: float) -> str | None:
     if len(head) == _PART_BYTES:
         return None
     try:
-        document = checked_as(DocumentField, parsed(head)["body"]["document"])
+        document = validated(DocumentField, parse_json(head)["body"]["document"])
         file_id = document.file_id or file_signed_in(secret, document.url, when)
     except (HttpError, LookupError, TypeError):  # The request is refused when its turn comes.
         return None
@@ -137,7 +138,7 @@ def _document_in(head: bytes, secret: bytes, when: float) -> str | None:
 
 
 def _finish_line(file: BinaryIO, part: bytes) -> bool:
-    """Read on to the line's end, a part at a time, and say whether it holds anything."""
+    """Read on to the end of the line that began with `part`, and return whether it has content."""
     has_content = bool(part.strip(_BLANK))
     while not part.endswith(b"\n") and (part := file.readline(_PART_BYTES)):
         has_content = has_content or bool(part.strip(_BLANK))

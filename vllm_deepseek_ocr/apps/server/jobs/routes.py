@@ -1,4 +1,4 @@
-"""The routes for jobs, in Mistral's shapes."""
+"""The routes under `/v1/batch/jobs`, which follow Mistral's API."""
 
 import asyncio
 import json
@@ -35,11 +35,11 @@ router = APIRouter(prefix="/v1/batch/jobs", tags=["Jobs"])
 _MOST_INLINE_MB = 64
 
 
-async def create(store: JobStore, workers: WorkerPool, request: JobRequest, inline: Path) -> Row:
-    """Store a job. `inline` holds the body's requests, in a folder that is deleted afterwards."""
+async def _create(store: JobStore, workers: WorkerPool, request: JobRequest, inline: Path) -> Row:
+    """Store a job. `inline` holds the body's own requests, and is in a temporary folder."""
     file_ids = list(dict.fromkeys(request.input_files or ()))
     file_ids = file_ids or [await asyncio.to_thread(_store_inline, store.files, inline)]
-    listing = inline.with_name("listing")
+    listing = inline.with_name("listing")  # On disk, since a job may have a million requests.
     try:
         total = await _list_requests(store.files, workers, file_ids, listing)
     except WorkerError as error:
@@ -97,7 +97,7 @@ async def create_job(http: Request, service: OurService, runner: Runner) -> dict
             http, ticket, service.settings, service.workers, read_job_body
         )
         service.check_model(request.model)
-        job = await create(runner.store, service.workers, request, ticket.path)
+        job = await _create(runner.store, service.workers, request, ticket.path)
     return as_json(job, runner.obstacle)
 
 
@@ -105,7 +105,7 @@ async def create_job(http: Request, service: OurService, runner: Runner) -> dict
 def list_jobs(
     wanted: Annotated[JobListing, Query()], http: Request, runner: Runner
 ) -> dict[str, Any]:
-    """Any other parameter must be in a job's metadata, which is how Mistral's client sends it."""
+    """Lists jobs. Any other parameter filters by metadata, as Mistral's client expects."""
     for name in ("agent_id", "created_by_me"):
         if getattr(wanted, name):
             raise HttpError(f"{name}: This parameter is not supported.", field=name)
@@ -147,5 +147,5 @@ def delete_job(job_id: str, runner: Runner) -> dict[str, Any]:
 
 @router.post("/{job_id}/cancel", dependencies=query_of())
 def cancel_job(job_id: str, runner: Runner) -> dict[str, Any]:
-    """The answers that it has are kept."""
+    """Cancels a job. The answers that it already has are kept."""
     return as_json(runner.store.ask_to_cancel(job_id), runner.obstacle)

@@ -1,5 +1,5 @@
-"""Jobs in the database. An answer is stored in the transaction that ends its request's wait, so
-no crash loses or repeats one."""
+"""Jobs in the database. One transaction stores an answer and removes its request from the waiting
+list, so a crash can neither lose nor repeat an answer."""
 
 import json
 import os
@@ -32,14 +32,14 @@ _CUT_SHORT = {"CANCELLED": "was cancelled", "TIMEOUT_EXCEEDED": "ran out of time
 @dataclass(frozen=True)
 class WaitingLine:
     job: str
-    number: int  # From 1, through all the job's files.
+    number: int  # Counted from 1, across all the job's files.
     file: str
-    start: int
-    document: str | None  # The stored file that it named when the job was made.
+    start: int  # The line's offset in that file.
+    document: str | None  # The stored file that the request referred to when the job was made.
 
 
 class JobStore:
-    """Its methods block."""
+    """Creates, updates and deletes jobs. Every method blocks."""
 
     def __init__(self, files: FileStore) -> None:
         self.files, self._database = files, files.database
@@ -47,7 +47,7 @@ class JobStore:
     def create(
         self, request: JobRequest, file_ids: Sequence[str], lines: Iterable[tuple[str, int, str]]
     ) -> sqlite3.Row:
-        """Store a job. `lines` gives each request's file, its start, and the id that it names."""
+        """Store a job. `lines` has each request's file id, offset and stored document's id."""
         job_id, output, errors = (str(uuid.uuid4()) for _ in range(3))
         now = time.time()
         rows = (
@@ -135,7 +135,7 @@ class JobStore:
             self.files.remove_pages(db, "job = ? AND number = ?", line.job, line.number)
 
     def finish(self, job_id: str) -> None:
-        """Its outputs become files, with all the answers that it has."""
+        """End a job, and publish the answers that it has as its output and error files."""
         with self._database.writing() as db:
             job = _job(db, job_id)
             damaged = [output for output in _OUTPUTS if self._is_damaged(job, output)]
@@ -155,7 +155,7 @@ class JobStore:
             db.execute(query, ["FAILED" if damaged else status, int(time.time()), job_id])
 
     def _is_damaged(self, job: sqlite3.Row, output: str) -> bool:
-        """As when somebody has made room on the disk by hand."""
+        """Whether an output is shorter than recorded, as when somebody freed disk space by hand."""
         return bool(self.files.size_of(job[f"{output}_file"]) < job[f"{output}_bytes"])
 
     def remove_old(self, days: float) -> None:
@@ -169,7 +169,7 @@ def unanswered(job: sqlite3.Row) -> int:
 
 
 def as_json(job: sqlite3.Row, obstacle: str | None) -> dict[str, Any]:
-    """`obstacle` is why no job can go on just now."""
+    """Return a job as the API shows it. `obstacle` is why jobs cannot go on just now, if so."""
     has_ended, errors = job["completed_at"] is not None, []
     if job["failed"]:
         errors.append({"message": "Requests failed. See the error file.", "count": job["failed"]})
