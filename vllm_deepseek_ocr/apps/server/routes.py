@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from starlette.datastructures import State
 from starlette.requests import ClientDisconnect
 from vllm.engine.protocol import EngineClient
@@ -33,7 +33,6 @@ from vllm_deepseek_ocr.core import logs
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.reading.engines.vllm_engine import VllmEngine
 
-router = APIRouter()
 _ERRORS = {
     400: "A bad field or document, or too many pages",
     404: "No such model",
@@ -61,7 +60,6 @@ class OcrHandler(Handler):
             await self.send_file(JSON_HEADERS, file)
 
 
-@router.get("/v1/models")
 async def list_models(http: Request) -> dict[str, Any]:
     """Lists vLLM's models, with the extra fields that Mistral's client needs."""
     state = http.app.state
@@ -89,7 +87,7 @@ class Routes:
             app.add_exception_handler(error, error_response)
         for router in (files.router, jobs.router, page.router):
             app.include_router(router, dependencies=[Depends(refuse_strangers)])
-        app.include_router(router)
+        app.get("/v1/models")(list_models)
         app.post(
             "/v1/ocr",
             summary="Read a PDF or an image",
