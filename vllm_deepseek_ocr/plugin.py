@@ -1,4 +1,4 @@
-"""vLLM's entry points. They run in every vLLM process, so they name things and import little."""
+"""The plugin's entry points. They run in every vLLM process, so they import little and late."""
 
 from functools import cache
 
@@ -7,6 +7,7 @@ from vllm_deepseek_ocr.core.names import DRAFT_METHOD, EIGHT_BITS, MODELS, RENDE
 
 @cache
 def register() -> None:
+    """Register our models, renderers, quantization method and draft method with vLLM."""
     from vllm import ModelRegistry
     from vllm.model_executor.layers.quantization import register_quantization_config
     from vllm.model_executor.models.config import MODELS_CONFIG_MAP, register_model_config
@@ -21,7 +22,8 @@ def register() -> None:
     end_with_parent_if_asked()
     for architecture, model_class in MODELS.items():
         ModelRegistry.register_model(architecture, model_class)
-        MODELS_CONFIG_MAP.pop(architecture, None)  # Ours calls it. Or every process would warn.
+        # Remove vLLM's hook, which `Defaults` calls, so that registering ours does not warn.
+        MODELS_CONFIG_MAP.pop(architecture, None)
         register_model_config(architecture, Defaults)
     for mode, renderer in RENDERERS.items():
         TokenizerRegistry.register(mode, "vllm.tokenizers.hf", "CachedHfTokenizer")
@@ -40,6 +42,7 @@ def routes() -> object:
 
 
 def cpu_platform() -> str | None:
+    """Return the class path of our CPU platform, or None if vLLM has another platform to use."""
     from vllm_deepseek_ocr.core.processes import end_with_parent_if_asked
     from vllm_deepseek_ocr.inference.cpu.detect import is_needed
 

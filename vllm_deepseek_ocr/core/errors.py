@@ -1,4 +1,4 @@
-"""What stops a whole run. A bad file or page never does: it is reported with the results."""
+"""The errors that stop a whole run. A bad file or page is reported with the results instead."""
 
 
 class UsageError(ValueError):
@@ -18,5 +18,5 @@ class ExportError(ValueError):
 
 
 def first_of(error: BaseException) -> BaseException:
-    """Of a group of tasks, the failure that cancelled the rest."""
+    """Return the first exception of a task group, which is the one that cancelled the others."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -11,7 +11,7 @@ _PACKAGE = logging.getLogger("vllm_deepseek_ocr")
 
 
 def printable(text: str) -> str:
-    """A file's name or a server's message may hold a terminal's control codes."""
+    """Escape terminal control codes, which a file name or a server's message may contain."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -20,7 +20,7 @@ def printable_lines(text: str) -> str:
 
 
 def print_line(text: str) -> None:
-    """Above the progress bar, if there is one."""
+    """Print a line on standard error, above the progress bar if there is one."""
     with suppress(OSError):  # A closed pipe is no reason to stop a run.
         tqdm.write(text, sys.stderr)
 
@@ -36,7 +36,7 @@ _STDERR = _StderrHandler()
 
 
 def configure(verbose: bool) -> None:
-    """For a process that is ours: a command, a server or a Ray worker."""
+    """Send our log to standard error. Call this only in a command, a server or a Ray worker."""
     _PACKAGE.addHandler(_STDERR)
     _PACKAGE.setLevel(logging.DEBUG if verbose else logging.INFO)
     _PACKAGE.propagate = False  # A handler that a library gives the root would repeat each line.
@@ -48,7 +48,7 @@ def is_verbose() -> bool:
 
 @contextmanager
 def warnings_shown(is_shown: bool) -> Iterator[None]:
-    """For a call from the user's program, whose own handlers get our records either way."""
+    """Print our warnings, or not, during a library call. The user's own handlers still get them."""
     handler = _StderrHandler(logging.WARNING) if is_shown else logging.NullHandler()
     _PACKAGE.addHandler(handler)
     try:

@@ -1,6 +1,7 @@
-"""vLLM's processes outlive a command that is killed, and keep the GPU's memory.
+"""Ending vLLM's processes when the command that started them is killed.
 
-Each starts to watch that command as it imports vLLM, which asks the plugins for a platform.
+They would otherwise live on and keep the GPU's memory. Each one starts to watch the command when it
+imports vLLM, because vLLM then calls our plugin to ask for a platform.
 """
 
 import os
@@ -17,7 +18,7 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 @contextmanager
 def children_ending_with_us() -> Iterator[None]:
-    """For the vLLM processes that start meanwhile."""
+    """Make the vLLM processes that start within this context end when this process does."""
     os.environ[_ASKED_BY] = str(os.getpid())
     # A forked engine would not load the plugin again, and would inherit our pipes and threads.
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
@@ -45,7 +46,7 @@ def _watch(pid: int) -> None:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Around a blocking call in a coroutine, until whose end asyncio would put Ctrl-C off."""
+    """Let Ctrl-C interrupt a blocking call in a coroutine, where asyncio would wait for its end."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -20,10 +20,10 @@ MAX_DRAFT_CHARACTERS = 65_536
 
 @dataclass(frozen=True)
 class Wording:
-    """How a model of this family is asked."""
+    """The form of prompt that a model family was trained on."""
 
-    image: str  # What stands for each image, before the task.
-    task: str  # If none is given.
+    image: str  # The placeholder for each image, which comes before the task.
+    task: str  # The default task for one image.
     task_for_several: str
 
 
@@ -37,7 +37,7 @@ def wording_of(family: Family) -> Wording:
 
 
 def task_text(task: str | None = None, find: str | None = None, prompt: str | None = None) -> str:
-    """The words for a named task, for locating `find`, or the caller's own."""
+    """Return the instruction for a named task, for locating `find`, or the caller's own prompt."""
     if sum(choice is not None for choice in (task, find, prompt)) > 1:
         raise ValueError("Give only one of task, find and prompt.")
     if prompt is not None:
@@ -52,9 +52,9 @@ def task_text(task: str | None = None, find: str | None = None, prompt: str | No
 
 
 def build_prompt(text: str, images: int, wording: Wording = WORDING) -> str:
-    """The authors' form, less the start token: each image, then the task.
+    """Return a prompt in the authors' form, without the start token: the images, then the task.
 
-    Placeholders typed in the text are moved to the front. No text means the markdown task.
+    Image placeholders in the text are moved to the front. An empty text means the default task.
     """
     pieces = text.replace(wording.image, IMAGE_TOKEN).split(IMAGE_TOKEN)
     if len(pieces) - 1 > images:

@@ -1,4 +1,4 @@
-"""A command's view of vLLM's log: what is happening, and only those warnings that are news.
+"""A quiet version of vLLM's log for commands: the stages of the start, and unexpected warnings.
 
 `vllm_log.json` is a logging configuration for vLLM, which loads it in each of its processes.
 """
@@ -15,15 +15,15 @@ from vllm_deepseek_ocr.core.logs import print_line
 
 _CONFIG = str(Path(__file__).with_suffix(".json"))
 _USERS_SETTINGS = ("VLLM_LOGGING_LEVEL", "VLLM_LOGGING_CONFIG_PATH", "VLLM_CONFIGURE_LOGGING")
-_ERRORS_FILE = "DEEPSEEK_OCR_ERRORS_FILE"  # The variable that names it to other processes.
+_ERRORS_FILE = "DEEPSEEK_OCR_ERRORS_FILE"  # Tells the engine's processes where to log errors.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 
-# How vLLM's lines start that mark the beginning of a stage, and what we say in their place.
+# The start of each vLLM log line that begins a stage, and what we print instead.
 STAGES = {
     "Loading model from scratch": "Loading the model.",
     "Loading weights took": "Compiling and warming up. On a GPU the first time takes minutes.",
 }
-# Parts of the warnings that our own choices cause.
+# Fragments of the warnings that our own settings cause, which are hidden.
 EXPECTED = (
     "Your device 'cpu' doesn't support",
     "Using custom speculative method 'text_layer'",
@@ -34,7 +34,7 @@ EXPECTED = (
 
 
 def turn_on(words: Sequence[str] = ()) -> None:
-    """Do so for this process and its children, unless the user has set up vLLM's log."""
+    """Use the quiet log here and in child processes, unless the user has set up vLLM's log."""
     has_flag = any(word.startswith(("--log-", "--log_", "--logging")) for word in words)
     if not has_flag and not any(name in os.environ for name in _USERS_SETTINGS):
         os.environ["VLLM_LOGGING_CONFIG_PATH"] = _CONFIG
@@ -55,7 +55,7 @@ def announce(model: str) -> None:
     from huggingface_hub.utils import disable_progress_bars
 
     print_line("Starting vLLM.")
-    disable_progress_bars()  # They would only count the files that are here.
+    disable_progress_bars()  # The bars would only count files that are already downloaded.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
@@ -64,15 +64,15 @@ def _is_downloaded(model: str) -> bool:
 
     try:
         return any(isinstance(try_to_load_from_cache(model, name), str) for name in _WEIGHTS)
-    except ValueError:  # It is no hub's name, as vLLM will say.
+    except ValueError:  # The name is not a valid one on the hub, which vLLM will report.
         return True
 
 
 @contextmanager
 def engine_errors() -> Iterator[Callable[[], str]]:
-    """Give a function for the first exception that an engine's process has logged meanwhile.
+    """Yield a function that returns the first exception logged by an engine in this context.
 
-    All that vLLM tells the process which started it is that it failed.
+    vLLM itself tells the process that started an engine only that it failed, and not why.
     """
     with tempfile.NamedTemporaryFile("r") as file:
         os.environ[_ERRORS_FILE] = file.name
@@ -86,7 +86,7 @@ class Filter(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         try:
             message = record.getMessage()
-        except (TypeError, ValueError, KeyError):  # A filter must not raise in what is logging.
+        except (TypeError, ValueError, KeyError):  # Raising here would break the caller.
             return record.levelno >= logging.WARNING
         if record.exc_info and record.levelno > logging.WARNING and _ERRORS_FILE in os.environ:
             with suppress(OSError), open(os.environ[_ERRORS_FILE], "a") as file:
@@ -103,9 +103,9 @@ def _quieten_torch() -> None:
     logging.getLogger("torch.utils.cpp_extension").addFilter(
         lambda record: not record.getMessage().startswith("No CUDA runtime is found")
     )
-    # Looking for the kernels that our CPU platform replaces touches every module's names.
+    # vLLM's search for the kernels that our CPU platform replaces touches deprecated names.
     warnings.filterwarnings("ignore", category=FutureWarning, module="vllm.triton_utils.dispatcher")
 
 
-if _is_on():  # In a process of vLLM's, which imports the command before it imports torch.
+if _is_on():  # Each of vLLM's child processes imports the command's modules before torch.
     _quieten_torch()

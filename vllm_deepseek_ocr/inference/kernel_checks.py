@@ -1,4 +1,4 @@
-"""Comparing each of our Triton kernels with its plain version, once, on the device that runs it."""
+"""Checking each of our Triton kernels against its torch version, on the device, before use."""
 
 import logging
 from collections.abc import Callable
@@ -10,10 +10,10 @@ FAULTS: dict[str, str | None] = {}
 
 
 def passes(name: str, agrees: Callable[[], bool]) -> bool:
-    """Say whether a kernel may be used. `agrees` runs both versions and compares them."""
+    """Return whether a kernel may be used. `agrees` runs both versions and compares them."""
     try:
         fault = None if agrees() else "it does not agree with the plain version"
-    except Exception as error:  # Triton and the driver have many classes of their own.
+    except Exception as error:  # Triton and the driver raise many exception types of their own.
         fault = f"it does not compile or run ({' '.join(repr(error).split())[:300]})"
     if fault:
         message = (

@@ -1,4 +1,4 @@
-"""The folder of raw float16 files that a native decoder starts from."""
+"""Exporting assets: the folder of raw float16 files that a native decoder starts from."""
 
 import json
 import os
@@ -81,7 +81,7 @@ def export_assets(output: Path, model: str, cache_length: int) -> None:
 
 
 def _canary() -> Page:
-    """A4 at 144 dpi. No two parts are alike, so a misplaced tile or channel shows."""
+    """Return a test page, A4 at 144 dpi, on which any misplaced tile or channel shows."""
     y, x = np.mgrid[:1684, :1191]
     return np.dstack([x // 5 + y // 9, x * y // 2048, (x // 8) ^ (y // 8)]).astype(np.uint8)
 
@@ -114,7 +114,7 @@ def _float16(name: str, array: Tensor) -> bytes:
 
 
 def _check_replaceable(output: Path) -> None:
-    """Only an empty folder is replaced, or one with nothing but an earlier export."""
+    """Raise UsageError unless the folder is missing, empty, or holds only an earlier export."""
     if not output.exists():
         return
     own: set[str] = set()

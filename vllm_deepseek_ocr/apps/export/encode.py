@@ -1,4 +1,4 @@
-"""Pages through the encoder alone, and their embeddings into files."""
+"""Running pages through the encoder alone, and writing their embeddings to files."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ def encode(
     password: str | None,
     as_bin: bool,
 ) -> tuple[int, int]:
-    """The numbers of pages written, and of pages and files that could not be read."""
+    """Encode the inputs. Return how many pages were written, and how many pages or files failed."""
     inputs = [one for one in found if one.path.suffix != SUFFIX]
     _check_stems(inputs)
     checkpoint = Checkpoint(model)
@@ -130,7 +130,7 @@ class _Writer:
         return self.checkpoint.encoder()
 
     def foreign_file(self, page: _Page) -> Path | None:
-        """A file of someone else's that this page's would replace."""
+        """Return the file that writing this page would replace, if `encode` did not write it."""
         suffixes = (".json", ".bin") if self.as_bin else (SUFFIX,)
         paths = [self.output.path / f"{page.stem}{suffix}" for suffix in suffixes]
         with suppress(OSError), paths[0].open("rb") as file:

@@ -1,1 +1,1 @@
-"""From a picture to the views that the encoder reads. Needs neither torch nor vLLM."""
+"""Turning a picture into views, the square images that the encoder reads. Needs no torch."""

@@ -12,19 +12,20 @@ from typing import BinaryIO
 import pillow_heif
 from PIL import ExifTags, Image
 
-# vLLM's own default for the same variable.
+# The same as vLLM's default for VLLM_MAX_IMAGE_PIXELS.
 _DEFAULT_MAX_PIXELS = 178_956_970
 # Resizing needs memory in proportion to the longer side, however few the pixels.
 MAX_SIDE = 65_535
 _USE_DOCUMENT_TOOLS = (
     "Send each page as its own image, or read the whole file with `vllm-ocr convert`."
 )
-# These run another program or decode while opening, or Pillow can only recognise them.
+# These formats run another program or decode when opened, or Pillow can only recognise them.
 _UNSAFE_FORMATS = {"EPS", "WMF", "ICNS", "BUFR", "GRIB", "HDF5", "MPEG"}
 # In any other format, further frames are an animation, layers or previews.
 _PAGED_FORMATS = {"TIFF", "DCX", "HEIF"}
 _THUMBNAIL_OR_MASK = 0b101  # Bits of a TIFF's NewSubfileType.
-# Pixels nearer square than this are rounding, and longer ones are a wrong header.
+# The believable range of a pixel's long side over its short one. Below it is rounding, and above it
+# a wrong header.
 _PIXEL_ASPECTS = (1.02, 8)
 
 
@@ -45,7 +46,7 @@ def check_size(width: int, height: int) -> None:
 
 
 class NoImageError(ValueError):
-    """The file is of some other kind."""
+    """The file is not an image, or not in a format that can be read."""
 
 
 @cache
@@ -56,7 +57,7 @@ def _formats() -> tuple[str, ...]:
 
 
 def open_image(content: bytes) -> Image.Image:
-    """The image in a file, known by its content and within the limits."""
+    """Open an image from a file's bytes, whatever its format, and check the limits on its size."""
     return open_image_file(io.BytesIO(content))
 
 
@@ -101,7 +102,7 @@ def _damage_error(error: Exception) -> ValueError:
 
 
 def page_frames(image: Image.Image) -> Iterator[int]:
-    """The frames that are pages, and not thumbnails, masks, layers or an animation."""
+    """Yield the number of each frame that is a page, and not a thumbnail, mask or animation."""
     if image.format not in _PAGED_FORMATS or not getattr(image, "is_animated", False):
         yield image.tell()
         return
@@ -116,7 +117,7 @@ def page_frames(image: Image.Image) -> Iterator[int]:
 
 
 def seek_only_page(image: Image.Image) -> bool:
-    """Go to the file's one page, which may follow its thumbnail. False if there are more."""
+    """Return whether the file has just one page, and if so seek to it, past any thumbnail."""
     start = image.tell()
     pages = list(islice(page_frames(image), 2))
     if (frame := pages[0] if len(pages) == 1 else start) != image.tell():
@@ -125,7 +126,10 @@ def seek_only_page(image: Image.Image) -> bool:
 
 
 def unread_turned_tiff(image: Image.Image) -> bytes | None:
-    """Such a file's bytes. Read from a path, Pillow scrambles it and forgets that it was turned."""
+    """Return the file's bytes if the image is a sideways TIFF that is not yet decoded.
+
+    When Pillow decodes such a file from a path, it scrambles the pixels and loses the orientation.
+    """
     file = getattr(image, "fp", None)
     if image.format != "TIFF" or not file or not getattr(image, "tile", None):
         return None
@@ -149,7 +153,7 @@ def orientation(image: Image.Image) -> int:
 
 
 def pixel_aspect(image: Image.Image) -> float:
-    """A stored pixel's height over its width: about 2 in a fax at normal resolution."""
+    """Return a stored pixel's height over its width: about 2 in a fax at normal resolution."""
     for key in ("dpi", "resolution", "aspect", "jfif_density"):
         try:
             across, down = map(float, image.info[key])

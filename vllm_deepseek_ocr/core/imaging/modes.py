@@ -1,4 +1,8 @@
-"""The authors' modes, and the views and tokens that each makes of a page of a given size."""
+"""The models' resolution modes, and the views and tokens that each makes of a page.
+
+A view is a square image that the encoder reads. Every page has a global view, or overview, of its
+whole. In a tiled mode, a large page is also cut into a grid of views called tiles.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,12 +10,11 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-# SAM's 16-pixel patches, halved twice by its last two convolutions.
-DENSE_PAGE_TOKENS = 2500  # A prompt and its answer, by which a KV cache is counted in pages.
-PIXELS_PER_TOKEN = 64
+DENSE_PAGE_TOKENS = 2500  # A dense page's prompt and answer, for sizing a KV cache in pages.
+PIXELS_PER_TOKEN = 64  # Along one side: SAM's 16-pixel patches, then two stride-2 convolutions.
 MIN_TILES = 2
 MAX_TILES = 9
-_SIZE_OPTIONS = ("base_size", "image_size", "crop_mode")
+_SIZE_OPTIONS = ("base_size", "image_size", "crop_mode")  # How the authors' scripts name a mode.
 _OPTIONS = ("mode", "max_tiles", "max_image_tokens", *_SIZE_OPTIONS, "max_crops")
 
 
@@ -47,7 +50,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Family:
-    """What sets a model's geometry apart."""
+    """The image geometry of one model: its modes, its tiles and how it counts their tokens."""
 
     name: str
     architecture: str
@@ -56,7 +59,7 @@ class Family:
     newlines: bool
     most_tiles: int = MAX_TILES
     usual_tiles: int = 6
-    tiles_several_images: bool = True  # Otherwise those of one request get only a global view.
+    tiles_several_images: bool = True  # If not, a request's several images get no tiles.
 
     def layout(self, mode: Mode, max_tiles: int, width: int, height: int) -> Layout:
         grid = (0, 0)
@@ -77,7 +80,7 @@ class Family:
 
     @property
     def largest_page(self) -> tuple[int, int]:
-        """The size that takes the most tokens: one column of tiles has the most newlines."""
+        """The page size with the most tokens: one column of tiles, which has the most newlines."""
         return self.tile_side, self.tile_side * self.most_tiles
 
     @property
@@ -86,7 +89,7 @@ class Family:
 
     @cached_property
     def token_counts(self) -> list[int]:
-        """Every number of tokens that an image can take, in order."""
+        """Every number of tokens that an image can take, in ascending order."""
         layouts = [self.layout(mode, self.most_tiles, 1, 1) for mode in self.modes]
         untiled = self.layout(GUNDAM, self.most_tiles, 1, 1)
         layouts += [replace(untiled, columns=c, rows=r) for c, r in _grids(self.most_tiles)]
@@ -124,11 +127,11 @@ UNLIMITED2 = replace(
     tiles_several_images=True,
 )
 _FAMILIES = {family.architecture: family for family in (OCR, OCR2, UNLIMITED)}
-_FAMILIES["DeepseekOcr2ForConditionalGeneration"] = OCR2  # As transformers names it.
+_FAMILIES["DeepseekOcr2ForConditionalGeneration"] = OCR2  # The name that transformers gives it.
 
 
 def family_of(config: Mapping[str, Any]) -> Family:
-    """From the content of config.json."""
+    """Return the model family of a checkpoint, given the content of its config.json."""
     names = list(config.get("architectures") or ())
     if not (family := next(filter(None, map(_FAMILIES.get, names)), None)):
         raise ValueError(f"Not a DeepSeek-OCR checkpoint: its architectures are {names}.")
@@ -136,7 +139,7 @@ def family_of(config: Mapping[str, Any]) -> Family:
 
 
 def _grids(max_tiles: int) -> list[tuple[int, int]]:
-    """Columns and rows, the smaller grids first."""
+    """Return every grid of up to `max_tiles` tiles as (columns, rows), the smallest first."""
     return [
         (columns, count // columns)
         for count in range(MIN_TILES, max_tiles + 1)
@@ -146,9 +149,9 @@ def _grids(max_tiles: int) -> list[tuple[int, int]]:
 
 
 def _nearest_grid(width: int, height: int, tile_side: int, max_tiles: int) -> tuple[int, int]:
-    """The columns and rows nearest the page's shape.
+    """Return the grid, as (columns, rows), whose shape is nearest to the page's.
 
-    Floats are compared for equality because the authors do so: their ties must be ours.
+    Floats are compared for equality, as the authors do, so that ties fall the same way.
     """
     misfits = {(c, r): abs(width / height - c / r) for c, r in _grids(max_tiles)}
     least = min(misfits.values())
@@ -161,14 +164,14 @@ def _nearest_grid(width: int, height: int, tile_side: int, max_tiles: int) -> tu
 class Options:
     family: Family
     mode: Mode = GUNDAM
-    max_tiles: int = 0  # For the family's usual number.
+    max_tiles: int = 0  # 0 means the family's usual number.
     max_image_tokens: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "max_tiles", self.max_tiles or self.family.usual_tiles)
 
     def updated(self, given: Mapping[str, object] | None) -> "Options":
-        """These options, overridden by a server's or a request's. None means not given."""
+        """Return these options with a server's or a request's applied. None means not given."""
         given = given or {}
         if unknown := [name for name in given if name not in _OPTIONS]:
             raise ValueError(
@@ -183,7 +186,7 @@ class Options:
         )
 
     def layout(self, width: int, height: int) -> Layout:
-        """The mode's views or, if they are over the token limit, the most detailed that fit."""
+        """Return the mode's layout for a page, or the most detailed one within the token limit."""
         family, limit = self.family, self.max_image_tokens
         wanted = family.layout(self.mode, self.max_tiles, width, height)
         if limit is None or family.count_tokens(wanted) <= limit:
@@ -242,8 +245,8 @@ def _read_mode(given: Mapping[str, object], family: Family) -> Mode | None:
         return mode
     if not sizes:
         return None
-    # What is left out has the built-in model's default, except that without tiles
-    # there is no second size.
+    # An option that is left out has the built-in model's default, except that a mode without tiles
+    # has only one size.
     full = _as_size_options(GUNDAM, family) | sizes
     if not full["crop_mode"] and "image_size" not in sizes:
         full["image_size"] = full["base_size"]
@@ -264,6 +267,6 @@ def _read_size_options(given: Mapping[str, object]) -> dict[str, int]:
 
 
 def _as_size_options(mode: Mode, family: Family) -> dict[str, int]:
-    """A mode in the words of the authors' scripts and of vLLM's built-in model."""
+    """Return a mode as the options of the authors' scripts and of vLLM's built-in model."""
     image_size = family.tile_side if mode.tiled else mode.global_side
     return dict(zip(_SIZE_OPTIONS, (mode.global_side, image_size, mode.tiled), strict=True))

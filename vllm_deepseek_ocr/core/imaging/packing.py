@@ -1,4 +1,4 @@
-"""A page in the form in which it is held and handed on. Nothing here changes a pixel."""
+"""Lossless compact forms of a page, for holding it in memory and passing it between processes."""
 
 import cv2
 import numpy as np
@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.core.imaging.pixels import Page
 
-# A page or, if it is all grey, only its height and width: a third of the memory.
+# An RGB page or, if it is all grey, a single channel, which takes a third of the memory.
 Packed = NDArray[np.uint8]
 
 

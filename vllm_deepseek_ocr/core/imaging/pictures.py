@@ -1,4 +1,4 @@
-"""The one path from a picture, in any form, to an upright 8-bit RGB page."""
+"""Converting a picture in any form to a page: an upright array of 8-bit RGB."""
 
 import base64
 import os
@@ -16,8 +16,8 @@ from vllm_deepseek_ocr.core.imaging.files import check_size
 from vllm_deepseek_ocr.core.imaging.pixels import Page, resized
 from vllm_deepseek_ocr.core.imaging.tones import Colour, brightened, paint
 
-# For each EXIF orientation, what makes an upright picture into the stored one:
-# whether to swap the axes, and then the direction of its rows and of its columns.
+# For each EXIF orientation, how to turn the upright picture into the stored one: whether to swap
+# the axes, and then the direction of the rows and of the columns.
 _STORED_AS = {
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -34,11 +34,11 @@ _SHORTEST_BASE64 = 32
 
 
 def to_page(picture: object, paper: Colour | None = None) -> Page:
-    """From a file's bytes, a PIL image, an array or a tensor. A page comes back as it is."""
+    """Convert a file's bytes, a PIL image, an array or a tensor. A page is returned as it is."""
     if isinstance(picture, Image.Image):
         picture = files.unread_turned_tiff(picture) or picture
     if isinstance(picture, bytes | bytearray | memoryview):
-        # No name holds the decoded image, so it is freed before the page is stretched.
+        # No variable holds the decoded image, so it is freed before the page is resized.
         return _squared_and_brightened(
             *_from_pillow(_only_page(files.open_image(bytes(picture))), paper)
         )
@@ -48,7 +48,7 @@ def to_page(picture: object, paper: Colour | None = None) -> Page:
 
 
 def frame_to_page(image: Image.Image) -> Page:
-    """From the current frame of a file that may have several pages."""
+    """Convert the current frame of a file that may have several pages."""
     return _squared_and_brightened(*_from_pillow(image, None))
 
 
@@ -71,11 +71,11 @@ def _with_square_pixels(width: int, height: int, aspect: float) -> tuple[int, in
 
 
 def _from_pillow(image: Image.Image, paper: Colour | None) -> tuple[Page, float]:
-    """The upright page, and its pixels' height over their width."""
+    """Return the upright page, and the height of its pixels over their width."""
     aspect = files.pixel_aspect(image)
     check_size(*_with_square_pixels(*image.size, aspect))
     is_deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
-    # Asked before loading too, since Pillow turns a TIFF as it loads it.
+    # The orientation is read before loading too, since Pillow turns a TIFF as it loads it.
     if _STORED_AS.get(files.orientation(image), _AS_IS)[0]:
         aspect = 1 / aspect
     with files.refusing_damage():
@@ -99,7 +99,7 @@ def _from_pillow(image: Image.Image, paper: Colour | None) -> tuple[Page, float]
 def _samples(image: Image.Image, rows: slice) -> NDArray[Any]:
     strip = image.crop((0, rows.start, image.width, rows.stop))
     if not _has_deep_samples(strip):
-        if strip.mode == "La":  # It converts to nothing else.
+        if strip.mode == "La":  # Pillow converts this mode only to LA.
             strip = strip.convert("LA")
         mode = "RGBA" if strip.has_transparency_data else "RGB"
         strip = strip if strip.mode == mode else strip.convert(mode)
@@ -116,7 +116,7 @@ def _has_deep_samples(image: Image.Image) -> bool:
 
 
 def _is_negative(image: Image.Image) -> bool:
-    """Pillow inverts a white-is-zero TIFF only up to 8 bits."""
+    """Whether this is a white-is-zero TIFF of over 8 bits, which Pillow does not invert."""
     tags = getattr(image, "tag_v2", {})
     return _has_deep_samples(image) and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
 
@@ -158,7 +158,7 @@ def _from_array(array: NDArray[Any], paper: Colour | None) -> Page:
 
 
 def load_page(source: Any) -> Page:
-    """Whatever `to_page` takes, or a path, an open file, base64, a data URL or an image record."""
+    """Like `to_page`, but also for a path, an open file, base64, a data URL or an API record."""
     if isinstance(source, Mapping):
         # A record may be someone else's JSON, so its text is never taken for a path.
         return to_page(_decode(_record_text(source)))
@@ -175,8 +175,8 @@ def load_page(source: Any) -> Page:
 
 
 def decode_base64(text: str) -> bytes:
-    """Also with line breaks, without padding and in the URL-safe alphabet."""
-    with suppress(ValueError):  # Tidying takes longer than decoding, and is seldom needed.
+    """Decode base64, allowing line breaks, missing padding and the URL-safe alphabet."""
+    with suppress(ValueError):  # Tried first, since cleaning up is slow and seldom needed.
         return base64.b64decode(text, validate=True)
     text = "".join(text.split()).translate(_URL_SAFE).rstrip("=")
     try:

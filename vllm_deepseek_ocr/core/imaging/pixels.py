@@ -1,7 +1,7 @@
-"""Pages as arrays, and working on them a strip at a time.
+"""Resizing, padding and turning pages, which are NumPy arrays.
 
-Pillow keeps 4 bytes for an RGB pixel and copies whole images freely. An array takes 3, and with
-strips the largest page needs little more than itself and its source.
+Pillow keeps 4 bytes for an RGB pixel and copies whole images freely. An array takes 3, and working
+in strips lets the largest page need little more memory than its source and its result.
 """
 
 import math
@@ -10,19 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-# Height, width, RGB.
+# A page's axes are height, width and RGB.
 Page = NDArray[np.uint8]
 _STRIP_PIXELS = 2**20
-_WHOLE_PIXELS = 2**22
+_WHOLE_PIXELS = 2**22  # A page up to this size is resized in one piece.
 
 
 def strips(length: int, breadth: int) -> list[slice]:
+    """Return slices that divide `length` rows of `breadth` pixels into strips of bounded size."""
     step = max(1, _STRIP_PIXELS // breadth)
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def resized(page: Page, width: int, height: int) -> Page:
-    """Pillow's bicubic resize. It works across and then down, so strips give the same bytes."""
+    """Resize with Pillow's bicubic filter. It does each axis in turn, so strips change no byte."""
     rows, columns, _ = page.shape
     if rows * columns <= _WHOLE_PIXELS:
         return _resized_whole(page, width, height)
@@ -46,7 +47,7 @@ def within(page: Page, most_pixels: int) -> Page:
 
 
 def shrunk(page: Page, scale: float) -> Page:
-    """Never enlarged."""
+    """Scale a page down. A scale of 1 or more leaves its size as it is."""
     height, width, _ = page.shape
     if scale < 1:
         page = resized(page, max(1, int(width * scale)), max(1, int(height * scale)))
@@ -54,7 +55,7 @@ def shrunk(page: Page, scale: float) -> Page:
 
 
 def padded(page: Page, aspect: float) -> Page:
-    """With paper below it, until it is no flatter than that."""
+    """Add blank paper below a page until its width over its height is at most `aspect`."""
     height, width, _ = page.shape
     if (rows := math.ceil(width / aspect) - height) <= 0:
         return page

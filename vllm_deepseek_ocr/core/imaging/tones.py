@@ -1,4 +1,4 @@
-"""From samples of any type, with or without alpha, to 8-bit RGB that can be read."""
+"""Converting samples of any type, with or without alpha, to legible 8-bit RGB."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.core.imaging.pixels import Page, strips
 
-# Gives some rows of a picture as (row, column, channel): grey or RGB, and perhaps alpha.
+# A function that returns rows of a picture as (row, column, channel): grey or RGB, and any alpha.
 Rows = Callable[[slice], NDArray[Any]]
 Colour = tuple[int, int, int]
 
@@ -17,11 +17,11 @@ WHITE: Colour = (255, 255, 255)
 _WHITE_LEVELS = (1, 255, 1023, 4095, 16383, 65535)
 # Resampling leaves floats a little outside their range.
 _OVERSHOOT = 0.25
-_FAULTY_SHARE = 1e-4
+_FAULTY_SHARE = 1e-4  # The share of pixels at each extreme that may be a scanner's faults.
 
 
 def paint(page: Page, rows: Rows, paper: Colour | None = None) -> None:
-    """Fill a page with the picture. Paper shows through alpha, and by default suits the ink."""
+    """Fill `page` with the picture. `paper` shows through alpha; by default it suits the ink."""
     parts = strips(*page.shape[:2])
     sample = rows(slice(0, 1))
     has_alpha = sample.shape[2] in (2, 4)
@@ -34,7 +34,7 @@ def paint(page: Page, rows: Rows, paper: Colour | None = None) -> None:
 
 
 def brightened(page: Page) -> Page:
-    """Brighten what looks all black: a mask of 0 and 1, or the top of 12 bits kept in 16."""
+    """Brighten a page that looks black, such as a 0/1 mask or 12-bit data in a 16-bit file."""
     peak = int(page.max())
     return page * np.uint8(255 // peak) if 0 < peak < 16 else page
 
@@ -59,14 +59,14 @@ def _in_8_bits(rows: Rows, parts: list[slice], has_alpha: bool) -> Rows:
 
 
 def _extremes(strip: NDArray[Any]) -> NDArray[np.float64]:
-    """Each channel's darkest and brightest values, less a scanner's few faulty pixels."""
+    """Return each channel's darkest and brightest values, ignoring a few faulty pixels."""
     shares = (_FAULTY_SHARE, 1 - _FAULTY_SHARE)
     return np.quantile(strip.astype(np.float64), shares, axis=(0, 1), method="nearest")
 
 
 def _black_and_white(low: float, high: float, slack: float) -> tuple[float, float]:
     white = next((level for level in _WHITE_LEVELS if high <= level * (1 + slack)), high)
-    if white > 1 and high < white / 4:  # On no usual scale, and it would come out near black.
+    if white > 1 and high < white / 4:  # No usual scale fits, and it would be nearly black.
         white = high
     if low < -_OVERSHOOT * white:  # Signed or normalised values, such as -1..1.
         return low, high if high > low else 0
@@ -74,7 +74,7 @@ def _black_and_white(low: float, high: float, slack: float) -> tuple[float, floa
 
 
 def _contrasting_paper(rows: Rows, parts: list[slice]) -> Colour:
-    """White, unless what borders on the transparency is light ink."""
+    """Choose a background: white, unless light ink borders on the transparent areas."""
     edges = light_edges = light_area = area = 0
     for strip in map(rows, parts):
         alpha = strip[..., -1].astype(np.int16)

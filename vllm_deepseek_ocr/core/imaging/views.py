@@ -1,4 +1,4 @@
-"""Cutting a page into the views of a layout, to the same bytes as the authors' code."""
+"""Cutting a page into the views of a layout, with exactly the bytes of the authors' code."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ def _overview(page: Page, layout: Layout) -> NDArray[np.uint8]:
     side = layout.global_side
     width = height = side
     if layout.letterbox:
-        # Not ImageOps.pad, which fails on a strip that rounds to no pixels at all.
+        # ImageOps.pad would fail on a strip so thin that it rounds to no pixels.
         height, width = (max(1, round(n / max(page.shape[:2]) * side)) for n in page.shape[:2])
     left, top = round((side - width) / 2), round((side - height) / 2)
     view = np.full((side, side, 3), _LETTERBOX_GREY, np.uint8)

@@ -1,1 +1,1 @@
-"""A platform that runs vLLM's GPU model runner where there is no accelerator."""
+"""A vLLM platform that runs its GPU model runner on a machine with no accelerator."""

@@ -1,6 +1,7 @@
-"""Giving vLLM's linear layers and embeddings our products, as the model is built.
+"""CPU versions of vLLM's linear layers, embeddings, norms, rotary embeddings and experts.
 
-vLLM would choose among its compiled CPU kernels, which its wheel does not have.
+vLLM would use compiled CPU kernels, which its wheel lacks, or torch code whose many calls cost a
+decoding step more than the arithmetic. Importing this registers the `register_oot` classes.
 """
 
 from collections.abc import Callable, Iterator
@@ -36,23 +37,24 @@ from vllm_deepseek_ocr.core.names import EIGHT_BITS, MODELS
 from vllm_deepseek_ocr.inference.cpu.linear import grouped_linear, linear
 from vllm_deepseek_ocr.inference.cpu.loops.decoder import add_rows, normalised, rotate
 
-# Other models may cast their activations to a weight's type, as vLLM's routers do.
+# The models whose weights may be narrowed. Others may cast their activations to a weight's type.
 _ARCHITECTURES = {*MODELS, "Idefics3ForConditionalGeneration"}
-# Other formats write into the weights without asking their loaders.
+# Other load formats write into the weights directly, and would bypass `_lossless_loader`.
 _FORMATS = ("auto", "hf", "safetensors", "pt", "dummy")
 _LAYERS = (ColumnParallelLinear, RowParallelLinear, VocabParallelEmbedding, RoutedExperts)
 _WEIGHTS = ("weight", "w13_weight", "w2_weight")
-_BATCH_ROWS = 512  # Bounds the working memory.
+_BATCH_ROWS = 512  # The rows that the experts take at once, which bounds the working memory.
 
 
 def may_narrow(config: VllmConfig) -> bool:
+    """Whether this float32 model's large weights may be kept in bfloat16, where that is exact."""
     model = config.model_config
     is_known = model.architecture in _ARCHITECTURES and config.load_config.load_format in _FORMATS
     return is_known and model.dtype == torch.float32 and model.quantization in (None, EIGHT_BITS)
 
 
 def narrow(layer: nn.Module) -> None:
-    """For a layer whose weights are still to be loaded."""
+    """Store a layer's weights in bfloat16. Call this before they are loaded."""
     if not isinstance(layer, _LAYERS):
         return
     for key in _WEIGHTS:
@@ -65,7 +67,7 @@ def narrow(layer: nn.Module) -> None:
 
 
 def _lossless_loader(load: Callable[..., Any]) -> Callable[..., Any]:
-    """A loader that goes back to float32 for a tensor that bfloat16 would round."""
+    """Wrap a weight loader to go back to float32 for a tensor that bfloat16 would round."""
 
     @wraps(load)
     def checked(param: Tensor, loaded_weight: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +80,7 @@ def _lossless_loader(load: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def adapting_layers(config: VllmConfig) -> AbstractContextManager[Any]:
-    """Within this, each layer is adapted as it is attached, before it takes up any memory."""
+    """Return a context in which each layer is adapted when it is attached, before using memory."""
     is_narrow = may_narrow(config)
 
     def adapt(parent: nn.Module, name: str, layer: Any) -> None:
@@ -92,7 +94,7 @@ def adapting_layers(config: VllmConfig) -> AbstractContextManager[Any]:
 
 class CpuLinearMethod:
     def process_weights_after_loading(self, layer: Any) -> None:
-        """They stay as they are."""
+        """Leave the weights as they are."""
 
     def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
         return linear(x, layer.weight, bias, getattr(layer, "weight_scales", None))
@@ -145,8 +147,10 @@ class LoopedRotation(RotaryEmbedding):
 
 @UnquantizedFusedMoEMethod.register_oot
 class TorchExperts(UnquantizedFusedMoEMethod):
+    """The routed experts of a mixture-of-experts layer. vLLM runs the shared ones."""
+
     def __init__(self, moe: FusedMoEConfig) -> None:
-        # Not the parent's, which looks for a compiled kernel.
+        # Skip the parent's __init__, which looks for a compiled kernel.
         FusedMoEMethodBase.__init__(self, moe)
         self.unquantized_backend = UnquantizedMoeBackend.OOT
 
@@ -164,7 +168,7 @@ class TorchExperts(UnquantizedFusedMoEMethod):
         shared_experts: Any,
         shared_experts_input: Tensor | None,
     ) -> Tensor:
-        """Each expert runs once, on the tokens routed to it. vLLM runs the shared ones."""
+        """Run each expert once, on all the tokens that are routed to it."""
         routed, weights = topk_ids.numpy().ravel(), topk_weights.float().numpy().ravel()
         if layer.expert_map is not None:  # Expert parallel: -1 for another rank's expert.
             routed = layer.expert_map.numpy()[routed]
@@ -185,7 +189,7 @@ class TorchExperts(UnquantizedFusedMoEMethod):
 
 
 def _batches(loads: list[int]) -> Iterator[tuple[list[int], list[int]]]:
-    """Experts with their numbers of rows: a decoding step's all together, a prompt's in parts."""
+    """Yield experts and their row counts in batches: one for a decoding step, more for a prompt."""
     experts: list[int] = []
     counts: list[int] = []
     for expert, load in enumerate(loads):

@@ -25,18 +25,18 @@ from vllm.v1.kv_cache_layout import KVCacheLayout
 
 from vllm_deepseek_ocr.inference.cpu.loops import paged
 
-_FEW_TOKENS = 32  # A decoding step, with its drafts.
-# With more queries than this for each key, it pays to gather the keys for matrix products.
+_FEW_TOKENS = 32  # Up to this many new tokens count as a decoding step with its drafts.
+# Above this many queries per key head, gathering the keys for torch beats our in-place loop.
 _FEW_QUERIES = 6
 
 
 @dataclass(frozen=True)
 class _Request:
-    rows: slice  # Its new tokens, within the batch.
-    length: int  # Its tokens in the cache, the new ones included.
+    rows: slice  # The rows of the request's new tokens within the batch.
+    length: int  # The number of its tokens in the cache, including the new ones.
     blocks: Tensor
     mask: Tensor | None  # Needed only for several new tokens after old ones, or for a window.
-    scratch: Tensor  # Room for its blocks, side by side.
+    scratch: Tensor  # A shared buffer into which its blocks are gathered.
     is_windowed: bool = False
 
 
@@ -63,7 +63,7 @@ class PagedBackend(AttentionBackend):
 
     @classmethod
     def supported_kv_cache_layouts(cls) -> tuple[KVCacheLayout, ...]:
-        # Tokens before heads, so that a request's blocks join up without a second copy.
+        # Tokens come before heads, so that a request's blocks join up without a second copy.
         return (KVCacheLayout.LBNHC,)
 
 
@@ -76,7 +76,8 @@ class _Builder(AttentionMetadataBuilder[Any]):
         device: torch.device,
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        # Fresh memory for each request and layer would cost more than the attention itself.
+        # One buffer is reused, since allocating for each request and layer costs more than
+        # attending.
         self._scratch = torch.empty(0, dtype=vllm_config.model_config.dtype)  # type: ignore[arg-type]
 
     def build(
@@ -102,9 +103,9 @@ class _Builder(AttentionMetadataBuilder[Any]):
         return requests
 
     def _windowed(self, request: _Request, prompt: int) -> _Request:
-        """For Unlimited-OCR, in which a token sees the prompt and only the latest of the output.
+        """Limit a request to its prompt and its latest output, as Unlimited-OCR requires.
 
-        vLLM has given the blocks between those to other requests.
+        The blocks in between must not be read: vLLM has given them to other requests.
         """
         window, size = self.vllm_config.model_config.rswa_window, self.kv_cache_spec.block_size
         if window is None or request.length <= prompt + window:
@@ -151,7 +152,7 @@ class _Attention(AttentionImpl[Any]):
     def do_kv_cache_update(
         self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
     ) -> None:
-        # In NumPy, whose calls cost less. It has no bfloat16, so values are copied as bytes.
+        # NumPy's calls cost less than torch's. It has no bfloat16, so values are copied as bytes.
         cache, new = (t.view(torch.uint8).numpy() for t in (kv_cache, torch.cat([key, value], -1)))
         slots = slot_mapping.numpy()
         live = np.flatnonzero(slots >= 0)

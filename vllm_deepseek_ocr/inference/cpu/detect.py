@@ -1,4 +1,4 @@
-"""Deciding whether vLLM needs our CPU platform. Asking changes nothing."""
+"""Deciding whether vLLM needs our CPU platform. Nothing here changes the environment."""
 
 import logging
 from collections.abc import Callable
@@ -20,9 +20,9 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 @cache
 def is_needed() -> bool:
-    """Whether there is no other platform.
+    """Whether no other platform, built in or from a plugin, is available.
 
-    We have to ask: vLLM prefers any plugin to CUDA, and refuses to start with two plugins.
+    We have to check, because vLLM prefers any plugin to CUDA, and refuses to start with two.
     """
     if any(map(_finds_platform, _other_detectors())):
         return False

@@ -1,6 +1,6 @@
 """`--quantization cpu_int8`: a decoder's weights as 8-bit integers, with a scale for each output.
 
-They are rounded as they load. The arithmetic, the embeddings and the encoder stay as they are.
+The weights are rounded as they load. The arithmetic, embeddings and encoder stay as they are.
 """
 
 from typing import Any
@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 1024  # Bounds the working memory.
 
 
 def rounded(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Values from -127 to 127, and the float32 scales that the last axis is multiplied by."""
+    """Return int8 values from -127 to 127, and a float32 scale for each row of the last axis."""
     values = torch.empty(weights.shape, dtype=torch.int8)
     scales = torch.empty(weights.shape[:-1], dtype=torch.float32)
     tensors = weights.flatten(0, -2), values.flatten(0, -2), scales.flatten()
@@ -51,7 +51,7 @@ def _round(layer: nn.Module, name: str) -> None:
     if (weights := getattr(layer, name)).dtype == torch.int8:
         return
     values, scales = rounded(weights.data)
-    # A new parameter, since an output head may share its old one with the embeddings.
+    # Make a new parameter, since an output head may share its old one with the embeddings.
     parameter: Any = nn.Parameter(values, requires_grad=False)
     parameter.weight_loader = _refuse_update
     setattr(layer, name, parameter)
@@ -64,7 +64,7 @@ def _refuse_update(*args: Any, **kwargs: Any) -> None:
 
 
 class _NoReloading(nn.Module, WeightReloadValidator):
-    """vLLM's `reload_weights` would keep the old scales."""
+    """Refuses vLLM's `reload_weights`, which would keep the old scales."""
 
     def validate_weight_reload(self) -> None:
         _refuse_update()
@@ -84,7 +84,7 @@ class _Head(_Rounding, UnquantizedEmbeddingMethod):
 
 
 class _Experts(TorchExperts):
-    """They are most of the model, so each layer's are rounded as soon as they are complete."""
+    """Rounds each layer's experts as soon as they are loaded, since they are most of the model."""
 
     uses_meta_device = True
 

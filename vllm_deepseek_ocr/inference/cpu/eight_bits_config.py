@@ -1,4 +1,4 @@
-"""What vLLM is told about `--quantization cpu_int8`. Every process imports this."""
+"""The config for `--quantization cpu_int8`, kept apart because every process imports it."""
 
 from typing import Any
 

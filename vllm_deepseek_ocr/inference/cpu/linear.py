@@ -1,6 +1,6 @@
-"""Matrix products, each by the code that is fastest for its types and its number of rows.
+"""Matrix products, each computed in the fastest way for its types and its number of rows.
 
-8-bit weights come with `scales`, one for each output.
+Weights may be narrower than the input. 8-bit weights come with `scales`, one for each output.
 """
 
 import platform
@@ -20,11 +20,11 @@ from vllm_deepseek_ocr.inference.cpu.loops import products
 # it is slower on many rows.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
 _ONEDNN_ROWS = inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 128
-_SMALL = 2**17  # A weight, such as a router's, for which starting oneDNN takes longest.
-# With more rows than these, it pays to widen the weights first, or to use bfloat16 instructions.
+_SMALL = 2**17  # For a weight this small, such as a router's, oneDNN's overhead dominates.
+# Our loops are for up to this many rows. Above that, torch's products are faster.
 FEW_ROWS = {torch.float32: 48, torch.bfloat16: 16}
-_WIDENED_VALUES = 2**23
-_ROW_STEP = 16
+_WIDENED_VALUES = 2**23  # How many weights are converted to the input's type at a time.
+_ROW_STEP = 16  # An expert's rows are padded to a multiple of this.
 
 
 def linear(
@@ -44,12 +44,12 @@ def linear(
 def grouped_linear(
     x: Tensor, weights: Tensor, groups: list[int], counts: list[int], scales: Tensor | None = None
 ) -> Tensor:
-    """The first `counts[0]` rows times `weights[groups[0]]`, and so on."""
+    """Multiply the first `counts[0]` rows by `weights[groups[0]]`, the next rows likewise."""
     if _suits_loops(x, weights, len(x) / len(groups)):
         return _multiply_in_loops(x, weights, scales, np.repeat(groups, counts))
     out = x.new_empty(len(x), weights.shape[1])
     for group, rows, result in zip(groups, x.split(counts), out.split(counts), strict=True):
-        # oneDNN compiles and keeps code for each shape, so the experts share a few.
+        # oneDNN compiles and keeps code for each shape, so rows are padded to a few shapes.
         spare = 0 if _suits_loops(x, weights, len(rows)) else -len(rows) % _ROW_STEP
         padded, own = F.pad(rows, (0, 0, 0, spare)), None if scales is None else scales[group]
         result.copy_(linear(padded, weights[group], scales=own)[: len(rows)])
@@ -64,7 +64,7 @@ def _suits_loops(x: Tensor, weights: Tensor, rows: float) -> bool:
 def _multiply_in_loops(
     x: Tensor, weights: Tensor, scales: Tensor | None, groups: NDArray
 ) -> Tensor:
-    """Shapes are changed in NumPy, whose calls cost a fraction of torch's."""
+    """Multiply with our numba loops. Reshaping is done in NumPy, whose calls cost less."""
     rows = np.ascontiguousarray(x.float().numpy()).reshape(-1, x.shape[-1])
     matrices = products.Matrices.of(weights, scales)
     out = products.multiply(rows, matrices, groups, numba.get_num_threads())

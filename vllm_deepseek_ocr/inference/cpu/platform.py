@@ -1,4 +1,4 @@
-"""The platform class. vLLM imports this module only once the platform is chosen."""
+"""The CPU platform's class. Importing this sets up the process, so vLLM does so only on use."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 # vLLM keeps Triton without a GPU driver only if the list of visible GPUs is empty.
 os.environ["TRITON_INTERPRET"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-# Binding reserves a core for the front end, which is half of a small machine.
+# Binding threads to cores reserves one for the front end, which is half of a small machine.
 os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
 # Process groups are unauthenticated, so they must not listen on the network.
 os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
@@ -26,8 +26,8 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 # In huge pages, weights stream a fifth faster, and a fresh tensor takes few page faults.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
-# vLLM's CPU code looks these compiled operators up. It calls only those for top-k and top-p, one to
-# bind memory to a NUMA node, and one to pack a small output head for AMX, which we do not use.
+# Stand-ins for the compiled operators that vLLM's CPU code looks up. It calls only those for top-k
+# and top-p, one that binds memory to a NUMA node, and one that packs a small output head for AMX.
 _operators = torch.library.Library("_C", "FRAGMENT")
 _operators.define("init_cpu_memory_env(int[] nodes) -> ()")
 _operators.impl("init_cpu_memory_env", lambda nodes: None, "CompositeExplicitAutograd")
@@ -43,7 +43,7 @@ def _keep_likeliest(logits: torch.Tensor, k: torch.Tensor | None, p: torch.Tenso
     keep_likeliest(logits, k, p)
 
 
-# The first is for x86, and the others for Arm.
+# vLLM calls the first on x86, and the others on Arm.
 for _name, _arguments, _function in (
     ("cpu_topk_topp_exact", "Tensor? k, Tensor? p", _keep_likeliest),
     ("cpu_topk_topp_sampling", "Tensor k, Tensor p", _keep_likeliest),
@@ -54,20 +54,20 @@ for _name, _arguments, _function in (
     _operators.impl(_name, _function, "CompositeExplicitAutograd")
 
 _STEP_REQUESTS = 32
-_STEP_TOKENS = 1280  # A page's prompt, beside the others' next tokens.
+_STEP_TOKENS = 1280  # Room for one page's prompt, and the other requests' next tokens.
 
 
 class TorchCpuPlatform(CpuPlatform):
     @property
     def supported_dtypes(self) -> list[torch.dtype]:
-        """What `--dtype auto` chooses from. Emulated 16-bit products are several times slower."""
+        """The types for `--dtype auto`, without bfloat16 where it would be slowly emulated."""
         features = torch.cpu.get_capabilities()
         native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
         return [torch.float32, torch.bfloat16] if native else [torch.float32]
 
     @classmethod
     def import_kernels(cls) -> None:
-        """vLLM's wheel has none for CPUs."""
+        """Do nothing, since vLLM's wheel has no compiled kernels for CPUs."""
 
     @classmethod
     def register_triton_kernel_overrides(cls) -> None:
@@ -112,9 +112,9 @@ class TorchCpuPlatform(CpuPlatform):
 
 
 def _asks_for_async_scheduling(vllm_config: "VllmConfig") -> bool:
-    """It gains nothing on a CPU, but it is what a GPU runs, so it can be tried here.
+    """Whether the user turned asynchronous scheduling on, to try on a CPU what a GPU runs.
 
-    By this point vLLM has made "unset" into True, except where our models' defaults came first.
+    By this point vLLM has turned "unset" into True, except where our models' defaults came first.
     """
     from vllm.model_executor.models.config import MODELS_CONFIG_MAP
 
@@ -126,7 +126,7 @@ def _asks_for_async_scheduling(vllm_config: "VllmConfig") -> bool:
 
 
 def _shrink_steps(vllm_config: "VllmConfig") -> None:
-    """vLLM's defaults cost a gigabyte, for batches that a CPU does no faster."""
+    """Lower vLLM's default limits, which cost a gigabyte for batches that a CPU does no faster."""
     from vllm_deepseek_ocr.inference.model.limits import is_given
 
     model = vllm_config.model_config

@@ -1,7 +1,7 @@
-"""A step of a few tokens through DeepSeek's decoder, from one compiled loop straight to the next.
+"""A fast path through DeepSeek's decoder for steps of a few tokens, using only compiled loops.
 
 Through vLLM's layers the same step makes thousands of Python calls, which take a third of its time.
-It is the same model, weights and KV cache, and prompts still go through those layers.
+The weights and the KV cache are shared with those layers, which still handle prompts.
 """
 
 from typing import Any
@@ -23,7 +23,7 @@ _MOST_TOKENS = FEW_ROWS[torch.float32]
 
 
 def supports_model(config: VllmConfig, ocr_model: Any) -> bool:
-    """Whether this is the published design, whole in one process, with nothing hooked into it."""
+    """Whether the decoder has the published design, runs in one process, and has no add-ons."""
     text, parallel = config.model_config.hf_text_config, config.parallel_config
     hooks = config.lora_config, config.kv_transfer_config, config.aux_output_config.enabled
     if any(hooks) or parallel.world_size > 1 or parallel.enable_eplb or config.is_mm_encoder_only:
@@ -47,7 +47,7 @@ def supports_model(config: VllmConfig, ocr_model: Any) -> bool:
 
 
 class ShortStep:
-    """It reads the weights where they lie, so it must be made anew when they are loaded again."""
+    """Runs the decoder on views of its weights, so it must be made again if they are reloaded."""
 
     def __init__(self, model: Any) -> None:
         self.layers = [_Layer(layer, model.config) for layer in model.layers]
@@ -57,7 +57,7 @@ class ShortStep:
         self.name = attention.attn.layer_name
 
     def __call__(self, positions: Tensor, embeddings: Tensor) -> Tensor | None:
-        """The hidden states, or None to leave the step to vLLM's layers."""
+        """Return the hidden states, or None to leave the step to vLLM's layers."""
         context: Any = get_forward_context()
         if len(embeddings) > _MOST_TOKENS or not context.attn_metadata:
             return None

@@ -24,8 +24,8 @@ from vllm_deepseek_ocr.inference.cpu.loops.jit import use_threads
 
 logger = init_logger(f"vllm.{__name__}")
 
-# The cache is the smaller of these: more pages than a CPU has arithmetic for, and what keeps
-# DeepSeek-OCR's engine near 10 GB.
+# The KV cache takes the smaller of these two limits. The first is more pages than a CPU can keep
+# busy, and the second keeps DeepSeek-OCR's engine near 10 GB.
 _KV_CACHE_TOKENS = 32768
 _KV_CACHE_BYTES = {4: 1_300_000_000, 2: 800_000_000}  # By the bytes in a value.
 _PROMPT_TOKENS = 512  # A step with more than this is reading prompts.
@@ -49,7 +49,7 @@ class Worker(CPUWorker):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         with adapting_layers(self.vllm_config):
             super().load_model(*args, **kwargs)
-        use_threads(self.threads)  # vLLM has just cut them to one, as suits a GPU.
+        use_threads(self.threads)  # vLLM has just cut the threads to one, as suits a GPU.
         model: Any = self.get_model()
         is_ours = type(model).__module__.startswith("vllm_deepseek_ocr.")
         self.has_short_steps = is_ours and short_step.supports_model(self.vllm_config, model)
@@ -75,7 +75,7 @@ class Worker(CPUWorker):
         return output
 
     def determine_available_memory(self) -> int:
-        """The KV cache's size. vLLM's default would take nearly all of the machine's memory."""
+        """Return the KV cache's size in bytes. vLLM's default would take nearly all memory."""
         cache = self.cache_config
         if cache.kv_cache_memory_bytes is not None or cache.gpu_memory_utilization is not None:
             return super().determine_available_memory()
@@ -91,15 +91,15 @@ class Worker(CPUWorker):
 
 
 def _release_freed_memory() -> None:
-    """glibc keeps the gaps that large tensors leave in its heap, and they add up."""
+    """Return freed memory to the system. glibc would keep the gaps that large tensors leave."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def _idle_network_threads() -> None:
-    """A lone worker sends nothing, yet each of gloo's threads wakes 100 times a second.
+    """Give gloo's network threads idle priority, since a lone worker sends nothing.
 
-    Every time, all the cores would wait for the one that it interrupts.
+    Each wakes 100 times a second, and all the cores would then wait for the one that it interrupts.
     """
     for thread in Path("/proc/self/task").glob("*"):
         with suppress(OSError):

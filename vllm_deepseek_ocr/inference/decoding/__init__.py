@@ -1,1 +1,1 @@
-"""What we add to vLLM's decoding loop."""
+"""The repeat guard, which is our one addition to vLLM's sampling."""

@@ -1,9 +1,9 @@
-"""The authors' repeat guard, for a whole batch at once and with no wait for the device.
+"""The repeat guard: the authors' ban on repeated n-grams, applied to a whole batch at once.
 
 A token is banned if it would complete an n-gram that already lies wholly within the last
-`window_size` generated tokens, unless it is on the whitelist. The guard keeps no history of its
-own, so preemption and rejected drafts cannot put it out of step. On a GPU it is one kernel,
-for which the plain torch here is the reference.
+`window_size` generated tokens, unless it is on the whitelist. The guard never waits for the device,
+and keeps no history of its own, so preemption and rejected drafts cannot put it out of step. On a
+GPU it runs as one Triton kernel, for which the torch version here is the reference.
 """
 
 from collections.abc import Mapping
@@ -29,10 +29,10 @@ MAX_WINDOW = 8192
 MAX_WHITELIST = 256
 DEFAULT_SIZES = (30, 90)  # DeepSeek's n-gram size and window for a page.
 _TABLE_CELL_TAGS = ("<td>", "</td>")
-# Comparisons made at once. Thousands of rows fit at the usual settings: this only keeps
-# a request with the largest ones from exhausting the device's memory.
+# The most token comparisons made at once. Thousands of rows fit at the default settings: this only
+# keeps a request with the largest settings from exhausting the device's memory.
 _MAX_COMPARISONS = 2**24
-_NGRAM, _WINDOW, _WHITELIST_LENGTH, _WHITELIST = range(4)
+_NGRAM, _WINDOW, _WHITELIST_LENGTH, _WHITELIST = range(4)  # The columns of a request's settings.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class GuardOptions:
 def read_guard_options(
     extra_args: Mapping[str, Any] | None, default_sizes: tuple[int, int] = DEFAULT_SIZES
 ) -> GuardOptions:
-    """Other keys of `extra_args` belong to other plugins."""
+    """Read the guard's options, under the authors' names. Other keys belong to other plugins."""
     given = {name: value for name, value in (extra_args or {}).items() if value is not None}
     ngram = _integer("ngram_size", given.get("ngram_size", default_sizes[0]), MAX_NGRAM)
     window = _integer("window_size", given.get("window_size", default_sizes[1]), MAX_WINDOW)
@@ -116,18 +116,18 @@ class RepeatGuard(LogitsProcessor):
 
 
 class UnlimitedRepeatGuard(RepeatGuard):
-    default_sizes = (35, 128)  # Its authors' for one page.
+    default_sizes = (35, 128)  # The sizes that Unlimited-OCR's authors use for one page.
 
 
 def kernel_agrees(device: torch.device) -> bool:
-    """Whether the kernel bans what the plain version does, in a made-up step with drafts."""
+    """Whether the kernel bans the same tokens as the torch version, in a test step with drafts."""
     from vllm_deepseek_ocr.inference.decoding.guard_kernel import BLOCK, ban_repeats
 
     def ints(values: Any) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=device)
 
     length, ngram, window, vocabulary = 3 * BLOCK, 3, 2 * BLOCK, 2000
-    periods = (7, BLOCK + 9)  # Of two requests' tokens. The first's 2 is on its whitelist.
+    periods = (7, BLOCK + 9)  # Two requests' tokens cycle. The first whitelists token 2.
     history = ints([[place % period for place in range(length)] for period in periods])
     slots, drafts = ints([0] * 8 + [1] * 2), ints([*range(8), 0, 1])
     positions = (length - 8 + drafts).long()
@@ -142,7 +142,8 @@ def kernel_agrees(device: torch.device) -> bool:
     )
     settings = ints([[ngram, window, 1, 2], [ngram, window, 0, -1]])
     plain = torch.zeros(len(slots), vocabulary, dtype=torch.float32, device=device)
-    plain[0, torch.arange(vocabulary) != history[0, length - 7].item()] = -torch.inf  # A grammar.
+    # As a grammar.
+    plain[0, torch.arange(vocabulary) != history[0, length - 7].item()] = -torch.inf
     ban_repeats(fused := plain.clone(), ctx, requests, settings, window)
     _ban_in_torch(plain, ctx, requests, settings, (ngram, window, 1))
     return torch.equal(fused, plain)
@@ -155,7 +156,7 @@ def _ban_in_torch(
     settings: Tensor,
     largest: tuple[int, int, int],
 ) -> None:
-    """`largest` has the batch's largest n-gram, window and whitelist."""
+    """Ban repeats in place. `largest` is the batch's largest n-gram, window and whitelist size."""
     ngram, window, listed = largest
     settings = settings[ctx.expanded_idx_mapping, : _WHITELIST + listed]
     recent = _recent_tokens(ctx, requests, settings[:, _WINDOW], window + ngram)
@@ -167,12 +168,12 @@ def _ban_in_torch(
 def _recent_tokens(
     ctx: LogitsContext, requests: LogitsProcRequestState, windows: Tensor, count: int
 ) -> Tensor:
-    """Each row's last generated tokens, newest first, and -1 beyond its window."""
+    """Return each row's latest generated tokens, newest first, with -1 beyond its window."""
     slots = ctx.expanded_idx_mapping[:, None]
     ages = torch.arange(count, device=slots.device)
     positions = ctx.pos[:, None] - ages
     committed = requests.all_token_ids.gpu[slots, positions.clamp(min=0)]
-    # This step's draft tokens are nowhere but in the inputs of the rows above.
+    # This step's draft tokens are not in the history yet: they are the inputs of earlier rows.
     rows = torch.arange(len(slots), device=slots.device)[:, None]
     drafted = ctx.input_ids[(rows - ages).clamp(min=0)]
     tokens = torch.where(ages <= ctx.expanded_local_pos[:, None], drafted, committed)
@@ -181,7 +182,8 @@ def _recent_tokens(
 
 
 def _ban_repeats(logits: Tensor, recent: Tensor, settings: Tensor, longest: int) -> None:
-    # Every n-gram, newest token first. That token is banned if the rest is the output's end.
+    # Take every n-gram, newest token first. That token is banned if the rest equal the output's
+    # end.
     ngrams = recent.unfold(1, longest, 1)
     last, rest = ngrams[:, :, 0], ngrams[:, :, 1:]
     end = recent[:, None, : longest - 1]
@@ -192,6 +194,6 @@ def _ban_repeats(logits: Tensor, recent: Tensor, settings: Tensor, longest: int)
     tokens = last.clamp(min=0).long()
     before = logits.gather(1, tokens)
     logits.scatter_reduce_(1, tokens, before.masked_fill(repeats, -torch.inf), "amin")
-    # A grammar or allowed_token_ids may have left nothing else, and something must be sampled.
+    # Undo the bans if a grammar or allowed_token_ids has left no other token to sample.
     stuck = logits.amax(1, keepdim=True).isneginf()
     logits.scatter_reduce_(1, tokens, before.masked_fill(~stuck, -torch.inf), "amax")

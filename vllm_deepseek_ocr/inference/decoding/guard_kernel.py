@@ -1,6 +1,7 @@
-"""The repeat guard as one Triton kernel. guard.py has the rule, and the same in plain torch.
+"""The repeat guard as one Triton kernel. guard.py has the rule, and the torch version.
 
-Nothing that a request or a batch can change is compiled in, so vLLM's warm-up compiles it for all.
+Nothing that varies between requests or batches is a compile-time constant, so the kernel is
+compiled only once, during vLLM's warm-up.
 """
 
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ def ban_repeats(
     settings: Tensor,
     widest: int,
 ) -> None:
-    """`settings` has a row a slot: n-gram size, window size, whitelist length, whitelist."""
+    """Ban repeats in place. A row of `settings` is n-gram, window, whitelist length, whitelist."""
     rows, vocabulary = logits.shape
     history = requests.all_token_ids.gpu
     kernel[(rows,)](
@@ -69,9 +70,11 @@ def kernel(
     widest: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One program does one row. `recent` and `saved` are scratch space, indexed by a token's age.
+    """Ban the repeats in one row of logits.
 
-    Threads read what others have written, so there is a barrier after each pass.
+    It copies the row's recent tokens to `recent`, saves the logit of each token to ban in `saved`,
+    and then writes the bans. Both scratch arrays are indexed by age: 0 is the newest token. Threads
+    read what others have written, so there is a barrier after each pass.
     """
     row, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     slot, position = tl.load(slots + row).to(tl.int64), tl.load(positions + row)
@@ -83,8 +86,8 @@ def kernel(
     scores = logits + row * logits_stride
     tokens, before = recent + row * widest, saved + row * widest
 
-    # The history may be in the host's memory, so each token is fetched once. This step's drafts
-    # are nowhere but in the inputs of the rows above.
+    # The history may be in the host's memory, so each token is fetched only once. This step's draft
+    # tokens are not in the history yet: they are the inputs of earlier rows.
     drafts = tl.load(draft_counts + row)
     for first in range(0, count, BLOCK):
         ages = first + lanes
@@ -107,7 +110,7 @@ def kernel(
         tl.debug_barrier()
         _write(scores, tokens, before, ngrams, False, BLOCK)
         tl.debug_barrier()
-        # A grammar or allowed_token_ids may have left nothing else, and something must be sampled.
+        # Undo the bans if a grammar or allowed_token_ids has left no other token to sample.
         if _count_some_allowed(scores, vocabulary, 8 * BLOCK) == 0:
             tl.debug_barrier()
             _write(scores, tokens, before, ngrams, True, BLOCK)
@@ -117,11 +120,11 @@ def kernel(
 def _repeats(
     tokens: tl.tensor, ages: tl.tensor, last: tl.tensor, rule: tl.tensor, ngram: tl.tensor
 ) -> tl.tensor:
-    """Which of the n-grams that end in `last` would be written again, bar the whitelisted."""
+    """Return which tokens of `last` would repeat their n-gram, and are not whitelisted."""
     repeats = last >= 0
     left = tl.max(repeats.to(tl.int32), 0)
     back = tl.full([], 1, tl.int32)
-    while (back < ngram) & (left > 0):  # In most text, none is left after a token or two.
+    while (back < ngram) & (left > 0):  # In most text, no candidate outlasts a token or two.
         end = tl.load(tokens + back - 1)
         repeats = repeats & (tl.load(tokens + ages + back, repeats, -1) == end) & (end >= 0)
         left = tl.max(repeats.to(tl.int32), 0)
@@ -141,7 +144,7 @@ def _write(
     RESTORE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Bans each token whose score was saved, or gives it that score back."""
+    """Ban each token whose logit was saved or, with RESTORE, give it that logit back."""
     for first in range(0, ngrams, BLOCK):
         ages = first + tl.arange(0, BLOCK)
         values = tl.load(before + ages, ages < ngrams, float("-inf"))
@@ -153,7 +156,7 @@ def _write(
 
 @triton.jit
 def _count_some_allowed(scores: tl.tensor, vocabulary: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    """The tokens that can be sampled, in the first block that has any."""
+    """Count the tokens that can be sampled in the first block that has any. 0 means none at all."""
     first, found = tl.full([], 0, tl.int32), tl.full([], 0, tl.int32)
     while (first < vocabulary) & (found == 0):
         ids = first + tl.arange(0, BLOCK)

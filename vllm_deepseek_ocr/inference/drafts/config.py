@@ -1,4 +1,4 @@
-"""The speculative method as vLLM's front end sees it."""
+"""Configuring the draft method, and checking its requests, in vLLM's front end."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -43,9 +43,9 @@ class TextLayerConfig(SpeculatorConfig):
 
 
 def takes_no_drafts(sampling: SamplingParams | None) -> bool:
-    """Whether a request says so, or has a seed.
+    """Whether a request has turned drafts off, or samples with a seed.
 
-    A seeded request's tokens depend on its drafts, so those must not depend on timing.
+    A seeded request's tokens depend on its drafts, and drafts vary with timing.
     """
     if sampling is None:
         return False
@@ -54,7 +54,7 @@ def takes_no_drafts(sampling: SamplingParams | None) -> bool:
 
 
 class DraftTextCheck(LogitsProcessor):
-    """Changes no logits. It is vLLM's one hook for checking any model's requests on arrival."""
+    """Validates `draft_text`. Only a logits processor can check any model's requests on arrival."""
 
     def __init__(self, *_: Any) -> None:
         pass

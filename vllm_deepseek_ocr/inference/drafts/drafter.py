@@ -1,12 +1,12 @@
-"""Choosing draft tokens for a whole batch at once, with no wait for the device.
+"""Choosing draft tokens for a whole batch at once, without waiting for the device.
 
 Each request has a few guesses at its whole output. At every step, each token of each guess is
-scored as the place that the output has reached, and what follows the best place is the draft.
-A place is found by its last letters, which survive any difference in markup, spacing or tokens.
-Its last tokens then tell the guesses apart. Where the output's own history fits better, as inside
-a formula, that is continued instead.
+scored as the place that the output has reached, and what follows the best place is the draft. A
+place is matched mainly by its last letters, which survive differences in markup, spacing and
+tokenization. Its last tokens then tell the guesses apart. Where the output's own history matches
+better, as inside a formula, the draft is an echo instead: what followed that earlier match.
 
-This is the plain version, for a CPU. `kernels.py` does the same on a GPU, from the same tensors.
+This is the torch version, for a CPU. `drafter_kernels.py` does the same on a GPU.
 """
 
 from collections.abc import Sequence
@@ -30,30 +30,31 @@ from vllm_deepseek_ocr.inference.drafts.index import (
     Indexer,
 )
 
-MAX_HISTORY = 4096
-# Long enough to tell a box's last number from its first.
+MAX_HISTORY = 4096  # How many of the output's latest tokens are searched for an echo.
+# How many tokens are compared: enough to tell a box's last coordinate from its first.
 SUFFIX = 12
-# Enough tokens to reach back over a block's head to the letters before it.
+# How many tokens are searched for letters: enough to reach back past a block's label and box.
 LETTER_WINDOW = 48
-SURE_LETTERS = 4
-# A place's score has 1 for each matching letter, and these.
+SURE_LETTERS = 4  # With this many matching letters, the cursor moves to the place that was found.
+# A place scores 1 for each matching letter, and these for matching tokens and for cursor distance.
 PER_TOKEN, ANY_TOKEN, PER_DOUBLING_OF_DISTANCE, NO_PLACE = 1.5, 2.0, -0.75, -1e4
-# A guess that has fitted lately wins a tie: habits such as hyphen spacing last for a page.
+# A guess's lag is a decaying sum of how far it has scored behind the best. The lowest wins a tie,
+# since a model's habits, such as spacing hyphens, last for a page.
 MEMORY, WORST_LAG, PER_LAG = 0.95, 2.0, 0.05
-# Places scored at once, in about 100 MB: vLLM sets no memory aside for this.
+# The most places scored at once, which take about 100 MB. vLLM sets no memory aside for them.
 _MAX_PLACES = 2**20
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """What vLLM keeps on the device for each slot."""
+    """The token history that vLLM keeps on the device for each slot."""
 
     tokens: Tensor  # [slot, position], the prompt's and then the output's.
     prompt_lengths: Tensor
     total_lengths: Tensor
 
     def recent(self, slots: Tensor, longest: int) -> Tensor:
-        """Those slots' outputs, newest first and then -1."""
+        """Return the output tokens of these slots, newest first, padded with -1."""
         ages = torch.arange(min(max(longest, 1), MAX_HISTORY), device=slots.device)
         positions = self.total_lengths[slots, None] - 1 - ages
         recent = self.tokens[slots[:, None], positions.clamp(0, self.tokens.shape[1] - 1)]
@@ -63,10 +64,10 @@ class Outputs:
 class Drafter:
     def __init__(self, tokenizer: Any, vocab_size: int, slots: int, device: torch.device) -> None:
         self.indexer = indexer = Indexer(tokenizer, vocab_size)
-        self.pins_memory = False  # For copies that do not wait for a GPU. WSL may not allow it.
+        self.pins_memory = False  # Whether to pin, so that copies need not wait. WSL may forbid it.
 
         def table(values: Column, of_nothing: int, dtype: torch.dtype) -> Tensor:
-            """Indexed by token, with A_NUMBER and NOTHING at the end."""
+            """Return a table indexed by token, with entries for A_NUMBER and NOTHING at the end."""
             rows = np.append(values, [values[indexer.number], of_nothing])
             return torch.tensor(rows, dtype=dtype, device=device)
 
@@ -75,7 +76,7 @@ class Drafter:
         self.lengths = table(indexer.vocabulary.lengths, 0, torch.int64)
         self.gates = table(indexer.vocabulary.gates, 0, torch.int64)
 
-        # Each slot's `Index`, and where in it the output has got to.
+        # Each slot's `Index`, and its cursor: how many letters into the text the output has got.
         shape = (slots, GUESSES, MAX_GUESS_TOKENS)
         self.tokens = torch.full(shape, NOTHING, dtype=torch.int32, device=device)
         self.last_letters = torch.zeros(shape, dtype=torch.int64, device=device)
@@ -86,11 +87,11 @@ class Drafter:
         self.lags = torch.zeros(slots, GUESSES, device=device)
 
     def begin(self, slot: int, text: str, prompt: Sequence[int]) -> None:
-        """Give a slot to a request, and wait for its text to be indexed."""
+        """Index a request's text in this thread, and install it in a slot."""
         self.install(slot, self.indexer.index(text, prompt))
 
     def clear(self, slot: int) -> None:
-        """The slot drafts from its history alone."""
+        """Remove a slot's text, so that it drafts from its own output alone."""
         if self._used_on_host[slot]:
             self.tokens[slot].fill_(NOTHING)
             self._set_used(slot, 0)
@@ -131,7 +132,7 @@ class Drafter:
         ending = keys[:, :SUFFIX].masked_fill(keys[:, :SUFFIX] < 0, -2)
         ahead = torch.arange(width, device=recent.device)
 
-        # The latest of the longest matches, continued round and round if it is that near.
+        # Find the latest of the longest matches in the output. If it is nearby, the echo cycles.
         echo_match, age = _shared_length(keys[:, 1:].unfold(1, SUFFIX, 1), ending[:, None]).max(1)
         echo = recent.gather(1, (age[:, None] - ahead) % (age[:, None] + 1)).clamp(min=0)
         if not used:
@@ -143,17 +144,18 @@ class Drafter:
             slots[:, None], guess[:, None], following.clamp(max=MAX_GUESS_TOKENS - 1)
         ]
         echo_fits = (echo_match > token_match) & ((letter_match < LETTERS) | (token_match == 0))
-        # A box's numbers are often those of the box before.
+        # Box coordinates (A_NUMBER) are echoed too, since they often repeat the previous box's.
         return torch.where(echo_fits[:, None] | (draft < 0), echo, draft)
 
     def _locate(
         self, slots: Tensor, used: int, recent: Tensor, ending: Tensor, new: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The best guess and index in it, and how many letters and tokens match there."""
+        """Return the best guess, the best place in it, and how many letters and tokens match."""
         letters, advance = self._letters_of(recent[:, :LETTER_WINDOW], new)
         cursors = self.cursors[slots] + advance
         tokens, places = self.tokens[slots, :, :used], self.places[slots, :, :used].float()
 
+        # The newest letter has the lowest bits, so the lowest differing bit counts the matches.
         differences = (
             self.last_letters[slots, :, :used] ^ letters[:, None, None]
         ) | LETTERS_MASK + 1
@@ -173,10 +175,10 @@ class Drafter:
         return guess, at[2], letter_match[at], token_match[at]
 
     def _letters_of(self, recent: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
-        """The output's last letters, packed, and how many letters its new tokens have."""
+        """Return the output's last letters, packed, and how many letters its new tokens have."""
         ages = torch.arange(recent.shape[1], device=recent.device)
         gates = self.gates[recent]
-        # For each token, the nearest gate at or before it.
+        # Find each token's nearest gate at or before it, to skip the letters of labels and boxes.
         gate_ages = torch.where(gates != 0, ages, len(ages) - 1).flip(1).cummin(1).values.flip(1)
         lengths = self.lengths[recent] * (gates.gather(1, gate_ages) <= 0)
         newer = (lengths.cumsum(1) - lengths).clamp(max=LETTERS) * LETTER_BITS
@@ -185,7 +187,7 @@ class Drafter:
 
 
 def _shared_length(windows: Tensor, ending: Tensor) -> Tensor:
-    """How many leading values along the last axis are equal."""
+    """Count the leading values along the last axis that are equal in both tensors."""
     # With that axis first, each operation runs along long rows, which is five times as fast.
     differs = windows.movedim(-1, 0).contiguous() != ending.movedim(-1, 0)
     left = torch.arange(SUFFIX, 0, -1, dtype=torch.int8, device=windows.device)

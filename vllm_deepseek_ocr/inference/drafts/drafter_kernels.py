@@ -1,6 +1,8 @@
-"""What `Drafter.propose` does, as two Triton kernels that read vLLM's token history in place.
+"""`Drafter.propose` as two Triton kernels that read vLLM's token history in place.
 
-No size of a request or a batch is compiled in, so vLLM's warm-up compiles all that is needed.
+`find_places` scores the places in each guess, and `choose_drafts` picks a guess or an echo.
+drafter.py explains the method. No request's or batch's size is a compile-time constant, so vLLM's
+warm-up compiles all that is needed.
 """
 
 from typing import Any
@@ -26,10 +28,10 @@ PER_DOUBLING, NO_PLACE = tl.constexpr(plain.PER_DOUBLING_OF_DISTANCE), tl.conste
 MEMORY, WORST_LAG = tl.constexpr(plain.MEMORY), tl.constexpr(plain.WORST_LAG)
 PER_LAG = tl.constexpr(plain.PER_LAG)
 BLOCK = tl.constexpr(512)
-# What is found for each guess. Float32 holds all of these exactly.
+# The fields of `found`, each guess's result. Float32 holds all of them exactly.
 SCORE, INDEX, LETTER_MATCH, TOKEN_MATCH, CURSOR, FIELDS = (tl.constexpr(n) for n in range(6))
 
-_SLICED = ["slots", "new", "prompt_lengths", "total_lengths"]  # These may start at any address.
+_SLICED = ["slots", "new", "prompt_lengths", "total_lengths"]  # Slices, which may be unaligned.
 _TEXT = "Three gauges were read every morning, and the river rose twice above its summer bank."
 _LOOP = "Round and round it goes. " * 3
 
@@ -52,7 +54,7 @@ def propose(
 
 
 def agrees(drafter: plain.Drafter, tokenizer: Any, width: int) -> bool:
-    """Whether the kernels draft what the plain version does, from a text and from the output.
+    """Whether the kernels draft the same as the torch version, from a text and as an echo.
 
     This borrows the drafter's first slot, so call it before any request has one.
     """
@@ -81,7 +83,7 @@ def _output(
     total_lengths: tl.tensor,
     ROW: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Where a request's newest token is, and how many tokens back its output counts."""
+    """Return the address of a request's newest token, and how many output tokens to look back."""
     total = tl.load(total_lengths + slot)
     count = tl.minimum(total - tl.load(prompt_lengths + slot), MAX_HISTORY)
     return history + slot * ROW + total - 1, count
@@ -96,7 +98,7 @@ def _shared_length(
     keys: tl.tensor,
     TABLE: tl.constexpr,
 ) -> tl.tensor:
-    """For how many tokens each run that ends at `last` is like the output's end."""
+    """Count the tokens that match the output's end, going back from each address in `last`."""
     length = tl.zeros([BLOCK], tl.int32)
     for back in range(SUFFIX):
         written = tl.load(newest - back, back < count, 0)
@@ -116,12 +118,12 @@ def _last_letters(
     lengths: tl.tensor,
     gates: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The output's last letters, packed, and how many letters its new tokens have."""
+    """Return the output's last letters, packed, and how many letters its new tokens have."""
     ages = tl.arange(0, LETTER_LANES)
     is_real = ages < tl.minimum(count, LETTER_WINDOW)
     recent = tl.load(newest - ages, is_real, 0)
     gate = tl.load(gates + recent, is_real, 0)
-    # The least of these is the nearest gate, and it is odd if that gate hides what follows.
+    # Encode each gate so that the minimum is the nearest one, and is odd if it hides what follows.
     marks = tl.where(gate != 0, 2 * ages + (gate > 0).to(tl.int32), 2 * LETTER_LANES)
     nearest = tl.min(tl.where(ages[None, :] >= ages[:, None], marks[None, :], 2 * LETTER_LANES), 1)
     length = tl.load(lengths + recent, is_real & (nearest % 2 == 0), 0)
@@ -150,7 +152,7 @@ def find_places(
     ROW: tl.constexpr,
     TABLE: tl.constexpr,
 ) -> None:
-    """One program finds the best place in one guess of one request."""
+    """Find the best place in one guess of one request, and write it to `found`."""
     request, guess = tl.program_id(0), tl.program_id(1)
     slot = tl.load(slots + request).to(tl.int64)
     newest, count = _output(slot, history, prompt_lengths, total_lengths, ROW)
@@ -211,13 +213,13 @@ def choose_drafts(
     WIDTH: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    """One program drafts for one request, from its best guess or from its history."""
+    """Write one request's draft, from its best guess or as an echo of its own output."""
     request = tl.program_id(0)
     slot = tl.load(slots + request).to(tl.int64)
     newest, count = _output(slot, history, prompt_lengths, total_lengths, ROW)
     ahead = tl.arange(0, LANES)
 
-    # One number ranks the matches: the longest, and of those the latest.
+    # Rank each match by one number, so that the maximum is the latest of the longest.
     ranks = tl.full([BLOCK], MAX_HISTORY - 1, tl.int32)
     start = 0
     while start < count - 1:

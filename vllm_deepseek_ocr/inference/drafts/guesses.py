@@ -10,7 +10,7 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 GUESSES = 4
-# Stands for each coordinate of a box.
+# The placeholder for each coordinate of a box.
 ANY_NUMBER = "0"
 _MOST_CHARACTERS = 40_000  # More than the drafter has room for.
 
@@ -61,7 +61,7 @@ _NUMBER = re.compile(r"[-+(\u2014$]*[\d.,]*\d[\w%)]{0,2}|[-\u2014]")
 
 
 def guesses(text: str, style: Style) -> list[str]:
-    """The likeliest; that with DeepSeek-OCR's spaced hyphens; a block a line; and one block."""
+    """Return four guesses: the likeliest, that with spaced hyphens, a block per line, one block."""
     text = unicodedata.normalize("NFKC", text)[:_MOST_CHARACTERS].translate(_ASCII_PUNCTUATION)
     if style.formula:
         text = _GREEK.sub(_latex_name, text)
@@ -82,7 +82,7 @@ def _latex_name(letter: re.Match[str]) -> str:
 
 
 def _likeliest_guess(lines: list[str], style: Style) -> str:
-    """A paragraph ends at a line that stops short of its neighbours."""
+    """Mark up the lines as rows, headings and paragraphs. A short line ends a paragraph."""
     pieces: list[str] = []
     paragraph: list[str] = []
     for index, line in enumerate(lines):
@@ -111,7 +111,7 @@ def _with_formulas(text: str, template: str | None) -> str:
 
 
 def _cells(line: str) -> list[str]:
-    """Of a line that looks like a table's row: some words, and then two numbers or more."""
+    """Return a line's cells if it looks like a table row, ending in two numbers or more."""
     words = line.replace("$ ", "$").split()
     first = len(words)
     while first and _NUMBER.fullmatch(words[first - 1]):

@@ -1,4 +1,4 @@
-"""A page's text, made ready for the drafter. This needs no device, so any thread can do it."""
+"""Indexing a page's text for the drafter. This needs no device, so any thread can do it."""
 
 import re
 from collections.abc import Sequence
@@ -10,22 +10,24 @@ from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.inference.drafts.guesses import ANY_NUMBER, GUESSES, choose_style, guesses
 
-# A place in a text is known by its last letters, packed into one integer, newest lowest.
+# A place in a text is identified by its last letters, packed into one integer, newest lowest.
 LETTERS, LETTER_BITS = 10, 6
 LETTERS_MASK = (1 << LETTERS * LETTER_BITS) - 1
 Column = NDArray[np.int64]  # A value for each token.
 _TAG = re.compile(r"<[^\s<>]+>")
 MAX_GUESS_TOKENS = 6144
-# In place of a token: what lies beyond a guess's end, and a coordinate of a box.
+# Special token values: what lies beyond a guess's end, and a coordinate of a box.
 NOTHING, A_NUMBER = -1, -2
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """What the drafter needs to know about each token of a tokenizer."""
+
     keys: Column  # The same for tokens that differ in case or spacing, and for all numbers.
-    codes: Column  # Its letters and digits, packed.
-    lengths: Column  # How many those are.
-    gates: Column  # 1 if a label or a box follows, which is not the page's text; -1 at its end.
+    codes: Column  # The token's letters and digits, packed.
+    lengths: Column  # The number of those letters and digits.
+    gates: Column  # 1 opens a label or box, whose letters are not page text; -1 closes one; else 0.
     ids: dict[str, int]
 
     @classmethod
@@ -57,7 +59,7 @@ def _pack_letters(letters: list[str]) -> int:
 
 
 def _gate(text: str) -> int:
-    if text in ("<|ref|>", "loc"):  # The second is from DocTags' <loc_12>, which is several tokens.
+    if text in ("<|ref|>", "loc"):  # "loc" is from DocTags' <loc_12>, which is several tokens.
         return 1
     is_other_tag = _TAG.fullmatch(text) and not text.startswith("<|")
     return -1 if text == "<|/det|>" or text.startswith(">") or is_other_tag else 0
@@ -65,12 +67,12 @@ def _gate(text: str) -> int:
 
 @dataclass(frozen=True)
 class Index:
-    """Each array is [guess, token]."""
+    """The tokenized guesses for one page. Each array is [guess, token]."""
 
     tokens: NDArray[np.int32]
-    last_letters: NDArray[np.int64]  # Up to and with that token, packed.
-    places: NDArray[np.int16]  # How many letters there have been.
-    used: int  # The longest guess's tokens.
+    last_letters: NDArray[np.int64]  # The last letters up to and including the token, packed.
+    places: NDArray[np.int16]  # The number of letters up to and including the token.
+    used: int  # The number of tokens in the longest guess.
 
 
 class Indexer:
@@ -98,11 +100,11 @@ class Indexer:
     def _encode(self, guess: str) -> NDArray[np.int64]:
         encoded = self._tokenizer.encode(guess, add_special_tokens=False)
         ids = np.array(encoded[:MAX_GUESS_TOKENS], np.int64)
-        return ids[ids < len(self.vocabulary.keys)]  # The model may lack some of the tokenizer's.
+        return ids[ids < len(self.vocabulary.keys)]  # The tokenizer may have extra tokens.
 
 
 def _last_not_zero(values: NDArray[np.int64]) -> NDArray[np.int64]:
-    """At each position, the nearest value at or before it that is not zero."""
+    """Return, for each position, the nearest nonzero value at or before it."""
     return np.append(0, values[values != 0])[np.cumsum(values != 0)]
 
 
@@ -110,7 +112,7 @@ def _last_letters(codes: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArr
     has_letters = lengths > 0
     codes, ends = codes[has_letters], lengths[has_letters].cumsum()
     packed = codes.copy()
-    for back in range(1, LETTERS):  # Each of these tokens has a letter, so that many are enough.
+    for back in range(1, LETTERS):  # Every token left has a letter, so this goes far enough.
         newer = (ends[back:] - ends[:-back]).clip(max=LETTERS) * LETTER_BITS
         packed[back:] |= (codes[:-back] & (LETTERS_MASK >> newer)) << newer
     return np.append(0, packed)[has_letters.cumsum()]

@@ -1,4 +1,4 @@
-"""vLLM's scheduler, with each step's drafts cut to the width that pays."""
+"""vLLM's scheduler, changed to cut each step's drafts to the width expected to be fastest."""
 
 import time
 from collections import deque
@@ -16,7 +16,7 @@ from vllm_deepseek_ocr.inference.drafts.widths import Acceptance, WidthChooser
 
 
 def make_scheduler(vllm_config: VllmConfig, **arguments: Any) -> Scheduler:
-    """Named in place of a class, since vLLM settles on asynchronous scheduling after our hooks."""
+    """Stand in for the scheduler's class, since vLLM decides on async only after our hooks."""
     is_async = vllm_config.scheduler_config.async_scheduling
     return (AsyncWidthScheduler if is_async else WidthScheduler)(vllm_config, **arguments)
 
@@ -24,7 +24,7 @@ def make_scheduler(vllm_config: VllmConfig, **arguments: Any) -> Scheduler:
 class WidthScheduler(Scheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # The drafter always gives its widest. Any table of widths was only there to get graphs.
+        # The drafter always proposes the full width. The table of widths only serves to get graphs.
         self.dynamic_sd_lookup = [self.num_spec_tokens] * (self.scheduler_config.max_num_seqs + 1)
         self._chooser = WidthChooser(self.num_spec_tokens)
         self._acceptance: dict[str, Acceptance] = {}
@@ -39,7 +39,7 @@ class WidthScheduler(Scheduler):
         if drafting := [request for request in self.running if request.spec_token_ids]:
             width = self._chooser.choose([self._chance(request) for request in drafting])
         for request in drafting:
-            # One width for all, since only such a step has a full CUDA graph.
+            # All requests get the same width, since only such a step has a full CUDA graph.
             kept = 0 if takes_no_drafts(request.sampling_params) else width
             request.spec_token_ids = request.spec_token_ids[:kept]
         step = super().schedule(*args, **kwargs)

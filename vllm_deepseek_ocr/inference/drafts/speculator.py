@@ -1,4 +1,4 @@
-"""The drafter inside vLLM's model runner."""
+"""Running the drafter inside vLLM's model runner."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -47,14 +47,14 @@ class TextLayerSpeculator(BaseSpeculator):
         return drafter_kernels.agrees(self._drafter, tokenizer, self._width)
 
     def init_cudagraph_manager(self, cudagraph_mode: Any) -> None:
-        """Drafting runs eagerly."""
+        """Do nothing, since drafting uses no CUDA graphs."""
 
     def capture(self) -> None:
-        """Drafting runs eagerly."""
+        """Do nothing, since drafting uses no CUDA graphs."""
 
     @torch.inference_mode()
     def add_request(self, req_index: int, new_req_data: NewRequestData) -> None:
-        """The engine's thread never waits for a text. Until it is indexed, history serves."""
+        """Start indexing the request's text in a thread. Until then it drafts from its output."""
         if unwanted := self._indexing.pop(req_index, None):
             unwanted.cancel()
         self._drafter.clear(req_index)
@@ -88,7 +88,7 @@ class TextLayerSpeculator(BaseSpeculator):
         for slot in [slot for slot, job in self._indexing.items() if job.done()]:
             self._drafter.install(slot, self._indexing.pop(slot).result())
         drafts = self._draft(input_batch, num_sampled)
-        # Only the first worker has the texts. Each would find them ready at a different step.
+        # Only the first worker indexes texts, since workers would finish at different steps.
         return get_tp_group().broadcast(drafts) if self._is_tensor_parallel else drafts
 
     def _draft(self, batch: InputBatch, new: Tensor) -> Tensor:

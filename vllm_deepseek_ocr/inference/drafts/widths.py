@@ -1,9 +1,9 @@
 """Choosing each step's draft width: the one that is expected to give the most tokens a second.
 
-What a width gives follows from how often each request's drafts have lately been right. What it
-costs depends on the device, the model and the batch, so it is timed as the engine runs. Only
-steps that follow each other are compared, since the speed of all widths drifts with the length of
-the outputs and with the machine's other work.
+A width's gain is estimated from how often each request's recent drafts were accepted. Its cost
+depends on the device, the model and the batch, so it is timed as the engine runs. Only consecutive
+steps are compared, since the speed of all widths drifts with the length of the outputs and with the
+machine's other work.
 """
 
 import math
@@ -21,24 +21,24 @@ from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
 
-# Until a request shows its own. They count for as much as this many tokens.
+# The acceptance rates assumed for a new request, and how many observed tokens they count as.
 _CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _PRIOR_TOKENS = 0.7, 0.2, 1.5
-_MEMORY = 0.95  # For each drafted step: long enough to outlast a box's numbers, which miss.
-_UNTIMED_COST = 0.15  # Of one draft token, as a share of a plain step.
+_MEMORY = 0.95  # The decay per drafted step: slow enough to outlast a box's missed numbers.
+_UNTIMED_COST = 0.15  # A draft token's cost before timing, as a share of a step without drafts.
 _RATIOS_KEPT = 9
 # The share of time that may be lost on trying a neighbouring width, to see if it has got better.
 _TRIAL_SHARE, _STEPS_BETWEEN_TRIALS = 0.015, 4
-DEFAULT_WIDTH = 4  # The widest. docs/performance.md has the figures behind this.
+DEFAULT_WIDTH = 4  # The most draft tokens in a step. docs/performance.md has the figures.
 
 
 def ladder(widest: int) -> list[int]:
-    """The widths that are used. They are few, since each has its own CUDA graphs."""
+    """Return the widths that may be chosen. They are few, since each has its own CUDA graphs."""
     return sorted({0, 1, widest // 2, widest})
 
 
 @dataclass
 class Acceptance:
-    """One request's chance that a draft token is right, if those before it were."""
+    """One request's estimated chance that a draft token is right, if those before it were."""
 
     right: float
     tried: float = _PRIOR_TOKENS
@@ -57,10 +57,10 @@ class Acceptance:
 
 
 class _Costs:
-    """What a step of each width costs, in plain steps, for one size of batch."""
+    """The cost of a step of each width, relative to one without drafts, for one batch size."""
 
     def __init__(self, widths: Sequence[int]) -> None:
-        # For each two neighbouring widths, how many times as long the wider has lately taken.
+        # For each two neighbouring widths, recent ratios of the wider's time to the narrower's.
         self._ratios = {
             (low, high): deque(
                 [(1 + _UNTIMED_COST * high) / (1 + _UNTIMED_COST * low)], _RATIOS_KEPT
@@ -83,11 +83,11 @@ class WidthChooser:
     def __init__(self, widest: int) -> None:
         self._widths = ladder(widest)
         self._costs: defaultdict[int, _Costs] = defaultdict(partial(_Costs, self._widths))
-        self._last_step = -1, 0, 0.0  # Its size class, width and seconds.
+        self._last_step = -1, 0, 0.0  # The step's size class, width and seconds.
         self._unused_for = dict.fromkeys(self._widths, 0)
 
     def choose(self, chances: Sequence[float]) -> int:
-        """For a step of requests with these chances."""
+        """Return the width for a step whose requests have these acceptance rates."""
         widths = self._widths
         reaching = np.power.outer(chances, np.arange(widths[-1] + 1))
         costs = self._costs[_size_class(len(chances))].by_width
@@ -96,7 +96,7 @@ class WidthChooser:
         chosen = widths[best]
         for other in (best - 1, best + 1):
             if 0 <= other < len(widths):
-                # Bounded, so that one stalled step does not rule a width out for long.
+                # The loss is capped, so that one stalled step cannot rule a width out for long.
                 loss = min(rates[best] / rates[other] - 1, 1)
                 wait = max(loss / _TRIAL_SHARE, _STEPS_BETWEEN_TRIALS)
                 if self._unused_for[widths[other]] >= wait:
@@ -105,7 +105,7 @@ class WidthChooser:
         return chosen
 
     def observe(self, requests: int, width: int, seconds: float) -> None:
-        """A step that only decoded."""
+        """Record the duration of a step that only decoded, with no prompt in it."""
         size, (last_size, last_width, last_seconds) = _size_class(requests), self._last_step
         if size == last_size and width != last_width:
             self._costs[size].compare({last_width: last_seconds, width: seconds})
@@ -113,12 +113,12 @@ class WidthChooser:
 
 
 def _size_class(requests: int) -> int:
-    """Batches within a fifth of each other share their timings."""
+    """Return a batch's size class. Sizes within about a fifth of each other share their timings."""
     return round(4 * math.log2(requests))
 
 
 def fit_widths(config: VllmConfig) -> None:
-    """Call this once `max_num_seqs` is settled, and before the graphs' sizes are."""
+    """Configure varying widths. Call this after setting `max_num_seqs`, and before graph sizes."""
     spec, scheduler = config.speculative_config, config.scheduler_config
     if (
         spec is None
@@ -131,9 +131,9 @@ def fit_widths(config: VllmConfig) -> None:
     scheduler.scheduler_cls = DRAFT_SCHEDULER
     if current_platform.is_cpu():
         return
-    # vLLM captures graphs for a width up to the largest batch that this table gives that width.
-    # So each narrower width gets a batch size of its own, just beyond those that are admitted.
-    # Our scheduler does not follow the table.
+    # vLLM captures graphs for each width up to the largest batch that this table gives that width.
+    # So each narrower width gets a batch size of its own, just above the most that is ever
+    # admitted. Our scheduler does not follow the table.
     *narrower, widest = ladder(config.num_speculative_tokens)
     most = scheduler.max_num_seqs
     scheduler.max_num_active_seqs = scheduler.max_num_active_seqs or most

@@ -1,1 +1,1 @@
-"""The vision encoder of both models. Needs torch but not vLLM."""
+"""The vision encoder of all the models. It needs torch but not vLLM."""

@@ -1,4 +1,4 @@
-"""SAM's attention, whose relative-position bias is a row term plus a column term."""
+"""SAM's attention in plain torch. Its relative-position bias is a row term plus a column term."""
 
 from collections.abc import Callable
 from itertools import product
@@ -10,7 +10,7 @@ from torch import Tensor
 
 BiasedAttention = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
-# What Triton kernels take: their tiles are powers of two, and their products start at 16.
+# The head widths that Triton kernels accept: powers of two, from the least that `tl.dot` takes.
 HEAD_WIDTHS = (16, 32, 64, 128)
 # How many bias values exist at a time: on a CPU few enough to stay in cache,
 # elsewhere enough to keep the device busy.
@@ -22,10 +22,10 @@ _QUERY_CHUNK = 512
 def biased_attention(
     q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
 ) -> Tensor:
-    """Attention over a grid of keys, the bias being built piece by piece in one buffer.
+    """Attend over a grid of keys, building the bias piece by piece in one buffer to save memory.
 
-    q is (head, query, width); k and v are (head, row * column, width); the biases are
-    (head, query, row) and (head, query, column).
+    q is (head, query, width); k and v are (head, row * column, width); the biases are (head, query,
+    row) and (head, query, column).
     """
     heads, queries, _ = q.shape
     keys = k.shape[1]
@@ -52,12 +52,12 @@ def attend_in_windows(
     column_table: Tensor,
     attention: BiasedAttention,
 ) -> Tensor:
-    """Attention within square windows. A global layer is one window as large as the view.
+    """Attend within square windows. A global layer has one window as large as the view.
 
-    qkv is (view, y, x, 3 * heads * width) and the tables are (query, key, width). Windows
-    that overhang the view are filled with `padding`, the qkv of a zero vector. The model was
-    trained with those as live keys and values, but nothing reads their queries, so the
-    overhanging windows are done apart, with only their real queries.
+    qkv is (view, y, x, 3 * heads * width) and the tables are (query, key, width). Windows that
+    overhang the view are filled with `padding`, the qkv of a zero vector. The model was trained
+    with the padding as real keys and values, but nothing reads the output of its queries. So the
+    overhanging windows are computed separately, with only their real queries.
     """
     views, side, _, channels = qkv.shape
     window, _, d = row_table.shape

@@ -1,4 +1,4 @@
-"""DeepSeek-OCR's second tower: CLIP, reading SAM's output in place of patches.
+"""DeepSeek-OCR's second tower: CLIP, which reads SAM's output in place of image patches.
 
 Attributes are named, and misspelled, as in the checkpoint.
 """
@@ -26,7 +26,7 @@ class Clip(nn.Module):
         self.transformer = nn.ModuleDict({"layers": nn.Sequential(*blocks)})
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(view, token, channel), in and out. The class token is added and dropped here."""
+        """Map (view, token, channel) to the same shape. The class token is added and dropped."""
         return self.transformer["layers"](self.pre_layrnorm(self.embeddings(tokens)))[:, 1:]
 
 

@@ -1,7 +1,8 @@
 """SAM's attention as one Triton kernel, for window and global layers alike.
 
-It reads the views' qkv where it lies and writes the result in place, so no window is copied out
-or padded, and the bias exists only in registers. The softmax is FlashAttention's running one.
+It reads qkv in place and writes straight to the output, so no window is copied or padded, and the
+full bias exists only in registers. As in FlashAttention, keys are taken a tile at a time, and the
+softmax's running sums are rescaled whenever a higher score turns up.
 """
 
 from typing import Any
@@ -14,14 +15,14 @@ from torch import Tensor
 
 from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
 
-_TILE = 64  # Queries, and keys, taken at a time.
-# Of any one token's vector, relative to float32. Rounding to bfloat16 gives a fifth of this,
-# and a key that is out of place far more.
+_TILE = 64  # How many queries, and how many keys, are taken at a time.
+# The largest relative error allowed in a token's output, against float32. Rounding to bfloat16
+# gives a fifth of this, and a misplaced key far more.
 _MOST_ERROR = 0.05
 
 
 def fused_windows(qkv: Tensor, padding: Tensor, row_table: Tensor, column_table: Tensor) -> Tensor:
-    """What `attend_in_windows` gives."""
+    """Compute `attend_in_windows` with the kernel."""
     views, side, _, channels = qkv.shape
     window, _, d = row_table.shape
     heads, qkv = channels // (3 * d), qkv.contiguous()
@@ -39,7 +40,7 @@ def fused_windows(qkv: Tensor, padding: Tensor, row_table: Tensor, column_table:
 def agrees(
     side: int, window: int, heads: int, head_width: int, dtype: torch.dtype, device: torch.device
 ) -> bool:
-    """Whether the kernel gives the plain version's result for one random view of this size."""
+    """Whether the kernel gives the torch version's result for one random view of this size."""
     generator, channels = torch.Generator(device).manual_seed(0), 3 * heads * head_width
 
     def random(*shape: int) -> Tensor:
@@ -55,12 +56,12 @@ def agrees(
 
 
 def options(value_bytes: int) -> dict[str, int]:
-    """Few enough tiles in flight for the 99 KB of shared memory that smaller cards have."""
+    """Return launch options that fit the 99 KB of shared memory that smaller cards have."""
     return {"num_warps": 4, "num_stages": 2 if value_bytes == 2 else 1}
 
 
 def constants(side: int, window: int, heads: int, head_width: int) -> dict[str, Any]:
-    """The kernel's sizes. A tile of keys is the widest rectangle of those that waste least."""
+    """Return the kernel's compile-time sizes. ACROSS is the key tile's least wasteful width."""
 
     def tiles(across: int) -> int:
         return triton.cdiv(window, across) * triton.cdiv(window, _TILE // across)
@@ -85,7 +86,7 @@ def kernel(
     ACROSS: tl.constexpr,
     SCALE: tl.constexpr,
 ) -> None:
-    """One program does a tile of one window's queries, for one head of one view."""
+    """Attend for one tile of one window's queries, in one head of one view."""
     windows = (SIDE + WINDOW - 1) // WINDOW
     top, left = tl.program_id(1) // windows * WINDOW, tl.program_id(1) % windows * WINDOW
     view, head = (tl.program_id(2) // HEADS).to(tl.int64), tl.program_id(2) % HEADS
@@ -102,6 +103,7 @@ def kernel(
     width = HEADS * D
     q = tl.load(qkv + queries * 3 * width + channels)
 
+    # Each query's highest score so far, the sum of its weights, and its weighted sum of values.
     highest = tl.full([TILE], float("-inf"), tl.float32)
     total = tl.zeros([TILE], tl.float32)
     mixed = tl.zeros([TILE, D], tl.float32)

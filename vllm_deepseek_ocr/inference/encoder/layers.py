@@ -1,4 +1,4 @@
-"""The parts of the encoder that a host may supply, here in plain torch."""
+"""The parts that the encoder's towers share: replaceable layers, and cached position tables."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -17,22 +17,23 @@ from vllm_deepseek_ocr.inference.encoder.attention import (
 
 class Block(Protocol):
     def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
-        """The block's output, from its input and its attention's output, which may be changed."""
+        """Return the block's output, given its input. `attended` may be overwritten."""
 
 
 FeedForward = Callable[[Block, Tensor, Tensor], Tensor]
 
 
 class Layers:
-    """Makes linear layers and attention. `name` is the layer's path within the encoder.
+    """Makes the encoder's linear layers and attention in plain torch. vLLM uses a subclass.
 
-    A subclass may split them over several devices: `qkv` and `column` then give this
-    device's share of the outputs, and `row` takes such a share and gives the whole.
+    `name` is a layer's path within the encoder. A subclass may split layers over several devices:
+    `qkv` and `column` then give this device's share of the outputs, and `row` takes such a share
+    and gives the whole.
     """
 
     def __init__(self, is_fused: bool = False) -> None:
         self.is_fused = is_fused
-        self.biased_attention: BiasedAttention = biased_attention  # A host may have a faster one.
+        self.biased_attention: BiasedAttention = biased_attention  # The CPU platform replaces it.
 
     def qkv(self, name: str, width: int, heads: int) -> nn.Module:
         return nn.Linear(width, 3 * width)
@@ -47,13 +48,13 @@ class Layers:
         return _Attention(head_width)
 
     def feed_forward(self, name: str) -> FeedForward:
-        """What runs a block's `feed_forward`, which a host may compile."""
+        """Return the function that runs a block's `feed_forward`, which a subclass may compile."""
         return _feed_forward
 
     def window_attention(
         self, qkv: Tensor, padding: Tensor, rows: Tensor, columns: Tensor
     ) -> Tensor:
-        """SAM's attention, with the arguments of `attend_in_windows`."""
+        """Compute SAM's attention, with the arguments of `attend_in_windows`."""
         if self.is_fused:
             from vllm_deepseek_ocr.inference.encoder.fused import fused_windows
 
@@ -65,11 +66,11 @@ class Layers:
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
     ) -> Tensor:
-        """SAM's attention over a whole view, with the arguments of `biased_attention`."""
+        """Compute SAM's attention over a whole view, with the arguments of `biased_attention`."""
         return self.biased_attention(q, k, v, row_bias, column_bias)
 
     def spread(self, encode: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
-        """`encode(views)`, with the views shared out if each device has a whole encoder."""
+        """Return `encode(views)`. A data-parallel subclass shares the views among its devices."""
         return encode(views)
 
 
@@ -88,7 +89,7 @@ class _Attention(nn.Module):
 
 
 class TableCache(nn.Module):
-    """Remembers `build(weight, size)`. Sizes come from the modes, so there are few."""
+    """Caches `build(weight, size)` for each size. Sizes come from the modes, so there are few."""
 
     def __init__(self, build: Callable[[Tensor, int], Tensor]) -> None:
         super().__init__()
@@ -103,14 +104,14 @@ class TableCache(nn.Module):
 
 
 def forget_tables(module: nn.Module) -> None:
-    """To be called when weights change."""
+    """Clear every cached table in a module. Call this whenever its weights change."""
     for part in module.modules():
         if isinstance(part, TableCache):
             part.tables.clear()
 
 
 def grid_table(table: Tensor, side: int) -> Tensor:
-    """A (1, y, x, channel) table of absolute positions, resized to side x side."""
+    """Resize a (1, y, x, channel) table of absolute positions to `side` by `side`."""
     if table.shape[1] == side:
         return table
     planes = rearrange(table.float(), "1 y x c -> 1 c y x")
@@ -119,7 +120,7 @@ def grid_table(table: Tensor, side: int) -> Tensor:
 
 
 def offset_table(table: Tensor, side: int) -> Tensor:
-    """An (offset, channel) table of relative positions, as (query, key, channel)."""
+    """Resize an (offset, channel) table of relative positions, as (query, key, channel)."""
     offsets = 2 * side - 1
     if len(table) != offsets:
         lines = F.interpolate(rearrange(table.float(), "n c -> 1 c n"), offsets, mode="linear")

@@ -1,4 +1,4 @@
-"""The whole encoder: from the views of several pages to each page's sequence of embeddings."""
+"""The whole encoder, which turns the views of several pages into each page's embeddings."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,13 +15,13 @@ from vllm_deepseek_ocr.inference.encoder.query import QueryTower
 from vllm_deepseek_ocr.inference.encoder.sam import Sam
 from vllm_deepseek_ocr.inference.encoder.sizes import ClipSizes, EncoderSizes
 
-# Working memory grows with the pixels encoded at once. Unless a host allows more, the bound is
-# the tiles of one largest page.
+# Working memory grows with the pixels encoded at once. By default they are limited to the tiles of
+# one largest page.
 PAGE_PIXELS = MAX_TILES * OCR.tile_side**2
 
 
 class Encoder(nn.Module):
-    """Attributes are named, and misspelled, as under `model.` in the checkpoints."""
+    """SAM, a second tower and a projector. Attributes are named, and misspelled, as published."""
 
     def __init__(
         self, sizes: EncoderSizes, layers: Layers | None = None, batch_pixels: int = PAGE_PIXELS
@@ -44,7 +44,7 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def forward(self, overviews: Sequence[Tensor], tiles: Sequence[Tensor]) -> list[Tensor]:
-        """One (token, channel) tensor a page, from uint8 tensors shaped as in `Views`."""
+        """Return a (token, channel) tensor for each page, from uint8 tensors shaped as `Views`."""
         encoded = {
             side: self.layers.spread(self.encode_views, torch.cat(views))
             for side, views in views_by_side(overviews, tiles).items()
@@ -53,14 +53,14 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def encode_views(self, views: Tensor) -> Tensor:
-        """(view, y, x, RGB) uint8 to (view, token, channel), in bounded working memory."""
+        """Encode uint8 (view, y, x, RGB) to (view, token, channel), in bounded working memory."""
         batch = max(1, self.batch_pixels // views.shape[1] ** 2)
         return torch.cat([self._encode_batch(part) for part in views.split(batch)])
 
     def arrange(
         self, overviews: Sequence[Tensor], tiles: Sequence[Tensor], encoded: Mapping[int, Tensor]
     ) -> list[Tensor]:
-        """Each page's sequence, from `views_by_side` once encoded. Spare views may follow."""
+        """Assemble each page from the encoded `views_by_side`, ignoring any padding views after."""
         rest, pages = dict(encoded), []
         for overview, grid in zip(overviews, tiles, strict=True):
             parts = []
@@ -72,7 +72,7 @@ class Encoder(nn.Module):
         return pages
 
     def _encode_batch(self, views: Tensor) -> Tensor:
-        # One view fills a CPU, and more would only push its work out of the caches.
+        # One view keeps a CPU busy, and more would only push its data out of the caches.
         grids = [self._sam(part) for part in views.split(1 if views.is_cpu else len(views))]
         tokens = rearrange(torch.cat(grids), "b y x c -> b (y x) c")
         if isinstance(self.sizes.tower, ClipSizes):
@@ -86,7 +86,7 @@ class Encoder(nn.Module):
         return self.sam_model(pixels.to(self.view_seperator.dtype))
 
     def _as_sequence(self, grid: Tensor) -> Tensor:
-        """A grid of encoded views in the order that the decoder reads them."""
+        """Flatten a grid of encoded views into the order in which the decoder reads them."""
         if not self.sizes.family.newlines:
             return grid.flatten(0, 2)
         sheet = rearrange(grid, "i j (y x) c -> (i y) (j x) c", y=isqrt(grid.shape[2]))
@@ -95,7 +95,7 @@ class Encoder(nn.Module):
 
 
 def views_by_side(overviews: Sequence[Tensor], tiles: Sequence[Tensor]) -> dict[int, list[Tensor]]:
-    """All the pages' views, in runs of (view, y, x, RGB). Equal sides are encoded together."""
+    """Group all the pages' views by size, as (view, y, x, RGB) tensors, to encode them together."""
     by_side = defaultdict(list)
     for overview, grid in zip(overviews, tiles, strict=True):
         for views in _grids(overview, grid):
@@ -104,5 +104,5 @@ def views_by_side(overviews: Sequence[Tensor], tiles: Sequence[Tensor]) -> dict[
 
 
 def _grids(overview: Tensor, tiles: Tensor) -> list[Tensor]:
-    """A page's views as (row, column, y, x, RGB), in the order that the decoder reads them."""
+    """Return a page's tiles and overview as (row, column, y, x, RGB), in the decoder's order."""
     return [tiles, overview[None, None]] if tiles.numel() else [overview[None, None]]

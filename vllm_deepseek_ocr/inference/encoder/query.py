@@ -24,7 +24,7 @@ class QueryTower(nn.Module):
         self.query_1024 = nn.Embedding(view_tokens(1024), sizes.width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(view, token, channel), in and out: there is one query for each image token."""
+        """Map (view, token, channel) to the same shape: one query's output for each token."""
         views, count, _ = tokens.shape
         tables = {table.num_embeddings: table for table in (self.query_768, self.query_1024)}
         queries = repeat(tables[count].weight, "n c -> b n c", b=views)
@@ -51,7 +51,7 @@ class _Stack(nn.Module):
 
 
 def _rotations(like: Tensor, length: int) -> Tensor:
-    """Cosines and sines, (2, position, channel), for vectors such as `like`."""
+    """Return rotary cosines and sines as (2, position, channel), for heads shaped like `like`."""
     steps = torch.arange(0, len(like), 2, dtype=torch.float32, device=like.device)
     positions = torch.arange(length, dtype=torch.float32, device=like.device)
     angles = torch.outer(positions, 1 / _ROPE_THETA ** (steps / len(like))).repeat(1, 2)
@@ -59,7 +59,7 @@ def _rotations(like: Tensor, length: int) -> Tensor:
 
 
 def _mask(like: Tensor, length: int) -> Tensor:
-    """Everything sees the image tokens, the first half. Queries also see up to themselves."""
+    """Return the mask: all see the image tokens (the first half), and the queries are causal."""
     place = torch.arange(length, device=like.device)
     return (place < length // 2) | (place <= place[:, None])
 

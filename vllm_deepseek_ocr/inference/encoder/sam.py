@@ -12,7 +12,7 @@ from vllm_deepseek_ocr.inference.encoder.layers import Layers, TableCache, grid_
 from vllm_deepseek_ocr.inference.encoder.sizes import SamSizes
 
 _EPS = 1e-6
-# Larger buffers come fresh from the kernel each time, and filling them costs a fault a page.
+# The most tokens in an MLP call on a CPU. Larger buffers come fresh from the OS, with page faults.
 _CPU_MLP_TOKENS = 1600
 
 
@@ -38,11 +38,11 @@ class Sam(nn.Module):
         self.net_3 = _Conv(sizes.middle_width, sizes.out_width, 3, stride=2, padding=1, bias=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(view, y, x, RGB) in -1..1 to (view, y / 64, x / 64, channel)."""
+        """Map (view, y, x, RGB) in -1..1 to (view, y / 64, x / 64, channel)."""
         return self.net_3(self.net_2(self.features(pixels)))
 
     def features(self, pixels: Tensor) -> Tensor:
-        """What the original SAM gives: the output of its neck."""
+        """Return the output of the neck, which is where the original SAM's encoder ends."""
         x = self.patch_embed(pixels)
         x += self.positions(self.pos_embed, x.shape[1])
         return self.neck(self.blocks(x))
@@ -51,7 +51,8 @@ class Sam(nn.Module):
 class _Conv(nn.Conv2d):
     """A convolution over channels-last grids.
 
-    It is a matrix product, because cuDNN would round float32 and vary with the batch.
+    It is computed as a matrix product, because cuDNN would round float32 to TF32 and give results
+    that vary with the batch size.
     """
 
     def forward(self, x: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ class EncoderSizes:
 
 
 def read_sizes(config: Mapping[str, Any]) -> EncoderSizes:
-    """Sizes from the content of config.json. What it lacks has the published value."""
+    """Read the sizes from the content of config.json. Any that it lacks has the published value."""
     root = Dict(config)
     family = family_of(config)
     if root.vision_config.sam_config:
@@ -92,7 +92,7 @@ def read_sizes(config: Mapping[str, Any]) -> EncoderSizes:
 
 
 def _as_published(native: Dict) -> Dict:
-    """From the config of transformers' own DeepSeek-OCR-2."""
+    """Convert the config of transformers' DeepSeek-OCR-2 class to the published form."""
     sam, tower = native.vision_config.sam_config, native.vision_config.encoder_config
     root = Dict(projector_config={"n_embed": native.text_config.hidden_size})
     root.vision_config.image_size = sam.image_size

@@ -1,1 +1,1 @@
-"""Embeddings and assets for other runtimes. Nothing here needs vLLM."""
+"""Computing embeddings and assets for other runtimes. Nothing here needs vLLM."""

@@ -30,7 +30,7 @@ def loading(model: str) -> Iterator[None]:
 
 
 class Checkpoint:
-    """A folder, or a name on the hub. Its weights are fetched only when they are asked for."""
+    """A checkpoint in a folder or on the hub. Its weights are fetched only when asked for."""
 
     def __init__(self, model: str) -> None:
         self.is_folder = os.path.isdir(model)
@@ -43,7 +43,7 @@ class Checkpoint:
         return Path(self.name, name) if self.is_folder else Path(hf_hub_download(self.name, name))
 
     def tensors(self, names: Iterable[str]) -> dict[str, Tensor]:
-        """In float32."""
+        """Return the tensors with these published names, in float32."""
         wanted = set(names)
         found: dict[str, Tensor] = {}
         with loading(self.name):

@@ -1,4 +1,4 @@
-"""What each model's decoder is given for the canary page, taken from that model's own parts."""
+"""The decoder's inputs for the canary (test) page, computed with each model's own code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,10 +27,10 @@ class Prefill:
     end_token_ids: list[int]
     vocabulary: dict[str, int]
     token_embeddings: Tensor
-    pixels: dict[str, Tensor]  # As the encoder takes them, by name.
+    pixels: dict[str, Tensor]  # The encoder's inputs, by name.
     image_embeddings: Tensor
     most_positions: int
-    rotary: Callable[[int], tuple[Tensor, Tensor]]  # Cosines and sines for so many cache slots.
+    rotary: Callable[[int], tuple[Tensor, Tensor]]  # Gives the cosines and sines for n positions.
     constants: dict[str, Any]
 
 
@@ -94,7 +94,7 @@ def surya_prefill(
         model, report = AutoModel.from_pretrained(
             checkpoint.name, dtype=torch.float32, output_loading_info=True
         )
-        if missing := sorted(report["missing_keys"]):  # transformers would make them up.
+        if missing := sorted(report["missing_keys"]):  # transformers would fill them at random.
             raise ValueError(f"it lacks {', '.join(missing[:5])}.")
         content = [{"type": "image"}, {"type": "text", "text": task}]
         prompt = processor.apply_chat_template(
@@ -107,7 +107,7 @@ def surya_prefill(
     positions, _ = model.get_rope_index(ids, kinds, image_grid_thw=grid)
 
     def rotary(length: int) -> tuple[Tensor, Tensor]:
-        # An image takes fewer positions than slots, and the answer goes on from the highest.
+        # An image takes fewer positions than tokens, and the answer continues from the highest.
         answer = positions.max() + 1 + torch.arange(length - ids.shape[1])
         every = torch.cat([positions, answer.expand(3, 1, -1)], dim=-1)
         cosines, sines = model.language_model.rotary_emb(torch.empty(0), every)

@@ -1,1 +1,1 @@
-"""The models as vLLM sees them."""
+"""The models' interface to vLLM: configuration, request processing and weight loading."""

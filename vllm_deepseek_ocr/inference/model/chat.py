@@ -1,4 +1,4 @@
-"""Boiling a conversation down to the one turn that the model was trained on."""
+"""Reducing a chat to the one turn that the model was trained on, and fetching its images."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from vllm_deepseek_ocr.core.imaging.pictures import decode_base64
 from vllm_deepseek_ocr.core.prompts import Wording, build_prompt
 
 Part = dict[str, Any]
-Message = tuple[str, list[Part]]  # Its role and its content.
+Message = tuple[str, list[Part]]  # A message's role and content.
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _IMAGE_KEYS = ("image_url", "image_pil", "image_embeds")
 
@@ -29,7 +29,7 @@ class Turn:
 
 
 def read_turn(messages: list[Message], continue_answer: bool, wording: Wording) -> Turn:
-    """The last user turn is the task. Without an image, it refers to the last one sent."""
+    """Return the last user turn. If it has no image, it refers to the last image sent."""
     parts = _last_user_turn(messages)
     media = [part for part in parts if not _is_text(part)] or _last_attachment(messages)
     for part in media:
@@ -45,11 +45,11 @@ def read_turn(messages: list[Message], continue_answer: bool, wording: Wording) 
 
 
 def _last_user_turn(messages: list[Message]) -> list[Part]:
-    """Some clients send images and text as separate messages, which then make one turn."""
+    """Return the last user turn's parts, joining images and text sent as separate messages."""
     turn: list[Part] | None = None
     for role, parts in reversed(messages):
         if role == "user":
-            if any(map(_is_image, parts)) and _text(parts).strip():  # A turn by itself.
+            if any(map(_is_image, parts)) and _text(parts).strip():  # A whole turn.
                 return parts if turn is None else turn
             turn = parts + (turn or [])
         elif turn is not None:
@@ -73,7 +73,7 @@ def _last_attachment(messages: list[Message]) -> list[Part]:
 
 
 def parts_of(message: Mapping[str, Any]) -> list[Part]:
-    """A message's content in its long form. Content may be an iterator, good for one reading."""
+    """Return a message's content as a list of parts. It may be an iterator, so call this once."""
     content = message.get("content") or []
     if isinstance(content, str | Mapping) or not isinstance(content, Iterable):
         content = [content]
@@ -89,7 +89,7 @@ def _is_image(part: Part) -> bool:
 
 
 def _as_vllm_takes_it(image: Part) -> Part:
-    """An image part in a form that vLLM's parser takes."""
+    """Return an image part in a form that vLLM's parser accepts."""
     if image.get("type") in _IMAGE_KEYS:
         image = {image["type"]: None} | image
     if not isinstance(image.get("image_embeds"), str | dict | None):
@@ -105,7 +105,7 @@ def _text(parts: list[Part]) -> str:
 
 
 class _HeaderOnly(ImageMediaIO):
-    """Leaves decoding to the processor, so that waiting requests hold only their files."""
+    """An image loader that leaves decoding for later, so that waiting requests hold only files."""
 
     def load_bytes(self, data: bytes) -> Any:
         settings = {"rgba_background_color": self.rgba_background_color}
@@ -116,7 +116,7 @@ class _HeaderOnly(ImageMediaIO):
 
 
 class Fetcher:
-    """Turns one request's `image_url` parts into `image_pil` parts, and leaves the others."""
+    """Fetches `image_url` parts through vLLM's connector, which enforces the allow-lists."""
 
     def __init__(self, model_config: ModelConfig, media_io_kwargs: dict[str, Any] | None) -> None:
         self.reader = _HeaderOnly(**(media_io_kwargs or {}).get("image", {}))
@@ -147,7 +147,7 @@ class Fetcher:
 
 @contextmanager
 def _refusing_failed_fetch() -> Iterator[None]:
-    """vLLM would answer some of these with a 500, which clients retry in vain."""
+    """Make a failed fetch a client error. vLLM would answer 500, which clients retry in vain."""
     try:
         yield
     except ValueError:
@@ -161,7 +161,7 @@ def _refusing_failed_fetch() -> Iterator[None]:
 
 @contextmanager
 def refusing_bad_parts() -> Iterator[None]:
-    """For vLLM's parsing of the fetched parts, which is where it decodes embeddings."""
+    """Explain errors from vLLM's parsing of image parts, which is where embeddings are decoded."""
     try:
         yield
     except VLLMClientError as error:

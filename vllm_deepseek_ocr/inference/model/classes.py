@@ -43,7 +43,7 @@ from vllm_deepseek_ocr.inference.model.transformers_names import as_published
 from vllm_deepseek_ocr.inference.model.vllm_layers import VllmLayers
 from vllm_deepseek_ocr.inference.model.weights import MAPPER, Manifest
 
-# Only loggers under "vllm" are shown.
+# vLLM shows only the loggers whose names start with "vllm".
 logger = init_logger(f"vllm.{__name__}")
 with_processor = MULTIMODAL_REGISTRY.register_processor(
     Processor, info=ProcessingInfo, dummy_inputs=DummyInputsBuilder
@@ -65,8 +65,8 @@ def _offering_the_built_in_model() -> Iterator[None]:
 class OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderGraphs):
     language_model: Any
     supports_encoder_tp_data = True
-    # From positions and embeddings to hidden states, or to None for a step that it leaves to
-    # `language_model`. Only the CPU platform supplies one.
+    # A faster decoder for small steps, which only the CPU platform supplies. It maps positions and
+    # embeddings to hidden states, or returns None to leave the step to `language_model`.
     short_step: Callable[[Tensor, Tensor], Tensor | None] | None = None
 
     hf_to_vllm_mapper = MAPPER
@@ -153,17 +153,22 @@ class OcrModel(nn.Module, SupportsMultiModal, SupportsPP, SupportsLoRA, EncoderG
 
 @with_processor
 class DeepseekOCRForCausalLM(OcrModel):
-    """SAM, then CLIP."""
+    """DeepSeek-OCR, whose encoder is SAM followed by CLIP."""
 
 
 @with_processor
 class DeepseekOCR2ForCausalLM(OcrModel):
-    """SAM, then a Qwen2 stack with learned queries."""
+    """DeepSeek-OCR-2, whose encoder is SAM followed by a Qwen2 stack with learned queries."""
 
 
 @with_processor
 class UnlimitedOCRForCausalLM(OcrModel):
-    # vLLM uses these two only for a config with positions of several parts.
+    """Unlimited-OCR: DeepSeek-OCR with a decoder that sees the prompt and its latest output.
+
+    Unlimited-OCR-2 has the same architecture name, and uses vLLM's sparse attention over its pages.
+    """
+
+    # vLLM reads these two only if the config has multi-part (M-RoPE) positions.
     requires_raw_input_tokens = True
     supports_mrope = True
 

@@ -1,4 +1,4 @@
-"""What is set and checked when an engine for one of our models is configured."""
+"""The defaults and checks that apply when vLLM configures an engine for one of our models."""
 
 from typing import Any
 
@@ -23,14 +23,14 @@ from vllm_deepseek_ocr.inference.model.limits import note_unset_limits, set_gpu_
 from vllm_deepseek_ocr.inference.model.quantization import unpack_on_a_cpu
 
 logger = init_logger(f"vllm.{__name__}")
-# Box and table tags are special tokens.
+# The default sampling. Box and table tags are special tokens, so those must be kept.
 SAMPLING: dict[str, Any] = {"temperature": 0.0, "skip_special_tokens": False}
-# About 100 pages. Pages seldom come twice, and two processes each keep this much.
+# The cache of cut views holds about 100 pages. Pages seldom come twice, and two processes have one.
 _VIEW_CACHE_GB = 1
-_CPU_VIEW_CACHE_GB = 0.05  # There, the weights are in the same memory.
+_CPU_VIEW_CACHE_GB = 0.05  # On a CPU, it competes with the weights for memory.
 
 
-# Saving a model that the authors' own code has loaded, as merging an adapter does, gives these.
+# The model types in a config saved from the authors' own code, as after merging an adapter.
 class _SavedOcr(DeepseekVLV2Config):
     model_type = "DeepseekOCR"
     __init__ = DeepseekVLV2Config.__init__
@@ -47,7 +47,7 @@ def register_saved_configs() -> None:
 
 
 def _adapt_decoder_config(text: PreTrainedConfig) -> None:
-    """Gives the decoder of transformers' own DeepSeek-OCR-2 what vLLM's asks for."""
+    """Add the fields that vLLM's decoder needs to the config of transformers' DeepSeek-OCR-2."""
     kinds = list(text.mlp_layer_types)
     dense = kinds.count("dense")
     if "dense" in kinds[dense:] or text.attention_bias or text.mlp_bias:
@@ -72,7 +72,7 @@ class Defaults(VerifyAndUpdateConfig):
             model_config.tokenizer_mode = PAGED_TOKENIZER_MODE if is_paged else TOKENIZER_MODE
         on_cpu = current_platform.is_cpu()
         if on_cpu and model_config.renderer_num_workers == DEFAULT_RENDERER_NUM_WORKERS:
-            model_config.renderer_num_workers = 1  # Each has its own copy of the tokenizer.
+            model_config.renderer_num_workers = 1  # Each worker has its own copy of the tokenizer.
         multimodal = model_config.get_multimodal_config()
         if multimodal.mm_processor_cache_gb == MultiModalConfig().mm_processor_cache_gb:
             multimodal.mm_processor_cache_gb = _CPU_VIEW_CACHE_GB if on_cpu else _VIEW_CACHE_GB
@@ -93,14 +93,15 @@ class Defaults(VerifyAndUpdateConfig):
         family = server_options(vllm_config.model_config).family
         if family in (UNLIMITED, UNLIMITED2):
             _configure_attention(vllm_config, family)
-        if family is UNLIMITED2:  # vLLM has chosen its graphs, and it takes no drafts.
+        if family is UNLIMITED2:  # vLLM has chosen this model's graphs, and it takes no drafts.
             return
         if current_platform.is_cuda_alike():
             set_gpu_defaults(vllm_config)
             return
         fit_widths(vllm_config)
         if current_platform.is_cpu() and vllm_config.scheduler_config.async_scheduling is None:
-            vllm_config.scheduler_config.async_scheduling = False  # There is no device to overlap.
+            # There is no GPU to overlap with.
+            vllm_config.scheduler_config.async_scheduling = False
 
 
 def server_options(model_config: ModelConfig) -> Options:
@@ -110,18 +111,19 @@ def server_options(model_config: ModelConfig) -> Options:
 
 
 def _configure_attention(vllm_config: VllmConfig, family: Family) -> None:
-    """Of the two Unlimited-OCR models. On a GPU, vLLM knows which backends have their masks."""
+    """Set up Unlimited-OCR's attention. On a GPU, vLLM's own hook picks a backend for its mask."""
     if not current_platform.is_cpu():
         return UnlimitedOCRForCausalLMConfig.verify_and_update_config(vllm_config)
     if family is UNLIMITED2:
         raise ValueError(
             "Unlimited-OCR-2 needs a GPU: vLLM has its sparse attention for no other device."
         )
-    vllm_config.cache_config.enable_prefix_caching = False  # Output is cached under another mask.
+    # Output tokens are cached under a different attention mask, so no prompt may reuse them.
+    vllm_config.cache_config.enable_prefix_caching = False
 
 
 def _default_sampling(model_config: ModelConfig) -> None:
-    """Fill in what neither a generation config nor the user's overrides say."""
+    """Set the sampling defaults that neither a generation config nor the user has set."""
     # Offline, vLLM would otherwise stop after 16 tokens.
     defaults = SAMPLING | {"max_new_tokens": model_config.max_model_len}
     if model_config.generation_config == "vllm":

@@ -1,7 +1,7 @@
-"""vLLM's encoder CUDA graphs. Each side that a view can have is one of its paths.
+"""Support for vLLM's encoder CUDA graphs. Each view size is one of what vLLM calls paths.
 
-A graph encodes a number of equal-sized views, whichever pages and modes they are from.
-Putting each page's tokens in order stays outside the graphs.
+A graph encodes a number of equal-sized views, whichever pages and modes they are from. Putting each
+page's tokens in order stays outside the graphs.
 """
 
 from collections.abc import Hashable
@@ -44,7 +44,7 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
         return 0
 
     def get_encoder_cudagraph_budget_range(self, vllm_config: VllmConfig) -> tuple[int, int]:
-        """Up to one of the encoder's batches, and at least the largest page's tiles."""
+        """Return the tokens of the smallest view, and of a full batch or the largest page."""
         family, batch = self.encoder.sizes.family, self.encoder.batch_pixels // PIXELS_PER_TOKEN**2
         largest_page = family.most_tiles * view_tokens(family.tile_side)
         return view_tokens(family.view_sides[0]), max(batch, largest_page)
@@ -54,7 +54,7 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
         for overview, tiles in zip(mm_kwargs["overviews"], mm_kwargs["tiles"], strict=True):
             rows, columns = tiles.shape[:2]
             by_path = {str(family.tile_side): rows * columns * view_tokens(family.tile_side)}
-            path = str(len(overview))  # In small mode, that of the tiles.
+            path = str(len(overview))  # In small mode, this is also the tiles' path.
             by_path[path] = by_path.get(path, 0) + view_tokens(len(overview))
             layout = Layout(len(overview), True, family.tile_side, columns, rows)
             encoded, embedded = sum(by_path.values()), family.count_tokens(layout)
@@ -89,8 +89,8 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
         return EncoderCudaGraphReplayBuffers({"views": _views(mm_kwargs, path)})
 
     def encoder_cudagraph_forward(self, values: dict[str, Tensor], path: str = "default") -> Tensor:
-        # A graph builds its own position tables. Cached ones are freed when weights change,
-        # and those built during a capture hold nothing until it is replayed.
+        # A graph must build its own position tables: cached ones are freed when the weights change.
+        # Those built during a capture are dropped too, since they hold no values until a replay.
         forget_tables(self.encoder)
         tokens = self.encoder.encode_views(values["views"])
         forget_tables(self.encoder)
@@ -108,7 +108,7 @@ class EncoderGraphs(SupportsEncoderCudaGraph):
         clone: bool = False,
         batch_mm_kwargs: Pages | None = None,
     ) -> None:
-        """The pages are new tensors, so the next replay cannot overwrite them."""
+        """Arrange each page's tokens in a new tensor, which the next replay cannot overwrite."""
         assert batch_mm_kwargs is not None
         encoded = {int(path): tokens for path, tokens in outputs.items()}
         pages = self.encoder.arrange(

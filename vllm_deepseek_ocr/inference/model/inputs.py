@@ -1,4 +1,4 @@
-"""A request's `multi_modal_data` as pages or embeddings, checked before any worker sees it."""
+"""Checking a request's images or embeddings, and decoding the images, before a worker sees them."""
 
 import asyncio
 import math
@@ -34,22 +34,22 @@ _FLOAT_PICTURE = (
     "A floating-point torch tensor is always taken as embeddings: "
     "pass a float picture as a NumPy array, with tensor.numpy()."
 )
-# However small a picture is, its views are about this large.
+# The least pixels that a picture counts as, since its views are about this large.
 _LEAST_PIXELS = 2**22
 # Two requests may hold the same opened file, which Pillow cannot read from two threads.
 _reading_open_file = Lock()
 R = TypeVar("R")
-# A page is up to 200 ms of work, and a GPU wants one every 25 ms.
+# A page takes up to 200 ms to prepare, and a GPU can read one every 25 ms.
 _THREADS = 12
-# Being worked on at once: about 0.5 GB with their copies. A larger request is worked on alone.
+# The most pixels in progress, about 0.5 GB with their copies. A larger request runs alone.
 MOST_PIXELS = 48 * 2**20
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A picture whose slow work is done. Its decoded page is not kept."""
+    """A picture that has been decoded, hashed and cut. The decoded page itself is not kept."""
 
-    picture: object  # As it was sent.
+    picture: object  # The picture as it was sent.
     content: str  # The page's hash.
     shape: tuple[int, ...]
     views: Views | None  # None if they were in the cache.
@@ -100,20 +100,20 @@ class DataParser(MultiModalDataParser):
 
 
 def require_embeddings(data: Any) -> None:
-    """For what was sent as `image_embeds`, where integers must not be read as a picture."""
+    """Check that `image_embeds` holds floats. Integers would otherwise be read as a picture."""
     items = _as_list(data)
     if not items or not all(map(_is_embeddings, items)):
         raise ValueError("image_embeds must be a floating-point tensor of shape [tokens, width].")
 
 
 def pictures_in(data: Any) -> Sequence[Any]:
-    """A request's images, with None for those left out. Empty if any is embeddings."""
+    """Return a request's pictures, with None for each left out, or nothing if it has embeddings."""
     items = () if data is None else _as_list(data)
     return () if any(map(_is_embeddings, items)) else items
 
 
 def count_pixels(picture: object) -> int:
-    """About how many it takes to work on a picture. No more than its header is read."""
+    """Estimate the pixels that preparing a picture holds in memory, from its header alone."""
     if isinstance(picture, MediaWithBytes):
         picture = picture.original_bytes
     if isinstance(picture, bytes | bytearray | memoryview):
@@ -146,15 +146,17 @@ def page_of(item: object) -> Page:
             return to_page(item)
     if not isinstance(item, MediaWithBytes):
         return to_page(item)
-    # From the file itself, since vLLM's decoding loses depth, transparency and pages.
-    # Its default paper cannot be told from a chosen white, and ours also suits light ink.
+    # Decode the file ourselves, since vLLM's decoding loses depth, transparency and pages. A white
+    # background may be just vLLM's default, so ours is used, which also suits light ink.
     paper = tuple((item.io_config or {}).get("rgba_background_color", WHITE))
     return to_page(item.original_bytes, None if paper == WHITE else paper)
 
 
 class PicturePool:
+    """The threads that decode and cut pictures. Pillow works without holding the GIL."""
+
     def __init__(self) -> None:
-        # Taken in turn. One executor would reuse its idle threads, and share the work unevenly.
+        # The threads take turns. One executor would reuse its idle threads and share work unevenly.
         self._threads = [ThreadPoolExecutor(1, "pictures") for _ in range(_THREADS)]
         self._turns = cycle(self._threads)
         self._pixels = 0
@@ -162,7 +164,7 @@ class PicturePool:
 
     async def run(self, count_pixels: Callable[[], int], work: Callable[[], R]) -> R:
         def job() -> R:
-            # Held in the thread, which works on even if the request is cancelled.
+            # The pixels are reserved in the thread, which runs on even if the request is cancelled.
             with self._holding(min(count_pixels(), MOST_PIXELS)):
                 return work()
 

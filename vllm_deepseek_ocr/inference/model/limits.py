@@ -1,4 +1,4 @@
-"""How much goes into a step on a GPU, and which steps get CUDA graphs, by the card's memory."""
+"""An engine's limits on requests and tokens per step: which the user gave, and GPU defaults."""
 
 import inspect
 from typing import TYPE_CHECKING
@@ -14,15 +14,17 @@ from vllm_deepseek_ocr.inference.drafts.widths import fit_widths
 if TYPE_CHECKING:
     from vllm_deepseek_ocr.inference.model.memory import Memory
 
+
 _LIMITS = ("max_num_seqs", "max_num_batched_tokens", "encoder_cache_size")
 _UNSET = "ocr_unset_limits"
 logger = init_logger(f"vllm.{__name__}")
-# Each page reads its own KV cache, so a larger batch gains little and needs more graphs.
+# The batch sizes to try. Each page reads its own KV cache, so a larger batch would gain little and
+# need more CUDA graphs.
 _BATCH_SIZES = (256, 192, 128, 96, 64, 48, 32, 24, 16, 12, 8, 4, 2, 1)
 _PAGE_TOKENS = 1500  # The longest usual prompt. An A4 page has about 900.
 _MOST_PAGES_IN_A_STEP = 4
 _REQUESTS_PER_NEW_PAGE = 32  # A smaller batch has room for a new page less often.
-_PAGES_IN_A_GRAPH = 2  # A step with more is long enough to hide its launches.
+_PAGES_IN_A_GRAPH = 2  # A step with more new pages is long enough to need no CUDA graph.
 _BUDGET_MULTIPLE = 2048
 _GRAPH_SIZES = (
     "cudagraph_capture_sizes",
@@ -35,7 +37,13 @@ _GRAPH_SIZES = (
 
 
 def note_unset_limits(model_config: ModelConfig) -> None:
-    from vllm.engine.arg_utils import EngineArgs  # That module may be what is loading this plugin.
+    """Record on the model's config which limits the user left unset.
+
+    Our hook for the whole configuration runs after vLLM has filled in its defaults, when a user's
+    2,048 looks like vLLM's own. The earlier hook for the model, which calls this, is not passed the
+    user's arguments, so they are found by walking up the call stack.
+    """
+    from vllm.engine.arg_utils import EngineArgs  # Late, since it may be loading this plugin.
 
     frame = inspect.currentframe()
     while frame and frame.f_code is not EngineArgs.create_model_config.__code__:
@@ -47,18 +55,18 @@ def note_unset_limits(model_config: ModelConfig) -> None:
 
 
 def is_unset(model_config: ModelConfig, limit: str) -> bool:
-    """In doubt, as in a configuration that was made by hand, a limit counts as given."""
+    """Whether the user is known to have left a limit unset. A hand-made config has no record."""
     return limit in getattr(model_config, _UNSET, ())
 
 
 def is_given(model_config: ModelConfig | None, limit: str) -> bool:
-    """Whether a limit is known to be the user's. Nothing is known for another package's model."""
+    """Whether the user is known to have given a limit. Other packages' models have no record."""
     return limit not in getattr(model_config, _UNSET, _LIMITS)
 
 
 def set_gpu_defaults(config: VllmConfig) -> None:
-    """Take the most requests whose pages fit beside the weights. A given number is kept."""
-    # It imports the encoder, which no other platform's front end needs.
+    """Set each unset limit for the largest batch whose pages fit in memory with the weights."""
+    # Imported late, since it imports the encoder, which only a GPU's front end needs.
     from vllm_deepseek_ocr.inference.model.memory import Memory
 
     scheduler, memory = config.scheduler_config, Memory.of(config)
@@ -68,7 +76,7 @@ def set_gpu_defaults(config: VllmConfig) -> None:
     if is_unset(config.model_config, "max_num_batched_tokens"):
         requests = scheduler.max_num_active_seqs or scheduler.max_num_seqs
         budget = max(_token_budget(config, requests), scheduler.max_num_seqs)
-        # vLLM's own is larger for offline work, which suits a card that has room to spare.
+        # vLLM's default is larger for offline work. It is kept if the card has room to spare.
         vllms = scheduler.max_num_batched_tokens
         if vllms < budget or not memory.fits(_BATCH_SIZES[0], vllms):
             scheduler.max_num_batched_tokens = scheduler.max_num_encoder_input_tokens = budget
@@ -77,7 +85,7 @@ def set_gpu_defaults(config: VllmConfig) -> None:
     logger.info_once(message, memory.usable / 2**30, *limits)
     fit_widths(config)
     if is_unset(config.model_config, "encoder_cache_size"):
-        # Asynchronous scheduling fills a step before the last one has given its pages back.
+        # Asynchronous scheduling fills a step before the last one has freed its embeddings.
         scheduler.encoder_cache_size = 2 * scheduler.max_num_batched_tokens
     _cover_with_graphs(config)
 
@@ -93,7 +101,7 @@ def _is_affordable(config: VllmConfig, memory: "Memory", requests: int) -> bool:
 
 
 def _token_budget(config: VllmConfig, requests: int) -> int:
-    """Give the tokens of a step with room for a full batch's drafts and some new pages."""
+    """Return a step's token budget, with room for a full batch's drafts and some new pages."""
     pages = min(max(1, requests // _REQUESTS_PER_NEW_PAGE), _MOST_PAGES_IN_A_STEP)
     tokens = requests * config.uniform_decode_query_len + pages * _PAGE_TOKENS
     model, scheduler = config.model_config, config.scheduler_config
@@ -106,7 +114,7 @@ def _token_budget(config: VllmConfig, requests: int) -> int:
 
 
 def _cover_with_graphs(config: VllmConfig) -> None:
-    """On most cards vLLM stops at 512 tokens a step, which 103 pages with drafts exceed."""
+    """Capture CUDA graphs for full batches. vLLM's usual 512 tokens cover only 102 with drafts."""
     compilation, scheduler = config.compilation_config, config.scheduler_config
     if any(getattr(compilation, name) is not None for name in _GRAPH_SIZES):
         return

@@ -1,4 +1,4 @@
-"""What an engine needs of a GPU's memory, worked out from the config before anything is loaded.
+"""Estimating an engine's GPU memory from its config, and sizing the encoder's batches by that.
 
 vLLM gives the KV cache whatever is left once it has run its largest step. So these estimates need
 not be exact: they only keep the steps in proportion to the pages that the cache can then hold.
@@ -27,22 +27,22 @@ from vllm_deepseek_ocr.inference.model.vllm_layers import wants_fused
 from vllm_deepseek_ocr.inference.model.weights import decoder_shapes, encoder_shapes
 
 _MB, _GB = 2**20, 2**30
-_USUAL_SHARE = 0.92  # Of the card's memory, unless --gpu-memory-utilization says.
-_UNKNOWN_CARD = 80 * _GB  # For a machine without one, such as the head of a Ray cluster.
-_RUNTIME = 700 * _MB  # CUDA's context and libraries, and the piecewise graphs. A guess.
-_FULL_GRAPH = 6 * _MB  # A guess too.
-# Values that are alive at once. The encoder's are held against the real encoder in the tests.
+_USUAL_SHARE = 0.92  # The default of --gpu-memory-utilization.
+_UNKNOWN_CARD = 80 * _GB  # Assumed where there is no card, as on a Ray cluster's head.
+_RUNTIME = 700 * _MB  # A guess for CUDA's context and libraries, and the piecewise graphs.
+_FULL_GRAPH = 6 * _MB  # A guess for each full CUDA graph.
+# Activation values in memory at once. The tests check the encoder's against the real encoder.
 _ENCODER_VALUES_PER_TOKEN = 200_000
 _ENCODER_BUFFERS = {True: 70_000_000, False: 420_000_000}  # With our attention kernel, and without.
-_VALUES_PER_WAITING_TOKEN = 25_000  # Its pixels and its output, while others are encoded.
+_VALUES_PER_WAITING_TOKEN = 25_000  # A token's pixels and output, while others are encoded.
 _DECODER_VALUES_PER_TOKEN = 50_000
 _COPIES_OF_LOGITS = 3  # In float32: the model's, the guard's and the sampler's.
 _DRAFTER_BYTES = 14 * GUESSES * MAX_GUESS_TOKENS  # For each request.
 _LEAST_BATCH_TOKENS = PAGE_PIXELS // PIXELS_PER_TOKEN**2
-# The tiles of 13 A4 pages. A GPU is full long before, and the attention kernels' 32-bit offsets
-# and CUDA's grids have room to spare.
+# The largest encoder batch is the tiles of 13 A4 pages. A GPU is saturated long before that, and it
+# stays well within the attention kernels' 32-bit offsets and CUDA's grid limits.
 _MOST_BATCH_TOKENS = 8192
-_ENCODERS_SHARE = 1 / 10  # Of the memory that the weights leave.
+_ENCODERS_SHARE = 1 / 10  # The encoder's share of the memory that the weights leave.
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Memory:
     page: int  # The KV cache of one dense page.
     value_bytes: int
     vocabulary: int
-    width: int  # Of drafts.
-    is_fused: bool
+    width: int  # The most draft tokens in a step.
+    is_fused: bool  # Whether SAM's attention uses our Triton kernel.
 
     @classmethod
     def of(cls, config: VllmConfig) -> "Memory":
@@ -67,7 +67,7 @@ class Memory:
         decoder_bytes = decoder * (1 if model.quantization else value_bytes) / parallel.world_size
         heads = model.get_num_layers(parallel) * model.get_num_kv_heads(parallel)
         cached_bytes = 1 if cache.cache_dtype.startswith("fp8") else value_bytes
-        # With a size for the cache, vLLM takes no notice of the share.
+        # vLLM ignores --gpu-memory-utilization if the KV cache's size is given.
         share = None if cache.kv_cache_memory_bytes else cache.gpu_memory_utilization
         offloaded = min(config.offload_config.uva.cpu_offload_gb * _GB, decoder_bytes)
         page_tokens = min(DENSE_PAGE_TOKENS, model.max_model_len)
@@ -82,7 +82,7 @@ class Memory:
         )
 
     def encoder_batch(self, step_tokens: int) -> int:
-        """Give the tokens' worth of views to encode at once: half of a step at the most."""
+        """Return how many tokens' worth of views to encode at once: half a step, if that fits."""
         affordable = (self.usable - self.weights) * _ENCODERS_SHARE
         fitting = int(affordable / (_ENCODER_VALUES_PER_TOKEN * self.value_bytes))
         return max(_LEAST_BATCH_TOKENS, min(step_tokens // 2, fitting, _MOST_BATCH_TOKENS))
@@ -93,7 +93,7 @@ class Memory:
         return (values + step_tokens * _VALUES_PER_WAITING_TOKEN) * self.value_bytes
 
     def fits(self, requests: int, step_tokens: int) -> bool:
-        """Whether so many dense pages can be read at once, in steps of so many tokens."""
+        """Whether this many dense pages can be read at once, in steps of `step_tokens` tokens."""
         decoder = step_tokens * _DECODER_VALUES_PER_TOKEN * self.value_bytes
         logits = (1 + self.width) * self.vocabulary * 4 * _COPIES_OF_LOGITS
         each = self.page + logits + _DRAFTER_BYTES * bool(self.width)
@@ -106,18 +106,18 @@ class Memory:
 def _card_bytes() -> int:
     try:
         return int(current_platform.get_device_total_memory())
-    except Exception:  # Each vendor's library has its own class.
+    except Exception:  # Each vendor's library raises its own type.
         return _UNKNOWN_CARD
 
 
 @dataclass(frozen=True)
 class Batches:
-    pixels: int = PAGE_PIXELS  # Of the views that are encoded at once.
-    step_tokens: int = 0  # The most that a step can bring, or 0 if there is to be no warm-up.
+    pixels: int = PAGE_PIXELS  # The most pixels of views that are encoded at once.
+    step_tokens: int = 0  # The most image tokens in a step, or 0 to skip the warm-up.
 
 
 def plan_batches(vllm_config: VllmConfig, family: Family) -> Batches:
-    """Batches outgrow a page only where vLLM's memory profile will see them."""
+    """Size the encoder's batches. They exceed one page only if vLLM will profile their memory."""
     model, scheduler = vllm_config.model_config, vllm_config.scheduler_config
     if current_platform.is_cpu() or model.get_multimodal_config().skip_mm_profiling:
         return Batches()
@@ -128,9 +128,10 @@ def plan_batches(vllm_config: VllmConfig, family: Family) -> Batches:
 
 
 def warm_up(encoder: Encoder, step_tokens: int, device: torch.device) -> None:
-    """Encodes the fullest step of each side, which compiles every kernel that a request can need.
+    """Encode a full step of views of each size, which compiles every kernel that can be needed.
 
-    vLLM profiles memory with the pages of most tokens, but larger views take more for each pixel.
+    It also gives vLLM's memory profile the true peak. vLLM profiles with the pages that have the
+    most tokens, but larger views need more memory for each pixel.
     """
     for side in encoder.sizes.family.view_sides:
         if count := step_tokens // view_tokens(side):

@@ -1,4 +1,4 @@
-"""For `LLM.generate`, what a server does for a chat request."""
+"""Preparing images for `LLM.generate` in the way that a server prepares a chat request."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

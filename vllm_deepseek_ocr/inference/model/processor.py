@@ -1,4 +1,4 @@
-"""The multimodal processor: a request's images to uint8 views and placeholder tokens."""
+"""The multimodal processor, which turns images into uint8 views and placeholder tokens."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -85,12 +85,12 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         try:
             return super().apply(inputs, timing_ctx)
         except ValueError as error:
-            if str(error).startswith("Cache miss"):  # vLLM's words, which give no remedy.
+            if str(error).startswith("Cache miss"):  # vLLM's own message gives no remedy.
                 raise ValueError(_LEFT_OUT) from error
             raise
 
     def options_for(self, given: Mapping[str, object], images: int) -> Mapping[str, object]:
-        """A request's options, as they hold for so many images."""
+        """Return a request's options, without tiles if the model has none for several images."""
         options = self.info.options.updated(given)
         if images > 1 and options.mode.tiled and not options.family.tiles_several_images:
             return {"mode": BASE.name, "max_image_tokens": options.max_image_tokens}
@@ -103,7 +103,7 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
     def prepare(
         self, picture: object, options: Options, is_cached: Callable[[str], bool]
     ) -> Prepared:
-        """The slow part of `apply`, which any thread may do beforehand."""
+        """Decode, hash and cut a picture: the slow part of `apply`, which any thread may do."""
         page = page_of(picture)
         content = self._hash(item=page)
         is_known = is_cached(self._key(content, page.shape, options))
@@ -130,15 +130,15 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         return {"image": [self._key(*self._identify(item, uuid), options) for item, uuid in pairs]}
 
     def _key(self, content: str, shape: tuple[int, ...], options: Options) -> str:
-        """An image is known by its content and its layout, however the options spelled that."""
+        """Return an image's cache key, from its content and layout, whatever options gave that."""
         views = asdict(_layout(options, shape)) if len(shape) == 3 else None
         return self._hash(model=self.info.model_id, content=content, views=views)
 
     def _identify(self, item: Any, uuid: str | None) -> tuple[str, tuple[int, ...]]:
-        """An item's hash and shape. A UUID only stands for an item that is left out.
+        """Return an item's hash and shape. A UUID is used only to look up an item that is left out.
 
-        As a key itself, a UUID used twice would serve the wrong page, or kill the engine with
-        embeddings of the wrong length.
+        If a UUID were the cache key, using one twice would serve the wrong page, or kill the engine
+        with embeddings of the wrong length.
         """
         known = None
         if item is not None:
@@ -197,7 +197,7 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
 
 
 def _views(item: Any, options: Options) -> Views:
-    if isinstance(item, Prepared):  # Without views, it has left the cache since it was prepared.
+    if isinstance(item, Prepared):  # If it has no views, they have left the cache since.
         return item.views or _views(page_of(item.picture), options)
     return cut_views(item, _layout(options, item.shape))
 

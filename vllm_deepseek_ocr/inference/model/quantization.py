@@ -1,6 +1,7 @@
-"""Which layers of a quantised checkpoint run on vLLM's kernels, and that all of those are loaded.
+"""Loading quantized checkpoints.
 
-As in the built-in model, those are the decoder's and CLIP's. Any others are unpacked as they load.
+As in vLLM's built-in model, the layers of the decoder and of CLIP run on quantized kernels. Other
+layers, and all layers on a CPU, are unpacked to plain weights as they load.
 """
 
 import re
@@ -18,10 +19,11 @@ from vllm_deepseek_ocr.core.names import EIGHT_BITS
 from vllm_deepseek_ocr.inference.model.transformers_names import published_name
 
 _UNPACKABLE = ("fp8", "compressed-tensors")
-# Those of a KV cache, which a model without kernels does not quantise.
+# The scales of a quantized KV cache, which an unpacked model does not use.
 _CACHE_SCALES = (".k_scale", ".v_scale", ".q_scale", ".kv_scale", ".prob_scale", "_zero_point")
+# Where a config's quantization is kept once hidden from vLLM.
 _UNPACKED = "unpacked_quantization_config"
-# Other parameters, such as a KV cache's scales, have defaults.
+# The parameters that a checkpoint must fill. Others, such as a KV cache's scales, have defaults.
 _NEEDED = re.compile(r"(?:[._]q?weight(?:_packed|_scale(?:_inv)?)?|[._]scales|[._]input_scale)$")
 
 
@@ -31,7 +33,7 @@ def unpacked(
     config: Mapping[str, Any],
     dtype: torch.dtype,
 ) -> Iterator[tuple[str, Tensor]]:
-    """The tensors of `layers` come last, since a weight and its scales may be in two files."""
+    """Yield the weights with `layers` unpacked. Those come last, as their parts may span files."""
     layers, held = set(layers), defaultdict[str, dict[str, Tensor]](dict)
     for name, tensor in weights:
         layer, _, part = name.rpartition(".")
@@ -42,7 +44,8 @@ def unpacked(
             yield name, tensor
     while held:
         layer, parts = held.popitem()
-        if any(part.startswith(("weight", "qweight")) for part in parts):  # Not only its inputs'.
+        # Skip input scales alone.
+        if any(part.startswith(("weight", "qweight")) for part in parts):
             yield f"{layer}.weight", _weight(layer, parts, config).to(dtype)
 
 
@@ -75,7 +78,7 @@ def _from_compressed(layer: str, parts: dict[str, Tensor], config: Mapping[str, 
     from compressed_tensors.utils.match import match_name
 
     def rank(group: Mapping[str, Any]) -> int:
-        """A group that names the layer comes before one for all linear layers."""
+        """Rank a group that names the layer above one for all linear layers."""
         is_named = any(match_name(layer, published_name(one)) for one in group["targets"])
         return 2 * is_named + ("Linear" in group["targets"])
 
@@ -90,13 +93,13 @@ def _from_compressed(layer: str, parts: dict[str, Tensor], config: Mapping[str, 
 
 
 def stored_quantization(model_config: ModelConfig) -> Mapping[str, Any]:
-    """The checkpoint's own account of it. Empty if its weights are plain."""
+    """Return the checkpoint's own quantization config, which is empty if its weights are plain."""
     given = model_config.model_arch_config.quantization_config
     return given or getattr(model_config.hf_config, _UNPACKED, None) or {}
 
 
 def unpack_on_a_cpu(model_config: ModelConfig) -> None:
-    """Hides the checkpoint's quantisation from vLLM, whose wheel has no kernels for a CPU."""
+    """Hide the checkpoint's quantization from vLLM, whose wheel has no kernels for a CPU."""
     stored = model_config.model_arch_config.quantization_config
     if not (stored and current_platform.is_cpu() and stored.get("quant_method") in _UNPACKABLE):
         return
@@ -113,7 +116,7 @@ def unpack_on_a_cpu(model_config: ModelConfig) -> None:
 
 
 def plain_layers(vllm_config: VllmConfig) -> set[str]:
-    """Those that a quantised checkpoint has in 16 bits or more, however its config names them."""
+    """Return the layers that a quantized checkpoint stores in 16 bits or more, from its files."""
     model = vllm_config.model_config
     method = stored_quantization(model).get("quant_method")
     if vllm_config.quant_config is None or method in (None, "bitsandbytes"):
@@ -124,7 +127,7 @@ def plain_layers(vllm_config: VllmConfig) -> set[str]:
 
 
 def restore_plain_attention(decoder: Any, plain: set[str]) -> None:
-    """vLLM builds these layers without their names, so no ignore list can spare them."""
+    """Rebuild plain attention layers unquantized. They have no names that an ignore list sees."""
     from vllm.model_executor.layers.linear import QKVParallelLinear, RowParallelLinear
 
     for index, layer in enumerate(decoder.model.layers):
@@ -142,7 +145,7 @@ def restore_plain_attention(decoder: Any, plain: set[str]) -> None:
 
 
 def require_loaded(model: nn.Module, loaded: set[str]) -> None:
-    """vLLM skips its own check for a quantised model."""
+    """Raise ValueError if a parameter was not loaded. vLLM skips that check when quantized."""
     missing = [
         f"{name}.{key}"
         for name, module in model.named_modules()

@@ -1,4 +1,4 @@
-"""The renderer: any ordinary chat to the authors' prompt.
+"""The renderer, which turns any ordinary chat into the authors' prompt.
 
 A chat template could not do this, since it cannot drop an earlier turn's image.
 """
@@ -72,7 +72,7 @@ class Renderer(HfRenderer):
         return await super().tokenize_prompt_async(prompt, params)
 
     def _with_one_start_token(self, prompt: Any, params: TokenizeParams) -> TokenizeParams:
-        """A chat's text has it already, and so may a prompt that was written by hand."""
+        """Avoid a second start token if the text has one, as a chat's does and a prompt may."""
         text, start = prompt.get("prompt"), self.tokenizer and self.tokenizer.bos_token
         has_start = isinstance(text, str) and start and text.startswith(start)
         return replace(params, add_special_tokens=False) if has_start else params
@@ -88,7 +88,7 @@ class Renderer(HfRenderer):
         return await super().process_for_engine_async(prompt, *args, **kwargs)
 
     async def _prepared(self, prompt: Any, has_own_cache: bool) -> Any:
-        """With its pictures decoded, hashed and cut, which vLLM would do on a single thread."""
+        """Decode, hash and cut the prompt's pictures in our pool. vLLM would use one thread."""
         data = prompt.get("multi_modal_data") or {}
         pictures, processor = pictures_in(data.get("image")), self.mm_processor
         if not (pictures and isinstance(processor, Processor)) or "prompt_embeds" in prompt:
@@ -112,7 +112,7 @@ class Renderer(HfRenderer):
 
     @property
     def _cache_settings(self) -> dict[str, Any]:
-        """Cache views in this process, and always send them to the engine.
+        """The settings that cache views in this process, and always send them to the engine.
 
         vLLM's default cache notes an image as sent once it is processed. If that request is then
         refused or dropped, the next one with the same image fails.
@@ -121,7 +121,7 @@ class Renderer(HfRenderer):
         return {"skip_mm_cache": True} if is_default else {}
 
     def _read_turn(self, messages: list[Any], params: ChatParams) -> Turn | None:
-        """None where the user shapes the prompt, with a chat template or prompt embeddings."""
+        """Return the chat's turn, or None if a chat template or embeddings shape the prompt."""
         parts = [part for message in messages for part in message["content"]]
         has_template = params.chat_template or getattr(self.tokenizer, "chat_template", None)
         if has_template or any("prompt_embeds" in (part.get("type"), *part) for part in parts):
@@ -131,7 +131,7 @@ class Renderer(HfRenderer):
             bool(params.chat_template_kwargs.get("continue_final_message")),
             wording_of(family_of(vars(self.model_config.hf_config))),
         )
-        if urls := sum("image_url" in part for part in turn.images):  # Before any is fetched.
+        if urls := sum("image_url" in part for part in turn.images):  # Check before fetching.
             self.get_mm_processor().info.validate_num_items("image", urls)
         return turn
 
@@ -148,7 +148,7 @@ class Renderer(HfRenderer):
         return conversation, prompt
 
     def _check_text_only(self, prompt: Any, settings: dict[str, Any]) -> None:
-        """Prompts with images are checked by the processor. These never get there."""
+        """Refuse image placeholders in a prompt without images, which the processor never sees."""
         is_only_tokenized = settings.get("skip_mm_cache")
         if not (is_only_tokenized or prompt.get("multi_modal_data") or "prompt_embeds" in prompt):
             image_id = self.get_tokenizer().convert_tokens_to_ids(IMAGE_TOKEN)
@@ -157,7 +157,7 @@ class Renderer(HfRenderer):
 
 
 class PagedRenderer(Renderer, UnlimitedOCR2Renderer):
-    """With vLLM's check that <PAGE> is before each image, without which the engine would die."""
+    """Adds vLLM's check that <PAGE> precedes each image, without which the engine would die."""
 
 
 def _in_long_form(messages: list[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""DeepSeek-OCR-2 as transformers' own classes name it, and as its authors do."""
+"""Translating tensor names saved by transformers' DeepSeek-OCR-2 class to the published ones."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from torch import Tensor
 
 ARCHITECTURE = "DeepseekOcr2ForConditionalGeneration"
 _SAM, _TOWER = "model.vision_tower.sam_encoder.", "model.vision_tower."
-# The start of a name in transformers, and in the published checkpoint. The first that fits counts.
+# Name prefixes in transformers, and in the published checkpoint. The first match is used.
 PREFIXES = {
     "model.language_model.": "model.",
     f"{_SAM}layers.": "model.sam_model.blocks.",
@@ -29,7 +29,7 @@ _STACKED = re.compile(r"(.*\.experts)\.(gate_up|down)_proj(?:_(scale(?:_inv)?))?
 
 
 def published_name(name: str) -> str:
-    """A name that is already the published one stays as it is."""
+    """Return a tensor's name in the published checkpoint. A published name is left as it is."""
     prefix = next((one for one in PREFIXES if name.startswith(one)), None)
     if prefix is None:
         return name
@@ -38,6 +38,7 @@ def published_name(name: str) -> str:
 
 
 def as_published(weights: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+    """Rename the tensors, and split transformers' stacked experts into one tensor for each."""
     for name, tensor in weights:
         if not (stacked := _STACKED.fullmatch(name := published_name(name))):
             yield name, tensor

@@ -1,4 +1,4 @@
-"""vLLM's layers for the encoder: tensor parallel, data parallel and quantised."""
+"""The encoder's layers as vLLM supplies them: parallel, quantized and compiled."""
 
 from collections.abc import Callable, Set
 from functools import partial
@@ -26,17 +26,19 @@ from vllm_deepseek_ocr.inference.encoder.attention import HEAD_WIDTHS
 from vllm_deepseek_ocr.inference.encoder.layers import Block, FeedForward, Layers
 from vllm_deepseek_ocr.inference.encoder.sizes import EncoderSizes, QuerySizes
 
+# `compile_mm_encoder` compiles the part of a block after its attention. That part treats each token
+# alike and takes the weights as inputs, so one graph serves every block and view size of a tower.
 _compiled: Callable[[type[nn.Module]], type[nn.Module]] = support_torch_compile(
     dynamic_arg_dims={"x": 0, "attended": 0},
     enable_if=should_torch_compile_mm_encoder,
     is_encoder=True,
 )
-# Of the encoder's layers, the built-in model quantises only these.
+# The only encoder layers that vLLM's built-in model quantizes.
 QUANTIZED = "vision_model.transformer."
 _FUSED = "fused_sam_attention"  # A key of --additional-config.
 
 
-# vLLM keeps a compiled graph on disk under its class and method, so each tower needs its own.
+# vLLM caches a compiled graph on disk by class and method, so each tower needs its own class.
 @_compiled
 class SamFeedForward(nn.Module):
     def forward(self, block: Block, x: Tensor, attended: Tensor) -> Tensor:
@@ -50,7 +52,7 @@ class TowerFeedForward(nn.Module):
 
 
 def token_by_token(graph: nn.Module) -> FeedForward:
-    """`graph`, for tensors of any shape. vLLM checks neither shapes nor strides after a trace."""
+    """Wrap `graph` to take any shape. Once traced, it checks neither shapes nor strides."""
 
     def feed_forward(block: Block, x: Tensor, attended: Tensor) -> Tensor:
         rows = (tensor.flatten(0, -2).contiguous() for tensor in (x, attended))
@@ -67,7 +69,7 @@ class VllmLayers(Layers):
         prefix: str,
         plain: Set[str] = frozenset(),
     ) -> None:
-        """`plain` are layers that a quantised checkpoint has in 16 bits."""
+        """`plain` names the layers that a quantized checkpoint stores in 16 bits."""
         super().__init__(wants_fused(vllm_config, sizes))
         self.prefix, self.plain = prefix, plain
         self.quant_config = vllm_config.quant_config
@@ -104,7 +106,7 @@ class VllmLayers(Layers):
         )
 
     def feed_forward(self, name: str) -> FeedForward:
-        # Blocks that share a graph must be alike, and a checkpoint may quantise only some.
+        # Blocks that share a graph must be alike, and a checkpoint may quantize only some.
         if self.graphs is None or self._settings(name)["quant_config"] is not None:
             return super().feed_forward(name)
         sam, tower = self.graphs
@@ -133,7 +135,7 @@ class VllmLayers(Layers):
 
 
 def wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
-    """Unless the user says, our kernel is used in 16 bits on NVIDIA's cards from sm_80."""
+    """Whether to use our attention kernel: by default, in 16 bits on NVIDIA's sm_80 or later."""
     settings, width = vllm_config.additional_config, sizes.sam.width // sizes.sam.heads
     if not isinstance(settings, dict) or _FUSED not in settings:
         is_recent = current_platform.is_cuda() and current_platform.has_device_capability(80)
@@ -148,7 +150,7 @@ def wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
 
 
 def _fused_agrees(sizes: EncoderSizes, shards: int, dtype: Any) -> bool:
-    """Check each size that the encoder will use, since each is compiled apart."""
+    """Check the kernel at each size that the encoder uses, since each is compiled separately."""
     from vllm_deepseek_ocr.inference.encoder.fused import agrees
 
     sam, device = sizes.sam, torch.device(current_platform.device_type)
@@ -163,10 +165,10 @@ def _fused_agrees(sizes: EncoderSizes, shards: int, dtype: Any) -> bool:
 def fused_attention(
     q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
 ) -> Tensor:
-    """`biased_attention` by vLLM's Triton kernel, which needs as many queries as keys.
+    """Compute `biased_attention` with vLLM's Triton kernel, which needs as many queries as keys.
 
-    The kernel is compiled for its number of heads and for the kinds of stride that it is given.
-    So each head goes in as an item of the batch, laid out alike however many views there are.
+    The kernel is recompiled for each number of heads and each kind of stride. To avoid that, each
+    head is passed as an item of the batch, with the same layout however many views there are.
     """
     q, k, v, row_bias, column_bias = (
         tensor.contiguous()[:, None] for tensor in (q, k, v, row_bias, column_bias)

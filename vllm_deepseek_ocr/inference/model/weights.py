@@ -1,7 +1,7 @@
-"""Holding a checkpoint against the tensors that its config calls for.
+"""Checking a checkpoint's tensors against its config, and mapping their names to our modules.
 
-vLLM's loaders are lenient: they skip unknown biases, cut oversized tensors down to size, and
-do not notice a missing linear layer or expert. Each of those would run and read pages wrongly.
+vLLM's loaders are lenient: they skip unknown biases, cut oversized tensors down to size, and do not
+notice a missing linear layer or expert. Such a model would run, and read pages wrongly.
 """
 
 import re
@@ -28,19 +28,22 @@ _DECODER = ("model.embed_tokens.", "model.layers.", "model.norm.", "lm_head.")
 _UNUSED = "model.vision_model.embeddings.patch_embedding.weight"
 # Buffers that saving a fine-tuned model writes out. They hold nothing learned.
 _DERIVED = (".embeddings.position_ids", ".rotary_emb.inv_freq")
-_PACKED_WHILE_READ = ("bitsandbytes", "gguf")
+_PACKED_WHILE_READ = ("bitsandbytes", "gguf")  # Formats whose loaders hand over packed tensors.
+# Matches what differs between the names of layers that vLLM fuses into one parameter.
 _FUSED_WITH_OTHERS = re.compile(r"(?<=\.experts\.)\d+|(?<=\.)(?:[qkv]|gate|up)(?=_proj$)")
 _NEEDED_PART = re.compile("weight|qweight|qzeros|scales|input_")
 logger = init_logger(f"vllm.{__name__}")
 
 
 class Manifest:
+    """The names and shapes of the tensors that a model's config calls for."""
+
     def __init__(self, vllm_config: VllmConfig, sizes: EncoderSizes) -> None:
         model_config, parallel = vllm_config.model_config, vllm_config.parallel_config
         multimodal = model_config.get_multimodal_config()
         encoder, decoder = encoder_shapes(sizes), decoder_shapes(model_config.hf_text_config)
         self.shapes = encoder | decoder
-        # A layer that runs on a quantised kernel has its own names and shapes.
+        # `packed` lists the layers that run on quantized kernels, whose names and shapes differ.
         self.quantization = stored_quantization(model_config)
         is_packed = model_config.quantization in _PACKED_WHILE_READ or (
             self.quantization and model_config.quantization
@@ -60,7 +63,7 @@ class Manifest:
     def check(
         self, weights: Iterable[tuple[str, Tensor]], *, complete: bool
     ) -> Iterator[tuple[str, Tensor]]:
-        """Pass the weights through, raising at the first fault."""
+        """Yield the weights. Raise ValueError if one is unknown, misshapen or missing."""
         if self.quantization:
             matrices = (name for name, shape in self.shapes.items() if len(shape) == 2)
             to_unpack = (name for name in matrices if not name.startswith(self.packed))
@@ -75,7 +78,7 @@ class Manifest:
                 self._check_shape(name, tuple(tensor.shape))
             if name.startswith(self.packed) and f"{layer}.weight" in self.shapes and part != "bias":
                 parts[layer].add(part)
-                if "scale" not in part:  # Quantisers have many names for a layer's weight.
+                if "scale" not in part:  # Quantizers have many names for a layer's weight.
                     missing.discard(f"{layer}.weight")
             missing.discard(name)
             yield name, tensor
@@ -94,12 +97,12 @@ class Manifest:
 
 
 def _is_unpacked(weight: Tensor) -> bool:
-    """bitsandbytes may pack its values into a column of floats."""
+    """Whether a weight is plain. bitsandbytes may pack its values into one column of floats."""
     return weight.is_floating_point() and weight.shape[1:] != (1,)
 
 
 def _lacking_parts(parts: Mapping[str, set[str]]) -> set[str]:
-    """Layers that share one of vLLM's parameters must all have the same scales."""
+    """Return the missing scales: layers that vLLM fuses must all have the same parts."""
     shared: dict[str, set[str]] = defaultdict(set)
     for layer, own in parts.items():
         shared[_FUSED_WITH_OTHERS.sub("", layer)] |= own
@@ -163,7 +166,7 @@ def _mlp_shapes(name: str, width: int, inner: int) -> Shapes:
 
 class _Mapper(WeightsMapper):
     def map_name(self, key: str) -> str | None:
-        """This is the one place where a model sees an adapter's names."""
+        """Map a name, and warn of LoRA on the encoder: only here does a model see an adapter."""
         name = super().map_name(key)
         if name and name.startswith("encoder.") and ".lora_" in name:
             logger.warning_once(
@@ -173,7 +176,7 @@ class _Mapper(WeightsMapper):
         return name
 
 
-# Each rule in turn.
+# The rules for weights, ignore lists and LoRA adapters. Each applies to the last one's result.
 MAPPER = _Mapper(
     orig_to_new_prefix={
         **transformers_names.PREFIXES,

@@ -1,6 +1,7 @@
-"""NumPy and torch in place of the model runner's hot Triton kernels.
+"""NumPy and torch replacements for the Triton kernels that vLLM's model runner calls most.
 
-Interpreted, they would take over 300 ms a step. Rarely used kernels stay interpreted.
+In Triton's interpreter they would take over 300 ms a step. Rarely used kernels stay interpreted. A
+replacement does the work of a whole launch, and writes its results into its arguments.
 """
 
 from collections.abc import Callable

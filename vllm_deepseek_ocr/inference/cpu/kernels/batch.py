@@ -1,6 +1,7 @@
-"""Building a step's inputs and recording its outputs.
+"""Replacement kernels that build a step's inputs and block tables, and record its outputs.
 
-`idx_mapping` gives each request of the batch its slot in the runner's lasting state.
+`idx_mapping` gives each request of the batch its slot in the runner's per-request state, and
+`query_start_loc` its first token in the batch. A block table lists a request's KV cache blocks.
 """
 
 import ctypes
@@ -24,6 +25,7 @@ def gather_prefill(
     num_computed_tokens: Ints,
     **_: object,
 ) -> None:
+    """Copy the next part of each unfinished prompt into `input_ids`."""
     for i, slot in enumerate(idx_mapping):
         to_come = all_token_ids[slot, num_computed_tokens[slot] :]
         left = prefill_lens[slot] - num_computed_tokens[slot]
@@ -69,6 +71,7 @@ def gather_decode(
     num_new_sampled_tokens: int,
     **_: object,
 ) -> None:
+    """Copy each decoding request's last token and drafts into `input_ids`, and index its logits."""
     for i, slot in enumerate(idx_mapping):
         first, last = cu_num_logits[i : i + 2]
         count, stop = last - first, query_start_loc[i + 1]
@@ -117,6 +120,7 @@ def record_sampled(
     draft_tokens_out: Ints,
     **_: object,
 ) -> None:
+    """Append each request's accepted tokens to its history, and advance its counts."""
     for i, slot in enumerate(idx_mapping):
         if slot < 0:
             continue
@@ -202,6 +206,7 @@ def map_slots(
     pad_id: int,
     **_: object,
 ) -> None:
+    """Compute the position in the KV cache at which each token of the step is stored."""
     if cp_size > 1:
         raise RareCase
     slots = np.repeat(idx_mapping, np.diff(query_start_loc[: len(idx_mapping) + 1]))
@@ -216,6 +221,6 @@ def map_slots(
 
 
 def _table_at(address: np.integer, rows: int, width: int) -> Ints:
-    """vLLM hands these kernels its tables as raw addresses."""
+    """Return an array over a block table, which vLLM passes to its kernels as a raw address."""
     memory = (ctypes.c_int32 * int(rows * width)).from_address(int(address))
     return np.frombuffer(memoryview(memory), np.int32).reshape(rows, width)

@@ -17,9 +17,9 @@ class RareCase(Exception):
 
 
 class Replacement:
-    """Turns `kernel[grid](...)` into `function(grid, **arguments)`.
+    """Turns a launch, `kernel[grid](...)`, into a call, `function(grid, **arguments)`.
 
-    Arguments have the kernel's names in lower case, less any `_ptr`. Integer tensors become
+    Arguments have the kernel's names in lower case, without any `_ptr`. Integer tensors become
     NumPy views, which are far quicker to index one value at a time.
     """
 

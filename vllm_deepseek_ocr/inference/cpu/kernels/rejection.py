@@ -1,6 +1,7 @@
-"""Checking draft tokens against the model's logits, for drafts that come without probabilities.
+"""Replacement kernels for rejection sampling, which checks draft tokens against the logits.
 
-vLLM works on blocks of the vocabulary. A whole row's result is put in its first block.
+They handle only drafts that come without probabilities. vLLM expects a result for each block of the
+vocabulary, and these put the whole row's result in its first block.
 """
 
 import numpy as np
@@ -57,6 +58,7 @@ def summarise(
     has_draft_logits: bool,
     **_: object,
 ) -> None:
+    """Find each row's best token and logit and, if it is sampled at random, its softmax's sum."""
     if has_draft_logits:
         raise RareCase
     logits = target_logits.float()
@@ -82,6 +84,7 @@ def accept(
     fly_window_size: int,
     **_: object,
 ) -> None:
+    """Accept each request's draft tokens for as long as they equal the greedy choice."""
     if synthetic_mode or fly_window_size or temp.numpy()[idx_mapping].any():
         raise RareCase
     blocks = target_local_max.numpy().argmax(1)
@@ -112,7 +115,7 @@ def resample(
     watermark: bool,
     **_: object,
 ) -> None:
-    """The token after the accepted ones. It cannot be the draft token that was refused there."""
+    """Sample the token after the accepted ones. It cannot be the draft token rejected there."""
     if has_draft_logits or use_fp64 or use_block_verification or watermark:
         raise RareCase
     resampled_local_max.fill_(-torch.inf)[:, 0] = 0

@@ -1,4 +1,7 @@
-"""Choosing tokens from logits, and scoring them."""
+"""Replacement kernels that adjust logits in place, sample tokens and compute log-probabilities.
+
+`expanded_idx_mapping` gives each row of logits its request's slot.
+"""
 
 import numpy as np
 import torch
@@ -27,7 +30,7 @@ def sample(
     has_bias: bool,
     **_: object,
 ) -> None:
-    """Gumbel-max sampling. vLLM wants a winner for each block of the vocabulary: ours is first."""
+    """Sample by Gumbel-max. vLLM expects a winner per vocabulary block: ours is in the first."""
     if logits_cache is not None or is_drafting or use_fp64 or has_bias:
         raise RareCase
     temperatures = temp.numpy()
@@ -60,14 +63,14 @@ def rank_tokens(grid: Grid, *, output: Ints, logits: Tensor, token_ids: Ints, **
 
 
 def gumbel_noise(seed: int, position: int, count: int) -> NDArray[np.float32]:
-    """The noise that vLLM draws on a GPU, so that a seed means the same here."""
+    """Return the noise that vLLM draws on a GPU, so that a seed means the same here."""
     words = [np.array([value & 0xFFFFFFFF], np.uint32) for value in (seed, seed >> 32, position)]
     uniform = (_murmur3([*words, np.arange(count, dtype=np.uint32)]) + 0.5) / 2**32
     return -np.log(-np.log1p(-uniform).astype(np.float32))
 
 
 def _murmur3(words: list[Words]) -> Words:
-    """Austin Appleby's 32-bit MurmurHash3 of each column of words, with seed 0."""
+    """Return Austin Appleby's 32-bit MurmurHash3 of each column of words, with seed 0."""
     state = np.zeros(1, np.uint32)
     for word in words:
         scrambled = _rotated(word * 0xCC9E2D51, 15) * 0x1B873593
@@ -131,7 +134,7 @@ def apply_min_p(
 
 
 def keep_likeliest(logits: Tensor, k: Tensor | Ints | None = None, p: Tensor | None = None) -> None:
-    """Mask all but each row's `k` best tokens, and then all but those that make up `p` of them."""
+    """Apply top-k and then top-p to each row, by masking the other tokens' logits."""
     for row, scores in enumerate(logits.numpy()):
         # Only the least score to keep is needed, and NumPy sorts bare values very fast.
         best = np.sort(scores)[::-1][: None if k is None else int(k[row])]

@@ -1,4 +1,4 @@
-"""All that vLLM 0.35 needs done differently. The rest of the package is written for 0.36."""
+"""The replacements that differ for vLLM 0.35. The rest of the package is written for 0.36."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -13,14 +13,14 @@ IS_INSTALLED = version("vllm").startswith("0.35.")
 
 
 def count_sampled(grid: Grid, **arguments: Any) -> None:
-    """Its kernel always counts from the numbers that it is given."""
+    """Call `batch.count_sampled` for a kernel that has no `is_single_token` argument."""
     batch.count_sampled(grid, **arguments, is_single_token=False)
 
 
 def keep_likeliest(
     grid: Grid, *, k: Ints, p: Tensor, topk_enabled: bool, topp_enabled: bool, **others: Any
 ) -> None:
-    """It does top-k and top-p in a Triton kernel on a CPU too, and calls no operator."""
+    """Apply top-k and top-p, which 0.35 does in a Triton kernel even on a CPU."""
     sampling.keep_likeliest(
         others["logits"], k if topk_enabled else None, p if topp_enabled else None
     )

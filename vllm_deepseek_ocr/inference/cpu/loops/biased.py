@@ -1,6 +1,7 @@
-"""SAM's attention, with the bias added to each tile of scores while it is in the cache.
+"""SAM's attention on a CPU, adding the position bias to each tile of scores while it is cached.
 
-Queries lie along a register's lanes, so the softmax never has to sum across lanes.
+As in FlashAttention, keys are taken a tile at a time with a running softmax. Arrays are transposed
+so that each SIMD lane is one query, and the softmax never has to sum across lanes.
 """
 
 import numba
@@ -13,11 +14,11 @@ from vllm_deepseek_ocr.inference.cpu.loops.lanes import LANES, LINE_BYTES, exp, 
 from vllm_deepseek_ocr.inference.cpu.loops.tiles import BAND, WIDE, add_tile
 from vllm_deepseek_ocr.inference.encoder.attention import biased_attention
 
-_QUERIES, _KEYS = WIDE * LANES, 64  # At a time.
+_QUERIES, _KEYS = WIDE * LANES, 64  # The size of a tile of scores.
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor) -> Tensor:
-    """The same as `biased_attention`."""
+    """Compute `biased_attention` with the compiled loops, if the sizes allow."""
     if k.shape[1] % BAND or k.shape[2] % BAND:
         return biased_attention(q, k, v, row_bias, column_bias)
     arrays = (tensor.float().contiguous().numpy() for tensor in (q, k, v, row_bias, column_bias))
@@ -41,6 +42,7 @@ def _attend(q: Floats, k: Floats, v: Floats, rows: Floats, columns: Floats, out:
 def _attend_part(
     q: Floats, k: Floats, v: Floats, row_bias: Floats, column_bias: Floats, out: Floats
 ) -> None:
+    """Attend for up to _QUERIES queries of one head. `mixed` sums the weighted values."""
     width, side = q.shape[1], column_bias.shape[1]
     queries = _transposed(q, width**-0.5)
     rows, columns = _transposed(row_bias, 1.0), _transposed(column_bias, 1.0)
@@ -67,7 +69,7 @@ def _attend_part(
 
 @compiled
 def _update_softmax(scores: Floats, highest: Floats, sums: Floats, mixed: Floats) -> None:
-    """Turns scores into weights, and fades the sums so far where a score is the highest yet."""
+    """Turn scores into weights in place, and rescale the running sums to each new highest score."""
     for lane in range(0, _QUERIES, LANES):
         best = load(highest, lane)
         for place in range(lane, scores.size, _QUERIES):
@@ -86,7 +88,7 @@ def _update_softmax(scores: Floats, highest: Floats, sums: Floats, mixed: Floats
 
 @compiled
 def _transposed(x: Floats, scale: float) -> Floats:
-    """(query, channel) to (channel, query), filled up to _QUERIES queries."""
+    """Return (query, channel) as (channel, query), scaled and padded to _QUERIES queries."""
     out = _zeros(x.shape[1])
     for query in range(len(x)):
         for channel in range(x.shape[1]):
@@ -96,7 +98,7 @@ def _transposed(x: Floats, scale: float) -> Floats:
 
 @compiled
 def _zeros(rows: int) -> Floats:
-    """Starting at a cache line, so that no load spans two."""
+    """Return (rows, _QUERIES) zeros that start at a cache line, so that no load spans two."""
     room = np.zeros(rows * _QUERIES + LINE_BYTES, np.float32)
     skip = np.int64(LINE_BYTES - room.ctypes.data % LINE_BYTES) // room.itemsize
     return room[skip : skip + rows * _QUERIES].reshape(rows, _QUERIES)

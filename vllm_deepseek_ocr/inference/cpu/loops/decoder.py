@@ -1,4 +1,4 @@
-"""The three parts of a layer of DeepSeek's decoder. Each adds its result to x, a row a token."""
+"""The parts of a DeepSeek decoder layer, each as one compiled loop. Arrays have a row per token."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from vllm_deepseek_ocr.inference.cpu.loops.products import Matrices, multiply
 
 @compiled
 def normalised(x: Floats, weight: Floats, epsilon: float) -> Floats:
+    """Return the RMS norm of each row, times `weight`."""
     out, width = np.empty_like(x), x.shape[1]
     for row in range(len(x)):
         squares = np.float32(0)
@@ -26,7 +27,7 @@ def normalised(x: Floats, weight: Floats, epsilon: float) -> Floats:
 
 @compiled
 def rotate(x: Floats, rotations: Floats, heads: int) -> None:
-    """The first heads of (token, head, width). A token's turns are its cosines, then its sines."""
+    """Apply RoPE in place to the first `heads` of (token, head, width), given cos and then sin."""
     half = rotations.shape[1] // 2
     for row in range(len(x)):
         for head in range(heads):
@@ -39,7 +40,7 @@ def rotate(x: Floats, rotations: Floats, heads: int) -> None:
 
 @compiled
 def swiglu(x: Floats) -> Floats:
-    """Each row has its gates and then its values, and both are a multiple of LANES."""
+    """Return silu(gate) * value. A row has gates and then values, each a multiple of LANES."""
     width = x.shape[1] // 2
     out = np.empty((len(x), width), np.float32)
     for row in range(len(x)):
@@ -55,7 +56,7 @@ def swiglu(x: Floats) -> Floats:
 def routed(
     scores: Floats, count: int, is_renormalised: bool, scale: float
 ) -> tuple[NDArray, NDArray, Floats]:
-    """Each token's best experts. Gives the experts in order, with their tokens and weights."""
+    """Route each token to its `count` best experts. Return experts, tokens, weights, by expert."""
     tokens, experts = scores.shape
     is_chosen, sums = np.zeros(scores.shape, np.bool_), np.zeros(tokens, np.float32)
     shares = np.empty_like(scores)
@@ -82,20 +83,20 @@ def routed(
 
 @compiled
 def add_rows(out: Floats, tokens: NDArray, rows: Floats, weights: Floats) -> None:
-    """torch's `index_add_` starts its threads several times over, even for a few rows."""
+    """Add weighted rows to `out[tokens]`. torch's `index_add_` is slow to start for a few rows."""
     for row, token in enumerate(tokens):
         for channel in range(out.shape[1]):
             out[token, channel] += weights[row] * rows[row, channel]
 
 
 class Step(NamedTuple):
-    """What is the same for every layer."""
+    """The inputs of a step that are the same for every layer."""
 
     rotations: Floats  # Each token's cosines and sines.
     places: NDArray  # Each token's slot in the cache.
-    starts: NDArray  # Each request's first row, and then the end.
-    lengths: NDArray  # Each request's tokens, the new ones included.
-    blocks: NDArray  # Each request's.
+    starts: NDArray  # Each request's first row, and then the end of the last.
+    lengths: NDArray  # Each request's number of tokens, including the new ones.
+    blocks: NDArray  # Each request's block table.
     block_size: int
     threads: int
 
@@ -104,6 +105,7 @@ class Step(NamedTuple):
 def add_attention(
     x: Floats, normed: Floats, step: Step, qkv: Matrices, out: Matrices, slots: NDArray
 ) -> None:
+    """Store the new keys and values in the cache, and add the attention's output to x."""
     tokens, width, one_group = len(x), slots.shape[2], np.zeros(len(x), np.int64)
     projected = multiply(normed, qkv, one_group, step.threads).reshape(tokens, -1, width)
     heads, mixed = x.shape[1] // width, np.zeros_like(x)
@@ -120,7 +122,7 @@ def add_attention(
 
 @compiled
 def add_shared(x: Floats, normed: Floats, threads: int, up: Matrices, down: Matrices) -> None:
-    """A feed-forward network that every token goes through."""
+    """Add to x the output of a feed-forward network that every token goes through."""
     one_group = np.zeros(len(x), np.int64)
     _add(x, multiply(swiglu(multiply(normed, up, one_group, threads)), down, one_group, threads))
 
@@ -135,7 +137,7 @@ def add_experts(
     down: Matrices,
     choice: tuple[int, bool, float],
 ) -> None:
-    """`choice` is as `routed` takes it."""
+    """Add the routed experts' output to x. `choice` holds the last three arguments of `routed`."""
     scores = multiply(normed, router, np.zeros(len(x), np.int64), threads)
     experts, tokens, weights = routed(scores, *choice)
     inner = swiglu(multiply(normed[tokens], up, experts, threads))

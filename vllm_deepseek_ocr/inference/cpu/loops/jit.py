@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
-# numba's cache watches only a function's own file, but the loops are built from one another and
-# for one width of register. So each is cached under a name that changes with any of that.
+# numba's cache watches only a function's own file, but the loops are built from one another and for
+# one width of register. So a hash of all that is added to each function's cached name.
 _SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
 _SOURCE_HASH = zlib.crc32(_SOURCE + torch.backends.cpu.get_cpu_capability().encode())
 
@@ -34,7 +34,7 @@ in_parallel = partial(compiled, parallel=True)
 
 
 def use_threads(count: int) -> None:
-    """For numba and torch alike, which share OpenMP's threads."""
+    """Set the number of threads for both numba and torch, which share OpenMP's."""
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)
     # numba turns nested threads on. MKL then starts some for every small product within
@@ -44,6 +44,6 @@ def use_threads(count: int) -> None:
 
 
 def as_array(tensor: torch.Tensor) -> NDArray:
-    """The same memory. NumPy has no bfloat16, so that is given as uint16."""
+    """Return a NumPy view of a tensor. NumPy has no bfloat16, so that is viewed as uint16."""
     tensor = tensor.detach()
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

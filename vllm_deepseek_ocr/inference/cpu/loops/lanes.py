@@ -1,8 +1,11 @@
-"""A register of float32 values as a numba type, so that loops can be written in whole registers.
+"""A SIMD register of LANES float32 values as a numba type, so that loops can use whole registers.
 
-Left to itself, LLVM uses half of an AVX-512 register on Intel, has no `exp` for a register, and
-never asks for memory early. Arrays here are contiguous, an index counts from an array's start
-whatever its shape, and uint16 stands for bfloat16, which NumPy lacks.
+Left to itself, LLVM uses half of an AVX-512 register on Intel, has no vector `exp`, and never
+prefetches. The `emit_` functions write LLVM instructions. Each `@intrinsic` makes one callable from
+compiled code, without its first parameter: it returns a signature and a code generator.
+
+Arrays here are contiguous, an index counts from an array's start whatever its shape, and uint16
+stands for bfloat16, which NumPy lacks.
 """
 
 import operator
@@ -39,6 +42,7 @@ class _Model(models.PrimitiveModel):
 
 
 def emit_load(builder: Any, address: Any, dtype: Any) -> Any:
+    """Load LANES values of float32, bfloat16 or int8, and convert them to float32."""
     stored = ir.VectorType(ir.IntType(dtype.bitwidth), LANES)
     values = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
     if dtype == types.int8:
@@ -49,7 +53,7 @@ def emit_load(builder: Any, address: Any, dtype: Any) -> Any:
 
 
 def emit_store(builder: Any, address: Any, dtype: Any, values: Any) -> None:
-    if dtype == types.uint16:  # To the nearest, and ties to the even one.
+    if dtype == types.uint16:  # Round to bfloat16: to the nearest, with ties to even.
         words = builder.bitcast(values, _WORDS)
         half = builder.add(builder.and_(builder.lshr(words, _WORDS(16)), _WORDS(1)), _WORDS(0x7FFF))
         rounded = builder.lshr(builder.add(words, half), _WORDS(16))
@@ -80,7 +84,7 @@ def _call(builder: Any, name: str, result: Any, arguments: Any, flags: Sequence[
 
 
 def _at_index(array: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
-    """For an intrinsic whose first arguments are an array and an index."""
+    """Return a code generator that calls `emit` with the address of `array[index]`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         data = context.make_array(array)(context, builder, values[0]).data
@@ -105,7 +109,7 @@ def store(_: Any, array: Any, index: Any, values: Any) -> Any:
 
 @intrinsic
 def fetch_and_add(_: Any, array: Any, index: Any) -> Any:
-    """Adds one to an int64 and gives what it was, with no other thread coming between."""
+    """Atomically add one to an int64 of an array, and return its old value."""
 
     def emit(builder: Any, address: Any, _: Any) -> Any:
         return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
@@ -134,7 +138,7 @@ def largest(_: Any, values: Any) -> Any:
 
 @intrinsic
 def larger(_: Any, x: Any, y: Any) -> Any:
-    """Lane by lane. A NaN in x stays."""
+    """Return the larger value in each lane. A NaN in x stays."""
 
     def emit(builder: Any, x: Any, y: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", y, x), y, x)
@@ -144,7 +148,7 @@ def larger(_: Any, x: Any, y: Any) -> Any:
 
 @intrinsic
 def _as_exponent(_: Any, values: Any) -> Any:
-    """Moves each value's lowest bits to where a float32 has its exponent."""
+    """Shift each value's lowest bits to where a float32 has its exponent, giving a power of two."""
 
     def emit(builder: Any, values: Any) -> Any:
         return builder.bitcast(builder.shl(builder.bitcast(values, _WORDS), _WORDS(23)), FLOATS)
@@ -168,16 +172,16 @@ _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 
-# Adding this rounds a number, and leaves it in the lowest bits with an exponent's bias of 127.
+# Adding this rounds a number to an integer, which ends up in the lowest bits, plus float32's bias.
 _ROUNDING = 1.5 * 2**23 + 127
 _LEAST = -60.0  # Lower values count as this, or their products would be denormal and slow.
-_LN2_HIGH = 355 / 512  # Few bits, so that its products are exact.
+_LN2_HIGH = 355 / 512  # ln 2 is split in two, and this part is short enough for exact products.
 _LN2_LOW = np.log(2) - _LN2_HIGH
 
 
 @compiled
 def exp(x: Any) -> Any:
-    """For values up to 88. It is a power of two, times the series for what that leaves."""
+    """Return e**x in each lane, for x up to 88, as a power of two times a Taylor series."""
     x = larger(x, broadcast(_LEAST))
     rounded = x * broadcast(1 / np.log(2)) + broadcast(_ROUNDING)
     twos = rounded - broadcast(_ROUNDING)

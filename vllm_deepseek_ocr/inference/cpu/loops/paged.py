@@ -1,6 +1,7 @@
-"""A decoding step's attention, in one pass over the cache's blocks where they lie.
+"""A decoding step's attention, in one pass over the paged KV cache, without copying its blocks.
 
-`slots` is the cache as (slot, head and its key or value, width), in float32 or bfloat16.
+`slots` is the cache as (token, 2 * head, width), with each head's key and then its value, in
+float32 or bfloat16. `mixed` is the running sum of weighted values, as in FlashAttention.
 """
 
 import numba
@@ -19,14 +20,14 @@ def supports(head_width: int) -> bool:
 
 
 def as_slots(cache: Tensor) -> NDArray:
-    """Of vLLM's (block, head, token, key and value), which has tokens before heads in memory."""
+    """View vLLM's (block, head, token, key and value) as `slots`. In memory, tokens come first."""
     _, heads, _, both = cache.shape
     return as_array(cache).swapaxes(1, 2).reshape(-1, 2 * heads, both // 2, copy=False)
 
 
 @compiled
 def write_to_cache(qkv: Floats, slots: NDArray, places: NDArray) -> None:
-    """qkv is (token, head, width), and ends with keys and values. A place of -1 is no slot."""
+    """Store the keys and values that end (token, head, width) at `places`. -1 skips a token."""
     heads, width = slots.shape[1] // 2, qkv.shape[2]
     for token, slot in enumerate(places[: len(qkv)]):
         for head in range(heads if slot >= 0 else 0):
@@ -41,9 +42,9 @@ def write_to_cache(qkv: Floats, slots: NDArray, places: NDArray) -> None:
 def attend(
     q: Floats, scale: float, slots: NDArray, blocks: NDArray, size: int, length: int, threads: int
 ) -> Floats:
-    """q and the result are (token, head, width), for the newest of a request's `length` tokens.
+    """Attend for the newest of a request's `length` tokens, which lie in `blocks` of this size.
 
-    It has them in `blocks` of this size.
+    q and the result are (token, head, width).
     """
     new, heads, width = q.shape
     by_head = np.empty((heads, new, width), np.float32)
@@ -56,7 +57,7 @@ def attend(
 def _attend_in_spans(
     q: Floats, slots: NDArray, blocks: NDArray, block_size: int, length: int, threads: int
 ) -> tuple[Floats, Floats]:
-    """Each thread takes a span of the tokens, and has a softmax of its own."""
+    """Give each thread a span of the cached tokens, with a running softmax of its own."""
     heads, new, width = q.shape
     mixed = np.empty((threads, heads, new, width), np.float32)
     softmax = np.empty((threads, heads, new, 2), np.float32)
@@ -79,7 +80,7 @@ def _attend_span(
     mixed: Floats,
     softmax: Floats,
 ) -> None:
-    """`softmax` has each query's highest score so far, and the sum of its weights."""
+    """Attend over one span. `softmax` gets each query's highest score and its sum of weights."""
     (heads, new, _), (position, stop) = q.shape, span
     scores = np.empty((new, LANES), np.float32)
     mixed[:], softmax[..., 0], softmax[..., 1] = 0, -np.inf, 0
@@ -87,8 +88,8 @@ def _attend_span(
         block, place = divmod(position, block_size)
         count = min(stop - position, block_size - place)
         run = slots[blocks[block] * block_size + place :][:count]
-        # A register's worth of tokens at a time. They lie apart, so that each goes on in memory
-        # from one of the last time's.
+        # Take LANES tokens at a time, `gap` apart. Each then directly follows one of the previous
+        # round's in memory, so the reads form long sequential streams.
         gap = -(-count // LANES)
         for first in range(gap):
             tokens = run[first::gap]
@@ -106,7 +107,7 @@ def _attend_span(
 def _update_softmax(
     scores: Floats, row: int, seen: int, head: int, mixed: Floats, softmax: Floats
 ) -> None:
-    """Turns a row's scores into weights, and fades its sums so far if one is the highest yet."""
+    """Turn a row's first `seen` scores into weights, rescaling its sums for a new highest score."""
     if seen <= 0:
         store(scores, row * LANES, lanes.broadcast(0))
         return
@@ -126,6 +127,7 @@ def _update_softmax(
 
 @compiled
 def _join_spans(mixed: Floats, softmax: Floats) -> Floats:
+    """Combine the threads' partial softmaxes into the attention's output."""
     threads, heads, new, width = mixed.shape
     out = np.zeros((new, heads, width), np.float32)
     for head, row in np.ndindex(heads, new):

@@ -1,4 +1,4 @@
-"""Products of a few float32 rows with 16-bit or 8-bit weights, which are widened in registers.
+"""Products of a few float32 rows with 16-bit or 8-bit weights, which are converted in registers.
 
 A decoding step is bound by reading the weights, so half the bytes take half the time.
 """
@@ -14,13 +14,13 @@ from vllm_deepseek_ocr.inference.cpu.loops.jit import Floats, as_array, compiled
 from vllm_deepseek_ocr.inference.cpu.loops.lanes import LINE_BYTES, fetch_and_add
 from vllm_deepseek_ocr.inference.cpu.loops.tiles import fill_products
 
-_INPUT_STEP = 16  # The values in the widest register.
+_INPUT_STEP = 16  # Input widths must be a multiple of the widest register.
 _OUTPUTS_PER_PART = 64
 _NO_SCALES = np.empty((0, 0), np.float32)
 
 
 class Matrices(NamedTuple):
-    """A layer's weights, or those of each of its experts. They share the layer's memory."""
+    """Views of a layer's weights. Each expert is a group, and a plain layer has one group."""
 
     values: NDArray  # Group, output, input.
     scales: Floats  # Group, output. Empty unless the values have 8 bits.
@@ -39,7 +39,7 @@ def supports(weights: Tensor) -> bool:
 
 @in_parallel
 def multiply(x: Floats, matrices: Matrices, groups: NDArray, threads: int) -> Floats:
-    """x is (row, input). `groups` has each row's group, with equal ones side by side."""
+    """Multiply each row of x by its group's matrix. Rows of one group must be adjacent."""
     weights, scales = matrices
     out, counters = _allocate(len(x), weights.shape[1], threads)
     for thread in numba.prange(threads):
@@ -52,7 +52,7 @@ def multiply(x: Floats, matrices: Matrices, groups: NDArray, threads: int) -> Fl
 
 @compiled
 def _allocate(rows: int, outputs: int, threads: int) -> tuple[Floats, NDArray]:
-    """For the products, and for a counter for each thread, each in its own cache line."""
+    """Return the output array, and a counter for each thread in a cache line of its own."""
     return np.empty((rows, outputs), np.float32), np.zeros((threads, LINE_BYTES), np.int64)
 
 
@@ -60,7 +60,7 @@ def _allocate(rows: int, outputs: int, threads: int) -> tuple[Floats, NDArray]:
 def _fill_shares(
     x: Floats, weights: NDArray, groups: NDArray, out: Floats, counters: NDArray, thread: int
 ) -> None:
-    """Each thread has a share of the outputs. It does that, and then helps those that lag."""
+    """Compute this thread's share of the outputs part by part, and then help the slower threads."""
     threads, outputs = len(counters), out.shape[1]
     starts = [row for row in range(len(x)) if row == 0 or groups[row] != groups[row - 1]]
     starts.append(len(x))

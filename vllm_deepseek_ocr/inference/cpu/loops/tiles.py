@@ -1,6 +1,7 @@
-"""Small matrix products whose sums all stay in registers, written as LLVM instructions.
+"""Small matrix products (tiles) whose running sums all stay in SIMD registers.
 
-numba cannot be told to give each element of a small array its own register.
+They are written as LLVM instructions, since numba cannot be told to give each element of a small
+array its own register. A tile's size is a compile-time literal, hence the `if` for each size.
 """
 
 from collections.abc import Sequence
@@ -15,18 +16,18 @@ from vllm_deepseek_ocr.inference.cpu.loops import lanes
 from vllm_deepseek_ocr.inference.cpu.loops.jit import Floats, compiled
 from vllm_deepseek_ocr.inference.cpu.loops.lanes import FLOATS, LANES
 
-BAND = 4  # Rows of a matrix that are read side by side.
+BAND = 4  # A band is this many rows of a matrix, which are read side by side.
 PAIR = 2 * LANES
 _HAS_32_REGISTERS = LANES == 16
-WIDE = 4 if _HAS_32_REGISTERS else 3  # Registers for each row of a band.
+WIDE = 4 if _HAS_32_REGISTERS else 3  # The registers of sums for each row of a band.
 
 
 @compiled
 def fill_products(
     x: Floats, w: NDArray, out: Floats, outputs: tuple[int, int], part: int, parts: int
 ) -> None:
-    """`out = x @ w.T`, for one part of a span of outputs. The inputs are a multiple of LANES."""
-    # A band's rows lie far apart, so that each is part of one long run through memory.
+    """Set `out = x @ w.T` for one part of a range of outputs. x is a multiple of LANES wide."""
+    # A band's rows lie far apart, so that each continues its own sequential read of memory.
     first, last = outputs
     bands, spare = divmod(last - first, BAND)
     for index in range((bands + spare) * part // parts, (bands + spare) * (part + 1) // parts):
@@ -46,7 +47,7 @@ def fill_products(
 
 @compiled
 def add_products(a: Floats, b: NDArray, out: Floats) -> None:
-    """`out += a @ b`, for a few rows. The columns are a multiple of PAIR."""
+    """Compute `out += a @ b` for a few rows. b is a multiple of PAIR wide."""
     for n in range(0, out.shape[1], PAIR):
         for m in range(0, len(a), 5):
             if len(a) - m == 1:
@@ -63,7 +64,7 @@ def add_products(a: Floats, b: NDArray, out: Floats) -> None:
 
 @intrinsic(prefer_literal=True)
 def _multiply_tile(_: Any, rows: Any, x: Any, w: Any, out: Any, m: Any, n: Any, gap: Any) -> Any:
-    """For `rows` rows from m, a literal, and the band of outputs n, n + gap, and so on."""
+    """Set `out = x @ w.T` for `rows` rows from m, and the BAND outputs n, n + gap, and so on."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         at = _addresses(context, builder, {"x": x, "w": w, "out": out}, values[1:4])
@@ -89,7 +90,7 @@ def _multiply_tile(_: Any, rows: Any, x: Any, w: Any, out: Any, m: Any, n: Any, 
 
 @intrinsic(prefer_literal=True)
 def add_tile(_: Any, rows: Any, registers: Any, a: Any, b: Any, out: Any, m: Any, n: Any) -> Any:
-    """`out += a @ b`, for so many rows from m and registers from column n. Those are literals."""
+    """Compute `out += a @ b` for `rows` rows from m, and `registers` * LANES columns from n."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         at = _addresses(context, builder, {"a": a, "b": b, "out": out}, values[2:5])
@@ -113,7 +114,7 @@ def add_tile(_: Any, rows: Any, registers: Any, a: Any, b: Any, out: Any, m: Any
 
 
 def _prefetch_column(builder: Any, column: Any, width: Any) -> Any:
-    """Two rows' lengths on in memory, which is soon to be used: later weights, or the next head."""
+    """Return the column two row lengths on in memory: later weights, or the next head's keys."""
     return builder.add(column, builder.add(width, width))
 
 
@@ -122,7 +123,7 @@ def _shape(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 
 def _addresses(context: Any, builder: Any, kinds: dict[str, Any], values: Sequence[Any]) -> Any:
-    """A function from an array's name and an index to that element's address."""
+    """Return a function that emits the address of an element, given an array's name and index."""
     arrays = {
         name: (kind, context.make_array(kind)(context, builder, value))
         for (name, kind), value in zip(kinds.items(), values, strict=True)
