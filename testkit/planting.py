@@ -1,4 +1,4 @@
-"""A model's kinds of error, planted in a right reading. Each gives None if it has no place."""
+"""Functions that each plant one kind of model error in a right reading, or return None."""
 
 import re
 import unicodedata
@@ -71,7 +71,7 @@ def _invent(blocks, chance, types, pattern):
 
 
 def invent_block(blocks, chance):
-    """Over a strip of the left margin, where there is no print."""
+    """Add a paragraph whose box is a strip of the left margin, where nothing is printed."""
     text, box = Author(chance.random()).paragraph(), (4, 300, 40, 700)
     index = chance.randint(0, len(blocks))
     new = [*blocks[:index], Block("text", (box,), text), *blocks[index:]]

@@ -6,7 +6,9 @@ import pytest
 
 from testkit.typesetting import HEIGHT, Typesetter
 from tests.support.checking import NOTE, RAIN, RIVER, changed, checked, texts
-from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.core.geometry import Box
+from vllm_deepseek_ocr.core.schema import Block, Finding
+from vllm_deepseek_ocr.reading.checking.repair import NewBlock, Proposal, Splice, repair
 
 ITEMS = ["1. Keep the gauges clean and level.", "2. Report each flood to the council by noon."]
 ITEMS += ["3. Mend the road before the autumn rains."]
@@ -202,3 +204,21 @@ def test_a_sentence_that_runs_on_from_the_page_before_is_no_header(page):
     page.y = 130
     page.paragraph(RAIN)
     assert texts(checked(page, page.blocks[1:])[0]) == texts(page.blocks)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [("Table 2 Results for the ridge", "caption"), ("Table 2.1 shows the rain that fell.", "text")],
+)
+def test_a_caption_comes_back_as_one_and_a_sentence_about_a_table_does_not(page, text, kind):
+    for paragraph in (RAIN, text, RIVER):
+        page.paragraph(paragraph)
+    assert texts(checked(page, page.blocks[::2])[0])[1] == (kind, text)
+
+
+def test_a_block_that_is_read_again_is_replaced_once_and_leaves_nothing_behind():
+    old, new, box = Block("text", text="The gouge"), Block("text", text=RAIN), Box(0, 0, 9, 9)
+    again = Proposal(Finding("omitted", box), (Splice(0, 0, len(old.text)), NewBlock(0, new)))
+    corrected = Proposal(Finding("misread", box), (Splice(0, 4, 9, "gauge"),))
+    assert repair([old], [again, again])[0] == (new,)
+    assert repair([old], [again, corrected])[0] == (new,)

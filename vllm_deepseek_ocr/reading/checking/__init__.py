@@ -1,1 +1,1 @@
-"""Comparing a reading with its page, and repairing it. Pure functions, with no model."""
+"""Compares a model's reading with its page, and repairs it. Pure functions, with no model."""

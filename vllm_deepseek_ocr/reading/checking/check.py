@@ -1,4 +1,4 @@
-"""One page's check: from its blocks, its reference text and its ink to findings."""
+"""Checks one page: compares its blocks with its reference text and its ink."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +14,7 @@ from vllm_deepseek_ocr.reading.checking.repair import Proposal
 from vllm_deepseek_ocr.reading.checking.unread import find_by_word_lengths, find_unread
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
 
-# A reference text that accounts for less of the print than this was not what the page was held to.
-_LEAST_KNOWN = 0.5
+_LEAST_KNOWN = 0.5  # If the reference text covers less of the print, the ink is the main evidence.
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Verdict:
 
 
 def check(blocks: Sequence[Block], page: RenderedPage) -> Verdict:
-    """Without its pixels, a page is held only against its text and its edges."""
+    """Find what a reading omits, invents or misreads. Word lengths need the page's pixels."""
     comparison = Comparison(blocks, page)
     invented = list(find_invented(comparison))
     removed = {token for tokens, proposal in invented if proposal.edits for token in tokens}

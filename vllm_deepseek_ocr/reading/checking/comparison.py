@@ -1,4 +1,4 @@
-"""A reading beside its page, and the proofs that an edit must bring.
+"""A reading aligned with its page, and the proofs that an edit needs.
 
 The model's words stand unless an edit has all four:
 
@@ -18,15 +18,14 @@ from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.words import DOUBTFUL, FORMULA, Flags, Words
 from vllm_deepseek_ocr.reading.checking.alignment import Alignment, free_runs
-from vllm_deepseek_ocr.reading.checking.coverage import Coverage
+from vllm_deepseek_ocr.reading.checking.coverage import BOX_SLACK, Coverage
 from vllm_deepseek_ocr.reading.checking.layout import Layout, find_furniture
 from vllm_deepseek_ocr.reading.checking.repair import Gap, Splice
 from vllm_deepseek_ocr.reading.checking.tokens import ModelText, PageText
 from vllm_deepseek_ocr.reading.checking.vouching import Witnesses
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
 
-_SLACK = 0.008  # A model's box may be off by this share of the page.
-_BESIDE = 1  # Words.
+_BY_FORMULA = 1  # A word this many words from a formula may be a part of it, set in a text font.
 _NO_WORDS = np.zeros(1, bool)
 
 
@@ -48,7 +47,7 @@ class Comparison:
 
     def _align(self, words: Words) -> None:
         self.words, self.page = words, PageText(words)
-        # For each block, which words its boxes hold. One without any may be anywhere.
+        # For each block, which words its boxes hold. A block without a box may hold any word.
         self._is_in_box = np.ones((len(self.blocks), len(words)), bool)
         for index, block in enumerate(self.blocks):
             self._is_in_box[index] = self.are_in(block.boxes) if block.boxes else True
@@ -56,22 +55,23 @@ class Comparison:
         owners = np.array(self.page.owners, np.int64)
         partners = np.array(self.alignment.to_model, np.int64)
         self.has_tokens = np.bincount(owners, minlength=len(words)) > 0
-        # For each printed word, one of the model's tokens for it and that one's segment, or -1.
+        # For each printed word: one of the model's tokens for it, and its segment and block, or -1.
         self.partners = np.full(len(words), -1)
         self.partners[owners[partners >= 0]] = partners[partners >= 0]
         self.segments = np.array([*self.model.owners, -1], np.int64)[self.partners]
+        self.word_blocks = np.append(self.model.token_blocks, -1)[self.partners]
         self.is_matched = self.partners >= 0
-        # Those that the model has in the block whose box holds them.
-        read = np.flatnonzero(self.is_matched)
-        blocks = np.array([one.block for one in self.model.segments], np.int64)[self.segments[read]]
-        self.is_placed = np.isin(np.arange(len(words)), read[self._is_in_box[blocks, read]])
+        self.is_unread = self.has_tokens & ~self.is_matched
+        # A word is placed if the model has it in the block whose box holds it.
+        self.is_placed, read = self.is_matched.copy(), np.flatnonzero(self.is_matched)
+        self.is_placed[read] = self._is_in_box[self.word_blocks[read], read]
 
-    def are_in(self, boxes: Sequence[Box], slack: float = _SLACK) -> Flags:
-        """Which words have their middle in any of these."""
+    def are_in(self, boxes: Sequence[Box], slack: float = BOX_SLACK) -> Flags:
+        """Return which words have their centre in any of these boxes."""
         return self.words.are_in([box.grown(slack * max(self.size)) for box in boxes])
 
     def is_vouched_for(self, words: Sequence[int]) -> Flags:
-        """For Tesseract's words, whether it is sure of them. They are never put in."""
+        """Return which words can be believed: by their glyphs, or by Tesseract's confidence."""
         if not self.is_pdf:
             return ~self.words.are(DOUBTFUL)[list(words)]
         return np.array([*map(self.witnesses.vouch_for, words)], bool)
@@ -80,17 +80,16 @@ class Comparison:
         return bool(self._is_in_box[block, list(words)].all())
 
     def room_in(self, boxes: Sequence[Box], is_spoken_for: Flags = _NO_WORDS) -> float:
-        """How many letters of print there could be that no other text accounts for."""
+        """Estimate the letters of print in these boxes that no matched text accounts for."""
         unread = np.flatnonzero(self.are_in(boxes) & ~self.is_matched & ~is_spoken_for)
         if not self.is_pdf:  # Tesseract also makes words of show-through and of paper's grain.
-            unread = unread[
-                ~self.words.are(DOUBTFUL)[unread] | self.coverage.have_ink(self.words.boxes[unread])
-            ]
+            has_ink = self.coverage.have_ink(self.words.boxes[unread])
+            unread = unread[has_ink | ~self.words.are(DOUBTFUL)[unread]]
         letters = self._furniture.lengths[self._furniture.are_in(boxes)].sum()
         return letters + self.words.lengths[unread].sum() + self.coverage.room_in(boxes)
 
     def has_unread(self, block: int, key: str) -> bool:
-        """Whether this token is printed in the block's box, with no partner."""
+        """Whether this token is printed in the block's box and has no partner."""
         return bool(self._is_in_box[block, self._unread.get(key, [])].any())
 
     @cached_property
@@ -102,7 +101,7 @@ class Comparison:
 
     def is_by_formula(self, words: Sequence[int]) -> bool:
         """Whether a formula's symbols are among these words or next to them."""
-        near = slice(max(0, words[0] - _BESIDE), words[-1] + 1 + _BESIDE)
+        near = slice(max(0, words[0] - _BY_FORMULA), words[-1] + 1 + _BY_FORMULA)
         return bool((self.words.traits[near] & FORMULA).any())
 
     @cached_property
@@ -110,7 +109,7 @@ class Comparison:
         """For each block, the model's tokens that the page's text does not have."""
         strays = defaultdict(list)
         for token in (token for run in self.alignment.unmatched() for token in run):
-            strays[self.model.segment_of(token).block].append(token)
+            strays[self.model.block_of(token)].append(token)
         return dict(strays)
 
     def box_of(self, words: Sequence[int]) -> Box:
@@ -119,10 +118,20 @@ class Comparison:
     def box_of_block(self, block: int) -> Box:
         return Box.around(self.blocks[block].boxes or [Box.whole(self.size)]).inside(self.size)
 
-    def gap_for_block(
-        self, block: int, missing: Box, letters: tuple[float, float] = (0, 0)
-    ) -> Gap | None:
-        """For reading a whole block again, unless others share its box."""
+    def space_after(self, word: int) -> float:
+        """Return the width of the space before the next word, in heights of this word."""
+        boxes = self.words.boxes
+        return float((boxes[word + 1, 0] - boxes[word, 2]) / max(self.words.heights[word], 1))
+
+    def splice(
+        self, block: int, start: int, end: int, text: str = "", words: Sequence[int] = ()
+    ) -> Splice:
+        """Make a splice from positions in `model.text`. The block's box grows to hold `words`."""
+        offset, box = self.model.offsets[block], self.box_of(words) if words else None
+        return Splice(block, start - offset, end - offset, text, box)
+
+    def gap_for_block(self, block: int, missing: Box, letters: tuple[float, float]) -> Gap | None:
+        """Return the gap that has a whole block read again, unless other blocks share its box."""
         own = self.blocks[block]
         if own.type == "figure" or sum(other.boxes == own.boxes for other in self.blocks) > 1:
             return None

@@ -1,4 +1,4 @@
-"""The print that no reference text accounts for, and which of the model's blocks it lies in."""
+"""Finds the print that the reference text does not account for, and the block that it lies in."""
 
 import math
 from collections.abc import Sequence
@@ -10,24 +10,28 @@ from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block
-from vllm_deepseek_ocr.core.words import Boxes, Flags, Indices, Words
+from vllm_deepseek_ocr.core.words import Boxes, Flags, Indices, Words, centres_of
 from vllm_deepseek_ocr.reading.ink.masks import painted, share_on
 from vllm_deepseek_ocr.reading.ink.strokes import find_marks
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
 
 # A model's boxes may be off by these shares of the page. A figure's often misses its labels.
-_SLACK, _FIGURE_SLACK = 0.008, 0.02
-_FULL_PAGE_LETTERS = 12_000  # What a drawing that fills the page might hold.
-# Print in pictures is no figure if it is nearly all long lines, and this much: on a scan, a
-# paragraph, and among a PDF's own text, a page.
+BOX_SLACK, _FIGURE_SLACK = 0.008, 0.02
+_TIGHT_SLACK = BOX_SLACK / 4  # Print inside a formula or figure is excused, so this is tighter.
+_FULL_PAGE_LETTERS = 12_000  # A drawing may hide text: this many letters, if it fills the page.
+# A "figure" is text if most of its letters are in long lines, and they fill a paragraph on a scan,
+# or a page in a picture that covers most of the page. All three are counts of letters.
 _PARAGRAPH, _PAGE, _LONG_LINE = 250, 1000, 30
-_WHOLE_PAGE = 0.7
-_RULE = 2  # A rule goes on for so many pixels of edge above and below a line.
-_SPECKS = 2  # So many pixels of edge are still blank paper.
-_OTHER_GROUND = 40  # Steps of any colour.
-_FEWEST_EDGES = 0.05  # Of a word's box.
-_CELLS = 400
-_BY_FIGURE, _FIGURE, _FORMULA = 1, 2, 4
+_WHOLE_PAGE = 0.7  # A box with this share of the page's area is a picture of the page itself.
+# Text may still have drawings: this share of its box, or on a whole page this many more than lines.
+_FEW_DRAWINGS, _SPARE_DRAWINGS = 0.02, 20
+_RULE = 2  # Edges that go on this many pixels above and below a box are a vertical rule.
+_SPECKS = 2  # Paper with up to this many pixels of edge is still blank.
+_OTHER_GROUND = 40  # A background this many levels darker than the paper, in any colour, is not it.
+_PAPER_STEP = 16  # The paper's colour is sampled at pixels this far apart, to save time.
+_FEWEST_EDGES = 0.05  # Print has edges in more than this share of a word's box.
+_CELLS = 400  # The map of blocks has this many cells on its longer side: finer than `BOX_SLACK`.
+_BY_FIGURE, _FIGURE, _FORMULA = 1, 2, 4  # Bits in that map.
 
 
 class Coverage:
@@ -37,7 +41,7 @@ class Coverage:
         assert page.edges is not None
         self._size = size = page.size
         self._pixels = page.pixels if page.is_scan else None
-        self._slack, self._scale = _SLACK * max(size), _CELLS / max(size)
+        self._slack, self._scale = BOX_SLACK * max(size), _CELLS / max(size)
         self._edges = page.edges.without(words, is_known, size)
         marks = find_marks(self._edges, size)
         self.boxes, self.letters = marks.boxes, marks.letters
@@ -53,54 +57,48 @@ class Coverage:
                 self._owners[self._cells(box, slack)] = index
         for box, index in boxes:
             if blocks[index].type == "formula":
-                self._kinds[self._cells(box, self._slack / 4)] |= _FORMULA
+                self._kinds[self._cells(box, _TIGHT_SLACK * max(size))] |= _FORMULA
             elif blocks[index].type == "figure" and self._is_figure(box, page.is_scan):
                 self._kinds[self._cells(box, _FIGURE_SLACK * max(size))] |= _BY_FIGURE
-                self._kinds[self._cells(box, self._slack / 4)] |= _FIGURE
+                self._kinds[self._cells(box, _TIGHT_SLACK * max(size))] |= _FIGURE
             elif blocks[index].type == "figure":
                 self._owners[self._owners == index] = -1
         self.owners = self.blocks_at(self.boxes)
         self.is_drawn = self.are_figure(self.boxes) | self.are_formula(self.boxes)
 
     def _is_figure(self, box: Box, is_scan: bool) -> bool:
-        """Whether it holds anything but text, whatever the model says."""
-        x, y = (self.boxes[:, :2] + self.boxes[:, 2:]).T / 2
+        """Whether a box that the model calls a figure holds something other than text."""
+        x, y = centres_of(self.boxes).T
         own = self.letters[(box.left < x) & (x < box.right) & (box.top < y) & (y < box.bottom)]
         is_page = box.area > _WHOLE_PAGE * math.prod(self._size)
         least = _PARAGRAPH if is_scan and not is_page else _PAGE
-        is_print = (
-            own[own >= _LONG_LINE].sum() > max(least, 0.5 * own.sum())
-            and self.drawings_in(box) < 0.02
-        )
-        is_print |= is_page and own.sum() > _PAGE and (own == 0).sum() < (own > 0).sum() + 20
+        is_print = own[own >= _LONG_LINE].sum() > max(least, own.sum() / 2)
+        is_print = is_print and self.drawings_in(box) < _FEW_DRAWINGS
+        has_few_drawings = (own == 0).sum() < (own > 0).sum() + _SPARE_DRAWINGS
+        is_print |= is_page and own.sum() > _PAGE and has_few_drawings
         return not (self.is_blank(box) or (is_print and (is_scan or is_page)))
 
     def is_on_picture(self, boxes: Sequence[Box]) -> bool:
-        """Whether a scan has another ground there than paper, on which print may lack edges."""
+        """Whether these boxes of a scan are on a dark background, where print may lack edges."""
         if self._pixels is None or not boxes:
             return False
         shown = self._pixels.shape[1], len(self._pixels)
-        left, top, right, bottom = Box.around(boxes).scaled(self._size, shown).inside(shown)
-        ground, paper = (
-            np.median(one, (0, 1))
-            for one in (self._pixels[top:bottom, left:right], self._pixels[::16, ::16])
-        )
-        return bool(np.max(paper - ground) > _OTHER_GROUND)
+        ground = self._pixels[Box.around(boxes).scaled(self._size, shown).inside(shown).slices]
+        paper = self._pixels[::_PAPER_STEP, ::_PAPER_STEP]
+        return bool(np.max(np.median(paper, (0, 1)) - np.median(ground, (0, 1))) > _OTHER_GROUND)
 
     def have_ink(self, boxes: Boxes) -> Flags:
         return share_on(self._edges, boxes, self._size) > _FEWEST_EDGES
 
     def is_blank(self, box: Box) -> bool:
-        """Whether there is no ink but that of the known words."""
-        left, top, right, bottom = box.inside(self._size).scaled(
-            self._size, self._edges.shape[::-1]
-        )
-        own = self._edges[top:bottom, left:right]
-        is_rule = self._edges[max(0, top - _RULE) : bottom + _RULE, left:right].all(0)
-        return bool(np.count_nonzero(own[:, ~is_rule]) <= _SPECKS)
+        """Whether a box holds no ink but that of the known words."""
+        box = box.inside(self._size).scaled(self._size, self._edges.shape[::-1])
+        taller = box._replace(top=max(0, box.top - _RULE), bottom=box.bottom + _RULE)
+        is_rule = self._edges[taller.slices].all(0)
+        return bool(np.count_nonzero(self._edges[box.slices][:, ~is_rule]) <= _SPECKS)
 
     def blocks_at(self, boxes: Boxes) -> Indices:
-        """-1 where there is none."""
+        """Return the block at the centre of each box, or -1."""
         return self._owners[self._centres(boxes)].astype(np.int64)
 
     def are_formula(self, boxes: Boxes) -> Flags:
@@ -113,11 +111,11 @@ class Coverage:
         return self._kinds[self._centres(boxes)] & _BY_FIGURE != 0
 
     def drawings_in(self, box: Box) -> float:
-        """The share of a box that holds marks other than print."""
+        """Return the share of a box that holds marks other than print."""
         return float(share_on(self._drawings, np.array([box], float), self._size)[0])
 
     def room_in(self, boxes: Sequence[Box]) -> float:
-        """How many letters the print in these boxes could be, counting drawings generously."""
+        """Estimate how many letters these boxes hold, counting drawings generously."""
         room = 0.0
         for box in boxes:
             room += self._letters[self._cells(box, self._slack)].sum()
@@ -135,11 +133,10 @@ class Coverage:
         return np.asarray(cv2.min(painted(self.boxes[self.letters == 0], self._size), 1))
 
     def _centres(self, boxes: Boxes) -> tuple[Indices, Indices]:
-        centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).clip(0, self._size)
-        x, y = (centres * self._scale).astype(np.int64).T
+        x, y = (centres_of(boxes).clip(0, self._size) * self._scale).astype(np.int64).T
         return y, x
 
     def _cells(self, box: Box, slack: float) -> tuple[slice, slice]:
-        left, top = (max(0, round((edge - slack) * self._scale)) for edge in box[:2])
-        right, bottom = (round((edge + slack) * self._scale) for edge in box[2:])
+        left, top = (max(0, round((edge - slack) * self._scale)) for edge in (box.left, box.top))
+        right, bottom = (round((edge + slack) * self._scale) for edge in (box.right, box.bottom))
         return slice(top, bottom), slice(left, right)

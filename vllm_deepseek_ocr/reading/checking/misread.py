@@ -1,4 +1,4 @@
-"""Words, numbers and signs that the model read otherwise than the page has them."""
+"""Finds words, numbers and signs that the model read differently from how they are printed."""
 
 import re
 import unicodedata
@@ -11,33 +11,30 @@ from rapidfuzz.distance import Levenshtein
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Finding
+from vllm_deepseek_ocr.core.text.spans import has_markup, without_formatting
 from vllm_deepseek_ocr.core.text.tables import cell_html, unescaped
 from vllm_deepseek_ocr.core.words import BROKEN, DOUBTFUL, FORMULA, GLUED, LOWERED, RAISED, STRUCK
 from vllm_deepseek_ocr.reading.checking.alignment import Pair, free_runs
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
-from vllm_deepseek_ocr.reading.checking.repair import Proposal, Splice
-from vllm_deepseek_ocr.reading.checking.tokens import folded, has_markup, without_accents
+from vllm_deepseek_ocr.reading.checking.repair import Proposal
+from vllm_deepseek_ocr.reading.checking.tokens import folded, without_accents
 from vllm_deepseek_ocr.reading.pdf.reference import count_letters
 
 _SIGNS = "§¶©®°£€¥%‰†‡±≤≥"
-# Those, and a minus that leads a number.
+# The signs whose loss changes the meaning: those above, and a minus before a number.
 _TELLING_SIGN = re.compile(rf"[{_SIGNS}]|(?<![^\s(\[])[-\u2212\u2013](?= ?\d)")
 _LIGATURE = re.compile("(?=(ff[il]|f[filt]|t[it]))")  # A PDF's text may have nothing for one.
-_MARKUP = re.compile(r"</?\w+>|[*_`\\\s]")
-_NUMBER = re.compile(r"\d{3,}|\d+[.,][\d.,]+")
+_NUMBER = re.compile(r"\d{3,}|\d+[.,][\d.,]+")  # Long enough for a difference to be no chance.
 _SEPARATORS = " .,-"  # The only marks that may be changed, and only inside a word or number.
-_LONG_WORD = 4  # A shorter one beside a formula may be a part of it.
-_MOST_PARTS = 3  # That a model drops from the middle of an identifier.
-_SPACE = 0.15  # The narrowest, in heights of a line.
+_LONG_WORD = 4  # In letters. A shorter word may be part of a formula, or of a longer word.
+_MOST_PARTS = 3  # The most tokens that count as dropped from the middle of an identifier.
+_SPACE = 0.15  # In heights of a line. A narrower gap is only the spacing of letters.
 
 
 def find_misread(comparison: Comparison) -> Iterator[Proposal]:
-    pairs = [
-        *comparison.alignment.pairs,
-        *_parts_of_words(comparison),
-        *_negative_powers(comparison),
-    ]
-    for pair in _whole_words(comparison, pairs):
+    pairs = [*_parts_of_words(comparison), *_negative_powers(comparison)]
+    pairs = comparison.alignment.pairs + pairs
+    for pair in _joined(comparison, pairs):
         if (difference := _Difference(comparison, pair)).is_misreading():
             yield from difference.proposals()
     if comparison.is_pdf:
@@ -45,7 +42,7 @@ def find_misread(comparison: Comparison) -> Iterator[Proposal]:
 
 
 def _parts_of_words(comparison: Comparison) -> Iterator[Pair]:
-    """A part dropped from the middle of an identifier, with the parts on either side."""
+    """Yield identifiers that lost a middle part, as "ISO-8859-b" did from "ISO-8859-15-b"."""
     model, page, alignment = comparison.model, comparison.page, comparison.alignment
     paired = {token for pair in alignment.pairs for token in pair.page}
     for run in free_runs(alignment.page_taken):
@@ -60,7 +57,7 @@ def _parts_of_words(comparison: Comparison) -> Iterator[Pair]:
 
 
 def _negative_powers(comparison: Comparison) -> Iterator[Pair]:
-    """Those that the model wrote as a subtraction."""
+    """Yield the negative powers that the model wrote as a subtraction."""
     model, page, alignment = comparison.model, comparison.page, comparison.alignment
     for word in np.flatnonzero(comparison.words.are(RAISED) & comparison.is_matched).tolist():
         token, partner = page.of(word)[0], int(comparison.partners[word])
@@ -70,8 +67,8 @@ def _negative_powers(comparison: Comparison) -> Iterator[Pair]:
                 yield Pair(range(partner - 1, partner + 1), range(token - 1, token + 1))
 
 
-def _whole_words(comparison: Comparison, pairs: list[Pair]) -> list[Pair]:
-    """In order, with those that touch made one. Half a correction may be worse than none."""
+def _joined(comparison: Comparison, pairs: list[Pair]) -> list[Pair]:
+    """Sort pairs and join those that touch, since half a correction may be worse than none."""
     model, whole = comparison.model, list[Pair]()
     for ours, theirs in sorted(pairs, key=lambda pair: pair.model.start):
         touches = model.ends[ours[0] - 1] == model.starts[ours[0]] and model.keys[ours[0]].isascii()
@@ -89,10 +86,10 @@ class _Difference:
         model, page = comparison.model, comparison.page
         self._comparison, self._tokens = comparison, pair.model
         self._words = page.words_of(pair.page)
-        self._block = model.segment_of(pair.model[0]).block
+        self._block = model.block_of(pair.model[0])
         self._is_plain = model.is_plain(pair.model)
         self._traits = int(np.bitwise_or.reduce(comparison.words.traits[self._words]))
-        # Tesseract's slips, and a formula's other spellings, are too common but in long numbers.
+        # Tesseract slips and formulas have other spellings, so there only long numbers count.
         is_formula = self._traits & FORMULA or any(map(model.is_formula, pair.model))
         self._only_numbers_count = is_formula or not comparison.is_pdf
         start, end = page.starts[pair.page.start], page.ends[pair.page[-1]]
@@ -104,10 +101,10 @@ class _Difference:
         self._printed = page.written(self._words, self._start, self._start + len(self._source))
 
     def is_misreading(self) -> bool:
-        """Whether it is more than a formula's symbols, or another way to write the same."""
+        """Whether the difference is real, and not just another way to write the same thing."""
         comparison, words = self._comparison, self._words
         written, printed = self._written, self._printed
-        ours, theirs = (_MARKUP.sub("", folded(text)) for text in (unescaped(written), printed))
+        ours, theirs = _spelling(unescaped(written)), _spelling(printed)
         if self._traits & (DOUBTFUL | STRUCK):
             return False
         if self._only_numbers_count:
@@ -133,17 +130,16 @@ class _Difference:
         return theirs not in (unicodedata.normalize("NFC", without_accents(ours)), *lacking)
 
     def _lacks_a_space(self) -> bool:
-        """A PDF has spaces of its own making too, so the gap must be there to see."""
-        words, halves = self._comparison.words, self._printed.split(" ")
+        """Whether two words ran together. PDFs have false spaces, so the gap must be visible."""
+        comparison, halves = self._comparison, self._printed.split(" ")
         if not (len(self._words) == len(halves) == 2 and self._written.isalpha()):
             return False
-        left, right = words.boxes[self._words]
         short, long = sorted(halves, key=len)
-        is_word = len(long) > _LONG_WORD or self._comparison.page.keys.count(long.lower()) > 1
-        return is_word and len(short) > 1 and right[0] - left[2] > _SPACE * (left[3] - left[1])
+        is_word = len(long) > _LONG_WORD or comparison.page.keys.count(long.lower()) > 1
+        return is_word and len(short) > 1 and comparison.space_after(self._words[0]) > _SPACE
 
     def proposals(self) -> Iterator[Proposal]:
-        """None where the model is the likelier to be right."""
+        """Yield the finding, with an edit if it is proven. Nothing, if the model may be right."""
         comparison, model, words = self._comparison, self._comparison.model, self._words
         written, printed = self._written, self._printed
         finding = Finding("misread", comparison.box_of(words), written, printed)
@@ -154,20 +150,22 @@ class _Difference:
             return
         if written.isalpha() and folded(written) != folded(joined := printed.replace(" ", "")):
             printed = joined  # The model read other letters, but its spacing stands.
-        # Of a word that is broken over lines, only a near miss tells whether it has a hyphen.
-        is_open = self._traits & BROKEN and Levenshtein.distance(self._written, printed) > 1
-        if is_open and comparison.page.is_word(self._source.partition(" ")[2].lower()):
-            is_open, printed = False, self._source.replace(" ", "-")
+        # A word broken over lines may have a hyphen or not. Only a near miss settles which.
+        is_unsettled = self._traits & BROKEN and Levenshtein.distance(self._written, printed) > 1
+        if is_unsettled and comparison.page.is_word(self._source.partition(" ")[2].lower()):
+            is_unsettled, printed = False, self._source.replace(" ", "-")
             finding = replace(finding, reference_text=printed)
-        if is_open or not (comparison.is_in_place(self._block, words) and self._loses_nothing()):
+        if is_unsettled or not (
+            comparison.is_in_place(self._block, words) and self._loses_nothing()
+        ):
             yield Proposal(finding)
             return
         printed = cell_html(printed) if model.blocks[self._block].type == "table" else printed
         span = model.starts[self._tokens[0]], model.ends[self._tokens[-1]]
-        yield Proposal(finding, (Splice.at(model, self._block, *span, printed),))
+        yield Proposal(finding, (comparison.splice(self._block, *span, printed),))
 
     def _loses_nothing(self) -> bool:
-        """The model's markup, signs and raised digits stay, as do letters that may be printed."""
+        """Whether the edit keeps the model's markup, signs, raised digits and printed letters."""
         comparison, written, printed = self._comparison, self._written, self._printed
         marks = "".join(c for c in written if not (c.isalnum() or c in _SEPARATORS))
         is_mark_lost = set(folded(marks)) - set(folded(printed))
@@ -183,7 +181,7 @@ class _Difference:
         box = comparison.box_of(self._words)
         lines = Box.around([comparison.box_of_block(self._block), box])
         lines = lines._replace(top=box.top - box.height, bottom=box.bottom + box.height)
-        is_unread = comparison.are_in([lines]) & comparison.has_tokens & ~comparison.is_matched
+        is_unread = comparison.are_in([lines]) & comparison.is_unread
         box = box._replace(left=box.left - box.height, right=box.right + box.height)
         unread = folded("".join(comparison.words.texts[word] for word in np.flatnonzero(is_unread)))
         before, is_within, after = folded(written).partition(folded(printed))
@@ -191,28 +189,30 @@ class _Difference:
         return comparison.coverage.is_blank(box) and not (is_nearby if is_within else unread)
 
 
+def _spelling(text: str) -> str:
+    return "".join(without_formatting(folded(text)).split())
+
+
 def _has_raised_digits(text: str) -> bool:
     return any(unicodedata.category(letter) == "No" for letter in text)
 
 
 def _lost_signs(comparison: Comparison, judged: set[int]) -> Iterator[Proposal]:
-    """A sign that the page prints against a number or word, and the model has nowhere near it."""
+    """Find signs that are printed against a number or a word, and that the model left out."""
     model, page, alignment = comparison.model, comparison.page, comparison.alignment
     for found in _TELLING_SIGN.finditer(page.text):
         sign, place, token = found[0], found.start(), bisect_right(page.starts, found.start())
         word = bisect_right(page.offsets, place) - 1
-        is_apart = (
-            found.end() == page.offsets[word + 1] - 1 and comparison.words.traits[word] & GLUED
-        )
+        ends_word = found.end() == page.offsets[word + 1] - 1
+        is_apart = ends_word and comparison.words.traits[word] & GLUED
         leads = page.starts[token : token + 1] == [found.end() + bool(is_apart)]
         token -= not leads
         is_against = leads or (sign in _SIGNS and token >= 0 and page.ends[token] == place)
         if not is_against or token in judged or (partner := alignment.to_model[token]) < 0:
             continue
         own, words = range(partner, partner + 1), [word, page.owners[token]]
-        is_maths = not model.is_plain(own) or (
-            sign not in _SIGNS and comparison.is_by_formula(words)
-        )
+        is_subtraction = sign not in _SIGNS and comparison.is_by_formula(words)
+        is_maths = is_subtraction or not model.is_plain(own)
         is_chance = len(page.keys[token]) == 1 and page.keys[token].isalpha()
         if is_maths or is_chance or folded(sign) in folded(model.near(own)):
             continue
@@ -220,17 +220,13 @@ def _lost_signs(comparison: Comparison, judged: set[int]) -> Iterator[Proposal]:
         start, end = model.around(own)
         gap = model.printed[start : span[0]] if leads else model.printed[span[0] : end]
         rival = gap.strip(" .,;:([\n" if leads else " .,;:()]\n")
-        block, written = model.segment_of(partner).block, model.source(own)
+        block, written = model.block_of(partner), model.source(own)
         is_free = not rival and comparison.is_in_place(block, words)
         # A letter or digit that the page lacks, right against the word, is the sign misread.
         if (beside := partner + (-1 if leads else 1)) in comparison.strays.get(block, ()):
             is_free &= len(model.keys[beside]) == 1 and span[0] in (start, end)
             span = model.starts[beside], model.ends[beside]
         if comparison.witnesses.vouch_against(words, place, sign, rival[:1]):
-            finding = Finding(
-                "misread",
-                comparison.box_of(words),
-                written,
-                sign + written if leads else written + sign,
-            )
-            yield Proposal(finding, (Splice.at(model, block, *span, sign),) if is_free else ())
+            printed = sign + written if leads else written + sign
+            finding = Finding("misread", comparison.box_of(words), written, printed)
+            yield Proposal(finding, (comparison.splice(block, *span, sign),) if is_free else ())

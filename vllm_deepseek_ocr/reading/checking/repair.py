@@ -1,4 +1,4 @@
-"""Findings with the edits that would mend them, and making those edits."""
+"""The edits that mend findings: applying them, and making them from a region that is read again."""
 
 import re
 from collections import defaultdict
@@ -9,23 +9,26 @@ from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block, Finding
-from vllm_deepseek_ocr.core.text.tables import cell_html, unescaped
-from vllm_deepseek_ocr.reading.checking.tokens import ModelText, plain, printed_length, word_count
+from vllm_deepseek_ocr.core.text.spans import BEFORE_WORD, cuts_formula
+from vllm_deepseek_ocr.core.text.tables import cell_html, find_rows, from_html, plain, unescaped
+from vllm_deepseek_ocr.reading.checking.tokens import TOKEN, Tokens, printed_length, word_count
 
-PASSAGE_WORDS = 4
-_EMPTIED = "\0"  # Marks where text was taken out, until its row or line has been tidied.
-_EMPTIED_ROW = re.compile(
-    r"<tr>(?=[^\0/]*+(?:/t[dh]>[^\0/]*+)*+\0)(?:<t[dh]>[\0\s]*+</t[dh]>)++</tr>"
-)
-_SAME = 80  # Of 100, between two readings of the same print.
-_MOST_LOST = 15  # Characters.
-_INK_ERROR = 2.2  # By this factor the letters may differ from those that the ink seems to hold.
-_ENDS = re.compile(r"((?:<br>|&\w+;|\W)*+)(.*\w)(\W*)", re.DOTALL)
+PASSAGE_WORDS = 4  # A difference of this many words changes a page's status. Fewer raise a doubt.
+INK_ERROR = 2.2  # Letters are estimated from ink, and may be this many times more, or fewer.
+_SAME_PRINT = 80  # The least likeness, of 100, between two readings of the same print.
+# A new reading is incomplete if it lacks both this share of the missing text and this many letters.
+_LOST_SHARE, _LOST_LETTERS = 0.05, 15
+_CUTS_TRIED = 3  # A fuzzy match may end inside a word, so this many cuts near each end are tried.
+_SURPLUS = 1.2  # A reading this many times as long as the missing text has its neighbours' too.
+_KEPT_TOKENS = 0.7  # A block's new reading replaces it only if it has this share of its tokens.
+_EMPTIED = "\0"  # Marks where text was taken out, so that a row that this empties can be removed.
+_ENDS = re.compile(rf"({BEFORE_WORD.pattern})(.*\w)(\W*)", re.DOTALL)
+_UNCUT = re.compile(rf"{TOKEN.pattern}[^\s\w]*|\S")  # A token stays with the marks that follow it.
 
 
 @dataclass(frozen=True)
 class Splice:
-    """New text for a part of a block's."""
+    """An edit that replaces a stretch of one block's text."""
 
     block: int
     start: int
@@ -33,23 +36,10 @@ class Splice:
     text: str = ""
     box: Box | None = None  # The block's own box grows to hold this.
 
-    @classmethod
-    def at(
-        cls,
-        model: ModelText,
-        block: int,
-        start: int,
-        end: int,
-        text: str = "",
-        box: Box | None = None,
-    ) -> "Splice":
-        """From positions in the text of all blocks."""
-        return cls(block, start - model.offsets[block], end - model.offsets[block], text, box)
-
 
 @dataclass(frozen=True)
 class NewBlock:
-    before: int  # The block that it goes in front of, or the count of all.
+    before: int  # The index of the block that it goes before. The count of blocks means last.
     block: Block
 
 
@@ -58,22 +48,22 @@ Edit = Splice | NewBlock
 
 @dataclass(frozen=True)
 class Gap:
-    """What the model could read again, where the reference text is not good enough to put back."""
+    """A region for the model to read again, since the reference text cannot be put back."""
 
     box: Box
-    edit: Edit  # Says where the text goes. One that empties a block has it replaced.
-    letters: tuple[float, float] = (0, 0)  # The fewest and the most that its ink seems to hold.
+    edit: Edit  # Where the text goes. A splice without text means that the block is replaced.
+    letters: tuple[float, float] = (0, 0)  # The fewest and the most that the ink seems to hold.
 
 
 @dataclass(frozen=True)
 class Proposal:
     finding: Finding
-    edits: tuple[Edit, ...] = ()  # There are none if there is any doubt.
+    edits: tuple[Edit, ...] = ()  # What would mend the finding. Empty if there is any doubt.
     gap: Gap | None = None
 
 
 def is_passage(finding: Finding) -> bool:
-    """Only these change a page's status."""
+    """Whether a finding is a missing or invented passage. Only those change a page's status."""
     text = finding.model_text if finding.kind == "invented" else finding.reference_text
     return finding.kind != "misread" and (not text or word_count(text) >= PASSAGE_WORDS)
 
@@ -81,17 +71,23 @@ def is_passage(finding: Finding) -> bool:
 def repair(
     blocks: Sequence[Block], proposals: Sequence[Proposal]
 ) -> tuple[tuple[Block, ...], tuple[Finding, ...]]:
-    splices, added = defaultdict(list), defaultdict(list)
-    for edit in (edit for proposal in proposals for edit in proposal.edits):
-        if isinstance(edit, Splice):
-            splices[edit.block].append(edit)
-        else:
-            added[edit.before].append(edit.block)
+    """Apply the proposals' edits. Return the new blocks, and findings that say what was mended."""
+    splices, added = defaultdict[int, list[Splice]](list), defaultdict(list)
+    for proposal in proposals:
+        if any(isinstance(one, Splice) and one in splices[one.block] for one in proposal.edits):
+            continue  # A block may be read again for two gaps, and is replaced only once.
+        for edit in proposal.edits:
+            if isinstance(edit, Splice):
+                splices[edit.block].append(edit)
+            else:
+                added[edit.before].append(edit.block)
     repaired = []
     for index, block in enumerate(blocks):
         repaired += added[index]
-        block = _spliced(block, splices[index]) if splices[index] else block
-        if block.text or not splices[index]:
+        own = splices[index]
+        if Splice(index, 0, len(block.text)) in own:  # It goes as a whole, with its other edits.
+            continue
+        if not own or (block := _spliced(block, own)).text:
             repaired.append(block)
     findings = (replace(one.finding, repaired=bool(one.edits)) for one in proposals)
     return (*repaired, *added[len(blocks)]), tuple(findings)
@@ -106,14 +102,22 @@ def _spliced(block: Block, splices: list[Splice]) -> Block:
             boxes = (Box.around([boxes[0], splice.box]),)
     text = "".join([*pieces, block.text[position:]])
     if block.type == "table":
-        text = _EMPTIED_ROW.sub("", text).replace("<table></table>", "")
+        for start, end in reversed(find_rows(text)):
+            if _EMPTIED in (row := text[start:end]) and _is_blank(row.replace(_EMPTIED, "")):
+                text = text[:start] + text[end:]
+        text = text if find_rows(text) or plain(text) else ""
     return replace(block, text=text.replace(_EMPTIED, "").strip(), boxes=boxes)
+
+
+def _is_blank(row: str) -> bool:
+    """Whether a row has no text, and no spanning cell that other rows may depend on."""
+    return all(not c.text and c.rows == c.columns == 1 for cells in from_html(row) for c in cells)
 
 
 def with_second_reading(
     proposal: Proposal, blocks: Sequence[Block], reading: Sequence[Block]
 ) -> Proposal:
-    """With edits, if the reading has what was missing. Tesseract's words only vouch for it."""
+    """Add edits to a proposal, if the model's reading of its gap has what was missing."""
     gap, finding = proposal.gap, proposal.finding
     reading = [block for block in reading if block.text and block.type != "figure"]
     if gap is None or not reading:
@@ -123,14 +127,14 @@ def with_second_reading(
     if finding.reference_text:
         if not (part := _matching_part(text, finding.reference_text)):
             return proposal
-    elif gap.letters[0] / _INK_ERROR < printed_length(text) < gap.letters[1] * _INK_ERROR:
+    elif gap.letters[0] / INK_ERROR < printed_length(text) < gap.letters[1] * INK_ERROR:
         part = text
     else:
         return proposal
 
     edits: tuple[Edit, ...] = ()
     if isinstance(edit, NewBlock):
-        if len(text) > 1.2 * len(part):
+        if len(text) > _SURPLUS * len(part):
             reading = [replace(edit.block, text=part, type="text", level=None, label=None)]
         if edit.block.type == "footnote":
             reading = [replace(b, type="footnote") if b.type == "text" else b for b in reading]
@@ -138,7 +142,7 @@ def with_second_reading(
             edits = tuple(NewBlock(edit.before, block) for block in reading)
     elif not edit.text:  # The whole block was read again.
         old = _text(blocks[edit.block : edit.block + 1])
-        if len(text) > len(old) and _holds_words_of(text, old):
+        if len(text) > len(old) and _has_tokens_of(text, old):
             edits = (edit, *(NewBlock(edit.block, block) for block in reading))
     else:
         edits = _spliced_in(edit, part, is_cell=blocks[edit.block].type == "table")
@@ -150,29 +154,29 @@ def _text(blocks: Sequence[Block]) -> str:
 
 
 def _matching_part(text: str, wanted: str) -> str:
-    """In whole words. A region's first and last lines may hold more than was missing."""
-    if len(text) < min(0.95 * len(wanted), len(wanted) - _MOST_LOST):
+    """Return the part of a region's text that is `wanted`. Its edges may hold other words."""
+    if len(text) < len(wanted) - max(_LOST_SHARE * len(wanted), _LOST_LETTERS):
         return ""
     if len(text) <= len(wanted):
-        return text if fuzz.ratio(text, wanted, score_cutoff=_SAME) else ""
-    if not (found := fuzz.partial_ratio_alignment(wanted, text, score_cutoff=_SAME)):
+        return text if fuzz.ratio(text, wanted, score_cutoff=_SAME_PRINT) else ""
+    if not (found := fuzz.partial_ratio_alignment(wanted, text, score_cutoff=_SAME_PRINT)):
         return ""
-    words = list(re.finditer(r"[^\W\u2e80-\U0003ffff]+[^\s\w]*|\S", text))
+    words = list(_UNCUT.finditer(text))
     starts = sorted((word.start() for word in words), key=lambda at: abs(at - found.dest_start))
     ends = sorted((word.end() for word in words), key=lambda at: abs(at - found.dest_end))
-    parts = (text[start:end] for start in starts[:3] for end in ends[:3])
+    parts = (text[start:end] for start in starts[:_CUTS_TRIED] for end in ends[:_CUTS_TRIED])
     return max(parts, key=lambda part: fuzz.ratio(part, wanted))
 
 
-def _holds_words_of(text: str, old: str) -> bool:
-    words, old_words = (re.findall(r"\w+", one.casefold()) for one in (text, old))
-    return sum(map(set(words).__contains__, old_words)) >= 0.7 * len(old_words)
+def _has_tokens_of(text: str, old: str) -> bool:
+    keys, old_keys = (Tokens(one, [0]).keys for one in (text, old))
+    return sum(map(set(keys).__contains__, old_keys)) >= _KEPT_TOKENS * len(old_keys)
 
 
 def _spliced_in(splice: Splice, text: str, is_cell: bool) -> tuple[Edit, ...]:
-    """Only the marks that join it to its neighbours stay as the reference text has them."""
+    """Put the model's words into a splice, which keeps the punctuation at its own ends."""
     own, around = _ENDS.fullmatch(text), _ENDS.fullmatch(splice.text)
-    if not (own and around) or own[2].count("\\(") != own[2].count("\\)"):
+    if not (own and around) or cuts_formula(own[2]):
         return ()
     words = cell_html(own[2]) if is_cell else own[2]
     return (replace(splice, text=around[1] + words + around[3]),)

@@ -1,4 +1,4 @@
-"""Putting lines back into a table: into their cells, or as rows."""
+"""Puts missing lines back into a table: into their cells, or as new rows."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -9,18 +9,25 @@ from statistics import median
 
 import numpy as np
 
+from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text.spans import LINE_BREAK
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
 from vllm_deepseek_ocr.reading.checking.placement import Passage, Placer
-from vllm_deepseek_ocr.reading.checking.repair import Edit
+from vllm_deepseek_ocr.reading.checking.repair import Edit, Splice
 
-Placed = tuple[Passage, tuple[Edit, ...]]
+Restored = tuple[Passage, tuple[Edit, ...]]
 _START = attrgetter("start")
+_WHOLE_PAGE = 0.95  # A box with this share of the page's height says nothing of where a table ends.
+# Distances, in heights of a line.
+_NEAR_TABLE = 3  # A table is not examined unless a missing line is this near to it.
+_NEXT_LINE, _NEXT_LINE_UNBOXED = 0.8, 1.8  # A line this far below goes on with the table.
+_ONE_LINE = 1.6  # A lower row holds one line, so every missing line is a row of its own.
 
 
-def restore_in_tables(placer: Placer, pieces: list[range]) -> tuple[list[Placed], list[range]]:
-    """What belongs in a table, with its edits unless they are in doubt, and the other pieces."""
-    placed: list[Placed] = []
+def restore_in_tables(placer: Placer, pieces: list[range]) -> tuple[list[Restored], list[range]]:
+    """Return the passages that belong in tables, each with its edits, and the other pieces."""
+    placed: list[Restored] = []
     for index, block in enumerate(placer.comparison.blocks):
         if block.type == "table" and (near := _near(placer, index, pieces)):
             table = _Table(placer, index)
@@ -31,23 +38,22 @@ def restore_in_tables(placer: Placer, pieces: list[range]) -> tuple[list[Placed]
 
 
 def _near(placer: Placer, block: int, pieces: list[range]) -> list[range]:
-    """Those in the table's columns, from the top down, if any is close to the table."""
+    """Return the pieces in a table's columns, from the top down, if any is close to the table."""
     comparison, boxes = placer.comparison, placer.comparison.words.boxes
     left, top, right, bottom = placer.extents[block]
-    if said := comparison.blocks[block].boxes[:1]:
-        left, right = min(left, said[0].left), max(right, said[0].right)
-    reach = 3 * comparison.layout.usual_height
+    for box in comparison.blocks[block].boxes[:1]:
+        left, right = min(left, box.left), max(right, box.right)
+        top, bottom = min(top, box.top), max(bottom, box.bottom)
+    reach = _NEAR_TABLE * comparison.layout.usual_height
     own = [piece for piece in pieces if boxes[piece[0], 0] < right and left < boxes[piece[-1], 2]]
-    if said:
-        top, bottom = min(top, said[0].top), max(bottom, said[0].bottom)
     is_close = any(top - reach < boxes[piece[0], 1] < bottom + reach for piece in own)
     return sorted(own, key=lambda piece: boxes[piece[0], 1]) if is_close else []
 
 
-class Grid:
-    """Where a table's rows, columns and cells are, from those of its words that the model has.
+class _Grid:
+    """Where a table's rows, columns and cells are printed, judging by the words that the model has.
 
-    A cell is its segment's index. Rows without a word on the page are left out.
+    A cell is known by its segment's index. Rows without a printed word are left out.
     """
 
     def __init__(self, comparison: Comparison, block: int) -> None:
@@ -60,35 +66,36 @@ class Grid:
         cells = [cell for row in rows.values() for cell in row]
         for word in np.flatnonzero(np.isin(comparison.segments, cells)).tolist():
             self.words.setdefault(int(comparison.segments[word]), []).append(word)
-        boxes = comparison.words.boxes.tolist()
-        self._boxes = {cell: _around(boxes[w] for w in own) for cell, own in self.words.items()}
+        boxes = comparison.words.boxes.round()
+        self._boxes = {cell: Box.around(boxes[own].tolist()) for cell, own in self.words.items()}
         self.rows = [row for row in rows.values() if any(cell in self.words for cell in row)]
         self.width = max(map(len, rows.values()), default=0)
-        self.many_columns = max(2, self.width / 2)
-        spans = [self._extent(row) for row in self.rows]
-        self.tops, self.bottoms = [box[1] for box in spans], [box[3] for box in spans]
+        self.many_columns = max(2, self.width / 2)  # Lines in this many at once may be a row.
+        spans = self._extents(enumerate(self.rows)).values()
+        self.tops, self.bottoms = [box.top for box in spans], [box.bottom for box in spans]
         full = [row for row in self.rows if len(row) == self.width]
-        self._columns = [self._extent([row[i] for row in full]) for i in range(self.width)]
+        self._columns = self._extents(enumerate(zip(*full, strict=True)))
 
-    def _extent(self, cells: list[int]) -> list[float]:
-        return _around(self._boxes[cell] for cell in cells if cell in self._boxes)
+    def _extents(self, groups: Iterable[tuple[int, Iterable[int]]]) -> dict[int, Box]:
+        """Return the box around each numbered group of cells, if it has any printed word."""
+        boxes = {key: [self._boxes[c] for c in cells if c in self._boxes] for key, cells in groups}
+        return {key: Box.around(own) for key, own in boxes.items() if own}
 
     def row_at(self, y: float) -> int:
-        """The last one that starts above that height, or -1."""
+        """Return the last row that starts above `y`, or -1."""
         return bisect_right(self.tops, y) - 1
 
     def column_of(self, piece: range) -> int | None:
         comparison = self._comparison
         if comparison.layout.is_marker(line := comparison.words.lines[piece[0]]):
             piece = comparison.layout.words_in(line + 1)
-        return self._only_overlap(piece, dict(enumerate(self._columns)))
+        return self._only_overlap(piece, self._columns)
 
     def spans_columns(self, piece: range) -> bool:
-        left, _, right, _ = self._comparison.box_of(piece)
-        return sum(box[0] < right and left < box[2] for box in self._columns) > 1
+        return sum(map(self._comparison.box_of(piece).shares_columns, self._columns.values())) > 1
 
     def cell_in_line(self, piece: range) -> int | None:
-        """The cell that has other words of this piece's line."""
+        """Return the cell that has other words of this piece's line."""
         comparison, layout = self._comparison, self._comparison.layout
         line = comparison.words.lines[piece[0]]
         own = layout.words_in(line + layout.is_marker(line))
@@ -103,55 +110,49 @@ class Grid:
     def cell_in_row(self, row: int, piece: range) -> int | None:
         if len(self.rows[row]) == self.width and (column := self.column_of(piece)) is not None:
             return self.rows[row][column]
-        return self._only_overlap(piece, {cell: self._extent([cell]) for cell in self.rows[row]})
+        return self._only_overlap(piece, self._extents((cell, [cell]) for cell in self.rows[row]))
 
     def cell_running_on(self, row: int, piece: range) -> int | None:
-        """A model may give one column a row for each item, and the next column all its in one."""
+        """Return the cell of an earlier row whose print runs on into this row, if any.
+
+        A model may give one column a row for each item, and put all the next column's in one cell.
+        """
         if (column := self.column_of(piece)) is None:
             return None
         for above in range(row, -1, -1):
-            if (
-                len(self.rows[above]) == self.width
-                and (cell := self.rows[above][column]) in self.words
-            ):
-                runs_on = above < row and self._boxes[cell][3] > self.tops[above + 1]
+            cells = self.rows[above]
+            if len(cells) == self.width and (cell := cells[column]) in self.words:
+                runs_on = above < row and self._boxes[cell].bottom > self.tops[above + 1]
                 return cell if runs_on else None
         return None
 
-    def _only_overlap(self, piece: range, boxes: dict[int, list[float]]) -> int | None:
-        left, _, right, _ = self._comparison.box_of(piece)
-        found = [key for key, box in boxes.items() if box[0] < right and left < box[2]]
+    def _only_overlap(self, piece: range, boxes: dict[int, Box]) -> int | None:
+        own = self._comparison.box_of(piece)
+        found = [key for key, box in boxes.items() if box.shares_columns(own)]
         return found[0] if len(found) == 1 else None
-
-
-def _around(boxes: Iterable[list[float]]) -> list[float]:
-    """One that overlaps nothing, if there are none."""
-    left, top, right, bottom = zip([np.inf, np.inf, -np.inf, -np.inf], *boxes, strict=True)
-    return [min(left), min(top), max(right), max(bottom)]
 
 
 class _Table:
     def __init__(self, placer: Placer, block: int) -> None:
         self._placer, self._block, self._comparison = placer, block, placer.comparison
-        self._grid, self._lines = Grid(placer.comparison, block), placer.comparison.words.lines
+        self._grid, self._lines = _Grid(placer.comparison, block), placer.comparison.words.lines
 
-    def _height_of(self, piece: range) -> float:
-        return float(self._comparison.words.boxes[piece[0], 1::2].mean())
+    def _y_of(self, piece: range) -> float:
+        return float(self._comparison.words.centres[1, piece[0]])
 
     def own(self, pieces: list[range]) -> list[range]:
-        """Those between the table's rows, and those in a column that go on from them."""
+        """Return the pieces that lie between the table's rows, or continue one of its columns."""
         comparison, grid, own = self._comparison, self._grid, []
         if not grid.rows:
             return []
         top, bottom = min(grid.tops), max(grid.bottoms)
-        _, said_top, _, said_bottom = comparison.box_of_block(self._block)
-        if said_bottom - said_top > 0.95 * comparison.size[1]:
-            said_top, said_bottom = 0, 0
-        layout, reach = comparison.layout, 0.8 if said_bottom else 1.8
+        box, layout = comparison.box_of_block(self._block), comparison.layout
+        is_boxed = box.height <= _WHOLE_PAGE * comparison.size[1]
+        reach = _NEXT_LINE if is_boxed else _NEXT_LINE_UNBOXED
         for piece in pieces:
-            y, line = self._height_of(piece), self._lines[piece[0]]
-            is_next = bottom < y < bottom + reach * layout.height(line)
-            is_edge = said_top < y < said_bottom and not grid.spans_columns(piece)
+            y, line = self._y_of(piece), self._lines[piece[0]]
+            is_next = bottom < y < bottom + reach * layout.heights[line]
+            is_edge = is_boxed and box.top < y < box.bottom and not grid.spans_columns(piece)
             is_edge |= is_next and grid.column_of(piece) is not None
             is_free = piece == layout.words_in(line) or grid.cell_in_line(piece) is not None
             if (top < y < bottom or is_edge) and is_free:
@@ -159,12 +160,12 @@ class _Table:
                 bottom = max(bottom, comparison.box_of(piece).bottom)
         return own
 
-    def restore(self, pieces: list[range]) -> list[Placed]:
-        grid, placed = self._grid, list[Placed]()
+    def restore(self, pieces: list[range]) -> list[Restored]:
+        grid, placed = self._grid, list[Restored]()
         in_cells: dict[int | None, list[range]] = defaultdict(list)
         below_rows: dict[int, list[range]] = defaultdict(list)
         for piece in pieces:
-            row = grid.row_at(y := self._height_of(piece))
+            row = grid.row_at(y := self._y_of(piece))
             if (cell := grid.cell_in_line(piece)) is not None:
                 in_cells[cell].append(piece)
             elif grid.tops != sorted(grid.tops):
@@ -184,7 +185,7 @@ class _Table:
                 in_cells[None if may_be_row else cell].append(piece)
             if new_rows:
                 placed.append(self._as_rows(row, new_rows))
-        # Where some lines have no clear place, the others may be of their row. One word is no row.
+        # Lines with no clear place may form a row with the others. One stray word forms none.
         is_clear = sum(map(len, in_cells.get(None, ()))) <= 1 and all(edits for _, edits in placed)
         for cell, own in in_cells.items():
             own.sort(key=_START)
@@ -192,7 +193,7 @@ class _Table:
         return placed if is_clear else [(passage, ()) for passage, _ in placed]
 
     def _split(self, row: int, pieces: list[range]) -> list[list[range]]:
-        """The lines below a row: first those that go on with it, and then each new row's."""
+        """Group the lines below a row: first those that continue it, then those of each new row."""
         grid, layout, lines = self._grid, self._comparison.layout, self._lines
         bands: list[list[range]] = []
         for piece in pieces:
@@ -207,9 +208,9 @@ class _Table:
             are_fresh.append(min(map(_START, band)) > last)
             last = max(last, *map(_START, band))
         heights = [bottom - top for top, bottom in zip(grid.tops, grid.bottoms, strict=True)]
-        has_low_rows = median(heights) < 1.6 * layout.height(lines[pieces[0][0]])
+        has_low_rows = median(heights) < _ONE_LINE * layout.heights[lines[pieces[0][0]]]
         filled = {index for index, cell in enumerate(above) if cell in grid.words}
-        is_item = not any("<br>" in self._comparison.model.text_of(cell) for cell in above)
+        is_item = not any(map(LINE_BREAK.search, map(self._comparison.model.text_of, above)))
 
         rows: list[list[range]] = [[]]
         for band, is_fresh in zip(bands, are_fresh, strict=True):
@@ -218,14 +219,14 @@ class _Table:
             is_apart = all(layout.above(line) is None for line in firsts.values())
             if len(firsts) >= min(grid.width, grid.many_columns):
                 is_new = is_fresh and (is_apart or has_low_rows or not all(are_fresh))
-            else:  # Only if the model gives each item of these columns a row.
+            else:  # Lines in few columns are a row only if the model gives each such item a row.
                 is_new = is_apart and is_item and set(firsts) == filled
             if is_new:
                 rows.append([])
             rows[-1] += band
         return rows
 
-    def _as_rows(self, after: int, rows: list[list[range]]) -> Placed:
+    def _as_rows(self, after: int, rows: list[list[range]]) -> Restored:
         grid, model, table = self._grid, self._comparison.model, []
         rows = [sorted(row, key=_START) for row in rows]
         passage = Passage([piece for row in rows for piece in row])
@@ -241,21 +242,20 @@ class _Table:
                 cells[column] += piece
             table.append([tables.Cell(self._placer.text_of(words)) for words in cells])
         cell = grid.rows[after][-1] if after >= 0 else grid.rows[0][0]
-        if after >= 0:
-            at = model.text.index("</tr>", model.segments[cell].end) + len("</tr>")
-        else:
-            at = model.text.rindex("<tr>", 0, model.segments[cell].start)
-        # A row of the model's that matches nothing may be this one, and a span may run through it.
+        text = model.blocks[self._block].text
+        start, end = tables.find_rows(text)[model.segments[cell].row]
+        place = end if after >= 0 else start
+        # An unmatched row of the model's may be this very row, or a spanning cell may cross here.
         beside = model.of(cell).stop if after >= 0 else model.of(cell).start - 1
-        is_rival = 0 <= beside < len(model) and model.segment_of(beside).block == self._block
-        is_spanned = "rowspan" in model.text[model.offsets[self._block] : at]
+        is_rival = 0 <= beside < len(model) and model.block_of(beside) == self._block
+        is_spanned = any(one.rows > 1 for row in tables.from_html(text[:place]) for one in row)
         is_spanned &= any(len(row) < grid.width for row in grid.rows[after + 1 : after + 2])
         if is_spanned or (is_rival and self._placer.is_stray(beside)):
             return passage, ()
-        markup = tables.to_html(table).removeprefix("<table>").removesuffix("</table>")
-        return passage, (self._placer.splice(self._block, at, at, markup, passage.words),)
+        box = self._comparison.box_of(passage.words)
+        return passage, (Splice(self._block, place, place, tables.rows_html(table), box),)
 
-    def _into_cell(self, cell: int, pieces: list[range]) -> Iterator[Placed]:
+    def _into_cell(self, cell: int, pieces: list[range]) -> Iterator[Restored]:
         known, runs = self._grid.words.get(cell, []), defaultdict(list)
         for piece in pieces:
             runs[bisect_right(known, piece.start)].append(piece)
@@ -273,7 +273,7 @@ class _Table:
         comparison, model = self._comparison, self._comparison.model
         paired = [token for written, _ in comparison.alignment.pairs for token in written]
         strays = filter(self._placer.is_stray, comparison.strays.get(self._block, ()))
-        own = [token for token in paired if model.segment_of(token).block == self._block]
+        own = [token for token in paired if model.block_of(token) == self._block]
         misplaced = {model.keys[token] for token in (*own, *strays)}
-        keys = {comparison.page.keys[token] for word in words for token in comparison.page.of(word)}
+        keys = set(comparison.page.keys_of(words))
         return bool(keys) and keys <= misplaced

@@ -1,7 +1,7 @@
-"""Whether something that looked at pixels agrees that a PDF's glyphs are the letters they claim.
+"""Decides whether a PDF's glyphs are the letters that their font claims.
 
-The model vouches for a glyph by reading it that way elsewhere on the page. One that it has not
-read must look like its letter in a standard font.
+The model vouches for a glyph by reading it that way elsewhere on the page. A glyph that it has
+not read must look like its letter in a standard font.
 """
 
 import re
@@ -16,16 +16,17 @@ from rapidfuzz.distance import Levenshtein
 
 from vllm_deepseek_ocr.core.words import DOUBTFUL
 from vllm_deepseek_ocr.reading.checking.alignment import Alignment
-from vllm_deepseek_ocr.reading.checking.tokens import folded, letter_by_letter, without_accents
+from vllm_deepseek_ocr.reading.checking.tokens import folded, folded_in_place, without_accents
 from vllm_deepseek_ocr.reading.pdf.glyphs import Glyphs, known_as
 
-_MOST_VOTES = 40  # So many places of a glyph are looked at.
-# A glyph's distance from its letter: the most, and the most by which another letter may be nearer.
-_FARTHEST, _MARGIN = 0.38, 0.1
+_MOST_VOTES = 40  # Only this many places of a glyph are looked at, to bound the time.
+# A glyph's picture may be this far from its letter's, and another letter's this much nearer.
+_FARTHEST, _LEEWAY = 0.38, 0.1
 _CLEARLY = 0.03  # A difference of distances that is more than noise.
-# Latin-1's letters for the codes of ő, č, ğ and their like. Their shapes are too near to tell.
+# A wrong code page gives these for ő, č, ğ and the like, whose shapes are too similar to tell.
 _STAND_INS = set("ãèêðñõùûÃÈÊÐÑÕÙÛ")
-_SOUND_FONT = 3  # Words beyond ASCII that the model read as the font has them.
+# A font is sound if the model agrees with this many of its non-ASCII words, and by these odds.
+_SOUND_FONT, _SOUND_ODDS = 3, 2
 # A PDF often has Arabic, Indic and Southeast Asian letters in the order of their shapes.
 _REORDERED = re.compile("[\u0591-\u05c7\u0600-\u109f\u1780-\u17ff\ufb50-\ufdff\ufe70-\ufefc]")
 
@@ -39,13 +40,11 @@ class Witnesses:
 
     def vouch_for(self, word: int) -> bool:
         """Whether all of a word's glyphs are what they claim to be."""
-        own = self._page.words
-        return self._can_judge([word]) and all(
-            self._is_vouched(g, "") for g in set(own.glyphs[word])
-        )
+        glyphs = self._page.words.glyphs
+        return self._can_judge([word]) and all(self._is_vouched(g, "") for g in set(glyphs[word]))
 
     def vouch_against(self, words: Iterable[int], start: int, printed: str, written: str) -> bool:
-        """Likewise for the glyphs where the page's text from `start` differs from the model's."""
+        """Whether the glyphs are sound where `printed`, at `start`, differs from `written`."""
         return self._can_judge(words) and all(
             self._is_vouched(glyph, rival)
             for place, rival in _differences(written, printed, start)
@@ -58,7 +57,7 @@ class Witnesses:
         return bool(own.glyphs) and not any(is_doubtful)
 
     def _judge(self, name: str, rival: str) -> bool:
-        """`rival` is what the model saw in this glyph's place."""
+        """Whether a glyph is its claimed letter. `rival` is what the model saw there, or empty."""
         glyph, (agreed, disputed) = ord(name), self._votes(name)
         letters = self._glyphs.letters[glyph]
         if rival.isalpha() and rival >= "\u0370" and letters.isascii():
@@ -70,18 +69,18 @@ class Witnesses:
         if letters in _STAND_INS and rival != without_accents(letters):
             return False
         distances = self._glyphs.distances(glyph)
-        margin = _CLEARLY if letters.isalpha() and not letters.isascii() else _MARGIN
+        margin = _CLEARLY if letters.isalpha() and not letters.isascii() else _LEEWAY
         nearest = min(_FARTHEST, min(distances.values()) + margin)
         if other := known_as(rival):
-            # Some letters look the same, such as l and I. A digit must lead, and so must a glyph
-            # that the model never reads as its letter.
+            # Some letters look the same, such as l and I, so a tie is enough. Against a digit, a
+            # ligature or repeated misreadings, the claimed letter must be clearly nearer.
             lead = _CLEARLY if rival.isdigit() or len(rival) > 1 or disputed > 1 else -_CLEARLY
             nearest = min(nearest, distances[other] - lead)
         # The model may have seen a letter that no standard font has.
         return distances[own] <= nearest and bool(other or not rival)
 
     def _votes(self, name: str) -> tuple[int, int]:
-        """How often the model read a glyph as its letter, and how often as something else."""
+        """Count how often the model read a glyph as its letter, and as something else."""
         alignment, model, page = self._alignment, self._alignment.model, self._page
         agreed = disputed = 0
         for found in islice(re.finditer(re.escape(name), self._spelling), _MOST_VOTES):
@@ -105,15 +104,14 @@ class Witnesses:
         model, page, places = self._alignment.model, self._page, set[int]()
         for pair in self._alignment.pairs:
             start, end = page.starts[pair.page.start], page.ends[pair.page[-1]]
-            places |= dict(
-                _differences(model.source(pair.model), page.text[start:end], start)
-            ).keys()
+            differences = _differences(model.source(pair.model), page.text[start:end], start)
+            places.update(place for place, _ in differences)
         return places
 
     def _may_infer(self, glyph: int) -> bool:
-        """For a letter that no standard font has, such as an ideograph, in a font that is sound.
+        """Whether a letter that no standard font has, such as an ideograph, can be believed.
 
-        The odd Latin letters that a font gives for its ligatures are not taken on trust.
+        Its font must be sound. Odd Latin letters never can, since fonts give them for ligatures.
         """
         letter = self._glyphs.letters[glyph][0]
         is_accented = unicodedata.normalize("NFD", letter) != letter or letter in "łđ\u0131"
@@ -130,17 +128,18 @@ class Witnesses:
             is_misread[pair.page.start : pair.page.stop] = True
         fonts = page.words.fonts[page.owners]
         same, other = (np.bincount(fonts, is_read & flags) for flags in (~is_misread, is_misread))
-        return set(np.flatnonzero((same >= _SOUND_FONT) & (same > 2 * other)).tolist())
+        return set(np.flatnonzero((same >= _SOUND_FONT) & (same > _SOUND_ODDS * other)).tolist())
 
 
 def _differences(written: str, printed: str, start: int) -> Iterator[tuple[int, str]]:
-    """Each place where a printed text from `start` differs, with the model's letter for it.
+    """Yield each position at which `printed` differs, and the model's letter for it.
 
-    Where the model has a letter more, either glyph beside it may stand for two.
+    `printed` begins at `start`. Where the model has an extra letter, either glyph beside it may be
+    a ligature.
     """
     places = [start + at for at, letter in enumerate(printed) if letter != " "]
     written, places = written.replace(" ", ""), [*places, start + len(printed), start - 1]
-    texts = map(letter_by_letter, (written, printed.replace(" ", "")))
+    texts = map(folded_in_place, (written, printed.replace(" ", "")))
     for step in Levenshtein.editops(*texts):
         tag, at, place = step.tag, step.src_pos, step.dest_pos
         yield places[place], written[at] if tag == "replace" else ""

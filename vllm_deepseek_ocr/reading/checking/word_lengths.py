@@ -1,4 +1,4 @@
-"""Passages that a reading lacks or adds, found from the lengths of the printed words alone.
+"""Finds passages that a reading lacks or adds, from the lengths of the printed words alone.
 
 Words whose widths rise and fall as the print's do are anchors. They give the size of the type, and
 between two of them the text and the print must be about as long. Lengths here are in ems.
@@ -24,18 +24,24 @@ from vllm_deepseek_ocr.reading.ink.marks import Marks, find_marks
 from vllm_deepseek_ocr.reading.ink.word_fitting import find_anchors, is_right_to_left
 
 _LETTER = 0.48  # The width of an average letter.
-_EM, _TYPED_EM = 1.05, 1.6  # In heights of a line. A typewriter's letters are wide and all alike.
-_PASSAGE = 9  # With the slack, this is five or six words. Eight short ones are hardly longer.
+_EM, _TYPED_EM = 1.05, 1.6  # An em in heights of a line, in print and on a typewriter.
+_PASSAGE = 9  # With the slack, five or six words: hardly less than eight short ones.
 _UNBOXED_PASSAGE = 130  # Without boxes, fewer than sixty words may be a header's or a figure's.
 _SLACK, _SLACK_SHARE = 1.5, 0.15  # Fonts differ by this much from the usual widths.
-_UNANCHORED_SHARE = 0.4  # Without anchors, only a line's height tells the size of an alphabet.
+_UNANCHORED_SHARE = 0.4  # The slack without anchors, when only a line's height gives the size.
 _ANCHORED = 0.5  # With a smaller share of the words as anchors, they may be there by chance.
-_DOT = 0.3  # Of a letter's height. Such marks are left out, and with them leaders and dust.
-# Marks so much wider in all than their words lie in lines that were not told apart. The parts of an
-# ideograph lie over each other anyway.
+_DOT = 0.3  # Marks lower than this share of a letter are dots, leaders and dust, and are left out.
+# If the marks are this many times as wide in all as their words, lines were not told apart. The
+# parts of an ideograph lie over each other anyway.
 _CROWDED, _CROWDED_UNSPACED = 1.05, 1.45
+_UNSPACED_SHARE = 0.25  # Text with this share of ideographs is measured by clauses, not by words.
+_COUNTED = 2 * _PASSAGE  # Ideographs have few anchors, but this many that fit show ink to be print.
+# Vertical text is this many times as tall as wide, or is read across in pieces shorter than this.
+_TALL, _ONE_CHARACTER = 3, 2
+_GOOD_FIT = 0.9  # A fit with nothing amiss ends the search if it has this share of the best score.
+_MOVED = 0.5  # A gap that makes up for this share of another may hold its words.
 _UNSPACED = re.compile(f"[{UNSPACED}]")
-_WORD = re.compile(r"[^\s*#`._,-]+")  # It ends at Markdown's marks, and at those as low as a dot.
+_WORD = re.compile(r"[^\s*#`._,-]+")  # A word of ink, which ends at any mark as low as a dot.
 _CLAUSE = re.compile(r"\w(?:(?!\. ?\.)[^\n\u3001\u3002\uff0c\uff1a\uff1b])*")
 
 
@@ -61,22 +67,22 @@ class _Gap(NamedTuple):
     words: Sequence[_Word]
     printed: Boxes
     difference: float  # How much longer the print is.
-    excess: float  # The same beyond the slack, if it is part of a passage, and otherwise 0.
+    excess: float  # The difference beyond the slack, if it is part of a passage. Otherwise 0.
 
 
 class _Fit(NamedTuple):
     """One way to lay a box's words over its print."""
 
     gaps: Sequence[_Gap]
-    score: float = 0  # That of its anchors.
+    score: float = 0  # How well the anchors match.
     height: float = 0  # Of a line, in pixels.
-    is_print: bool = False  # The reading bears out that its ink is print.
+    is_print: bool = False  # Whether the text fits well enough to show that the ink is print.
 
 
 def find_mismatches(
     blocks: Sequence[Block], pixels: Packed, size: Size, chosen: Container[int]
 ) -> list[Mismatch]:
-    """The passages in which the chosen blocks differ from the print in their boxes."""
+    """Return the passages in which the chosen blocks differ from the print in their boxes."""
     groups: dict[tuple[Box, ...], dict[int, Block]] = defaultdict(dict, {(): {}})
     for index, block in enumerate(blocks):
         groups[block.boxes][index] = block
@@ -116,7 +122,7 @@ def _is_judged(blocks: dict[int, Block], chosen: Container[int]) -> bool:
 
 
 def _is_moved(gap: _Gap, boxes: tuple[Box, ...], fits: dict[tuple[Box, ...], _Fit]) -> bool:
-    """Whether a box is only off: the next has as much as this gap lacks, or any has its words."""
+    """Whether a gap only shows a box that is off: another block's gap makes up for it."""
     others, reach = [], [box.grown(fits[boxes].height) for box in boxes]
     for theirs, fit in fits.items():
         is_next = theirs != boxes and any(near.overlaps(box) for near in reach for box in theirs)
@@ -124,7 +130,7 @@ def _is_moved(gap: _Gap, boxes: tuple[Box, ...], fits: dict[tuple[Box, ...], _Fi
             share = -other.difference / gap.difference
             if is_next and abs(share - 1) < _UNANCHORED_SHARE:
                 return True
-            others += [other] * (share > 0.5)
+            others += [other] * (share > _MOVED)
     written, printed = (others, [gap]) if gap.excess > 0 else ([gap], others)
     widths = np.array([ems(word.text) for one in written for word in one.words])
     lengths = np.array([length for one in printed for length in one.printed[:, 4]])
@@ -133,10 +139,10 @@ def _is_moved(gap: _Gap, boxes: tuple[Box, ...], fits: dict[tuple[Box, ...], _Fi
 
 
 def _best_fit(blocks: dict[int, Block], inks: list[Boxes], rules: Boxes) -> _Fit:
-    """The fit with the best anchors, or else with the least difference."""
+    """Return the fit with the best anchors, or else with the least difference."""
     parts = [(i, part, printed_text(b, part)) for i, b in blocks.items() for part in parts_of(b)]
     text, ink = "".join(text for *_, text in parts), np.concatenate(inks)
-    is_unspaced = 4 * len(_UNSPACED.findall(text)) > sum(map(str.isalpha, text))
+    is_unspaced = len(_UNSPACED.findall(text)) > _UNSPACED_SHARE * sum(map(str.isalpha, text))
     cells = [_words(*part, _CLAUSE if is_unspaced else _WORD) for part in parts]
     fits: list[_Fit] = []
     for words, columns in _orders(list(blocks.values()), cells, inks, rules):
@@ -146,8 +152,7 @@ def _best_fit(blocks: dict[int, Block], inks: list[Boxes], rules: Boxes) -> _Fit
             return _Fit([_Gap(words, printed, -sum(ems(word.text) for word in words), 0)])
         for is_typed in (False,) if is_unspaced else (False, True):
             fits.append(fit := _fit(words, printed, ink, is_unspaced, is_typed))
-            # About the best anchors so far, and nothing amiss: no other fit need be tried.
-            if fit.score > 0.9 * max(one.score for one in fits) and not _excess(fit):
+            if fit.score > _GOOD_FIT * max(one.score for one in fits) and not _excess(fit):
                 return fit
     return max(fits, key=lambda fit: (fit.score, -_excess(fit)))
 
@@ -157,7 +162,7 @@ def _excess(fit: _Fit) -> float:
 
 
 def _words(index: int, part: Part, text: str, pattern: re.Pattern[str]) -> list[_Word]:
-    """The words of one block or cell, in which each formula counts as one."""
+    """Return the words of one block or cell, in which each formula counts as one."""
     words, position = [], 0
     for kind, start, end in part.spans:
         if kind == "formula":
@@ -170,7 +175,7 @@ def _words(index: int, part: Part, text: str, pattern: re.Pattern[str]) -> list[
 def _orders(
     blocks: Sequence[Block], cells: list[list[_Word]], inks: list[Boxes], rules: Boxes
 ) -> Iterator[tuple[list[_Word], list[Boxes]]]:
-    """The words and the columns of ink, in each order in which they may run together."""
+    """Yield the words and the columns of ink, in each order in which they may correspond."""
     words, ink = [word for cell in cells for word in cell], np.concatenate(inks)
     if [block.type for block in blocks] == ["table"]:
         placed = tables.placed(tables.from_html(blocks[0].text))
@@ -204,16 +209,15 @@ def _fit(words: list[_Word], printed: Boxes, ink: Boxes, is_unspaced: bool, is_t
         gaps.append(_Gap(words[written], printed[shown], difference, copysign(excess, difference)))
     height = float(np.median(printed[:, 3] - printed[:, 1]))
     room = (_CROWDED_UNSPACED if is_unspaced else _CROWDED) * height * printed[:, 4].sum()
-    # Ideographs have few anchors, but their count is proof enough.
-    is_counted = is_unspaced and widths.sum() > 2 * _PASSAGE and not any(x.excess for x in gaps)
-    # Vertical text is a tall strip, or falls apart into single characters when it is read across.
-    is_vertical = is_unspaced and (np.ptp(ink[:, 1]) > 3 * np.ptp(ink[:, 0]) or lengths.mean() < 2)
+    is_counted = is_unspaced and widths.sum() > _COUNTED and not any(x.excess for x in gaps)
+    is_tall = np.ptp(ink[:, 1]) > _TALL * np.ptp(ink[:, 0])
+    is_vertical = is_unspaced and (is_tall or lengths.mean() < _ONE_CHARACTER)
     gaps = _passages(gaps, np.sum(ink[:, 2] - ink[:, 0]) < room and not is_vertical)
     return _Fit(gaps, score, height, score > 0 or is_counted)
 
 
 def _passages(gaps: list[_Gap], are_lines_clear: bool) -> list[_Gap]:
-    """The gaps, with an excess left only in long ones that the others do not make up for."""
+    """Return the gaps, with an excess left only in long ones that the others do not make up for."""
     net = sum(gap.difference for gap in gaps)
     excesses, least = [copysign(1, net) * gap.excess for gap in gaps], np.inf
     if are_lines_clear and min(abs(net), sum(excesses)) >= _PASSAGE:

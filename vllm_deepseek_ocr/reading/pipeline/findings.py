@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from vllm_deepseek_ocr.core.schema import PDF_TEXT, Block, Evidence, Finding, PageResult
+from vllm_deepseek_ocr.core.text.tables import plain
 from vllm_deepseek_ocr.reading.checking.check import Verdict, check
 from vllm_deepseek_ocr.reading.checking.repair import Proposal, repair, with_second_reading
-from vllm_deepseek_ocr.reading.checking.tokens import plain
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
 from vllm_deepseek_ocr.reading.pipeline.retries import History, read_region
 from vllm_deepseek_ocr.reading.pipeline.status import with_findings
