@@ -28,12 +28,13 @@ class SharedMetadata(MetadataHookInterface):
 
 
 class SharedSource(BuildHookInterface):
-    """Adds the package and its licence, which are above us in a checkout and here in an sdist."""
+    """Adds the package and its licence, from the folder above or, in an sdist, from this one."""
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         here = Path(self.root)
         source = here if (here / "PKG-INFO").exists() else here.parent
         if version != "editable":
             build_data["force_include"][str(source / PACKAGE)] = PACKAGE
-        files = "force_include" if self.target_name == "sdist" else "extra_metadata"
-        build_data[files][str(source / "LICENSE")] = "LICENSE"
+        if source != here:  # In an sdist, Hatchling finds the licence by itself.
+            files = "force_include" if self.target_name == "sdist" else "extra_metadata"
+            build_data[files][str(source / "LICENSE")] = "LICENSE"

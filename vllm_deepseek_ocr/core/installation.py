@@ -25,9 +25,8 @@ def require_engine(what: str, instead: str = "", extra: str = "") -> None:
     `what` is the command or flag that needs them, and `instead` a way to do without them.
     """
     if not (installed(WHOLE) and find_spec("vllm")):
-        lack = f"{what} needs vLLM and our plugin, which are not installed."
-        advice = f"To get them, run: {install_command(extra, is_whole=True)}"
-        raise UsageError(" ".join(filter(None, (lack, instead, advice))))
+        lack = f"{what} needs vLLM and our plugin, which are not installed. {instead}".rstrip()
+        raise UsageError(f"{lack} To install them, run: {install_command(extra, is_whole=True)}")
 
 
 def missing_extra(what: str, extra: str) -> str:
@@ -51,7 +50,7 @@ def install_command(extra: str = "", is_whole: bool = False) -> str:
         source = f"{CLIENT}{extras} @ {url}#subdirectory=client"
         return f"{pip} install {shlex.quote(source if is_client else f'{WHOLE}{extras} @ {url}')}"
     if "dir_info" in origin:
-        from urllib.request import url2pathname  # Which is slow to import.
+        from urllib.request import url2pathname  # Imported late, since it is slow.
 
         folder = Path(url2pathname(urlsplit(origin["url"]).path))
         folder = folder.parent if has_client and is_whole else folder

@@ -63,9 +63,8 @@ class OcrHandler(Handler):
 async def list_models(http: Request) -> dict[str, Any]:
     """Lists vLLM's models, with the extra fields that Mistral's client needs."""
     state = http.app.state
-    listing: dict[str, Any] = (
-        await state.openai_serving_models.show_available_models()
-    ).model_dump()
+    models = await state.openai_serving_models.show_available_models()
+    listing: dict[str, Any] = models.model_dump()
     for card in listing["data"]:
         reads = isinstance(state.ocr, Service) and not card["parent"]  # An adapter has a parent.
         card |= {"type": "base", "capabilities": {"completion_chat": True, "ocr": reads}}

@@ -181,15 +181,11 @@ def as_json(job: sqlite3.Row, obstacle: str | None) -> dict[str, Any]:
     if obstacle and not has_ended:
         errors.append({"message": f"{obstacle} The job waits.", "count": unanswered(job)})
     plain = ("id", "model", "status", "created_at", "started_at", "completed_at")
+    published = [output for output in _OUTPUTS if has_ended and job[f"{output}_bytes"]]
     return {
         **{name: job[name] for name in plain},
         **{name: json.loads(job[name]) for name in ("input_files", "metadata")},
-        **{
-            f"{output}_file": job[f"{output}_file"]
-            if has_ended and job[f"{output}_bytes"]
-            else None
-            for output in _OUTPUTS
-        },
+        **{f"{one}_file": job[f"{one}_file"] if one in published else None for one in _OUTPUTS},
         "object": "batch",
         "endpoint": "/v1/ocr",
         "errors": errors,
