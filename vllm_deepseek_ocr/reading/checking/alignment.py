@@ -57,14 +57,11 @@ class Alignment:
         self._blocks, self._words = model.token_blocks, np.array(page.owners, np.int64)
         runs = list(_equal_runs(model.keys, page.keys))
         # The second copy of a doubled block is matched last, or the two might share the print.
-        for repeats in ([*_repeats(model)], []):
+        repeats = list(_repeats(model))
+        for is_held_back in (True, False) if repeats else (False,):
             for run in repeats:
-                self.model_taken[run.start : run.stop] = b"\1" * len(run)
+                self.model_taken[run.start : run.stop] = [is_held_back] * len(run)
             self._align(runs)
-            for run in repeats:
-                self.model_taken[run.start : run.stop] = bytes(len(run))
-            if not repeats:
-                break
         for run in self.unmatched():
             self._extend(run, alike=True)
         self._pair_by_place()

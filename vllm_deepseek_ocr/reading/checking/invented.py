@@ -61,9 +61,7 @@ def find_invented(comparison: Comparison) -> Iterator[tuple[range, Proposal]]:
             is_too_long |= letters > INK_ERROR * comparison.room_in([band], is_other) + spare
         if not is_too_long or _is_spanning_cell(comparison, run) or coverage.is_on_picture(boxes):
             continue
-        is_printed = any(
-            len(key) > _COMMON_WORD and comparison.has_unread(block, key) for key in keys
-        )
+        is_printed = any(comparison.has_unread(block, k) for k in keys if len(k) > _COMMON_WORD)
         is_blank = room < _BLANK * letters and INK_ERROR * elsewhere < letters and not is_printed
         yield run, _proposal(comparison, run, may_remove=is_exact and is_blank)
 

@@ -4,7 +4,7 @@ Furniture is what a model may rightly leave out: running headers, watermarks and
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress, pairwise
 
@@ -13,18 +13,9 @@ import numpy as np
 from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.core.text import roles
-from vllm_deepseek_ocr.core.words import (
-    BOLD,
-    BROKEN,
-    PALE,
-    RAISED,
-    RIGHT_TO_LEFT,
-    SLANTED,
-    Boxes,
-    Flags,
-    Words,
-)
-from vllm_deepseek_ocr.reading.checking.tokens import word_count
+from vllm_deepseek_ocr.core.words import BOLD, BROKEN, PALE, RAISED, SLANTED, Boxes, Flags, Words
+from vllm_deepseek_ocr.reading.checking.tokens import SENTENCE_WORDS, word_count
+from vllm_deepseek_ocr.reading.ink.word_fitting import is_right_to_left
 
 _SEARCHED_LINES = 24  # The line above or below is sought this far away in the text's own order.
 # Distances, in heights of a line.
@@ -37,9 +28,9 @@ _PITCHES, _PITCH_QUANTILE, _FEWEST_STEPS, _COMMON_PITCH = (0.7, 2.6), 0.3, 3, 1.
 _PARAGRAPH_GAP = 1.22  # A step of this many times the pitch parts two paragraphs.
 # Sizes of print, relative to the body's or to a neighbour's.
 _SAME_SIZE = 0.88, 1.14  # The lines of one paragraph differ by no more than this.
-_LARGER, _HEADING, LARGE_PRINT = 1.05, 1.15, 1.3  # More than noise; a heading; a title or stamp.
-# Counts of words: a line of the body has more, a label has fewer, and a heading has no more.
-_STRAY_WORDS, SENTENCE_WORDS, _HEADING_WORDS = 3, 8, 20
+_LARGER, _HEADING, LARGE_PRINT = 1.05, 1.15, 1.3  # Beyond noise; a heading; a title or watermark.
+_STRAY_WORDS = 3  # A line with no more words is a label, and does not show that the body goes on.
+_HEADING_WORDS = 20  # Large or bold text with more words is a paragraph.
 _LEADER_WORDS = 8  # A leader's dots may each be a word, so this many at a line's end are joined.
 # Margins, as shares of the page. One page cannot show that a header repeats, so these are a little
 # wider than assembly's. No body text lies at the very edge.
@@ -55,7 +46,6 @@ _BULLET = r"[•·●▪■◦○‣*\u2013-]"
 _ITEM = re.compile(
     rf"{_BULLET}|[•●▪■◦].+|\d{{1,3}}[.)]|[a-z]\)|\((?:\d{{1,3}}|[a-z]|[ivx]+)\)|\[\d{{1,3}}\]"
 )
-_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
 
 
 def ends_clause(text: str) -> bool:
@@ -115,23 +105,16 @@ class Layout:
             (left, _, right, _), (start, _, end, _) = self.boxes[line], self.boxes[other]
             if max(start - right, left - end) < _WIDE_SPACE * self.heights[line]:
                 return other
-        near = self.below(line) if direction > 0 else self.above(line)
+        near = self.next_line(line, direction)
         return near if near is not None and self.continues(*(line, near)[::direction]) else None
 
-    def above(self, line: int) -> int | None:
-        """Return the line above this one in its column, if it is no further than usual."""
-        if line and self.is_marker(line - 1):
-            return line - 1
-        return self._next_to(line, range(line - 1, max(-1, line - _SEARCHED_LINES), -1), -1)
-
-    def below(self, line: int) -> int | None:
-        if self.is_marker(line):
-            return line + 1
-        return self._next_to(line, range(line + 1, min(len(self.boxes), line + _SEARCHED_LINES)), 1)
-
-    def _next_to(self, line: int, others: Iterable[int], direction: int) -> int | None:
+    def next_line(self, line: int, direction: int) -> int | None:
+        """Return the line above (-1) or below (1) in the column, if it is no further than usual."""
+        if line + direction >= 0 and self.is_marker(min(line, line + direction)):
+            return line + direction
         (left, top, right, bottom), height = self.boxes[line], self.heights[line]
-        for other in others:
+        stop = max(-1, min(len(self.boxes), line + direction * _SEARCHED_LINES))
+        for other in range(line + direction, stop, direction):
             other_left, other_top, other_right, other_bottom = self.boxes[other]
             if other_left >= right or left >= other_right:
                 continue
@@ -158,7 +141,7 @@ class Layout:
         if self.starts_item(line) and not words.texts[first].startswith("["):
             return False
         indent, _, room, _ = words.line_boxes[line] - words.line_boxes[before]
-        if _RIGHT_TO_LEFT.search(words.texts[first]):
+        if is_right_to_left(words.texts[first]):
             indent, room = -room, -indent
         would_fit = room > words.boxes[first, 2] - words.boxes[first, 0] + _RAGGED_END * height
         is_opened = indent > _INDENT * height or self.starts_item(line)
@@ -193,34 +176,33 @@ class Layout:
         is_at_foot = own[:, 3].max() > _FOOT * self._size[1]
         return not (larger > own[:, 1].max()).any() and (is_at_foot or len(larger) > 0)
 
+    def is_in_margin(self, box: Box, body: Boxes) -> bool:
+        """Whether a box is near an edge of the page, and beyond all the boxes of the body."""
+        (left, top, right, bottom), (width, height) = box, self._size
+        is_high = bottom < _MARGIN * height and not (body[:, 3] < top).any()
+        is_low = top > (1 - _MARGIN) * height and not (body[:, 1] > bottom).any()
+        is_aside = right < _MARGIN * width and not (body[:, 0] < right).any()
+        is_aside |= left > (1 - _MARGIN) * width and not (body[:, 2] > left).any()
+        return bool(is_high or is_low or is_aside or right < roles.OUTER_MARGIN * width)
 
-def is_in_margin(box: Box, size: Size, body: Boxes) -> bool:
-    """Whether a box is near an edge of the page, and beyond all the boxes of the body."""
-    (left, top, right, bottom), (width, height) = box, size
-    is_high = bottom < _MARGIN * height and not (body[:, 3] < top).any()
-    is_low = top > (1 - _MARGIN) * height and not (body[:, 1] > bottom).any()
-    is_aside = right < _MARGIN * width and not (body[:, 0] < right).any()
-    is_aside |= left > (1 - _MARGIN) * width and not (body[:, 2] > left).any()
-    return bool(is_high or is_low or is_aside or right < roles.OUTER_MARGIN * width)
+    def is_letterhead(self, box: Box) -> bool:
+        """Whether a box is near enough to the page's top or foot to be a letterhead."""
+        _, height = self._size
+        return box.bottom < _LETTERHEAD * height or box.top > (1 - _MARGIN) * height
 
+    def is_at_edge(self, box: Box) -> bool:
+        width, height = self._size
+        is_aside = box.right < _MARGIN * width or box.left > (1 - _MARGIN) * width
+        return is_aside or box.bottom < _EDGE * height or box.top > (1 - _EDGE) * height
 
-def is_letterhead(box: Box, size: Size) -> bool:
-    """Whether a box is near enough to the page's top or foot to be a letterhead."""
-    return box.bottom < _LETTERHEAD * size[1] or box.top > (1 - _MARGIN) * size[1]
-
-
-def is_at_edge(box: Box, size: Size) -> bool:
-    is_aside = box.right < _MARGIN * size[0] or box.left > (1 - _MARGIN) * size[0]
-    return is_aside or box.bottom < _EDGE * size[1] or box.top > (1 - _EDGE) * size[1]
-
-
-def reads_as_body(text: str, rows: int) -> bool:
-    """Whether text in the margin is a paragraph or a sentence, and so no running header."""
-    words = [word for word in text.split() if word[0].isalpha()]
-    is_lower = sum(not word[0].isupper() for word in words) >= _LOWER_CASE * len(words)
-    is_sentence = is_lower and (rows > 1 or text[0].islower() or ends_clause(text))
-    is_sentence |= bool(re.match(r"(?:Source|Note)s?:", text))
-    return rows > HEADER_ROWS or (is_sentence and word_count(text) >= SENTENCE_WORDS)
+    @staticmethod
+    def reads_as_body(text: str, rows: int) -> bool:
+        """Whether text in the margin is a paragraph or a sentence, and so no running header."""
+        words = [word for word in text.split() if word[0].isalpha()]
+        is_lower = sum(not word[0].isupper() for word in words) >= _LOWER_CASE * len(words)
+        is_sentence = is_lower and (rows > 1 or text[0].islower() or ends_clause(text))
+        is_sentence |= bool(re.match(r"(?:Source|Note)s?:", text))
+        return rows > HEADER_ROWS or (is_sentence and word_count(text) >= SENTENCE_WORDS)
 
 
 def find_furniture(words: Words, is_read: Flags, blocks: Sequence[Block]) -> Flags:

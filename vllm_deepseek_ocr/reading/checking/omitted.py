@@ -12,19 +12,11 @@ from vllm_deepseek_ocr.core.text.roles import PAGE_NUMBER
 from vllm_deepseek_ocr.core.text.tables import find_rows
 from vllm_deepseek_ocr.core.words import FORMULA, GLUED, LOWERED, RAISED, RIGHT_TO_LEFT, SIDEWAYS
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
-from vllm_deepseek_ocr.reading.checking.layout import (
-    HEADER_ROWS,
-    LARGE_PRINT,
-    SENTENCE_WORDS,
-    ends_clause,
-    is_at_edge,
-    is_in_margin,
-    reads_as_body,
-)
+from vllm_deepseek_ocr.reading.checking.layout import HEADER_ROWS, LARGE_PRINT, ends_clause
 from vllm_deepseek_ocr.reading.checking.placement import Passage, Placer
 from vllm_deepseek_ocr.reading.checking.repair import PASSAGE_WORDS, Edit, Gap, Proposal, Splice
 from vllm_deepseek_ocr.reading.checking.table_repairs import restore_in_tables
-from vllm_deepseek_ocr.reading.checking.tokens import word_count
+from vllm_deepseek_ocr.reading.checking.tokens import SENTENCE_WORDS, word_count
 
 _TESSERACT_WORDS = 5  # Fewer may be Tesseract's own reading of dirt or of a formula.
 _READABLE = 0.6  # With this share of its letters vouched for, a passage is not in a garbled font.
@@ -189,7 +181,7 @@ def _is_own_paragraph(comparison: Comparison, passage: Passage) -> bool:
     """Whether a passage is whole lines outside its neighbours' boxes, and shares no sentence."""
     words, texts, lines = passage.words, comparison.words.texts, comparison.words.lines
     body = comparison.words.boxes[comparison.is_placed]
-    is_aside = is_in_margin(comparison.box_of(words), comparison.size, body)
+    is_aside = comparison.layout.is_in_margin(comparison.box_of(words), body)
     for side, edge in ((passage.before, words[0]), (passage.after, words[-1])):
         if side is None:
             continue
@@ -238,24 +230,23 @@ def _is_running_header(comparison: Comparison, passage: Passage, text: str) -> b
     words, chosen, layout = comparison.words, passage.words, comparison.layout
     box, lines = comparison.box_of(chosen), words.lines[[piece[0] for piece in passage.pieces]]
     rows = 1 + sum(not layout.are_level(*two) for two in pairwise(lines))
-    is_outermost = is_at_edge(box, comparison.size)
-    if is_outermost and rows == 1 and not comparison.is_pdf:
+    if layout.is_at_edge(box) and rows == 1 and not comparison.is_pdf:
         return True
     in_line = {words.lines[w] for w in (passage.before, passage.after) if w is not None}
     is_inside = len(in_line) > 1 or in_line & {words.lines[chosen[0]], words.lines[chosen[-1]]}
     body = words.boxes[comparison.is_placed & ~words.are(SIDEWAYS)]
-    if is_inside or not is_in_margin(box, comparison.size, body):
+    if is_inside or not layout.is_in_margin(box, body):
         return False
     is_low = box.top > comparison.size[1] / 2
     is_note = is_low and layout.starts_note(chosen[0]) and len(chosen) >= _SHORTEST_NOTE
-    if is_outermost and rows <= HEADER_ROWS:
+    if layout.is_at_edge(box) and rows <= HEADER_ROWS:
         runs_on = in_line and word_count(text) >= PASSAGE_WORDS
-        return not (runs_on or (is_note and reads_as_body(text, 1)))
+        return not (runs_on or (is_note and layout.reads_as_body(text, 1)))
     least = max(LARGE_PRINT * layout.usual_height, _TITLE_OF_PAGE * max(comparison.size))
     is_title = np.median(words.heights[chosen]) > least and not PAGE_NUMBER.fullmatch(text)
     if not comparison.is_pdf:  # Tesseract may take a header's rule for a line, and misjudge sizes.
         rows, is_title = 1 if rows == 2 else rows, is_title and word_count(text) <= _PARAGRAPH
-    return not (in_line or is_note or is_title or reads_as_body(text, rows))
+    return not (in_line or is_note or is_title or layout.reads_as_body(text, rows))
 
 
 def _is_ordinary_word(comparison: Comparison, passage: Passage, text: str) -> bool:

@@ -100,11 +100,11 @@ class Placer:
     @cached_property
     def _unlocated(self) -> set[int]:
         """The blocks whose text may be printed anywhere: those with no box, or an empty one."""
-        comparison, is_unread = self.comparison, np.isinf(self._around_words[:, 0])
+        comparison, printed = self.comparison, set(self.comparison.word_blocks.tolist())
         return {
             index
             for index, block in enumerate(comparison.blocks)
-            if not block.boxes or (is_unread[index] and not comparison.room_in(block.boxes))
+            if not block.boxes or not (index in printed or comparison.room_in(block.boxes))
         }
 
     def gap_around(self, piece: range) -> tuple[int, int] | None:
@@ -287,22 +287,16 @@ class Placer:
         return nearest + bool(top[nearest] + bottom[nearest] < box.top + box.bottom)
 
     @cached_property
-    def _around_words(self) -> Boxes:
-        """The box around each block's printed words. It is infinite for a block with none."""
+    def extents(self) -> Boxes:
+        """The box around each block's printed words, or else the model's box, or else infinite."""
         comparison = self.comparison
         extents = np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(comparison.blocks), 1))
         blocks, boxes = comparison.word_blocks[self._read], comparison.words.boxes[self._read]
         np.minimum.at(extents[:, :2], blocks, boxes[:, :2])
         np.maximum.at(extents[:, 2:], blocks, boxes[:, 2:])
-        return extents
-
-    @cached_property
-    def extents(self) -> Boxes:
-        """Where each block is: around its printed words, or else in the model's box."""
-        extents = self._around_words.copy()
-        for index, block in enumerate(self.comparison.blocks):
+        for index, block in enumerate(comparison.blocks):
             if block.boxes and np.isinf(extents[index, 0]):
-                extents[index] = self.comparison.box_of_block(index)
+                extents[index] = comparison.box_of_block(index)
         return extents
 
 

@@ -216,7 +216,7 @@ class _Table:
         for band, is_fresh in zip(bands, are_fresh, strict=True):
             backwards = sorted(band, key=_START, reverse=True)
             firsts = {grid.column_of(piece): lines[piece[0]] for piece in backwards}
-            is_apart = all(layout.above(line) is None for line in firsts.values())
+            is_apart = all(layout.next_line(line, -1) is None for line in firsts.values())
             if len(firsts) >= min(grid.width, grid.many_columns):
                 is_new = is_fresh and (is_apart or has_low_rows or not all(are_fresh))
             else:  # Lines in few columns are a row only if the model gives each such item a row.

@@ -16,6 +16,7 @@ from vllm_deepseek_ocr.core.text.spans import LINE_BREAK, Span, join_tags, parts
 from vllm_deepseek_ocr.core.text.tables import unescaped
 from vllm_deepseek_ocr.core.words import BROKEN, GLUED, LOWERED, RAISED, STRUCK, UNSPACED, Words
 
+SENTENCE_WORDS = 8  # This many words are no label, and no stray part of a formula.
 _LETTER = rf"[^\W\d_{UNSPACED}]"
 TOKEN = re.compile(
     rf"([A-Za-z]++(?![\x80-\U0010ffff])|{_LETTER}+(?:[\u0300-\u036f]+{_LETTER}*)*"
@@ -292,16 +293,13 @@ class PageText(Tokens):
 
     def is_word(self, key: str) -> bool:
         """Whether the page has this token anywhere but as half of a broken word."""
-        return self._counts[key] > self._half_counts[key]
+        return key in self._whole_words
 
     @cached_property
-    def _counts(self) -> Counter[str]:
-        return Counter(self.keys)
-
-    @cached_property
-    def _half_counts(self) -> Counter[str]:
+    def _whole_words(self) -> Counter[str]:
         broken = self.words.are(BROKEN).nonzero()[0].tolist()
-        return Counter(half for w in broken for half in _halves(*self.words.texts[w : w + 2]))
+        halves = Counter(half for w in broken for half in _halves(*self.words.texts[w : w + 2]))
+        return Counter(self.keys) - halves
 
     @cached_property
     def _compounds(self) -> set[tuple[str, str]]:

@@ -13,7 +13,6 @@ from vllm_deepseek_ocr.core.text.roles import OUTER_MARGIN
 from vllm_deepseek_ocr.core.text.tables import plain
 from vllm_deepseek_ocr.core.words import Boxes, Indices, centres_of, heights_of
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
-from vllm_deepseek_ocr.reading.checking.layout import is_at_edge, is_in_margin, is_letterhead
 from vllm_deepseek_ocr.reading.checking.placement import Placer
 from vllm_deepseek_ocr.reading.checking.repair import (
     INK_ERROR,
@@ -33,7 +32,7 @@ _LOOSE_FIT = 1.5  # A box may hold this many times the letters that it seems to.
 _ROOM = 0.5  # Word lengths are believed if this share of the missing letters is unexplained ink.
 _OVERCOUNT = 3  # Print outside any block holds no fewer letters than its estimate divided by this.
 _SPACE, _LEADING = 0.7, 0.6  # Marks grown by these many heights, across and down, join their text.
-_WORD, _IN_WORDS = 3, 0.7  # Text has this share of its letters in marks of this many or more.
+_WORD_LETTERS, _IN_WORDS = 3, 0.7  # Text has this share of its letters in marks as long as a word.
 _GRAIN = 0.5  # With more than this share of drawings, "print" is the grain of a photograph.
 # Print in a margin is text, and no header or letterhead, if it is taller than this many heights of
 # its letters: as a picture in a PDF, at the page's very edge, at its top, and as two lines.
@@ -130,19 +129,19 @@ def _groups(comparison: Comparison, marks: Indices) -> list[Indices]:
 
 def _is_text(comparison: Comparison, group: Indices) -> bool:
     """Whether a group of marks is text of the body, and no picture, header or footer."""
-    coverage, size = comparison.coverage, comparison.size
+    coverage, layout, size = comparison.coverage, comparison.layout, comparison.size
     boxes, letters = coverage.boxes[group], coverage.letters[group]
     box = _box_around(comparison, group)
-    is_in_words = letters[letters >= _WORD].sum() >= _IN_WORDS * letters.sum()
+    is_in_words = letters[letters >= _WORD_LETTERS].sum() >= _IN_WORDS * letters.sum()
     if letters.sum() < _FEWEST_LETTERS or not is_in_words or coverage.drawings_in(box) > _GRAIN:
         return False
     body: Boxes = np.array([b for block in comparison.blocks for b in block.boxes]).reshape(-1, 4)
     rows = box.height / np.median(heights_of(boxes))
-    if not comparison.is_scan and rows < _LETTERHEAD_ROWS and is_letterhead(box, size):
+    if not comparison.is_scan and rows < _LETTERHEAD_ROWS and layout.is_letterhead(box):
         return False
-    if not is_in_margin(box, size, body):
+    if not layout.is_in_margin(box, body):
         return True
-    if is_at_edge(box, size):
+    if layout.is_at_edge(box):
         return bool(rows > _EDGE_ROWS)
     if box.top > size[1] / 2:
         return bool(rows > _TWO_ROWS or box.top < _FOOTERS * size[1])
