@@ -24,7 +24,7 @@ def rendered(page):
 
 
 def checked(page, blocks):
-    """The repaired blocks, and each finding's kind, its two texts and whether it was mended."""
+    """Return the repaired blocks, and each finding as (kind, model's text, page's, repaired)."""
     page = rendered(page)
     blocks, findings = repair(blocks, check(blocks, page).proposals)
     return list(blocks), [(f.kind, f.model_text, f.reference_text, f.repaired) for f in findings]

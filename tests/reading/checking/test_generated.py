@@ -31,7 +31,7 @@ def samples(tmp_path_factory):
 
 
 def failures(tally):
-    """Of the measures that are to be met, and those that are not."""
+    """Return the planted errors that were missed, and the alarms on sound pages."""
     return [
         (name, case)
         for name, outcomes in tally.outcomes.items()
@@ -104,6 +104,7 @@ def test_the_gazettes_lost_items_are_back_in_their_cells():
     assert [number for number, own in findings.items() if any(map(is_passage, own))] == [6, 11, 14]
     assert all(one.repaired for own in findings.values() for one in own)
     cell = tables.from_html(samples[10].blocks[-1].text)[2][0].text
+    # The cell's first item began on the page before, so it starts with "Statutory" and no number.
     assert [item[:2] for item in cell.split("\n")] == ["St", *(f"{n}." for n in range(2, 10))]
     assert cell.endswith("medium scale rubber estate owners")
 

@@ -1,4 +1,4 @@
-"""What leaves room for the model's words on a scan."""
+"""On a scan, the model's words count as invented only where the paper has no print."""
 
 import numpy as np
 import pytest

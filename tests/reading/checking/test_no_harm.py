@@ -21,7 +21,7 @@ TIMES = "Times-Roman"
 
 
 def line(page, y, *runs, left=60):
-    """Runs of one line, each a text, or that with its font, size and rise. Gives the line's box."""
+    """Print a line and return its box. A run is a text, or (text, font, size, rise)."""
     x = left
     for run in runs:
         text, font, size, rise = (run, TIMES, 10, 0) if isinstance(run, str) else run

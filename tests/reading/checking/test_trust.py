@@ -16,7 +16,7 @@ WRONG = RIVER.replace("six", "ten").replace("school", "chapel")
 
 
 def garbled(name, letters):
-    """A font, and what to give it so that it prints a text."""
+    """Return a garbled font, and the table that turns a text into the codes that print it."""
     shapes = dict(zip(letters, string.ascii_lowercase, strict=True))
     return font_with(name, shapes), str.maketrans({v: k for k, v in shapes.items()})
 
