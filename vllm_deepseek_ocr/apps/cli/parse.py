@@ -1,4 +1,4 @@
-"""`vllm-ocr parse`."""
+"""`vllm-ocr parse`, which turns a model's stored answer into a page's JSON."""
 
 import argparse
 import codecs
@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from vllm_deepseek_ocr.core.errors import UsageError
-from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.schema import (
     FORMAT_VERSION,
+    Attempt,
     PageResult,
     encoded,
     page_to_json,
@@ -39,26 +40,20 @@ def _size(text: str) -> Size:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from vllm_deepseek_ocr.reading.pipeline.status import with_losses
-    from vllm_deepseek_ocr.reading.pipeline.stripped_tables import lost_cells
+    from vllm_deepseek_ocr.reading.pipeline.findings import stripped_tables
+    from vllm_deepseek_ocr.reading.pipeline.status import LOST_CELLS, Kept, Outcome, status_of
 
-    raw = _read(arguments.file)
-    reader = family_named(arguments.reader)
-    blocks = tuple(reader.parse(raw, arguments.size, arguments.task))
+    raw, family, size = _read(arguments.file), family_named(arguments.reader), arguments.size
+    blocks = tuple(family.parse(raw, size, arguments.task))
     # Nothing can be read again here, so a loop is pointed out and left in.
     detector = LoopDetector()
     detector.add(raw)
-    page = PageResult(
-        number=1,
-        width=arguments.size[0],
-        height=arguments.size[1],
-        status="partial" if detector.loop else "ok" if blocks else "blank",
-        markdown=page_markdown(blocks),
-        raw=raw,
-        blocks=blocks,
-        reason=f"The model {detector.loop.kind}." if detector.loop else None,
-    )
-    page = with_losses(page, lost_cells(reader, page))
+    attempt = Attempt(Box.whole(size), raw, detector.loop.kind if detector.loop else None)
+    kept: Kept = "loop" if detector.loop else "all" if blocks else "blank"
+    losses = [LOST_CELLS] if stripped_tables(family, raw, blocks) else []
+    outcome = Outcome(kept, attempts=[attempt], losses=losses, has_blocks=bool(blocks))
+    status, reason = status_of(outcome)
+    page = PageResult(1, size[0], size[1], status, page_markdown(blocks), raw, blocks, reason)
     record = {"format_version": FORMAT_VERSION, **page_to_json(with_ids(page))}
     sys.stdout.buffer.write(encoded(record) + b"\n")
     return 0

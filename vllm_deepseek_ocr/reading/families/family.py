@@ -1,13 +1,18 @@
 """What the pipeline needs to know about a model family."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.imaging.modes import Options
 from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.reading.rendering.regions import Region
+from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -23,14 +28,25 @@ class Task:
         return self.name in ("markdown", "text", "lines")
 
 
-@dataclass(frozen=True)
-class Strips:
-    """How to cut a page for a model that would shrink it too far."""
+class Ask(Protocol):
+    """How a family's `read` gets answers. Await one call at a time."""
 
-    letters: int  # A page with no more than these is sent whole.
-    pixels: int  # A larger page is first shrunk to so many.
-    height: Callable[[int], int]  # The most for a strip of this width.
-    aspect: float  # A flatter strip is padded to this width over height.
+    async def __call__(
+        self, region: Region | None = None, task: Task | None = None
+    ) -> Sequence[Block]:
+        """Send the page or a region, and return the parsed answer with its boxes on the page.
+
+        The default task is the user's. The pipeline watches for loops, retries, and records each
+        answer. It notes a failure for the page's status, and returns whatever was read.
+        """
+
+    async def in_worker(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run a slow function, such as `regions.cut`, in a worker process."""
+
+
+async def read_whole(page: RenderedPage, ask: Ask) -> Sequence[Block]:
+    """Read a page with one request, as most families do."""
+    return await ask()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +57,10 @@ class Family:
     prompts: Mapping[str, str]  # By the task's name. "markdown" is the default task.
     # Turns an answer, the picture's size and the task's name into blocks. It must take any text.
     parse: Callable[[str, Size, str], list[Block]]
-    strips: Strips | None = None
+    # Transcribes a page, or each part of an oversized one. Other tasks are always one request.
+    read: Callable[[RenderedPage, Ask], Awaitable[Sequence[Block]]] = read_whole
+    # Set this if `read` only strings together answers to the user's task. It splits `raw` again.
+    between_answers: re.Pattern[str] | None = None
     # Takes the place of `prompts` in `task`, for a family that can also find text.
     prompt_for: Callable[[str | None, str | None, str | None], str] | None = None
 
@@ -63,6 +82,11 @@ class Family:
 
     # Finds a table in an answer from which a server has dropped the special tokens.
     stripped_table: re.Pattern[str] | None = None
+
+    @property
+    def needs_replay(self) -> bool:
+        """Whether only `read` can turn the answers into blocks, so that a page stores them all."""
+        return self.read is not read_whole and self.between_answers is None
 
     def task(
         self, name: str | None = None, find: str | None = None, prompt: str | None = None

@@ -152,6 +152,11 @@ class Loop:
     start: int  # The output is good up to here.
 
 
+def is_loop(problem: str | None) -> bool:
+    """Whether an attempt's problem is the `kind` of a loop."""
+    return (problem or "").startswith(("repeated", "kept counting"))
+
+
 @dataclass
 class _Stretch:
     """A stale part of the output: where it began, and where a phrase in it first came again."""

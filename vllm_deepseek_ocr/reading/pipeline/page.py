@@ -1,10 +1,12 @@
-"""One page from its file to its result. Whatever goes wrong with it, it gets a result."""
+"""One page from its file to its result. Whatever goes wrong, the page gets a result."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import (
+    PDF_TEXT,
     Block,
     PageResult,
     figure_path,
@@ -12,24 +14,172 @@ from vllm_deepseek_ocr.core.schema import (
     with_ids,
 )
 from vllm_deepseek_ocr.reading.engines.engine import ScoredText
-from vllm_deepseek_ocr.reading.pipeline.attempts import Reading
-from vllm_deepseek_ocr.reading.pipeline.findings import checked, with_second_reader
+from vllm_deepseek_ocr.reading.pdf.reference import Loss
+from vllm_deepseek_ocr.reading.pipeline.attempts import Reading, Sender, letters_in
+from vllm_deepseek_ocr.reading.pipeline.findings import (
+    Checked,
+    checked,
+    stripped_tables,
+    with_restored_cells,
+)
+from vllm_deepseek_ocr.reading.pipeline.loops import is_loop
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
-from vllm_deepseek_ocr.reading.pipeline.retries import History, read_with_retries
-from vllm_deepseek_ocr.reading.pipeline.status import result_of, with_losses
-from vllm_deepseek_ocr.reading.pipeline.stripped_tables import lost_cells, with_cells
+from vllm_deepseek_ocr.reading.pipeline.retries import PageReading, read_with_retries
+from vllm_deepseek_ocr.reading.pipeline.status import LOST_CELLS, Kept, Outcome, status_of
 from vllm_deepseek_ocr.reading.rendering import regions
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage, render
 from vllm_deepseek_ocr.reading.rendering.sources import Source
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
-_SHOW_THROUGH = "Its pale marks were taken for the other side's print, and were not read."
+logger = logging.getLogger(__name__)
+
+# The PDF's own text has no tables or boxes, so it must be this much longer to be preferred.
+_REFERENCE_MARGIN = 1.25
 
 
-async def crop_figures(
+@dataclass(frozen=True)
+class PageOutput:
+    """A page's result, with its figures and what a run's report and the service need to know."""
+
+    result: PageResult  # Without its Markdown, which `formats` derives.
+    figures: Mapping[str, bytes] = field(default_factory=dict)  # Their files, by path.
+    is_final: bool = False  # Otherwise the fault was not the page's, and another run may do better.
+    dpi: int = 0
+    retries: int = 0
+    loops: int = 0
+    # If logprobs were asked for: the answers that were kept, and their blocks before any repair.
+    scores: ScoredText = field(default_factory=ScoredText)
+    scored_blocks: tuple[Block, ...] = ()
+
+
+async def read_page(
+    config: PipelineConfig,
+    source: Source,
+    number: int,
+    on_rendered: Callable[[int], Awaitable[None]],
+) -> PageOutput:
+    """Render, read and check a page. `on_rendered` is told how many bytes its pixels take."""
+    try:
+        file, may_turn = source.file_of(number), not config.options.keep_orientation
+        page = await config.workers.run(render, file, number, may_turn, config.checks)
+    except WorkerError as error:
+        status, reason = status_of(Outcome("nothing", fault=str(error)))
+        return PageOutput(PageResult(number, 0, 0, status, reason=reason))
+    if page.is_scan and config.tesseract.reads_first(config.engine.is_on_cpu):
+        page = await config.tesseract.read(config.workers, page)
+    await on_rendered(page.byte_count)
+    if not page.byte_count:
+        return blank_output(number, page)
+    reading = await read_with_retries(Sender(config), page)
+    return await output_of(Sender(config), number, page, reading)
+
+
+def blank_output(number: int, page: RenderedPage) -> PageOutput:
+    """Return the output of a page that has nothing for the model to read."""
+    blocks = _with_lost_text((), page, page.losses)
+    outcome = Outcome("blank", page.has_show_through, losses=page.losses, has_blocks=bool(blocks))
+    status, reason = status_of(outcome)
+    result = with_ids(PageResult(number, *page.size, status, blocks=blocks, reason=reason))
+    return PageOutput(result, is_final=all(one.is_final for one in page.losses), dpi=page.dpi)
+
+
+async def output_of(
+    gaps: Sender, number: int, page: RenderedPage, reading: PageReading
+) -> PageOutput:
+    """Check and repair a reading, and crop its figures. `gaps` sends the check's requests."""
+    config, raw = gaps.config, reading.best.raw
+    kept, blocks = _what_to_keep(config, page, reading.best)
+    # Its status is not known until the end. Its blocks get their ids now, before any are added.
+    as_read = with_ids(PageResult(number, *page.size, "failed", raw=raw, blocks=blocks))
+    blocks = await with_restored_cells(config, page, raw, as_read.blocks)
+    losses = (*page.losses, *[LOST_CELLS] * bool(stripped_tables(config.family, raw, blocks)))
+    try:
+        done = await checked(gaps, page, blocks, reading)
+    except WorkerError as error:
+        logger.warning("Page %d could not be checked. %s", number, error)
+        done = Checked(blocks)
+    result = with_ids(replace(as_read, blocks=_with_lost_text(done.blocks, page, losses)))
+    figures: dict[str, bytes] = {}
+    figure_error = None
+    try:
+        result, figures = await _with_figures(config, page, result)
+    except WorkerError as error:
+        figure_error = str(error)
+
+    outcome = Outcome(
+        kept,
+        attempts=reading.attempts,
+        fault=reading.fault,
+        has_restored_cells=blocks != as_read.blocks,
+        check_fault=gaps.fault if done.against else None,
+        findings=done.findings,
+        losses=losses,
+        has_blocks=bool(result.blocks),
+        figure_error=figure_error,
+    )
+    status, reason = status_of(outcome)
+    attempts = (*reading.attempts, *gaps.attempts)
+    # A page stores its attempts unless `raw` tells all that there is to know about them.
+    is_eventful = reading.best.problem or len(attempts) > reading.planned
+    result = replace(
+        result,
+        status=status,
+        reason=reason,
+        rotation=page.rotation,
+        attempts=attempts if is_eventful or config.family.needs_replay else (),
+        checked_against=done.against,
+        findings=done.findings,
+        links=page.links,
+    )
+    has_fault = reading.fault or gaps.fault or figure_error
+    is_answered = bool(raw.strip()) and not was_left_unanswered(result)
+    return PageOutput(
+        result,
+        figures,
+        is_final=is_answered and not has_fault and all(one.is_final for one in losses),
+        dpi=page.dpi,
+        retries=max(0, len(attempts) - reading.planned),
+        loops=sum(is_loop(one.problem) for one in attempts),
+        scores=reading.best.kept if config.logprobs else ScoredText(),
+        scored_blocks=as_read.blocks if config.logprobs else (),
+    )
+
+
+def _what_to_keep(
+    config: PipelineConfig, page: RenderedPage, reading: Reading
+) -> tuple[Kept, tuple[Block, ...]]:
+    """Choose between the model's blocks and, after a bad reading, the PDF's own text."""
+    blocks, reference, transcribes = reading.blocks, page.reference, config.task.transcribes
+    if reading.problem is None:
+        return "blank" if transcribes and not blocks else "all", blocks
+    letters, figures = letters_in(blocks), [block for block in blocks if block.type == "figure"]
+    pdf_has_more = (
+        reference.source == "pdf_text" and reference.letters > letters * _REFERENCE_MARGIN
+    )
+    # A check does better than that: it keeps the model's words, and adds what is sure.
+    if transcribes and pdf_has_more and not (page.edges is not None and letters):
+        return "pdf_text", (_own_text(page, reference.text), *figures)
+    return ("part", blocks) if letters or figures else ("nothing", ())
+
+
+def _with_lost_text(
+    blocks: tuple[Block, ...], page: RenderedPage, losses: Sequence[Loss]
+) -> tuple[Block, ...]:
+    """Add the PDF's text for each loss, unless a block has its first line already."""
+    for text in (loss.text for loss in losses if loss.text):
+        if not any(text.partition("\n")[0] in block.text for block in blocks):
+            blocks += (_own_text(page, text),)
+    return blocks
+
+
+def _own_text(page: RenderedPage, text: str) -> Block:
+    return Block("text", (Box.whole(page.size),), text, label=PDF_TEXT)
+
+
+async def _with_figures(
     config: PipelineConfig, page: RenderedPage, result: PageResult
 ) -> tuple[PageResult, dict[str, bytes]]:
-    """The result with its figures named, and their files by name."""
+    """Return the result with its figures named, and their files by name."""
     if page.pixels is None:
         return result, {}
     boxes: dict[str, Box] = {}
@@ -46,74 +196,3 @@ async def crop_figures(
         return result, {}
     crops = await config.workers.run(regions.crop, page, list(boxes.values()))
     return result, dict(zip(boxes, crops, strict=True))
-
-
-@dataclass(frozen=True)
-class PageOutput:
-    result: PageResult  # Without its Markdown, which `formats` derives.
-    figures: Mapping[str, bytes] = field(default_factory=dict)  # Their files, by path.
-    is_final: bool = False  # Otherwise the fault was not the page's, and another run may do better.
-    dpi: int = 0
-    retries: int = 0
-    loops: int = 0
-    scores: ScoredText = field(
-        default_factory=ScoredText
-    )  # Of the text that was kept, if asked for.
-    scored_blocks: tuple[Block, ...] = ()  # As that text has them, before any repair.
-
-
-async def read_page(
-    config: PipelineConfig,
-    source: Source,
-    number: int,
-    on_rendered: Callable[[int], Awaitable[None]],
-) -> PageOutput:
-    """`on_rendered` is told how many bytes the page takes."""
-    try:
-        to_check = config.checks
-        file = source.file_of(number)
-        page = await config.workers.run(
-            render, file, number, not config.options.keep_orientation, to_check
-        )
-    except WorkerError as error:
-        return PageOutput(PageResult(number, 0, 0, "failed", reason=str(error)))
-    page = await with_second_reader(config, page)
-    await on_rendered(page.byte_count)
-    if not page.byte_count:
-        return blank_output(number, page)
-    return await output_of(config, number, page, *await read_with_retries(config, page))
-
-
-def blank_output(number: int, page: RenderedPage) -> PageOutput:
-    """Give the result of a page that has nothing for the model to read."""
-    reason = _SHOW_THROUGH if page.has_show_through else None
-    result = PageResult(number, *page.size, "blank", reason=reason)
-    result = with_ids(with_losses(result, page.losses))
-    return PageOutput(result, is_final=all(one.is_final for one in page.losses), dpi=page.dpi)
-
-
-async def output_of(
-    config: PipelineConfig, number: int, page: RenderedPage, reading: Reading, history: History
-) -> PageOutput:
-    """Check and repair the model's reading of a page, and crop its figures."""
-    as_read = result_of(number, page, config.task, reading, history)
-    result = await with_cells(config, page, with_ids(as_read))
-    losses = (*page.losses, *lost_cells(config.family, result))
-    result = await checked(config, page, result, history)
-    result = with_ids(with_losses(result, losses))
-    try:
-        result, figures = await crop_figures(config, page, result)
-    except WorkerError as error:
-        history.fault, figures = str(error), {}
-        result = replace(result, status="partial", reason=f"Its figures are missing. {error}")
-    is_answered = bool(result.raw.strip()) and not was_left_unanswered(result)
-    return PageOutput(
-        result,
-        figures,
-        is_final=history.fault is None and is_answered and all(one.is_final for one in losses),
-        dpi=page.dpi,
-        retries=history.retries,
-        loops=history.loops,
-        scores=reading.kept if config.logprobs else ScoredText(),
-        scored_blocks=with_ids(as_read).blocks if config.logprobs else (),
-    )

@@ -1,136 +1,124 @@
-"""Reading a page again in ways that can help: with a stronger repeat guard, and in parts."""
+"""Letting a family read a page, and retrying a bad answer with a stronger guard and in parts."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Attempt, Block
 from vllm_deepseek_ocr.reading.engines.engine import PageRefusedError, ScoredText
-from vllm_deepseek_ocr.reading.pipeline.attempts import Reading, letters_in, read_once
-from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
+from vllm_deepseek_ocr.reading.families.family import P, R, Task, read_whole
+from vllm_deepseek_ocr.reading.pipeline.attempts import Reading, Sender, letters_in
+from vllm_deepseek_ocr.reading.pipeline.loops import is_loop
 from vllm_deepseek_ocr.reading.rendering import regions
 from vllm_deepseek_ocr.reading.rendering.regions import Region
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
-from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
-# Halves or columns, and then each of those once more.
+# A page is cut into halves or columns, and each of those once more. A region is cut only once.
 _MOST_SPLITS = 2
 # A retry that ends well but has less than this share of what was read before has not helped.
 _LEAST_RETRY_SHARE = 0.5
-
-_Offset = tuple[int, int]  # Of a region's top left corner on the page.
-
-
-@dataclass
-class History:
-    """All that was tried for one page."""
-
-    attempts: list[Attempt] = field(default_factory=list)
-    planned: int = 1  # The requests that are no retries.
-    loops: int = 0
-    blocks_of_parts: list[int] = field(default_factory=list)  # How many each planned part gave.
-    fault: str | None = None  # Not the model's own, so another run may do better.
-    # For a stored page, this gives a region's recorded reading in place of a request.
-    recall: Callable[[RenderedPage, Box], tuple[Block, ...]] | None = None
-
-    @property
-    def retries(self) -> int:
-        return max(0, len(self.attempts) - self.planned)
+_NO_ANSWER = "gave no answer"
 
 
-async def read_with_retries(config: PipelineConfig, page: RenderedPage) -> tuple[Reading, History]:
-    draft = page.reference.text if config.options.drafts and config.task.transcribes else ""
-    retrier = _Retrier(config, draft)
-    return await retrier.read(page), retrier.history
+@dataclass(frozen=True)
+class PageReading:
+    """The best reading of a page, and how it was obtained."""
+
+    best: Reading
+    attempts: tuple[Attempt, ...]
+    fault: str | None
+    blocks_of_parts: tuple[int, ...]  # How many blocks each part gave. See `parts_of`.
+    planned: int = 1  # How many requests were not retries.
 
 
-async def read_region(
-    config: PipelineConfig, page: RenderedPage, box: Box, draft: str, history: History
-) -> tuple[Block, ...]:
-    """One request for one part. Nothing if it goes wrong. The blocks' boxes mean nothing."""
-    if history.recall:
-        return history.recall(page, box)
-    with _noting_faults(history):
-        region = await config.workers.run(regions.alone, page, box)
-        reading = await read_once(
-            config, region, draft if config.options.drafts else "", guarded=False
-        )
-        history.attempts.append(Attempt(box, reading.raw, reading.problem))
-        history.loops += reading.has_looped
-        return () if reading.problem else reading.blocks
-    return ()
+def parts_of(page: RenderedPage) -> Sequence[Region]:
+    """Return the parts of an oversized page, or else the page as its only part."""
+    return page.parts or [(Box.whole(page.size), page)]
+
+
+async def read_with_retries(sender: Sender, page: RenderedPage) -> PageReading:
+    """Have the family read a page, or each part of an oversized one."""
+    task, family = sender.config.task, sender.config.family
+    parts = parts_of(page) if task.transcribes else [(Box.whole(page.size), page)]
+    draft = page.reference.text if task.transcribes else ""
+    read = family.read if task.transcribes and page.pixels is not None else read_whole
+    readings, planned = [], 0
+    for box, part in parts:
+        ask, reading = _Asker(sender, (box, part), draft, part is page), Reading(problem=_NO_ANSWER)
+        with sender.noting_faults():
+            blocks = tuple(block.moved(box.left, box.top) for block in await read(part, ask))
+            reading = replace(_joined(ask.readings), blocks=blocks)
+        readings.append(reading if part.is_sparse else _unless_empty(reading, task))
+        planned += len(ask.readings)
+    best = _unless_empty(_joined(readings), task) if page.parts else readings[0]
+    counts = tuple(len(reading.blocks) for reading in readings)
+    return PageReading(best, tuple(sender.attempts), sender.fault, counts, planned)
 
 
 @dataclass
-class _Retrier:
-    config: PipelineConfig
+class _Asker:
+    """The `Ask` that a family gets for one page, or for one part of an oversized page."""
+
+    sender: Sender
+    part: Region
     draft: str
-    history: History = field(default_factory=History)
+    is_page: bool
+    readings: list[Reading] = field(default_factory=list)  # The best one for each call.
 
-    async def read(self, page: RenderedPage) -> Reading:
-        strips, transcribes = self.config.family.strips, self.config.task.transcribes
-        if not (transcribes and (page.parts or (strips and page.letters > strips.letters))):
-            splits = 0 if page.pixels is None else _MOST_SPLITS
-            return await self._best(page, (0, 0), splits, guarded=False)
-        with _noting_faults(self.history):
-            parts = list(page.parts)
-            if strips and not parts:
-                parts = await self.config.workers.run(regions.strips, page, strips)
-            self.history.planned = sum(part.pixels is not None for _, part in parts)
-            readings = await self._each(parts, (0, 0), _MOST_SPLITS - 1, guarded=False)
-            self.history.blocks_of_parts = [len(reading.blocks) for reading in readings]
-            return _joined(readings)
-        return Reading(problem="gave no answer")
+    async def __call__(
+        self, region: Region | None = None, task: Task | None = None
+    ) -> Sequence[Block]:
+        splits = _MOST_SPLITS if self.is_page and region is None else _MOST_SPLITS - 1
+        region = region or (Box.whole(self.part[1].size), self.part[1])
+        if not region[1].byte_count:
+            return ()
+        self.readings.append(await self._best(region, task or self.sender.config.task, splits))
+        return self.readings[-1].blocks
 
-    async def _best(self, page: RenderedPage, at: _Offset, splits: int, guarded: bool) -> Reading:
-        best = Reading(problem="gave no answer")
-        with _noting_faults(self.history):
-            best = await self._attempt(page, at, guarded)
-            if best.has_looped and not guarded and self.config.family.stronger_guard:
+    async def in_worker(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self.sender.config.workers.run(function, *args, **kwargs)
+
+    async def _best(
+        self, region: Region, task: Task, splits: int, guarded: bool = False
+    ) -> Reading:
+        """Read a region, and retry in the ways that may cure what went wrong."""
+        (box, picture), best = region, Reading(problem=_NO_ANSWER)
+        with self.sender.noting_faults():
+            best = await self._attempt(region, task, guarded)
+            if is_loop(best.problem) and not guarded and self.sender.config.family.stronger_guard:
                 with suppress(PageRefusedError):  # The server may not take the guard's options.
-                    best = _better(best, await self._attempt(page, at, guarded=True), page)
+                    best = _better(best, await self._attempt(region, task, guarded=True), picture)
                     guarded = True
-            if best.problem and splits and self.config.task.transcribes:
-                parts = await self.config.workers.run(regions.split, page)
-                best = _better(
-                    best, _joined(await self._each(parts, at, splits - 1, guarded)), page
-                )
+            if best.problem and splits and task.transcribes and picture.pixels is not None:
+                halves = [
+                    await self._best((at.moved(box.left, box.top), half), task, splits - 1, guarded)
+                    for at, half in await self.in_worker(regions.split, picture)
+                    if half.pixels is not None
+                ]
+                best = _better(best, _unless_empty(_joined(halves), task), picture)
         return best
 
-    async def _each(
-        self, parts: Sequence[Region], at: _Offset, splits: int, guarded: bool
-    ) -> list[Reading]:
-        return [
-            await self._best(part, (at[0] + box.left, at[1] + box.top), splits, guarded)
-            for box, part in parts
-            if part.pixels is not None
-        ]
-
-    async def _attempt(self, page: RenderedPage, at: _Offset, guarded: bool) -> Reading:
-        reading = await read_once(self.config, page, self.draft, guarded)
-        box = Box.whole(page.size).moved(*at)
-        self.history.attempts.append(Attempt(box, reading.raw, reading.problem, guarded))
-        self.history.loops += reading.has_looped
-        return replace(reading, blocks=tuple(block.moved(*at) for block in reading.blocks))
-
-
-@contextmanager
-def _noting_faults(history: History) -> Iterator[None]:
-    try:
-        yield
-    except PageRefusedError as error:
-        history.fault = f"The engine gave no answer: {str(error).rstrip('.')}."
-    except WorkerError as error:
-        history.fault = str(error)
+    async def _attempt(self, region: Region, task: Task, guarded: bool) -> Reading:
+        (box, picture), (corner, _) = region, self.part
+        on_page = box.moved(corner.left, corner.top), picture
+        reading = await self.sender.send(on_page, task, self.draft, guarded)
+        return replace(reading, blocks=tuple(b.moved(box.left, box.top) for b in reading.blocks))
 
 
 def _joined(readings: Sequence[Reading]) -> Reading:
-    blocks = tuple(block for reading in readings for block in reading.blocks)
-    problems = [reading.problem for reading in readings if reading.problem]
-    problem = problems[0] if problems else None if blocks else "wrote nothing"
-    raw = "\n\n".join(reading.raw for reading in readings)
-    return Reading(blocks, raw, ScoredText.joined(one.kept for one in readings), problem)
+    return Reading(
+        tuple(block for reading in readings for block in reading.blocks),
+        "\n\n".join(reading.raw for reading in readings),
+        ScoredText.joined(reading.kept for reading in readings),
+        next((reading.problem for reading in readings if reading.problem), None),
+    )
+
+
+def _unless_empty(reading: Reading, task: Task) -> Reading:
+    """Give a problem to a transcription that has no blocks, though no single answer was bad."""
+    is_empty = task.transcribes and not (reading.blocks or reading.problem)
+    return replace(reading, problem="wrote nothing") if is_empty else reading
 
 
 def _better(first: Reading, retry: Reading, page: RenderedPage) -> Reading:

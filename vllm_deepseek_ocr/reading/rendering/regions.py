@@ -1,7 +1,7 @@
 """Parts of a rendered page: halves, strips and figures. These functions run in worker processes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.imaging.packing import as_png, packed, unpacked
 from vllm_deepseek_ocr.core.imaging.pixels import Page, padded, within
-from vllm_deepseek_ocr.reading.families.family import Strips
 from vllm_deepseek_ocr.reading.ink.columns import find_columns, strip_boxes
 from vllm_deepseek_ocr.reading.ink.masks import find_ink, halves
 from vllm_deepseek_ocr.reading.ink.orientation import find_lines
@@ -29,9 +28,18 @@ def split(page: RenderedPage) -> list[Region]:
     return _cut(page, pixels, find_columns(ink) or halves(ink))
 
 
-def strips(page: RenderedPage, rule: Strips) -> list[Region]:
-    pixels = within(_pixels(page), rule.pixels)
-    parts = _cut(page, pixels, strip_boxes(find_ink(pixels), rule.height), rule.aspect)
+def cut(page: RenderedPage, boxes: Sequence[Box]) -> list[Region]:
+    """Cut a region out of a page for each box."""
+    pixels = _pixels(page)
+    size = pixels.shape[1], pixels.shape[0]
+    return _cut(page, pixels, [box.scaled(page.size, size).inside(size) for box in boxes])
+
+
+def strips(
+    page: RenderedPage, most_pixels: int, most_height: Callable[[int], int], aspect: float
+) -> list[Region]:
+    pixels = within(_pixels(page), most_pixels)
+    parts = _cut(page, pixels, strip_boxes(find_ink(pixels), most_height), aspect)
     # One may hold only rules or a photograph.
     return [(box, replace(part, is_sparse=part.letters < 3)) for box, part in parts]
 
