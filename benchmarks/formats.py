@@ -17,10 +17,11 @@ from testkit.command import vllm_ocr, wait_until
 from testkit.data import A4, saved
 from testkit.pdfs import scan
 from vllm_deepseek_ocr.apps.batch.settings import Settings
-from vllm_deepseek_ocr.core.schema import PageResult, digest, figure_path, with_ids
+from vllm_deepseek_ocr.core.schema import FIGURES, PageResult, figure_path, with_ids
 from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
 from vllm_deepseek_ocr.documents.storage.directory import Directory
-from vllm_deepseek_ocr.documents.storage.results import Claim, open_results
+from vllm_deepseek_ocr.documents.storage.manifest import STATE, Manifest
+from vllm_deepseek_ocr.documents.storage.pages import Claim, StoredPages
 from vllm_deepseek_ocr.reading.families.catalog import DEFAULT_MODEL
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
@@ -42,20 +43,22 @@ def write_read_scan(folder, count):
         pdf.pages.extend(singles[index % len(singles)].pages[0] for index in range(count))
         pdf.save(path := folder / f"{count}.pdf")
     source, numbers = inspect(path, None), range(1, count + 1)
-    key = digest(Settings().key(DEFAULT_MODEL), source.sha256)
-    claim = Claim(path, source.sha256, count, numbers, key, "none")
-    with open_results(Directory(folder / "out" / path.name), claim) as results:
-        for number in numbers:
-            index, figures = (number - 1) % len(pictures), {}
-            blocks = list(book.pages[index])
-            for i, block in enumerate(blocks):
-                if block.type == "figure":
-                    figures[name := figure_path(number, i)] = saved(
-                        pictures[index].crop(block.boxes[0])
-                    )
-                    blocks[i] = replace(block, images=(name,))
-            page = with_ids(PageResult(number, *A4, "ok", blocks=tuple(blocks)))
-            results.save(with_markdown(page), figures, is_final=True)
+    claim = Claim(source, numbers, Settings().key(DEFAULT_MODEL), "none")
+    files = Directory(folder / "out" / path.name)
+    for name in (STATE, FIGURES):
+        (files / name).create()
+    results = StoredPages(Manifest(files, claim.owner, source.sha256), claim)
+    for number in numbers:
+        index, figures = (number - 1) % len(pictures), {}
+        blocks = list(book.pages[index])
+        for i, block in enumerate(blocks):
+            if block.type == "figure":
+                figures[name := figure_path(number, i)] = saved(
+                    pictures[index].crop(block.boxes[0])
+                )
+                blocks[i] = replace(block, images=(name,))
+        page = with_ids(PageResult(number, *A4, "ok", blocks=tuple(blocks)))
+        results.save(with_markdown(page), figures, is_final=True)
     return path
 
 

@@ -41,10 +41,10 @@ from testkit.engines import BUILT_IN
 from testkit.pdfs import sentences, write_lines, write_pdf
 from testkit.servers import serve
 from testkit.service import ECHO, body
+from vllm_deepseek_ocr.apps.batch.conversion import RunContext
 from vllm_deepseek_ocr.apps.batch.inputs import find_inputs
 from vllm_deepseek_ocr.apps.batch.local import convert_locally
-from vllm_deepseek_ocr.apps.batch.planning import RunContext
-from vllm_deepseek_ocr.apps.batch.progress import Progress, Tracker
+from vllm_deepseek_ocr.apps.batch.progress import Progress
 from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.apps.batch.setup import open_pipeline
@@ -106,9 +106,9 @@ def converter(model, flags, pages, env):
         with tempfile.TemporaryDirectory() as folder:
             [one], _ = find_inputs([pdf], Path(folder))
             done, output = DocumentReport(one.name), Directory(Path(folder))
-            tracker = Tracker(Report([done]), Progress(is_shown=False))
+            report, progress = Report([done]), Progress(is_shown=False)
             inputs, ranges = [(one, done)], page_ranges(None)
-            context = RunContext(inputs, ranges, output, settings, "", config, tracker)
+            context = RunContext(inputs, ranges, output, settings, config, report, progress)
             loop.run(convert_locally(context))
         return done.statuses["ok"]
 

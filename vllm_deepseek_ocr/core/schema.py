@@ -1,17 +1,22 @@
-"""What a conversion gives: pages and documents."""
+"""The results of a conversion (documents, pages and blocks), and their form in JSON.
+
+Every page worker imports this module, so it must stay quick to import.
+"""
 
 import hashlib
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 from urllib.parse import quote
 
 from vllm_deepseek_ocr.core.geometry import Box
 
+T = TypeVar("T")
 BlockType = Literal[
     "heading",
     "text",
@@ -26,17 +31,18 @@ BlockType = Literal[
     "page_footer",
     "line",
 ]
-PDF_TEXT = "pdf_text"  # The label of a block that the PDF gave, and not the model.
-Kind = Literal["omitted", "invented", "misread", "unreadable"]
-KINDS: tuple[Kind, ...] = ("omitted", "invented", "misread", "unreadable")
-Evidence = Literal["pdf_text", "tesseract", "ink"]
-_HARMLESS = re.compile(r"(?:https?|ftp)://[^/]|(?:mailto|tel):.", re.IGNORECASE)
-_LONGEST = 4000
-FIGURES = "figures"
 Status = Literal["ok", "blank", "recovered", "partial", "failed"]
-STATUSES: tuple[Status, ...] = ("ok", "blank", "recovered", "partial", "failed")
+Kind = Literal["omitted", "invented", "misread", "unreadable"]  # The kinds of finding.
+Evidence = Literal["pdf_text", "tesseract", "ink"]  # What a page can be checked against.
+STATUSES: tuple[Status, ...] = get_args(Status)
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
 FORMAT_VERSION = 1
+FIGURES = "figures"
+PDF_TEXT = "pdf_text"  # The label of a block that comes from the PDF's text, not from the model.
 _OPTIONAL = ("reason", "attempts", "links", "file", "model", "label", "level", "images", "problem")
+_SAFE_URL = re.compile(r"(?:https?|ftp)://[^/]|(?:mailto|tel):.", re.IGNORECASE)
+_LONGEST_URL = 4000
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Block:
     corrected_from: str | None = None  # Its text before a person corrected it.
 
     def __post_init__(self) -> None:
-        """Any four numbers will do for a box, such as a list from JSON."""
+        """Accept any four numbers as a box."""
         object.__setattr__(self, "boxes", tuple(map(Box._make, self.boxes)))
 
     def moved(self, right: int, down: int) -> "Block":
@@ -62,6 +68,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Finding:
+    """A place where the model's text differs from the page."""
+
     kind: Kind
     box: Box
     model_text: str = ""
@@ -77,18 +85,10 @@ class Link:
     url: str
     box: Box
     text: str = ""  # What the PDF prints there.
-    follows: str = ""  # And just before, which tells one "here" from another.
+    follows: str = ""  # The text just before it, which tells one "here" from another.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "box", Box._make(self.box))
-
-
-def safe_url(address: str) -> str | None:
-    """With nothing in it that could end a link or an attribute. None for a script or a file."""
-    address = re.sub(r"\A(?=www\.)", "http://", address.strip())
-    if not _HARMLESS.match(address) or len(address) > _LONGEST:
-        return None
-    return quote(address, safe="%/:?#[]@!$&'()*+,;=", errors="replace")
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class PageResult:
+    """One page as it was read. docs/results.md describes the fields."""
+
     number: int
     width: int
     height: int
@@ -116,8 +118,8 @@ class PageResult:
     checked_against: Evidence | None = None
     findings: tuple[Finding, ...] = ()
     links: tuple[Link, ...] = ()
-    file: str | None = None  # In a folder that is one document.
-    model: str | None = None  # If `--redo` read it with other settings than the rest.
+    file: str | None = None  # The file that it is from, in a folder that is one document.
+    model: str | None = None  # Set if `--redo` read it with other settings than the rest.
 
     @property
     def is_whole(self) -> bool:
@@ -142,6 +144,8 @@ class DocumentInfo:
 
 @dataclass(frozen=True)
 class Document:
+    """What `convert` returns for one input."""
+
     source: str
     model: str
     folder: Path | str  # In a bucket, its URL.
@@ -152,23 +156,6 @@ class Document:
     @property
     def markdown(self) -> str:
         return "\n\n".join(page.markdown for page in self.pages if page.markdown)
-
-
-def with_ids(page: PageResult) -> PageResult:
-    """Blocks are numbered as the model wrote them, and any that are added later follow on."""
-    taken = (int(block.id.rpartition("b")[2]) for block in page.blocks if block.id)
-    numbers = count(max(taken, default=0) + 1)
-    blocks = (b if b.id else replace(b, id=f"p{page.number}-b{next(numbers)}") for b in page.blocks)
-    return replace(page, blocks=tuple(blocks))
-
-
-def was_left_unanswered(page: PageResult) -> bool:
-    """An engine that is unwell may answer with nothing, so that is never the last word."""
-    return not page.is_whole and any(not attempt.raw.strip() for attempt in page.attempts)
-
-
-def figure_path(page: int, figure: int) -> str:
-    return f"{FIGURES}/page-{page}-{figure}.png"
 
 
 @dataclass(frozen=True)
@@ -193,27 +180,40 @@ class WordBox(NamedTuple):
 
 @dataclass(frozen=True)
 class PageLayout:
+    """Where a page's lines and words are printed, as measured from its ink."""
+
     lines: Mapping[str, tuple[Box, ...]] = field(default_factory=dict)  # By the block's id.
-    links: tuple[Link, ...] = ()
-    words: tuple[WordBox, ...] = ()  # Only if they were asked for, and so is this:
-    has_good_text: bool = False  # The PDF can be searched as it is.
+    words: tuple[WordBox, ...] = ()  # Measured only on request, as is `has_good_text`.
+    has_good_text: bool = False  # Whether the PDF can be searched as it is.
 
 
-def layout_to_json(layout: PageLayout) -> dict[str, Any]:
-    return vars(layout) | {"links": [*map(vars, layout.links)]}
+def with_ids(page: PageResult) -> PageResult:
+    """Give an id to each block that has none, numbering on from the page's highest."""
+    taken = (int(block.id.rpartition("b")[2]) for block in page.blocks if block.id)
+    numbers = count(max(taken, default=0) + 1)
+    blocks = (b if b.id else replace(b, id=f"p{page.number}-b{next(numbers)}") for b in page.blocks)
+    return replace(page, blocks=tuple(blocks))
 
 
-def layout_from_json(layout: dict[str, Any]) -> PageLayout:
-    return PageLayout(
-        {block: tuple(map(Box._make, lines)) for block, lines in layout["lines"].items()},
-        tuple(Link(**one) for one in layout["links"]),
-        tuple(WordBox(text, Box(*box), *rest) for text, box, *rest in layout["words"]),
-        layout["has_good_text"],
-    )
+def was_left_unanswered(page: PageResult) -> bool:
+    """Whether a page is incomplete and got an empty answer, which may be the engine's fault."""
+    return not page.is_whole and any(not attempt.raw.strip() for attempt in page.attempts)
+
+
+def figure_path(page: int, figure: int) -> str:
+    return f"{FIGURES}/page-{page}-{figure}.png"
+
+
+def safe_url(address: str) -> str | None:
+    """Escape an address for a link or an attribute. Return None for a script's or a file's."""
+    address = re.sub(r"\A(?=www\.)", "http://", address.strip())
+    if not _SAFE_URL.match(address) or len(address) > _LONGEST_URL:
+        return None
+    return quote(address, safe="%/:?#[]@!$&'()*+,;=", errors="replace")
 
 
 def page_to_json(page: PageResult) -> dict[str, Any]:
-    """Optional fields are left out when they are empty."""
+    """Return a page as JSON values, without the optional fields that are empty."""
     return asdict(page, dict_factory=_without_empty)
 
 
@@ -224,22 +224,32 @@ def _without_empty(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def page_from_json(page: dict[str, Any]) -> PageResult:
-    blocks = [Block(**b | {"images": tuple(b.get("images", ()))}) for b in page["blocks"]]
-    attempts = [Attempt(**a | {"box": Box(*a["box"])}) for a in page.get("attempts", ())]
-    findings = [Finding(**one) for one in page.get("findings", ())]
-    links = [Link(**one) for one in page.get("links", ())]
-    parts: dict[str, list[Any]] = {"blocks": blocks, "attempts": attempts, "findings": findings}
-    parts["links"] = links
-    fields: dict[str, Any] = page | {name: tuple(part) for name, part in parts.items()}
-    return with_ids(PageResult(**fields))
+def layout_from_json(layout: dict[str, Any]) -> PageLayout:
+    """Build a layout by hand, which for its hundreds of words is quicker than `from_json`."""
+    return PageLayout(
+        {block: tuple(map(Box._make, lines)) for block, lines in layout["lines"].items()},
+        tuple(WordBox(text, Box(*box), *rest) for text, box, *rest in layout["words"]),
+        layout["has_good_text"],
+    )
+
+
+def from_json(kind: type[T], value: Any) -> T:
+    """Build a dataclass from parsed JSON, ignoring unknown fields. Raises ValueError."""
+    return cast(T, _adapter(cast(type, kind)).validate_python(value))
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
 
 
 def encoded(value: Any, indent: int | None = None) -> bytes:
-    # A name that is not UTF-8 holds lone surrogates, and their escapes are valid JSON.
+    """Return JSON in UTF-8. Lone surrogates, as in a name that is not UTF-8, become escapes."""
     return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="backslashreplace")
 
 
 def digest(*values: Any) -> str:
-    """Give a key for these values. Stored results hold such keys, so this must never change."""
+    """Return a key for these values. Stored results hold such keys, so this must never change."""
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()

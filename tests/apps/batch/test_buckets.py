@@ -96,6 +96,16 @@ def test_the_results_are_those_on_a_disk_and_are_not_read_twice(s3, top, stand_i
     assert kept == (out / name / "document.md").read_bytes()
 
 
+def test_a_released_folder_is_migrated_in_a_bucket(s3, top, memory_engine):
+    released = ROOT / "tests/fixtures/release-bb794c8"
+    for path in filter(Path.is_file, released.rglob("*")):
+        s3.files.pipe_file(f"{top}/{path.relative_to(released)}", path.read_bytes())
+    [document] = convert(f"{top}/in", f"{top}/out")
+    assert (memory_engine.seen, document.problems) == ([], ())
+    assert "Millbrook" in document.pages[0].markdown
+    assert json_at(s3, f"{document.folder}/.pages/source.json")["folder_version"] == 2
+
+
 def test_shards_share_a_bucket_and_a_bad_object_fails_alone(s3, top, put, stand_in):
     for number in range(1, 5):
         put(f"in/{number}" + ".pdf" * (number > 1), [number])

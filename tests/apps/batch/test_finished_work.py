@@ -149,7 +149,10 @@ def test_an_empty_answer_that_was_stored_as_final_is_read_again(run, memory_engi
     memory_engine.answer = lambda seen: ""
     run(pdf, pages=1)
     record = out / "a.pdf/.pages/1.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"is_final": True}))
+    old = json.loads(record.read_text()) | {"is_final": True}
+    del old["checker"]
+    record.write_text(json.dumps(old))
+    (out / "a.pdf/.pages/source.json").unlink()  # Only a folder that is migrated can have one.
     memory_engine.answer = honest
     assert run(pdf, pages=1)[0].pages[0].status == "ok"
 

@@ -13,7 +13,6 @@ from testkit.stand_in import Answer
 from testkit.typesetting import Typesetter
 from tests.support.checking import NOTE, RAIN, RIVER, changed
 from vllm_deepseek_ocr import EngineError
-from vllm_deepseek_ocr.apps.batch import rechecking
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
 SECRETS = ("7391552", "Quillon", "zebrafinch", "marzipan")
@@ -133,7 +132,7 @@ def test_a_page_that_cannot_be_drawn_is_reported_and_tried_again(
 
     path, _ = release("6c07342-filled")
     with monkeypatch.context() as patch:
-        patch.setattr(rechecking, "recheck", fail)
+        patch.setattr("vllm_deepseek_ocr.documents.folder.recheck", fail)
         [problem] = offline(path).problems
     assert "may hold hidden text" in problem
     assert (offline(path).problems, report_in(out)["rechecked"]) == ((), 1)

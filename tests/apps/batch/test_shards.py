@@ -4,7 +4,7 @@ import pytest
 
 from testkit.command import vllm_ocr
 from testkit.pdfs import write_pdf
-from vllm_deepseek_ocr.apps.batch.shards import Shard
+from vllm_deepseek_ocr.apps.batch.inputs import Shard
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 

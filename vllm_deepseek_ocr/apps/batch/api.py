@@ -14,8 +14,7 @@ from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.core import logs
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.schema import Document
-from vllm_deepseek_ocr.documents.corrections.saves import recorded_corrections
-from vllm_deepseek_ocr.documents.formats.material import corrected_pages
+from vllm_deepseek_ocr.documents.folder import read_pages
 from vllm_deepseek_ocr.documents.storage.bucket import Location, Store, directory_at, location
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 
@@ -34,7 +33,7 @@ class ConvertArguments(Settings):
 
 
 def _arguments_of(kind: Callable[P, A]) -> Callable[[Callable[[A], R]], Callable[P, R]]:
-    """Gives a function a dataclass's fields as its arguments, for `help` and type checkers too."""
+    """Give a function a dataclass's fields as its arguments, for `help` and type checkers too."""
 
     def decorate(function: Callable[[A], R]) -> Callable[P, R]:
         @wraps(function)
@@ -60,7 +59,7 @@ def convert(arguments: ConvertArguments) -> list[Document]:
     Raises:
         ValueError: The arguments are wrong.
         EngineError: There is no engine, server or bucket. Finished pages are kept for next time.
-        OSError: The disk is full. Likewise.
+        OSError: The disk is full. Finished pages are kept too.
     """
     inputs, output, report = arguments.inputs, _path(arguments.output), Report()
     paths = list(map(_path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
@@ -81,7 +80,5 @@ def _document(output: Directory, model: str, entry: DocumentReport) -> Document:
     files = output / entry.source
     if entry.error:
         return Document(entry.source, model, files.location, error=entry.error)
-    pages = corrected_pages(files, entry.numbers, recorded_corrections(files))
-    return Document(
-        entry.source, model, files.location, tuple(pages), problems=tuple(entry.problems)
-    )
+    pages = tuple(read_pages(files, entry.numbers))
+    return Document(entry.source, model, files.location, pages, problems=tuple(entry.problems))

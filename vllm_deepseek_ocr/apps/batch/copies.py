@@ -14,11 +14,11 @@ from vllm_deepseek_ocr.documents.storage.bucket import SCHEME, Store
 
 
 class DownloadError(Exception):
-    """Of one object, while the store works."""
+    """One object cannot be downloaded, although the store works."""
 
 
 class Copies:
-    """An object has its path here before it is downloaded, and is there while it is `held`."""
+    """Local copies of objects. Each has a fixed path, at which it exists while it is `held`."""
 
     def __init__(self, store: Store, spare_bytes: int) -> None:
         """Copies that nobody holds stay up to `spare_bytes`, and the last one regardless."""
@@ -26,7 +26,7 @@ class Copies:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._holders: Counter[Path] = Counter()
         self._downloads: dict[Path, asyncio.Task[int]] = {}
-        self._spare: dict[Path, int] = {}  # With their sizes, oldest first.
+        self._spare: dict[Path, int] = {}  # The sizes of unheld copies, oldest first.
 
     def path_of(self, url: str) -> Path:
         if self._folder is None:
@@ -34,13 +34,13 @@ class Copies:
         return Path(self._folder.name, url.removeprefix(SCHEME))
 
     def url_of(self, path: Path) -> str | None:
-        """None for a file that is no copy."""
+        """Return the URL that a path is a copy of, or None for any other file."""
         if self._folder and path.is_relative_to(self._folder.name):
             return SCHEME + path.relative_to(self._folder.name).as_posix()
         return None
 
     def with_urls(self, message: str) -> str:
-        """The user knows nothing of the copies' paths."""
+        """Replace the copies' paths in a message by the URLs that the user knows."""
         return message.replace(f"{self._folder.name}/", SCHEME) if self._folder else message
 
     def close(self) -> None:
@@ -78,7 +78,7 @@ class Copies:
             oldest.unlink(missing_ok=True)
 
     def _download(self, url: str, path: Path) -> int:
-        """The copy gets the object's time, by which any machine can tell that it has changed."""
+        """Download an object and return its size. It keeps its time, which shows any change."""
 
         def download(files: Any) -> float:
             changed = float(files.modified(url).timestamp())
@@ -88,7 +88,7 @@ class Copies:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             os.utime(path, (changed := self.store.do(url, download), changed))
-            return max(path.stat().st_size, 2**20)  # So that tiny ones are few too.
+            return max(path.stat().st_size, 2**20)  # The minimum limits the number of tiny copies.
         except OSError as error:
             with suppress(OSError):
                 path.unlink()  # The part that came may be what has filled the disk.

@@ -1,65 +1,49 @@
 """`convert --dry-run`: what a run would read, without an engine and without writing anything."""
 
-import asyncio
-from dataclasses import replace
 from itertools import groupby
 
-from vllm_deepseek_ocr.apps.batch.planning import DocumentPlan, RunContext, plan_document
-from vllm_deepseek_ocr.apps.batch.report import Report
-from vllm_deepseek_ocr.apps.batch.settings import redone_pages
-from vllm_deepseek_ocr.apps.batch.writer import open_writer, reporting_faults
+from vllm_deepseek_ocr.apps.batch.conversion import Conversion, RunContext, plan_conversion
+from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.core.logs import printable
-from vllm_deepseek_ocr.documents.storage import earlier
+from vllm_deepseek_ocr.core.tasks import for_each
+from vllm_deepseek_ocr.documents.folder import open_folder
 from vllm_deepseek_ocr.documents.storage.rehearsal import Rehearsal
-from vllm_deepseek_ocr.documents.storage.results import ResultFolder
-from vllm_deepseek_ocr.reading.rendering.sources import count_scans
+from vllm_deepseek_ocr.reading.rendering.sources import Input, count_scans
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
-_PAGES_A_JOB = 200  # So that looking at them stays far within --render-timeout.
+_PAGES_A_JOB = 200  # Few enough that a job stays far within --render-timeout.
 
 
 async def rehearse(run: RunContext) -> None:
     """Fill in the report's `planned`, by opening each result folder as a run would."""
-    inputs, counts = iter(run.inputs), run.tracker.report.planned
 
-    async def work() -> None:
-        for one, entry in inputs:
-            if plan := await plan_document(run, one, entry):
-                own = replace(run, output=Rehearsal.of(run.output))
-                async with reporting_faults(run, plan), open_writer(own, plan) as writer:
-                    unread = await asyncio.to_thread(_unread, run, plan, writer.folder)
-                    async with run.at_hand(plan.source):
-                        scans = await _scans(run, plan)
-                    files = len(plan.source.parts) or 1
-                    counts.update(files=files, pages=len(plan.numbers), scans=scans)
-                    counts.update(unread=len(unread))
+    async def count(item: tuple[Input, DocumentReport]) -> None:
+        if not (conversion := await plan_conversion(run, *item)):
+            return
+        plan, entry = conversion.plan, conversion.entry
+        files = Rehearsal.of(run.output / entry.source)  # Its changes are freed with the document.
+        async with conversion.reporting_faults(), open_folder(files, plan, entry) as folder:
+            unread = await folder.unread()
+            async with plan.with_input():
+                scans = await _count_scans(conversion)
+            counts = {"files": len(plan.source.parts) or 1, "pages": len(plan.numbers)}
+            run.report.planned.update(counts, scans=scans, unread=len(unread))
 
-    earlier.logger.disabled = True  # Nothing is copied.
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(run.config.workers.count):
-                tasks.create_task(work())
-    finally:
-        earlier.logger.disabled = False
+    await for_each(run.inputs, count, run.config.workers.count)
 
 
-def _unread(run: RunContext, plan: DocumentPlan, folder: ResultFolder) -> list[int]:
-    is_redone = redone_pages(run.settings.redo)
-    return [n for n in plan.numbers if not (page := folder.finished_page(n)) or is_redone(page)]
-
-
-async def _scans(run: RunContext, plan: DocumentPlan) -> int:
-    count = 0
+async def _count_scans(conversion: Conversion) -> int:
+    plan, count = conversion.plan, 0
     for file, own in groupby(plan.numbers, plan.source.file_of):
         numbers = list(own)
         if file.error:
-            run.tracker.output_failed(plan.entry, file.error)
+            conversion.entry.add_problem(file.error)
         for start in range(0, len(numbers), _PAGES_A_JOB):
             try:
                 some = numbers[start : start + _PAGES_A_JOB]
-                count += await run.config.workers.run(count_scans, file, some)
+                count += await plan.config.workers.run(count_scans, file, some)
             except WorkerError as error:
-                run.tracker.output_failed(plan.entry, f"Its scans could not be counted. {error}")
+                conversion.entry.add_problem(f"Its scans could not be counted. {error}")
     return count
 
 

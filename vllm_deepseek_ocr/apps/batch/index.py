@@ -13,7 +13,7 @@ from vllm_deepseek_ocr.documents.storage import earlier
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 
 _WORST_FIRST = ("failed", "partial", "recovered", "ok", "blank")
-_OURS = b'<meta name="generator" content="vllm-ocr">'
+_GENERATOR_TAG = b'<meta name="generator" content="vllm-ocr">'
 
 
 class _Doubt(NamedTuple):
@@ -24,7 +24,8 @@ class _Doubt(NamedTuple):
 
 
 def has_index(output: Directory, name: str) -> bool:
-    return output.exists(name) and _OURS in output.read(name)[:200]
+    """Whether the folder has an index that we wrote, and not somebody else's page."""
+    return output.exists(name) and _GENERATOR_TAG in output.read(name)[:200]
 
 
 def write_index(output: Directory, name: str, report: Report) -> None:

@@ -1,15 +1,17 @@
 """A run on this machine. One file's pages follow the last's at once, so the batch stays full."""
 
 import asyncio
+import os
+import resource
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
-from vllm_deepseek_ocr.apps.batch.open_files import most_pages_at_once
-from vllm_deepseek_ocr.apps.batch.planning import DocumentPlan, RunContext, plan_document
-from vllm_deepseek_ocr.apps.batch.writer import open_writer, reporting_faults
+from vllm_deepseek_ocr.apps.batch.conversion import Conversion, RunContext, plan_conversion
 from vllm_deepseek_ocr.reading.pipeline.scheduler import Job, Scheduler
 
 _MOST_OPEN_DOCUMENTS, _DOWNLOADS_AHEAD = 500, 8
+_ENOUGH_FILES, _SPARE_FILES, _FILES_A_WORKER = 65_536, 24, 3
+_FILES_A_PAGE = 5  # Its connection, its document's lock, and the files that are being written.
 
 
 async def convert_locally(run: RunContext) -> None:
@@ -17,45 +19,57 @@ async def convert_locally(run: RunContext) -> None:
 
     @cache
     def scheduler() -> Scheduler:
-        """A run with nothing left to read starts no engine."""
+        """Start the engine at the first call, so a run with nothing to read starts none."""
         started = Scheduler.start(run.config, run.settings.concurrency, most)
-        run.tracker.progress.start()
+        run.progress.start()
         return started
 
     is_remote = any(run.url_of(one.path) for one, _ in run.inputs)
-    plans: asyncio.Queue[DocumentPlan | None] = asyncio.Queue(_DOWNLOADS_AHEAD * is_remote)
+    planned: asyncio.Queue[Conversion | None] = asyncio.Queue(_DOWNLOADS_AHEAD * is_remote)
     open_documents = asyncio.Semaphore(min(most, _MOST_OPEN_DOCUMENTS))
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(_plan_all(run, plans))
-        while plan := await plans.get():
+        tasks.create_task(_plan_all(run, planned))
+        while conversion := await planned.get():
             await open_documents.acquire()
             all_started = asyncio.Event()
-            task = tasks.create_task(_convert(run, plan, scheduler, all_started))
+            task = tasks.create_task(_convert(conversion, scheduler, all_started))
             task.add_done_callback(lambda _: open_documents.release())
             await all_started.wait()
 
 
-async def _plan_all(run: RunContext, plans: asyncio.Queue[DocumentPlan | None]) -> None:
-    """Runs ahead of the reading, so that the time left is soon known."""
+async def _plan_all(run: RunContext, planned: asyncio.Queue[Conversion | None]) -> None:
+    """Plan the inputs ahead of the reading, so that the time left is soon known."""
     for one, entry in run.inputs:
-        if plan := await plan_document(run, one, entry):
-            await plans.put(plan)
-    await plans.put(None)
+        if conversion := await plan_conversion(run, one, entry):
+            await planned.put(conversion)
+    await planned.put(None)
 
 
 async def _convert(
-    run: RunContext,
-    plan: DocumentPlan,
-    scheduler: Callable[[], Scheduler],
-    all_started: asyncio.Event,
+    conversion: Conversion, scheduler: Callable[[], Scheduler], all_started: asyncio.Event
 ) -> None:
+    plan = conversion.plan
     try:
-        async with reporting_faults(run, plan), open_writer(run, plan) as writer:
-            if unread := await writer.resume():
-                job = Job(run.config, plan.source, unread)
-                async with run.at_hand(plan.source):
-                    await scheduler().read(job, writer.save, all_started)
+        async with conversion.reporting_faults(), conversion.opened() as folder:
+            if unread := await conversion.resume(folder):
+                job = Job(plan.config, plan.source, unread)
+                async with plan.with_input():
+                    await scheduler().read(job, partial(conversion.save, folder), all_started)
             all_started.set()
-            await writer.finish()
+            await conversion.finish(folder)
     finally:
         all_started.set()
+
+
+def most_pages_at_once(workers: int) -> int:
+    """Return how many pages can be under way within the limit on open files."""
+    taken = len(os.listdir("/proc/self/fd")) + _SPARE_FILES + _FILES_A_WORKER * workers
+    return max(1, (raise_file_limit() - taken) // _FILES_A_PAGE)
+
+
+def raise_file_limit() -> int:
+    """Raise the limit on open files as far as the system allows, and return it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (wanted := min(hard, _ENOUGH_FILES)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return max(soft, wanted)

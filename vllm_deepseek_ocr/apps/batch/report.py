@@ -1,5 +1,6 @@
 """What happened in a run, as `report.json` and as a closing summary."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,8 +15,10 @@ from vllm_deepseek_ocr.core.schema import (
     PageResult,
     Status,
 )
-from vllm_deepseek_ocr.documents.corrections.ledger import Correction
+from vllm_deepseek_ocr.documents.plan import Outcome
 from vllm_deepseek_ocr.reading.engines.engine import EngineStats
+
+logger = logging.getLogger(__name__)
 
 _EVIDENCE: dict[Evidence | None, str] = {
     "pdf_text": "the PDF's text",
@@ -26,24 +29,17 @@ _EVIDENCE: dict[Evidence | None, str] = {
 
 
 @dataclass(slots=True)
-class DocumentReport:
-    """Of one input."""
+class DocumentReport(Outcome):
+    """The report on one input."""
 
-    source: str
-    numbers: Sequence[int] = ()  # Of the pages that were asked for.
+    numbers: Sequence[int] = ()  # The pages that were asked for.
     statuses: Counter[Status] = field(default_factory=Counter)
     doubtful: list[tuple[int, Status, str]] = field(default_factory=list)
     checks: Counter[Evidence | None] = field(default_factory=Counter)
-    findings: Counter[tuple[Kind, bool]] = field(default_factory=Counter)  # And if repaired.
+    findings: Counter[tuple[Kind, bool]] = field(default_factory=Counter)  # By kind and repair.
     flagged: list[int] = field(default_factory=list)  # Other pages with unrepaired findings.
-    corrections: int = 0  # That were applied.
-    unfit: Sequence[Correction] = ()
-    conflicts: Sequence[Correction] = ()  # Texts for blocks that somebody else corrected first.
-    problems: list[str] = field(default_factory=list)  # What was asked for and not done.
-    notes: list[str] = field(default_factory=list)  # What to know before handing a file on.
     error: str | None = None
     is_finished: bool = False
-    has_review: bool = False
 
     def add(self, page: PageResult) -> None:
         self.statuses[page.status] += 1
@@ -53,6 +49,14 @@ class DocumentReport:
             self.doubtful.append((page.number, page.status, page.reason))
         elif page.is_doubtful:
             self.flagged.append(page.number)
+        if not page.is_whole:
+            logger.warning(
+                "%s, page %d: %s. %s", self.source, page.number, page.status, page.reason
+            )
+
+    def fail(self, cause: str) -> None:
+        self.error, self.is_finished = cause, True
+        logger.warning("%s: %s", self.source, cause)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -77,15 +81,20 @@ class DocumentReport:
 
 @dataclass
 class Report:
+    """The report on a whole run."""
+
     documents: list[DocumentReport] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     model: str = ""
     resumed: int = 0
-    rechecked: int = 0
     retries: int = 0
     stats: EngineStats = field(default_factory=EngineStats)
     seconds: float = 0
     planned: Counter[str] = field(default_factory=Counter)  # What a dry run has counted.
+
+    @property
+    def rechecked(self) -> int:
+        return sum(entry.rechecked for entry in self.documents)
 
     @property
     def statuses(self) -> Counter[Status]:

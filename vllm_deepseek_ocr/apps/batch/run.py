@@ -4,27 +4,34 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from vllm_deepseek_ocr.apps.batch.conversion import RunContext
 from vllm_deepseek_ocr.apps.batch.copies import Copies
 from vllm_deepseek_ocr.apps.batch.dry_run import rehearse
 from vllm_deepseek_ocr.apps.batch.index import has_index, write_index
-from vllm_deepseek_ocr.apps.batch.inputs import find_inputs, with_own_folders
+from vllm_deepseek_ocr.apps.batch.inputs import (
+    Shard,
+    find_inputs,
+    index_name,
+    read_shard,
+    report_name,
+    with_own_folders,
+)
 from vllm_deepseek_ocr.apps.batch.local import convert_locally
-from vllm_deepseek_ocr.apps.batch.planning import RunContext
-from vllm_deepseek_ocr.apps.batch.progress import Progress, Tracker
+from vllm_deepseek_ocr.apps.batch.progress import Progress
 from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.apps.batch.setup import open_pipeline
-from vllm_deepseek_ocr.apps.batch.shards import Shard, index_name, read_shard, report_name
 from vllm_deepseek_ocr.core.errors import StoreError, UsageError, first_of
+from vllm_deepseek_ocr.core.installation import missing_extra, require_engine
 from vllm_deepseek_ocr.core.options import page_ranges
 from vllm_deepseek_ocr.core.schema import encoded
+from vllm_deepseek_ocr.core.tasks import run_to_end
 from vllm_deepseek_ocr.documents.corrections.ledger import CORRECTIONS
 from vllm_deepseek_ocr.documents.formats.catalog import REVIEW
 from vllm_deepseek_ocr.documents.storage.bucket import Location, Store, directory_at, output_bucket
@@ -45,44 +52,23 @@ def run(
     progress: Progress,
     is_dry: bool = False,
 ) -> None:
-    """Fills in `report`, which thus also tells of a run that ends with an exception."""
+    """Convert the inputs. `report` is filled in on the way, so it is of use after an error too."""
     try:
         copies = Copies(Store(settings.timeout), _SPARE_COPIES_BYTES)
         with closing(copies), closing(progress):
             work = _run(paths, output, settings, report, progress, copies, is_dry)
-            _complete(_ending_waits(work, copies.store))
+            run_to_end(_ending_waits(work, copies.store))
     except BaseExceptionGroup as group:
         error = first_of(group)
         raise error from error.__cause__
 
 
 async def _ending_waits(work: Coroutine[Any, Any, None], store: Store) -> None:
-    """The event loop closes only once its threads have ended, and they may be in an outage."""
+    """Await the run, then end any thread's wait for the store, so that the event loop can close."""
     try:
         await work
     finally:
         store.stop_waiting()
-
-
-def _complete(work: Coroutine[Any, Any, None]) -> None:
-    """In a thread if this one already has an event loop, as a notebook does."""
-    if not _has_event_loop():
-        return asyncio.run(work)
-    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
-        task = loop.create_task(work)
-        try:
-            return thread.submit(loop.run_until_complete, task).result()
-        except KeyboardInterrupt:
-            loop.call_soon_threadsafe(task.cancel)
-            raise
-
-
-def _has_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 async def _run(
@@ -97,7 +83,12 @@ async def _run(
     started = time.monotonic()
     ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
     if settings.uses_ray and not (find_spec("ray") and find_spec("pyarrow")):
-        raise UsageError("--ray needs an extra: pip install 'vllm-deepseek-ocr[ray]'.")
+        require_engine("--ray", extra="ray")
+        raise UsageError(missing_extra("--ray", "ray"))
+    if settings.server is None and not is_dry:
+        require_engine(
+            "Reading pages on this machine", "Give --server URL to use a server instead."
+        )
     found, skipped = await asyncio.to_thread(
         find_inputs, paths, output, settings.as_one_document, copies
     )
@@ -111,19 +102,16 @@ async def _run(
             file.write(encoded(report.as_json(), indent=1) + b"\n")
 
     async with open_pipeline(settings) as config:
-        settings = replace(settings, reader=config.family.name)
         directory = await asyncio.to_thread(_open_output, output, copies.store, is_dry)
         inputs = await asyncio.to_thread(with_own_folders, inputs, found, directory)
         report.model, report.stats = config.engine.model, config.engine.stats
         report.skipped = list(map(str, skipped))
         report.documents = [DocumentReport(one.name) for one in inputs]
         entries = list(zip(inputs, report.documents, strict=True))
-        key = settings.key(config.engine.model, config.engine.checkpoint)
-        tracker = Tracker(report, progress)
-        context = RunContext(entries, ranges, directory, settings, key, config, tracker, copies)
+        context = RunContext(entries, ranges, directory, settings, config, report, progress, copies)
         if is_dry:
             return await rehearse(context)
-        # So that a killed run leaves no earlier report that says it finished.
+        # Written first too, so that a killed run leaves no old report that says "finished".
         await asyncio.to_thread(save_report)
         try:
             await _convert(context)

@@ -13,6 +13,7 @@ from vllm_deepseek_ocr.documents.formats.catalog import (
     Format,
     formats_named,
 )
+from vllm_deepseek_ocr.documents.formats.chunks import USUAL_CHUNK
 from vllm_deepseek_ocr.reading.families.catalog import (
     DEFAULT_MODEL,
     FAMILIES,
@@ -22,7 +23,7 @@ from vllm_deepseek_ocr.reading.families.catalog import (
 from vllm_deepseek_ocr.reading.pipeline.options import ReadingOptions
 
 _FORMATS, _MACHINES = "formats", "several machines"
-USUAL_CHUNK, _SMALLEST_CHUNK = 2000, 50
+_SMALLEST_CHUNK = 50
 
 
 def redone_pages(redo: str | int | Iterable[int] | None) -> Callable[[PageResult], bool]:

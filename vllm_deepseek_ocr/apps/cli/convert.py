@@ -10,7 +10,6 @@ from typing import Any
 from vllm_deepseek_ocr.apps.batch.progress import Progress
 from vllm_deepseek_ocr.apps.batch.report import Report
 from vllm_deepseek_ocr.apps.batch.settings import Settings
-from vllm_deepseek_ocr.apps.batch.shards import read_shard, report_name
 from vllm_deepseek_ocr.apps.cli.arguments import (
     add_options,
     add_output,
@@ -55,6 +54,7 @@ def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def _run(arguments: argparse.Namespace) -> int:
     from vllm_deepseek_ocr.apps.batch import dry_run
+    from vllm_deepseek_ocr.apps.batch.inputs import read_shard, report_name
     from vllm_deepseek_ocr.apps.batch.run import run
 
     settings = Settings.taken_from(arguments)

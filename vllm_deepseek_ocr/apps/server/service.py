@@ -26,7 +26,7 @@ from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import chosen_pages
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, digest
-from vllm_deepseek_ocr.documents.storage.results import CHECKER
+from vllm_deepseek_ocr.documents.storage.manifest import CHECKER
 from vllm_deepseek_ocr.reading.engines.vllm_engine import VllmEngine
 from vllm_deepseek_ocr.reading.families.catalog import architectures_in, family_for
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig

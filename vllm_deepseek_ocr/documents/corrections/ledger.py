@@ -1,4 +1,7 @@
-"""What a person corrected. Each correction names the text that it replaces, and fits only that."""
+"""Corrections: their file format, applying them to a page, and adding up several people's.
+
+Each correction names the text that it replaces, and applies only to a block with that text.
+"""
 
 import json
 from collections import defaultdict
@@ -10,23 +13,23 @@ from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, Block, PageResult
 from vllm_deepseek_ocr.core.text import tables
 
 CORRECTIONS = "corrections.json"
-_TELLING = 12  # Characters.
+_DISTINCTIVE_LENGTH = 12  # A text of fewer characters may well be that of another block too.
 _FIELDS = {"page": int, "block": str, "was": str, "text": str}
 _OPTIONAL = ("file", "made_on", "id", "version")
 Place = tuple[str | None, int, str, str]
 
 
 class CorrectionsError(Exception):
-    """The file cannot be used."""
+    """A corrections file cannot be used."""
 
 
 @dataclass(frozen=True)
 class Correction:
     page: int
-    block: str  # Its id, which a new reading may change.
+    block: str  # The block's id, which a new reading may change.
     was: str  # The model's text.
     text: str
-    file: str | None = None  # Of its page, in a folder that is one document.
+    file: str | None = None  # The page's file, in a folder that is one document.
     made_on: str | None = None  # The text that the person saw: `was`, or somebody's correction.
     id: str | None = None  # Tells a change from the same one made again.
     version: str | None = None  # The input's SHA-256, if `page` is counted in an earlier version.
@@ -40,7 +43,7 @@ class Correction:
 
 
 class Corrections:
-    """The corrections that are in force, and the rival texts that are not.
+    """The corrections that are in force, and the conflicting ones that are not.
 
     `ids` are those of all changes that have been taken, and `versions` the SHA-256s of the inputs
     for which a change may have been made.
@@ -57,14 +60,14 @@ class Corrections:
         self.ids, self.versions = list(ids), list(versions)
         self.by_page: dict[int, list[Correction]] = defaultdict(list)
         for one in self.all:
-            if one.text != one.was:  # Otherwise it takes an earlier one back.
+            if one.text != one.was:  # Otherwise it only undoes an earlier correction.
                 self.by_page[one.page].append(one)
 
     def applied(self, page: PageResult) -> tuple[PageResult, list[Correction]]:
-        """Give the corrected page, and its corrections that do not fit."""
+        """Return the corrected page, and its corrections that do not fit."""
         blocks, unfit = list(page.blocks), []
         for one in self.by_page.get(page.number, ()):
-            index = _place_of(one, page)
+            index = _block_index(one, page)
             if index is None:
                 unfit.append(one)
             elif not _same(page.blocks[index].text, one.text) or _same(one.text, one.was):
@@ -80,9 +83,9 @@ class Corrections:
 
 
 class Ledger:
-    """Adds up people's corrections. Of a block's texts the first is in force.
+    """The sum of people's corrections, as a list of texts for each block. The first is in force.
 
-    It has several if people changed the same text in different ways, without knowing of each other.
+    A block has several if people changed it in different ways, without knowing of each other.
     """
 
     def __init__(self) -> None:
@@ -106,17 +109,17 @@ class Ledger:
             distinct.setdefault(text.text, text)
         self._texts[one.place] = list(distinct.values())
 
-    def put_beside(self, one: Correction) -> None:
+    def put_as_conflict(self, one: Correction) -> None:
         self.put(one, len(self._texts.get(one.place, ())))
 
-    def is_changed(self, one: Correction) -> bool:
+    def has_named_change(self, one: Correction) -> bool:
         """Whether the text in force for this one's block is from a change that has an id."""
         return one in self and bool(self._texts[one.place][0].id)
 
     def change(self, one: Correction, is_old_text: bool) -> None:
-        """Replace the text that a change was made on, or else put the change beside the others.
+        """Replace the text that a change was made on, or else record a conflict.
 
-        `is_old_text` says that the block has had this text before, so that it is no rival.
+        `is_old_text` says that the block has had this text before, in which case it is no conflict.
         """
         if one.text == one.made_on:
             return
@@ -127,7 +130,7 @@ class Ledger:
         if own or not texts:
             self.put(one, own[0] if own else 0)
         elif not is_old_text or one.text == one.was:
-            self.put_beside(one)
+            self.put_as_conflict(one)
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,7 @@ class Save:
 
     corrections: list[Correction]
     conflicts: Sequence[Correction] = ()
-    sha256: str | None = None  # Of the input that it was made for, if it says.
+    sha256: str | None = None  # The digest of the input that it was saved for, if it has one.
     source: str = ""
 
 
@@ -171,8 +174,8 @@ def _entries(entries: list[Any], file: str) -> list[Correction]:
 
 
 def on_its_block(one: Correction, page: PageResult) -> Correction | None:
-    """Name a correction's block as the page does, or give None if it does not fit."""
-    if (index := _place_of(one, page)) is None:
+    """Give a correction its block's present id and text, or return None if it does not fit."""
+    if (index := _block_index(one, page)) is None:
         return None
     block = page.blocks[index]
     if not _same(block.text, one.was):  # The model now reads the corrected text.
@@ -185,17 +188,17 @@ def on_its_block(one: Correction, page: PageResult) -> Correction | None:
     )
 
 
-def _place_of(correction: Correction, page: PageResult) -> int | None:
-    """Its block, in which a new reading may have the corrected text already."""
+def _block_index(correction: Correction, page: PageResult) -> int | None:
+    """Find the index of a correction's block, which may already have the corrected text."""
     if correction.version or correction.file not in (None, "", page.file):
         return None
     texts = correction.was, correction.text
     for index, block in enumerate(page.blocks):
         if block.id == correction.block and any(_same(block.text, text) for text in texts):
             return index
-    for text in texts:  # A short text may well be another block's.
+    for text in texts:
         own = [index for index, block in enumerate(page.blocks) if _same(block.text, text)]
-        if len(own) == 1 and len(text) >= _TELLING:
+        if len(own) == 1 and len(text) >= _DISTINCTIVE_LENGTH:
             return own[0]
     return None
 

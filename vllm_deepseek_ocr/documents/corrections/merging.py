@@ -1,4 +1,7 @@
-"""Carrying corrections over to blocks whose text a later check has changed."""
+"""Restating a correction for the document as it is today.
+
+Since the correction was made, its page may have moved, been checked again or been read again.
+"""
 
 import json
 import re
@@ -11,23 +14,26 @@ from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
-from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, Block, PageResult, encoded
+from vllm_deepseek_ocr.core.schema import Block, PageResult, from_json
 from vllm_deepseek_ocr.core.words import UNSPACED
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, on_its_block
 from vllm_deepseek_ocr.documents.storage.directory import Directory
-from vllm_deepseek_ocr.documents.storage.results import stored_pages
-from vllm_deepseek_ocr.documents.storage.versions import REPLACED, STATE, Versions, block_on
+from vllm_deepseek_ocr.documents.storage.manifest import encoded_record
+from vllm_deepseek_ocr.documents.storage.pages import DAMAGED, stored_page
+from vllm_deepseek_ocr.documents.storage.versions import Versions, block_on, replacements_path
 
 _TAG = re.compile(r"</?[a-z]+(?: [^<>]*)?>\s*")
 _WORD = re.compile(rf"{_TAG.pattern}|(?:[{UNSPACED}<]|[^\s<{UNSPACED}]+)\s*|\s+")
-_TELLING_PART = re.compile(r"\w{3,}|\d{2,}")
-_ALIKE = 60  # Of 100.
-_DAMAGED_OR_MISSING = (OSError, ValueError, KeyError, TypeError)
+_DISTINCTIVE_PART = re.compile(r"\w{3,}|\d{2,}")
+_ALIKE = 60  # The similarity, out of 100, from which two texts count as the same block.
 
 
 @dataclass(frozen=True)
 class Replacement:
-    """What became of a block. Its old text may hold hidden text, so only the length is kept."""
+    """What a new check made of a block.
+
+    Of the old text only the length is kept, since that text may quote what the page hides.
+    """
 
     block: str
     length: int
@@ -35,15 +41,57 @@ class Replacement:
     text: str
 
 
-class _Change(NamedTuple):
-    """New words for those from `start` to `end` of the old text."""
+class Restater:
+    """Finds today's page, block and text for the corrections of one folder."""
 
-    start: int
-    end: int
-    text: str
+    def __init__(self, files: Directory, versions: Versions) -> None:
+        self._files, self._versions = files, versions
+        self._stored = lru_cache(64)(self._read)
 
-    def meets(self, other: "_Change") -> bool:
-        return (self.start < other.end and other.start < self.end) or self[:2] == other[:2]
+    def restated(self, one: Correction, version: str, is_sure: bool = False) -> Correction:
+        """Restate a correction whose page is counted in this version of the input.
+
+        With `is_sure`, the page number is trusted even if the file's name disagrees.
+        """
+        one = self._on_its_page(one, one.version or version, is_sure and not one.version)
+        page, replaced = self._stored(one.page)
+        if page is None or one.version:
+            return one
+        if one.made_on is not None:
+            made_on = carried_over(replace(one, text=one.made_on), page, replaced).text
+            one = replace(one, made_on=made_on)
+        one = carried_over(one, page, replaced)
+        return on_its_block(one, page) or one
+
+    def fits(self, one: Correction) -> bool:
+        page, _ = self._stored(one.page)
+        return bool(page and on_its_block(one, page))
+
+    def _on_its_page(self, one: Correction, version: str, is_sure: bool) -> Correction:
+        moves = self._versions.moves(version)
+        move = (moves or {}).get(one.page)
+        if move and (is_sure or one.file in (None, "", move.file, move.old_file)):
+            number, file = move.number, move.file
+        elif not is_sure and one.file and (only := self._versions.only_page_of(one.file)):
+            number, file = only, one.file
+        else:
+            is_placed = moves is None and version in self._versions.all
+            return replace(one, version=None if is_placed else version)
+        return replace(one, page=number, block=block_on(number, one.block), file=file, version=None)
+
+    def _read(self, number: int) -> tuple[PageResult | None, list[Replacement]]:
+        page, replaced = None, []
+        with suppress(*DAMAGED):
+            page = stored_page(self._files, number)
+            blocks = json.loads(self._files.read(replacements_path(number)))["blocks"]
+            replaced = from_json(list[Replacement], blocks)
+        return page, replaced
+
+
+def note_replacements(files: Directory, number: int, blocks: Sequence[Replacement]) -> None:
+    """Record what a new check made of a page's blocks, for corrections that name the old ones."""
+    if blocks:
+        files.write(replacements_path(number), encoded_record({"blocks": [*map(asdict, blocks)]}))
 
 
 def replacements(old: PageResult, new: PageResult, shown: str) -> list[Replacement]:
@@ -55,6 +103,7 @@ def replacements(old: PageResult, new: PageResult, shown: str) -> list[Replaceme
     for likeness, one, other in sorted(pairs, key=lambda pair: -pair[0]):
         if likeness >= _ALIKE and one.id not in became and other not in became.values():
             became[one.id] = other
+    # A deleted block keeps its text only if the page shows it or the model has read it.
     seen = _letters(" ".join([shown, *(one.raw for one in old.attempts)]))
     found = []
     for one in before:
@@ -93,12 +142,24 @@ def carried_over(one: Correction, page: PageResult, changed: Sequence[Replacemen
     return one
 
 
+class _Change(NamedTuple):
+    """New words for those from `start` to `end` of the old text."""
+
+    start: int
+    end: int
+    text: str
+
+    def meets(self, other: "_Change") -> bool:
+        return (self.start < other.end and other.start < self.end) or self[:2] == other[:2]
+
+
 def merged(old: str, new: str, corrected: str) -> str:
     """Make a person's changes to `old` in `new`. Where both changed a word, the person's stands."""
     if old == corrected or not corrected.strip():
         return new if old == corrected else corrected
     words = _WORD.findall(f"{old} ")
-    ours, theirs = _changes(words, new), _with_small_words(words, _changes(words, corrected))
+    ours = _changes(words, new)  # The check's changes, and then the person's.
+    theirs = _joined_over_small_words(words, _changes(words, corrected))
     kept, added = list(words), [""] * (len(words) + 1)
     for change in ours:
         met = [one for one in theirs if one.meets(change)]
@@ -126,8 +187,8 @@ def _changes(words: list[str], text: str) -> list[_Change]:
     return changes
 
 
-def _with_small_words(words: list[str], changes: list[_Change]) -> list[_Change]:
-    """Join changes that only a word such as "of" parts, since that is the person's word too."""
+def _joined_over_small_words(words: list[str], changes: list[_Change]) -> list[_Change]:
+    """Join changes with only a word such as "of" between them, which is part of the rewording."""
     joined = changes[:1]
     for change in changes[1:]:
         between = "".join(words[(last := joined[-1]).end : change.start])
@@ -139,66 +200,9 @@ def _with_small_words(words: list[str], changes: list[_Change]) -> list[_Change]
 
 
 def _without_removed(text: str, old: str, new: str) -> str:
-    """Take out of a person's words what they left standing of a word that the check has cut."""
+    """Remove from a person's text any part of the word `old` that the check has deleted."""
     for kind, start, end, *_ in SequenceMatcher(None, old, new, False).get_opcodes():
-        for part in _TELLING_PART.findall(old[start:end]) if kind == "delete" else ():
+        for part in _DISTINCTIVE_PART.findall(old[start:end]) if kind == "delete" else ():
             if text.count(part) > new.count(part):
                 text = text.replace(part, "", 1)
     return text
-
-
-# Finding today's place of a correction that was made on an earlier state of its document.
-#
-# Since then its page may have moved, been checked again or been read again.
-
-
-def note_replacements(files: Directory, number: int, blocks: Sequence[Replacement]) -> None:
-    """Record what a new check made of a page's blocks, for corrections that name the old ones."""
-    if blocks:
-        record = {"format_version": FORMAT_VERSION, "blocks": [*map(asdict, blocks)]}
-        (files / STATE).write(REPLACED.format(number), encoded(record))
-
-
-class Restater:
-    def __init__(self, files: Directory, versions: Versions) -> None:
-        self._files, self._versions = files, versions
-        self._stored = lru_cache(64)(self._read)
-
-    def restated(self, one: Correction, version: str, is_sure: bool = False) -> Correction:
-        """Restate a correction whose page is counted in this version of the input.
-
-        With `is_sure`, it is known to have been on that page, whatever its file was called.
-        """
-        one = self._on_its_page(one, one.version or version, is_sure and not one.version)
-        page, replaced = self._stored(one.page)
-        if page is None or one.version:
-            return one
-        if one.made_on is not None:
-            made_on = carried_over(replace(one, text=one.made_on), page, replaced).text
-            one = replace(one, made_on=made_on)
-        one = carried_over(one, page, replaced)
-        return on_its_block(one, page) or one
-
-    def fits(self, one: Correction) -> bool:
-        page, _ = self._stored(one.page)
-        return bool(page and on_its_block(one, page))
-
-    def _on_its_page(self, one: Correction, version: str, is_sure: bool) -> Correction:
-        moves = self._versions.moves(version)
-        move = (moves or {}).get(one.page)
-        if move and (is_sure or one.file in (None, "", move.file, move.old_file)):
-            number, file = move.number, move.file
-        elif not is_sure and one.file and (only := self._versions.only_page_of(one.file)):
-            number, file = only, one.file
-        else:
-            is_placed = moves is None and version in self._versions.all
-            return replace(one, version=None if is_placed else version)
-        return replace(one, page=number, block=block_on(number, one.block), file=file, version=None)
-
-    def _read(self, number: int) -> tuple[PageResult | None, list[Replacement]]:
-        page, replaced = None, []
-        with suppress(*_DAMAGED_OR_MISSING):
-            [page] = stored_pages(self._files, [number])
-            blocks = json.loads((self._files / STATE).read(REPLACED.format(number)))["blocks"]
-            replaced = [Replacement(**one) for one in blocks]
-        return page, replaced

@@ -15,6 +15,7 @@ from vllm_deepseek_ocr.documents.formats.joined import element_markdown, element
 from vllm_deepseek_ocr.documents.formats.runs import plain, runs_of
 from vllm_deepseek_ocr.documents.formats.writing import Format, Order
 
+USUAL_CHUNK = 2000  # The most characters of a chunk, unless --chunk-size says otherwise.
 Fits = Callable[[Element], bool]
 # From the best place to cut to the worst.
 _CUTS = [

@@ -6,6 +6,7 @@ import pickle
 import tempfile
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -17,16 +18,15 @@ from vllm_deepseek_ocr.core.schema import (
     digest,
     encoded,
     layout_from_json,
-    layout_to_json,
 )
 from vllm_deepseek_ocr.documents.assembly.whole import Assembled, assemble_pages
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
 from vllm_deepseek_ocr.documents.formats import measuring
 from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
 from vllm_deepseek_ocr.documents.formats.searchable.pages import hidden_letters
-from vllm_deepseek_ocr.documents.storage.cache import Cache
 from vllm_deepseek_ocr.documents.storage.directory import Directory
-from vllm_deepseek_ocr.documents.storage.results import stored_pages
+from vllm_deepseek_ocr.documents.storage.manifest import CACHE
+from vllm_deepseek_ocr.documents.storage.pages import stored_page
 from vllm_deepseek_ocr.reading.rendering import rendering
 from vllm_deepseek_ocr.reading.rendering.sources import Source, read_outline
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
@@ -39,37 +39,39 @@ _CACHE_VERSION = 2  # Raise it when measuring or previews change.
 def corrected_pages(
     files: Directory, numbers: Iterable[int], corrections: Corrections
 ) -> Iterator[PageResult]:
-    for page in stored_pages(files, numbers):
-        corrected, _ = corrections.applied(page)
+    for number in numbers:
+        corrected, _ = corrections.applied(page := stored_page(files, number))
         yield page if corrected == page else with_markdown(corrected)
 
 
 @dataclass
 class Material:
+    """A document's corrected pages, and what the workers measure or draw for its formats."""
+
     files: Directory
     source: Source
     numbers: Sequence[int]
     corrections: Corrections
     workers: WorkerPool
     with_words: bool = False
-    faults: dict[int, str] = field(default_factory=dict)  # Of pages that could not be rendered.
+    faults: dict[int, str] = field(default_factory=dict)  # Why pages could not be rendered.
     _whole: Assembled | WorkerError | None = None
 
     def pages(self) -> Iterator[PageResult]:
         return corrected_pages(self.files, self.numbers, self.corrections)
 
     def unfit(self) -> list[Correction]:
-        """Also those for a page that is not there."""
+        """List the corrections that fit no block, including those for a missing page."""
         by_page, numbers = self.corrections.by_page, set(self.numbers)
         unfit = [one for number, own in by_page.items() if number not in numbers for one in own]
-        for page in stored_pages(self.files, sorted(numbers & by_page.keys())):
-            unfit += self.corrections.applied(page)[1]
+        for number in sorted(numbers & by_page.keys()):
+            unfit += self.corrections.applied(stored_page(self.files, number))[1]
         return unfit
 
     async def each(
         self, work: Callable[[PageResult], Awaitable[R]]
     ) -> AsyncIterator[tuple[PageResult, R]]:
-        """In order, with a few pages under way at once."""
+        """Yield each page in order with the result of `work`, which runs a few pages ahead."""
         ahead: deque[tuple[PageResult, asyncio.Future[R]]] = deque()
         pages = self.pages()
         try:
@@ -97,20 +99,15 @@ class Material:
     async def _assembled(self) -> Assembled:
         with tempfile.NamedTemporaryFile() as file:
             async for page, measured in self.each(self.layout):
-                # The first release stored no links.
-                linked = replace(page, links=page.links or measured.links)
-                pickle.dump((linked, replace(measured, words=())), file)
+                pickle.dump((page, replace(measured, words=())), file)
             file.flush()
             workers = self.workers.for_whole_document(len(self.numbers))
             return await workers.run(assemble_pages, Path(file.name), await self._outline())
 
     async def layout(self, page: PageResult) -> PageLayout:
         async def measure(file: Source) -> bytes:
-            return encoded(
-                layout_to_json(
-                    await self.workers.run(measuring.measure, file, page, self.with_words)
-                )
-            )
+            layout = await self.workers.run(measuring.measure, file, page, self.with_words)
+            return encoded(vars(layout))
 
         blocks = [(one.id, one.type, one.boxes, one.text) for one in page.blocks]
         content = blocks and await self._cached("layout", page, [blocks, self.with_words], measure)
@@ -135,7 +132,7 @@ class Material:
                 except WorkerError:  # Such a page has failed already, or was not asked for.
                     return b"0"
 
-            page = PageResult(number, 1, 1, "ok")  # Nothing of its reading matters.
+            page = PageResult(number, 1, 1, "ok")  # A placeholder: only its number is used.
             return bool(int(await self._cached("hidden", page, None, count) or 0))
 
         async def work() -> None:
@@ -153,27 +150,31 @@ class Material:
         inputs: object,
         make: Callable[[Source], Awaitable[bytes]],
     ) -> bytes:
-        """Empty for a page without pixels."""
+        """Return what `make` gives for a page, from the cache if possible.
+
+        The result is empty if the page has no picture. A cache file's first line is a digest of all
+        that the rest was made from.
+        """
         file = self.source.file_of(page.number)
         if file.origin or not page.width:
             return b""
-        key = digest(_CACHE_VERSION, file.sha256, file.pages_before, page.rotation, inputs)
-        cache, name = Cache.of(self.files), f"{kind}-{page.number}"
-        if (content := await asyncio.to_thread(cache.get, name, key)) is None:
-            try:
-                content = await make(file)
-            except WorkerError as error:
-                self.faults[page.number] = str(error)
-                return b""
-            await asyncio.to_thread(cache.put, name, key, content)
+        key = digest(_CACHE_VERSION, file.sha256, file.pages_before, page.rotation, inputs).encode()
+        cache, name = self.files / CACHE, f"{kind}-{page.number}"
+        with suppress(FileNotFoundError):
+            stored_key, _, content = (await asyncio.to_thread(cache.read, name)).partition(b"\n")
+            if stored_key == key:
+                return content
+        try:
+            content = await make(file)
+        except WorkerError as error:
+            self.faults[page.number] = str(error)
+            return b""
+        cache.create()
+        await asyncio.to_thread(cache.write, name, key + b"\n" + content)
         return content
 
     async def _outline(self) -> Outline:
-        try:
-            return (
-                await self.workers.run(read_outline, self.source)
-                if self.source.is_pdf
-                else Outline()
-            )
-        except WorkerError:  # Numbering and size are left to go by.
-            return Outline()
+        if self.source.is_pdf:
+            with suppress(WorkerError):  # Headings can still be ranked by numbering and size.
+                return await self.workers.run(read_outline, self.source)
+        return Outline()

@@ -19,7 +19,6 @@ from vllm_deepseek_ocr.reading.ink.lines import Line, columns_of, lines_of
 from vllm_deepseek_ocr.reading.ink.marks import Marks, find_marks
 from vllm_deepseek_ocr.reading.ink.word_fitting import fit_words, is_right_to_left
 from vllm_deepseek_ocr.reading.pdf.pages import MOST_PIXELS
-from vllm_deepseek_ocr.reading.rendering.rendering import turned_links
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
 
 _WORD = re.compile(rf"([{UNSPACED}]|[^\s{UNSPACED}]+)(\s*)")
@@ -56,7 +55,7 @@ def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
                 texts = [word for block in blocks for word in _block_words(block)]
                 words += _fitted(texts, own, marks, (*boxes, Box.whole(size))[0])
     has_good_text = _is_good_text(raw.searchable_text, raw.reference.is_hidden, words)
-    return PageLayout(lines, turned_links(raw, page.rotation), tuple(words), has_good_text)
+    return PageLayout(lines, tuple(words), has_good_text)
 
 
 def _loose_lines(ink: Boxes) -> list[Line]:

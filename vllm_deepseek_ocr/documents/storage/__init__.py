@@ -1,1 +1,1 @@
-"""A folder of results, and the few operations on paths that it needs."""
+"""How a document's pages are stored, on a disk or in a bucket."""

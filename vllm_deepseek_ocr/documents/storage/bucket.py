@@ -16,16 +16,17 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from vllm_deepseek_ocr.core.errors import StoreError, UsageError
+from vllm_deepseek_ocr.core.installation import missing_extra
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 SCHEME = "s3://"
-Location = Path | str  # A text is a bucket's URL.
+Location = Path | str  # A string is a bucket's URL.
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):/(.*)", re.I | re.S)  # `Path` leaves only one slash.
 _LONGEST_WAIT_SECONDS, _PAUSE_SECONDS = 60, 1
-_SHORT_WAIT_SECONDS = 3  # For an object, once a long wait for another has been in vain.
-_BUSY = (408, 409, 429, 502, 503, 504)  # HTTP statuses that tell of the store, not of an object.
+_SHORT_WAIT_SECONDS = 3  # For a failing object, once a long wait for another has not helped.
+_BUSY = (408, 409, 429, 502, 503, 504)  # HTTP statuses of a busy store, not of a bad object.
 
 
 def location(name: str) -> Location:
@@ -43,7 +44,10 @@ def location(name: str) -> Location:
 
 
 class Store:
-    """Any thread may use it. Its methods block, so call none of them on an event loop."""
+    """A thread-safe client of the object store, which waits out an outage for `patience` seconds.
+
+    Its methods block, so call none of them on an event loop.
+    """
 
     def __init__(self, patience: float) -> None:
         self._patience = min(patience, _LONGEST_WAIT_SECONDS)
@@ -53,10 +57,10 @@ class Store:
     @cached_property
     def _files(self) -> Any:
         if not find_spec("s3fs"):
-            raise UsageError("s3:// needs an extra: pip install 'vllm-deepseek-ocr[s3]'.")
+            raise UsageError(missing_extra("s3://", "s3"))
         import fsspec
 
-        retries = {"retries": {"total_max_attempts": 1}}  # `do` has its own.
+        retries = {"retries": {"total_max_attempts": 1}}  # `do` makes the retries.
         files = fsspec.filesystem(
             "s3", use_listings_cache=False, skip_instance_cache=True, config_kwargs=retries
         )
@@ -64,7 +68,7 @@ class Store:
         return files
 
     def do(self, url: str, work: Callable[[Any], T]) -> T:
-        """Give `work` the file system, again and again through an outage.
+        """Call `work` with fsspec's file system, and retry during an outage.
 
         Raises OSError if the store answers but keeps failing on this object, and otherwise
         StoreError.
@@ -74,8 +78,8 @@ class Store:
             try:
                 return work(files)
             except Exception as error:
-                if (lasting := _lasting(error, url)) is not None:
-                    raise lasting from None
+                if (permanent := _permanent_error(error, url)) is not None:
+                    raise permanent from None
                 if since is None and self._patience:
                     logger.warning("Waiting for the object store, at %s: %s", url, error)
                 since = since or time.monotonic()
@@ -95,26 +99,29 @@ class Store:
             self._failure = StoreError(f"{away}, at {url}: {error}")
 
     def stop_waiting(self) -> None:
-        """For a run that is ending: from now on, an outage is a failure at once."""
+        """Fail at once in an outage from now on, because the run is ending."""
         self._patience = 0
 
     def info(self, url: str) -> dict[str, Any] | None:
-        """Of an object or a folder. fsspec's `isfile` would take an outage for a no."""
+        """Describe an object or a folder, or return None if it is missing.
+
+        fsspec's `isfile` and `exists` are not used, since they return False in an outage.
+        """
         try:
             return self.do(url, lambda files: dict(files.info(url)))
         except FileNotFoundError:
             return None
 
     def objects(self, url: str) -> dict[str, int]:
-        """The names of all below a folder, relative to it, with their sizes."""
+        """Return the size of each object below a folder, by its relative name."""
         start = len(url.removeprefix(SCHEME)) + 1
         found = self.do(url, lambda files: files.find(f"{url}/", detail=True))
         sizes = {key[start:]: int(info["size"]) for key, info in found.items()}
         return {name: size for name, size in sizes.items() if name and not name.endswith("/")}
 
 
-def _lasting(error: Exception, url: str) -> Exception | None:
-    """None if waiting may help."""
+def _permanent_error(error: Exception, url: str) -> Exception | None:
+    """Return the error to raise at once, or None if a retry may help."""
     from botocore import exceptions as aws
 
     keys = aws.NoCredentialsError, aws.PartialCredentialsError, aws.ProfileNotFound
@@ -138,14 +145,14 @@ def _lasting(error: Exception, url: str) -> Exception | None:
 
 
 def _status(error: Exception) -> int | None:
-    """The HTTP status that the store answered with, if it answered."""
+    """Return the HTTP status of the store's answer, if there was one."""
     response = getattr(error.__cause__, "response", None) or {}
     return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 @dataclass(frozen=True)
 class BucketDirectory(Directory):
-    """Its path starts with the bucket's name. It must override all of `Directory`'s methods."""
+    """A folder whose path starts with a bucket's name. It must override all of `Directory`."""
 
     store: Store
 
@@ -161,7 +168,7 @@ class BucketDirectory(Directory):
         return f"{SCHEME}{(self.path / name).as_posix()}"
 
     def _do(self, name: str, method: str, *args: Any) -> Any:
-        """One of fsspec's methods, on the object of this name."""
+        """Call one of fsspec's methods on the object of this name."""
         url = self._url(name)
         return self.store.do(url, lambda files: getattr(files, method)(url, *args))
 
@@ -169,7 +176,7 @@ class BucketDirectory(Directory):
         return BucketDirectory(self.path / name, self.store)
 
     def create(self) -> None:
-        """A folder is there once an object has its name as a prefix."""
+        """Do nothing, since a bucket's folder is only a prefix of its objects' names."""
 
     def exists(self, name: str) -> bool:
         return self.store.info(self._url(name)) is not None
@@ -212,7 +219,7 @@ class BucketDirectory(Directory):
 
     @contextmanager
     def replacing(self, name: str, *, is_shared: bool = False) -> Iterator[BinaryIO]:
-        """An object appears whole or not at all, so it is sent only once it is complete."""
+        """Write to a temporary file, and upload it once it is complete."""
         with tempfile.TemporaryDirectory(prefix="vllm-ocr-") as folder:
             with (path := Path(folder, "object")).open("wb") as file:
                 yield file
@@ -221,7 +228,7 @@ class BucketDirectory(Directory):
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """Shuts nobody out. The object only marks the folder as one of results."""
+        """Create the lock file, which in a bucket locks nothing and only marks a result folder."""
         if not self.exists(name):
             self.write(name, b"")
         yield
@@ -236,7 +243,7 @@ def directory_at(place: Location, store: Store) -> Directory:
 
 
 def output_bucket(url: str, store: Store) -> BucketDirectory:
-    """The one that the user named, once it is known to take objects."""
+    """Open the user's output folder in a bucket, and check that it is writable."""
     directory = BucketDirectory.at(url, store)
     try:
         directory.write(probe := f".vllm-ocr-{uuid.uuid4().hex}", b"")

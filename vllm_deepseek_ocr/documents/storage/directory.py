@@ -1,6 +1,5 @@
-"""The operations on paths that results need. Nothing else in a run writes to the disk."""
+"""A folder on a disk. All reading and writing of results goes through this interface."""
 
-import asyncio
 import errno
 import fcntl
 import filecmp
@@ -8,30 +7,25 @@ import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    asynccontextmanager,
     contextmanager,
     suppress,
 )
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from vllm_deepseek_ocr.core.errors import UsageError
 
-T = TypeVar("T")
-
 
 class FolderConflictError(Exception):
-    """Writing here would spoil something else's results."""
+    """Writing to a folder would spoil the results of another input, run or release."""
 
 
 @dataclass(frozen=True)
 class Directory:
-    """Names are relative to it, with slashes.
+    """A folder, whose methods take relative names with slashes.
 
     In a bucket any method may block for a minute, so call none of them on an event loop.
     """
@@ -40,7 +34,7 @@ class Directory:
 
     @property
     def location(self) -> Path | str:
-        """As the user would name it."""
+        """The path or URL that the user knows this folder by."""
         return self.path
 
     def __truediv__(self, name: str) -> "Directory":
@@ -56,21 +50,21 @@ class Directory:
         return os.listdir(self.path)
 
     def changed(self, name: str) -> float:
-        """When it was last written."""
+        """Return the time at which a file was last written."""
         return os.lstat(self.path / name).st_mtime
 
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
 
     def digest(self, name: str) -> str | None:
-        """None if it is no file."""
+        """Return a file's SHA-256, or None if there is no such file."""
         if not os.path.isfile(self.path / name):
             return None
         with (self.path / name).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def copy(self, name: str, new_name: str, earlier: str | None = None) -> None:
-        """Copy a file. If the `earlier` copy is the same, the two may share their space."""
+        """Copy a file. If the file named `earlier` is identical, link to that instead."""
         source, new = self.path / name, self.path / new_name
         with suppress(OSError):  # There may be no such copy, and some file systems have no links.
             if earlier and filecmp.cmp(source, self.path / earlier, shallow=False):
@@ -90,12 +84,12 @@ class Directory:
 
     @contextmanager
     def replacing(self, name: str, *, is_shared: bool = False) -> Iterator[BinaryIO]:
-        """The file ends up either whole or as it was.
+        """Open a file for writing atomically: it ends up either complete or unchanged.
 
         `is_shared` is for a file that another run may be writing at the same time.
         """
         path = self.path / name
-        # Otherwise always the same name, so that what a killed run left is reused by the next.
+        # An unshared file has a fixed temporary name, so the next run reuses a killed run's.
         own = f".{uuid.uuid4().hex}" if is_shared else ""
         temporary = path.with_name(f".{path.name}{own}.tmp")
         try:
@@ -112,7 +106,7 @@ class Directory:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """The lock ends with this process, however that ends."""
+        """Hold a lock on a file. The system releases it even if this process is killed."""
         with (self.path / name).open("w") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -122,16 +116,8 @@ class Directory:
             yield
 
 
-@asynccontextmanager
-async def in_thread(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
-    """Enter and leave, in a thread, a context that blocks at both ends unless it fails."""
-    with ExitStack() as stack:
-        yield await asyncio.to_thread(stack.enter_context, manager)
-        await asyncio.to_thread(stack.pop_all().close)
-
-
 def output_directory(path: Path) -> Directory:
-    """The one that the user named, ready to be written in."""
+    """Create the user's output folder, and check that it is writable."""
     directory = Directory(path)
     try:
         directory.create()

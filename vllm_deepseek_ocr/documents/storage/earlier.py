@@ -1,12 +1,13 @@
 """Copies of what a run is about to replace, in `earlier/1`, `earlier/2` and so on."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import count, pairwise
 from pathlib import PurePosixPath
 
 from vllm_deepseek_ocr.documents.storage.directory import Directory
+from vllm_deepseek_ocr.documents.storage.rehearsal import Rehearsal
 
 logger = logging.getLogger(__name__)
 
@@ -16,9 +17,9 @@ _UNFINISHED = "UNFINISHED"  # Marks a copy while it is made. A bucket cannot ren
 def keep(
     files: Directory, names: Sequence[str], what: str, made: Mapping[str, bytes] | None = None
 ) -> None:
-    """Copy these files, unless an earlier copy has them all. `made` adds files by their content.
+    """Copy these files to the next free `earlier/N`, unless an older copy has them all.
 
-    `what` starts the sentence that tells the user.
+    `made` holds further files, by name and content. `what` starts the sentence in the log.
     """
     made = made or {}
     for last, place in pairwise(f"earlier/{number}" for number in count()):
@@ -29,7 +30,8 @@ def keep(
         is_same = all(copy.digest(name) == files.digest(name) for name in names)
         if is_same and all(copy.exists(name) and copy.read(name) == made[name] for name in made):
             break
-    logger.warning("%s: %s kept in %s.", files.location, what, place)
+    if not isinstance(files, Rehearsal):
+        logger.warning("%s: %s kept in %s.", files.location, what, place)
 
 
 def _copy(
@@ -51,8 +53,3 @@ def _copy(
         with suppress(OSError):
             files.delete_folder(place)
         raise
-
-
-def digests(files: Directory, names: Iterable[str]) -> dict[str, str]:
-    """Give the SHA-256 of each of these that is a file."""
-    return {name: digest for name in names if (digest := files.digest(name))}

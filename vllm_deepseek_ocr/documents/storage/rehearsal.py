@@ -1,4 +1,4 @@
-"""A folder that can be written in without being changed, for seeing what a run would do."""
+"""A stand-in for a folder that keeps all changes in memory, for `--dry-run`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,10 +14,10 @@ from vllm_deepseek_ocr.documents.storage.directory import Directory
 
 @dataclass(frozen=True)
 class Rehearsal(Directory):
-    """It reads `real` and keeps changes in memory, so it overrides all of `Directory`."""
+    """A view of `real` that never writes to it. It must override all of `Directory`'s methods."""
 
     real: Directory
-    # By path: what gives a written file's content, or None for what has been deleted.
+    # By path: a function that returns a written file's content, or None for a deleted file.
     changes: dict[Path, Callable[[], bytes] | None] = field(default_factory=dict)
 
     @classmethod
@@ -32,7 +32,7 @@ class Rehearsal(Directory):
         return Rehearsal(self.path / name, self.real / name, self.changes)
 
     def create(self) -> None:
-        """A folder that is not there lists nothing."""
+        """Do nothing, since `names` takes a missing folder for an empty one."""
 
     def exists(self, name: str) -> bool:
         if self.path / name in self.changes:
@@ -84,5 +84,5 @@ class Rehearsal(Directory):
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """It shuts nobody out, and looks even at a folder that a run is writing."""
+        """Take no lock, so that a dry run can look at a folder that a run is writing."""
         yield

@@ -9,17 +9,24 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate, chain, groupby
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import NamedTuple
 
-from vllm_deepseek_ocr.core.schema import FIGURES, FORMAT_VERSION, encoded
+from vllm_deepseek_ocr.core.schema import FIGURES, encoded, from_json
 from vllm_deepseek_ocr.documents.storage.directory import Directory
-from vllm_deepseek_ocr.reading.rendering.sources import combined_digest
+from vllm_deepseek_ocr.documents.storage.manifest import STATE, Record, encoded_record
 
-STATE = ".pages"
-REPLACED = "replaced-{}.json"  # What a new check made of a page's blocks.
 _MOVING = f"{STATE}/moving"
 _PLAN = "plan.json"
+
+
+def page_path(number: int) -> str:
+    return f"{STATE}/{number}.json"
+
+
+def replacements_path(number: int) -> str:
+    """Return the name of the record of what a new check made of a page's blocks."""
+    return f"{STATE}/replaced-{number}.json"
 
 
 class Part(NamedTuple):
@@ -40,40 +47,26 @@ class Move(NamedTuple):
 
 
 class Versions:
-    def __init__(self, state: Directory, known: Sequence[str], now: str, parts: Sequence[Part]):
-        """`known` are the SHA-256s of the input that are on record, the oldest first."""
+    """The SHA-256s that a folder's input has had, and the files that each consisted of."""
+
+    def __init__(self, files: Directory, known: Sequence[str], now: str, parts: Sequence[Part]):
+        """`known` are the versions on record, oldest first. `parts` are the files of `now`."""
         self.all, self.now, self.parts = list(dict.fromkeys([*known, now])), now, list(parts)
-        self._state = state
+        self._state = files / STATE
         self._moves: dict[str, dict[int, Move] | None] = {}
 
     def parts_of(self, version: str) -> list[Part] | None:
         if version in self.all:
             with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
                 record = json.loads(self._state.read(f"parts-{version}.json"))
-                return [Part(*one) for one in record["parts"]]
+                return from_json(list[Part], record["parts"])
         return None
 
     def note_parts(self, version: str, parts: Sequence[Part]) -> None:
-        record = {"format_version": FORMAT_VERSION, "parts": parts}
-        self._state.write(f"parts-{version}.json", encoded(record))
-
-    def parts_from_pages(self, version: str, files: Sequence[str]) -> list[Part]:
-        """Work out the parts of a version that has no list, from the file of each of its pages.
-
-        Their content is known only if some of today's files add up to that version: those of the
-        same names, or some in a row, since files may have been numbered anew.
-        """
-        today = {one.file: one for one in self.parts}
-        guessed = [Part(file, "", len([*pages])) for file, pages in groupby(files)]
-        starts = range(len(self.parts) - len(guessed) + 1)
-        runs = (self.parts[start : start + len(guessed)] for start in starts)
-        for same in chain([[today.get(one.file, one) for one in guessed]], runs):
-            if combined_digest(one.sha256 for one in same) == version:
-                return [one._replace(file=old.file) for one, old in zip(same, guessed, strict=True)]
-        return guessed
+        self._state.write(f"parts-{version}.json", encoded_record({"parts": parts}))
 
     def recall(self, version: str, parts: Sequence[Part]) -> None:
-        """Take a version from elsewhere, for a folder whose own record of it has been deleted."""
+        """Add a version that only the corrections record, as after `.pages` was deleted."""
         if version not in self.all:
             self.all.insert(0, version)
             if parts:
@@ -90,7 +83,7 @@ class Versions:
         return self._moves[version]
 
     def only_page_of(self, file: str) -> int | None:
-        """Give the number of the page of this file, if it has just one."""
+        """Return the number of this file's page, if the file has exactly one."""
         starts = zip(self.parts, _first_pages(self.parts), strict=False)
         return next((start for one, start in starts if one.file == file and one.pages == 1), None)
 
@@ -101,7 +94,7 @@ def _first_pages(parts: Sequence[Part]) -> list[int]:
 
 def _moves(old: Sequence[Part], new: Sequence[Part]) -> dict[int, Move]:
     moves, old_starts, new_starts = {}, _first_pages(old), _first_pages(new)
-    for i, j in _pairs(old, new).items():
+    for i, j in _paired_files(old, new).items():
         is_unchanged = bool(old[i].sha256) and old[i].sha256 == new[j].sha256
         for page in range(min(old[i].pages, new[j].pages)):
             move = Move(new_starts[j] + page, new[j].file, old[i].file, is_unchanged)
@@ -109,7 +102,7 @@ def _moves(old: Sequence[Part], new: Sequence[Part]) -> dict[int, Move]:
     return moves
 
 
-def _pairs(old: Sequence[Part], new: Sequence[Part]) -> dict[int, int]:
+def _paired_files(old: Sequence[Part], new: Sequence[Part]) -> dict[int, int]:
     """Pair the files that are the same, then those that were renamed, then those that changed."""
     if [one.sha256 for one in old] == [one.sha256 for one in new]:
         return {index: index for index in range(len(old))}
@@ -129,54 +122,53 @@ def _pairs(old: Sequence[Part], new: Sequence[Part]) -> dict[int, int]:
     return pairs
 
 
-# Giving stored pages new numbers, in a way that a run can be killed at any point.
-#
-# Pages may swap places, so all are first copied to `moving/`. A plan is written there last. From
-# then on the copies are the truth, and the next run puts them in place if this one does not.
-
-
 class MovedPage(NamedTuple):
     old_number: int
     number: int
-    record: dict[str, Any]
+    record: Record
 
 
 def block_on(number: int, block: str) -> str:
-    """Give the id that a block has once its page has this number."""
+    """Return the id that a block has once its page has this number."""
     return re.sub(r"^p\d+-", f"p{number}-", block)
 
 
 def move_pages(files: Directory, pages: Iterable[MovedPage], dropped: Iterable[int]) -> None:
-    """Store each page under its new number, and delete the dropped ones."""
+    """Store each page under its new number, and delete the dropped ones.
+
+    Pages may swap places, so all are first copied to `moving/`, and a plan is written there last.
+    If the run is killed after that, the next one finishes the move.
+    """
     gone, names = list(dropped), []
     for folder in (STATE, FIGURES):
         (files / _MOVING / folder).create()
     for one in pages:
         if one.number == one.old_number:
-            files.write(f"{STATE}/{one.number}.json", encoded(one.record))
+            files.write(page_path(one.number), encoded(one.record))
         else:
             gone.append(one.old_number)
-            names += _set_aside(files, one)
+            names += _copy_to_moving(files, one)
     (files / _MOVING).write(_PLAN, encoded({"gone": gone, "names": names}))
     finish_moving(files)
 
 
 def finish_moving(files: Directory) -> None:
+    """Carry out the plan in `moving/`, or discard the copies there if it has none."""
     if not files.exists(_MOVING):
         return
     moving = files / _MOVING
     if moving.exists(_PLAN):
         plan = json.loads(moving.read(_PLAN))
         for number in plan["gone"]:
-            files.delete(f"{STATE}/{number}.json")
-            files.delete(f"{STATE}/{REPLACED.format(number)}")
+            files.delete(page_path(number))
+            files.delete(replacements_path(number))
         for name in plan["names"]:
             files.write(name, moving.read(name))
         moving.delete(_PLAN)
     files.delete_folder(_MOVING)
 
 
-def _set_aside(files: Directory, one: MovedPage) -> list[str]:
+def _copy_to_moving(files: Directory, one: MovedPage) -> list[str]:
     """Write a page's files to `moving/` under their new names, and list those."""
     page, moving, names = one.record["page"], files / _MOVING, []
     page["number"] = one.number
@@ -188,12 +180,12 @@ def _set_aside(files: Directory, one: MovedPage) -> list[str]:
             block["images"][index] = new
             files.copy(old, f"{_MOVING}/{new}")
             names.append(new)
-    records = {f"{STATE}/{one.number}.json": one.record}
-    if files.exists(old := f"{STATE}/{REPLACED.format(one.old_number)}"):
+    records = {page_path(one.number): one.record}
+    if files.exists(old := replacements_path(one.old_number)):
         replaced = json.loads(files.read(old))
         for block in replaced["blocks"]:
             block |= {name: block_on(one.number, block[name]) for name in ("block", "new_block")}
-        records[f"{STATE}/{REPLACED.format(one.number)}"] = replaced
+        records[replacements_path(one.number)] = replaced
     for name, record in records.items():
         moving.write(name, encoded(record))
     return [*names, *records]

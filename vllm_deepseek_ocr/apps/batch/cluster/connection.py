@@ -16,13 +16,13 @@ from vllm_deepseek_ocr.core.errors import EngineError, UsageError
 
 _CONNECT_SECONDS = 5
 _MOST_CPUS_BESIDE_A_GPU = 16
-# Sent to a worker at once. It reads fewer at a time if its engine has no room for them.
+# How many pages are sent at once. A worker reads fewer at a time if its engine lacks room.
 _PAGES_ON_A_SERVER, _PAGES_ON_A_GPU, _PAGES_ON_A_CPU = 256, 256, 8
 
 
 @dataclass(frozen=True)
 class Pool:
-    """So many workers, each with so many pages under way and these resources."""
+    """The number of Ray workers, and the pages under way, CPUs and GPUs of each."""
 
     workers: int
     pages: int
@@ -32,7 +32,7 @@ class Pool:
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    """A program that has called ray.init keeps its connection."""
+    """Connect to Ray meanwhile, unless the calling program has done so already."""
     if ray.is_initialized():
         yield
         return
@@ -49,7 +49,7 @@ def connected(address: str | None) -> Iterator[None]:
 
 
 def _check_reachable(address: str | None) -> None:
-    """Ray would try a wrong address for many minutes."""
+    """Fail quickly on a wrong address, which Ray would try for many minutes."""
     if not address or address in ("auto", "local"):
         return
     if "://" in address:
@@ -61,7 +61,7 @@ def _check_reachable(address: str | None) -> None:
 
 
 def pool_for(settings: Settings, nodes: Sequence[dict[str, float]]) -> Pool:
-    """`nodes` holds each machine's resources."""
+    """Size the pool for a cluster. `nodes` holds each machine's resources."""
     cpus = [count for node in nodes if (count := int(node.get("CPU", 0)))]
     if not cpus:
         raise EngineError("The Ray cluster has no CPUs. Start its workers first.")
@@ -71,7 +71,7 @@ def pool_for(settings: Settings, nodes: Sequence[dict[str, float]]) -> Pool:
         return Pool(workers, pages // workers, cpus=1)
     if not any(node.get("GPU") for node in nodes):
         return Pool(len(cpus), settings.concurrency or _PAGES_ON_A_CPU, min(cpus))
-    gpus = _gpus_an_engine(settings.vllm_flags)
+    gpus = _gpus_per_engine(settings.vllm_flags)
     engines = [(int(node.get("GPU", 0)) // gpus, int(node.get("CPU", 0))) for node in nodes]
     if not (shares := [count // fitting for fitting, count in engines if fitting]):
         raise EngineError(f"An engine needs {gpus} GPUs, and no machine in the cluster has them.")
@@ -79,8 +79,8 @@ def pool_for(settings: Settings, nodes: Sequence[dict[str, float]]) -> Pool:
     return Pool(workers, pages, min(_MOST_CPUS_BESIDE_A_GPU, *shares), gpus)
 
 
-def _gpus_an_engine(flags: Sequence[str]) -> int:
-    """Read here, since the machine that runs `convert` may have no GPU for vLLM's own parser."""
+def _gpus_per_engine(flags: Sequence[str]) -> int:
+    """Count an engine's GPUs from vLLM's flags. Its own parser needs a GPU on this machine."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for kind in ("tensor", "pipeline", "data"):
         names = f"-{kind[0]}p", f"--{kind}-parallel-size", f"--{kind}_parallel_size"

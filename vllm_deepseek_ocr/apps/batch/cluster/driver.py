@@ -1,9 +1,8 @@
-"""Pages go out through Ray Data, and their results come back here to be saved.
+"""The driver of a run on Ray, which sends pages out through Ray Data and saves their results.
 
-With one writer, a worker that dies or is retried can leave nothing half done.
+Since only the driver writes, a worker that dies or is retried can leave nothing half done.
 """
 
-import asyncio
 import logging
 import math
 import os
@@ -19,24 +18,28 @@ import ray.data
 
 from vllm_deepseek_ocr.apps.batch.cluster.connection import Pool, connected, pool_for
 from vllm_deepseek_ocr.apps.batch.cluster.worker import PageReply, PageRequest, Worker
-from vllm_deepseek_ocr.apps.batch.open_files import raise_limit
-from vllm_deepseek_ocr.apps.batch.planning import DocumentPlan, RunContext, plan_document
+from vllm_deepseek_ocr.apps.batch.conversion import Conversion, RunContext, plan_conversion
+from vllm_deepseek_ocr.apps.batch.local import raise_file_limit
+from vllm_deepseek_ocr.apps.batch.report import DocumentReport
 from vllm_deepseek_ocr.apps.batch.settings import Settings
-from vllm_deepseek_ocr.apps.batch.writer import DocumentWriter, open_writer, reporting_faults
 from vllm_deepseek_ocr.core import logs
 from vllm_deepseek_ocr.core.errors import EngineError
 from vllm_deepseek_ocr.core.processes import interruptible
-from vllm_deepseek_ocr.reading.rendering.sources import Source
+from vllm_deepseek_ocr.core.tasks import for_each
+from vllm_deepseek_ocr.documents.folder import ResultFolder
+from vllm_deepseek_ocr.reading.rendering.sources import Input, Source
 
 _MOST_PAGES_A_TASK, _LEAST_TASKS_A_WORKER = 8, 8
-_MOST_RETRIES = 5  # Of a task whose worker dies. A page that kills every engine must end the run.
+_MOST_RETRIES = 5  # For a task whose worker dies. A page that kills every engine must end the run.
 
 
 @dataclass
 class _Document:
-    plan: DocumentPlan
+    """A document that is waiting for pages."""
+
+    conversion: Conversion
     unread: set[int]
-    writer: DocumentWriter | None = None  # Open from its first result to its last.
+    folder: ResultFolder | None = None  # Open from its first result to its last.
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
 
     async def close(self) -> None:
@@ -45,10 +48,10 @@ class _Document:
 
 
 async def convert_on_ray(run: RunContext) -> None:
-    raise_limit()  # Each document under way holds a lock file open.
+    raise_file_limit()  # Each document under way holds a lock file open.
     documents = await _unfinished(run)
     requests = [
-        _request(run, index, one.plan.source.file_of(number), number)
+        _request(run, index, one.conversion.plan.source.file_of(number), number)
         for index, one in enumerate(documents)
         for number in sorted(one.unread)
     ]
@@ -73,42 +76,39 @@ def _request(run: RunContext, document: int, file: Source, number: int) -> PageR
 
 
 async def _unfinished(run: RunContext) -> list[_Document]:
-    """Those that have all their pages are finished on the way."""
-    inputs, documents = iter(run.inputs), []
+    """Return the documents that have pages to be read, and finish the others."""
+    documents = []
 
-    async def plan_some() -> None:
-        for one, entry in inputs:
-            if plan := await plan_document(run, one, entry):
-                async with reporting_faults(run, plan), open_writer(run, plan) as writer:
-                    if unread := await writer.resume():
-                        documents.append(_Document(plan, set(unread)))
-                    else:
-                        await writer.finish()
+    async def resume(item: tuple[Input, DocumentReport]) -> None:
+        if conversion := await plan_conversion(run, *item):
+            async with conversion.reporting_faults(), conversion.opened() as folder:
+                if unread := await conversion.resume(folder):
+                    documents.append(_Document(conversion, set(unread)))
+                else:
+                    await conversion.finish(folder)
 
-    async with asyncio.TaskGroup() as group:
-        for _ in range(run.config.workers.count):
-            group.create_task(plan_some())
+    await for_each(run.inputs, resume, run.config.workers.count)
     return documents
 
 
 async def _save(run: RunContext, document: _Document, reply: PageReply) -> None:
-    run.tracker.report.stats.add(reply.stats)
-    plan, number = document.plan, reply.output.result.number
+    run.report.stats.add(reply.stats)
+    conversion, number = document.conversion, reply.output.result.number
     if number not in document.unread:
         return
-    if reply.missing_on and (path := plan.source.file_of(number).path).exists():
+    if reply.missing_on and (path := conversion.plan.source.file_of(number).path).exists():
         raise EngineError(
             f"The Ray worker on {reply.missing_on} cannot see {path.absolute()}. "
             "Mount the inputs at the same path on every machine."
         )
-    async with reporting_faults(run, plan):
-        if document.writer is None:
-            document.writer = await document.stack.enter_async_context(open_writer(run, plan))
-        await document.writer.save(reply.output)
+    async with conversion.reporting_faults():
+        if document.folder is None:
+            document.folder = await document.stack.enter_async_context(conversion.opened())
+        await conversion.save(document.folder, reply.output)
         document.unread.remove(number)
         if not document.unread:
-            await document.writer.finish()
-    if plan.entry.is_finished:
+            await conversion.finish(document.folder)
+    if conversion.entry.is_finished:
         await document.close()
 
 
@@ -117,8 +117,8 @@ def _replies(run: RunContext, requests: list[PageRequest]) -> Generator[PageRepl
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         pool = pool_for(run.settings, nodes)
         pool = replace(pool, workers=min(pool.workers, len(requests)))
-        run.tracker.progress.show(f"Reading with {pool.workers} Ray worker(s).")
-        run.tracker.progress.start()
+        run.progress.show(f"Reading with {pool.workers} Ray worker(s).")
+        run.progress.start()
         dataset = _dataset(requests, pool, _for_workers(run, pool))
         try:
             tables = dataset.iter_batches(
@@ -134,7 +134,7 @@ def _replies(run: RunContext, requests: list[PageRequest]) -> Generator[PageRepl
 
 
 def _for_workers(run: RunContext, pool: Pool) -> Settings:
-    """They have their own environment and working folder."""
+    """Adapt the settings for workers, which have their own environment and working folder."""
     settings, model = run.settings, run.config.engine.model
     is_folder = settings.server is None and os.path.exists(model)
     return replace(
@@ -158,7 +158,7 @@ def _dataset(requests: list[PageRequest], pool: Pool, settings: Settings) -> Any
     )
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-    with warnings.catch_warnings(action="ignore"):  # Of max_task_retries: see pyproject.toml.
+    with warnings.catch_warnings(action="ignore"):  # About max_task_retries: see pyproject.toml.
         return dataset.map_batches(
             Worker,
             fn_constructor_args=(settings, pool.cpus, logs.is_verbose()),

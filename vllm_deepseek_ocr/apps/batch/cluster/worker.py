@@ -17,11 +17,12 @@ import pyarrow
 import ray
 
 from vllm_deepseek_ocr.apps.batch.copies import Copies, DownloadError
-from vllm_deepseek_ocr.apps.batch.open_files import most_pages_at_once
+from vllm_deepseek_ocr.apps.batch.local import most_pages_at_once
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.apps.batch.setup import open_pipeline
 from vllm_deepseek_ocr.core import logs
-from vllm_deepseek_ocr.core.errors import EngineError, StoreError, UsageError, first_of
+from vllm_deepseek_ocr.core.errors import EngineError, StoreError, UsageError
+from vllm_deepseek_ocr.core.tasks import for_each
 from vllm_deepseek_ocr.documents.storage.bucket import Store
 from vllm_deepseek_ocr.reading.engines.engine import EngineStats
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
@@ -39,32 +40,32 @@ class PageRequest:
     document: int
     source: Source
     number: int
-    url: str | None  # If the file is in a bucket.
+    url: str | None  # The file's address, if it is in a bucket.
 
 
 @dataclass(frozen=True)
 class PageReply:
     document: int
     output: PageOutput
-    stats: EngineStats  # Since this worker's last reply.
+    stats: EngineStats  # What was counted since this worker's last reply.
     missing_on: str | None  # This machine's name, if the file is not there.
 
 
 class Worker:
-    """Ray calls it from several threads, so that the batch stays full from one call to the next."""
+    """The actor. Ray calls it from several threads, which keeps the batch full between calls."""
 
     def __init__(self, settings: Settings, cpus: int, verbose: bool) -> None:
         logs.configure(verbose)
         self._settings, self._stack = settings, AsyncExitStack()
         self._copies = Copies(Store(settings.timeout), spare_bytes=0)
-        with warnings.catch_warnings(action="ignore"):  # Ray warns of a call of its own.
+        with warnings.catch_warnings(action="ignore"):  # Ray warns about its own deprecated call.
             self._is_restarted = ray.get_runtime_context().was_current_actor_reconstructed
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._ready = asyncio.run_coroutine_threadsafe(self._start(cpus), self._loop)
 
     def __call__(self, batch: pyarrow.Table) -> pyarrow.Table:
-        """Rows are pickled. A row that is an exception stops the run."""
+        """Answer pickled requests with pickled replies, or with an exception that ends the run."""
         answers: list[Any]
         try:
             work = self._read(*self._ready.result(), batch["item"].to_pylist())
@@ -81,7 +82,7 @@ class Worker:
         return pyarrow.table({"item": list(map(pickle.dumps, answers))})
 
     def __del__(self) -> None:
-        """Ray Data calls this at the end, where the process's own clean-up may never run."""
+        """Delete the copies. Ray Data calls this, while the process's exit handlers may not run."""
         self._copies.close()
 
     async def _start(self, cpus: int) -> tuple[PipelineConfig, Scheduler]:
@@ -105,11 +106,5 @@ class Worker:
                 job = Job(config, request.source, [request.number])
                 await scheduler.read(job, partial(reply, request))
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                for request in map(pickle.loads, rows):
-                    group.create_task(read(request))
-        except BaseExceptionGroup as errors:
-            error = first_of(errors)
-            raise error from error.__cause__
+        await for_each(map(pickle.loads, rows), read, len(rows))
         return replies

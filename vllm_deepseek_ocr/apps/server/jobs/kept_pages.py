@@ -14,7 +14,7 @@ from typing import Any
 
 from vllm_deepseek_ocr.apps.server.files.store import FileStore
 from vllm_deepseek_ocr.apps.server.jobs.store import WaitingLine
-from vllm_deepseek_ocr.core.schema import encoded, page_from_json, page_to_json
+from vllm_deepseek_ocr.core.schema import Block, PageResult, encoded, from_json, page_to_json
 from vllm_deepseek_ocr.reading.engines.engine import ScoredText
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 
@@ -32,7 +32,7 @@ class KeptPages:
 
     files: FileStore
     line: WaitingLine
-    key: str  # Of the document's content and all else that a page's reading depends on.
+    key: str  # A digest of the document and of all else that its pages' readings depend on.
 
     @property
     def _owner(self) -> dict[str, Any]:
@@ -41,7 +41,7 @@ class KeptPages:
         return {"job": line.job, "number": line.number, "file": file, "key": self.key}
 
     def claim(self, numbers: Sequence[int]) -> dict[int, str]:
-        """Make the kept ones among these pages this request's, and give their ids by number."""
+        """Take over those of these pages that are kept, and return their ids by number."""
         wanted = set(numbers)
         found: dict[int, str] = {}
         with self.files.database.writing() as db:
@@ -74,14 +74,12 @@ class KeptPages:
     def load(self, page_id: str) -> PageOutput:
         record = json.loads(self.files.path(page_id).read_bytes())
         return PageOutput(
-            page_from_json(record["page"]),
+            from_json(PageResult, record["page"]),
             {path: base64.b64decode(text) for path, text in record["figures"].items()},
             is_final=True,
             dpi=record["dpi"],
             scores=ScoredText(**record["scores"]),
-            scored_blocks=page_from_json(
-                record["page"] | {"blocks": record["scored_blocks"]}
-            ).blocks,
+            scored_blocks=from_json(tuple[Block, ...], record["scored_blocks"]),
         )
 
 

@@ -18,11 +18,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ResumingReader:
-    """Reads the pages of one request that are not kept already, and keeps those."""
+    """Reads those pages of a request that were not kept before, and keeps them as they come."""
 
     service: Service
     line: WaitingLine
-    thread: Executor  # The one that ends jobs too, so that a page is saved before its job ends.
+    thread: Executor  # Jobs are ended on this thread too, so a page is saved before that.
 
     async def read_pages(self, job: Job, deliver: Deliver) -> None:
         """Deliver all the pages in order, as `Service.read_pages` does."""

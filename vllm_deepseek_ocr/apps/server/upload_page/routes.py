@@ -1,4 +1,4 @@
-"""The page itself, which is one file, and its routes."""
+"""The upload page's routes, and the page itself, which is served as one file."""
 
 from functools import cache
 from importlib import resources
@@ -10,6 +10,7 @@ from starlette.responses import HTMLResponse
 
 from vllm_deepseek_ocr.apps.server.dependencies import OurService
 from vllm_deepseek_ocr.apps.server.upload_page.handlers import Correction, Download, Reading
+from vllm_deepseek_ocr.documents.formats.catalog import FORMATS
 from vllm_deepseek_ocr.documents.formats.review.page import own_file, policy, review_script
 
 router = APIRouter(prefix="/ocr", include_in_schema=False)
@@ -38,14 +39,14 @@ async def download(service: OurService) -> Response:
 
 @cache
 def _page() -> tuple[str, str]:
-    """With its policy, which a review page in its frame inherits."""
+    """Return the page and its security policy, which also covers a review page in its frame."""
     template, style, script = (
         resources.files(__package__).joinpath(f"upload.{kind}").read_text("utf-8")
         for kind in ("html", "css", "js")
     )
     script = own_file("changes.js") + Markup(script)
     html = jinja2.Template(template, autoescape=True).render(
-        style=own_file("common.css") + Markup(style), script=script
+        style=own_file("common.css") + Markup(style), script=script, formats=FORMATS.values()
     )
     others = "connect-src 'self'; frame-src blob:; frame-ancestors 'self'"
     return html, f"{policy(script, review_script())}; {others}"

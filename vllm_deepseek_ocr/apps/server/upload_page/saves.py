@@ -1,4 +1,4 @@
-"""Reading a save from the page. A worker process does that, so this imports no vLLM."""
+"""Parsing the corrections that the page sends. A worker does that, so this imports no vLLM."""
 
 from pathlib import Path
 

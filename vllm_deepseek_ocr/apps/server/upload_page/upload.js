@@ -1,8 +1,8 @@
-// The upload page. The server keeps each document's pages, and this browser only the list of ids
-// and the changes that were made in it.
+// The upload page. The server keeps each document's pages. This browser keeps only the list of its
+// documents' ids, and the corrections that were made in it.
 
 const LIST = `vllm-ocr:uploads:${location.pathname}`;
-// A browser opens six connections, and downloads need one.
+// A browser opens at most six connections to a server, and one must stay free for downloads.
 const [readInTurn, uploadInTurn] = [takingTurns(3), takingTurns(2)];
 const cards = new Set();
 const byId = (id) => document.getElementById(id);
@@ -35,6 +35,7 @@ async function* eventsOf(answer) {
   }
 }
 
+// Returns a function that runs the work it is given, with at most `most` running at once.
 function takingTurns(most) {
   const waiting = [];
   let running = 0;
@@ -50,7 +51,7 @@ function takingTurns(most) {
   };
 }
 
-// ---- The list that outlasts a reload
+// ---- The list of documents, kept in localStorage across reloads
 
 const listed = () => JSON.parse(localStorage.getItem(LIST)) ?? [];
 const remember = (id, name) => localStorage.setItem(LIST, JSON.stringify([...listed(), { id, name }]));
@@ -59,7 +60,7 @@ function forget(id) {
   localStorage.setItem(LIST, JSON.stringify(listed().filter((one) => one.id !== id)));
   const changes = new Changes([id]);
   changes.all().forEach((one) => changes.remove(one));
-  // An earlier release kept edits under a document's SHA-256, even once it was deleted.
+  // Remove the edits that an earlier release left under a document's SHA-256 after deleting it.
   const leftOver = Object.keys(localStorage).filter((name) => /^vllm-ocr:[0-9a-f]{64}$/.test(name));
   if (listed().length === 0) leftOver.forEach((name) => localStorage.removeItem(name));
 }
@@ -112,7 +113,7 @@ class Card {
     }
   }
 
-  // At once, and not when it is the file's turn to be read: only then does it outlast this tab.
+  // A file is uploaded without waiting for its turn to be read, so closing the tab does not lose it.
   async upload() {
     this.say("Uploading…");
     const body = new FormData();
@@ -164,7 +165,7 @@ class Card {
     this.saveQuietly();
   }
 
-  // The server works on a document for one request at a time.
+  // Runs `work` after this document's other requests, since the server takes only one at a time.
   async make(doing, work) {
     if (this.isBusy) return;
     this.isBusy = true;
@@ -182,14 +183,14 @@ class Card {
   }
 
   async download() {
-    await this.send(); // No download may lack a change.
+    await this.send(); // First, so that the download has every correction.
     const { value, dataset } = this.one("select").selectedOptions[0];
     const download = this.name.replace(/(.)\.[^.]*$/, "$1") + dataset.ending;
     make("a", { href: await this.made(value, "application/octet-stream"), download }).click();
   }
 
   async review() {
-    await this.send().catch(() => {}); // The review page shows them as unsaved, and can take them back.
+    await this.send().catch(() => {}); // If that fails, the review page shows the changes as unsaved.
     const [src, old] = [await this.made("review", "text/html"), byId("review").querySelector("iframe")];
     const frame = make("iframe", { src, title: old.title, card: this });
     frame.onload = () => frame.contentWindow.focus();
@@ -222,7 +223,7 @@ class Card {
     this.stop.abort();
     this.stop = this.id ? new AbortController() : this.stop;
     if (this.id) await ask(`v1/files/${this.id}`, { method: "DELETE" }).catch((error) => error.status === 404 || Promise.reject(error));
-    this.stop.abort(); // It may still be waiting for its turn.
+    this.stop.abort(); // Again, for a reading that is still waiting for its turn.
     const frame = byId("review").querySelector("iframe");
     if (frame.card === this) frame.replaceWith(make("iframe", { title: frame.title }));
     forget(this.id);
