@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, Family
+from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, FamilyGeometry
 
 IMAGE_TOKEN = "<image>"
 TASKS = {
@@ -32,7 +32,7 @@ UNLIMITED_WORDING = Wording(IMAGE_TOKEN, "document parsing.", "Multi page parsin
 UNLIMITED2_WORDING = Wording(f"<PAGE>{IMAGE_TOKEN}", "Multi page parsing.", "Multi page parsing.")
 
 
-def wording_of(family: Family) -> Wording:
+def wording_of(family: FamilyGeometry) -> Wording:
     return {UNLIMITED: UNLIMITED_WORDING, UNLIMITED2: UNLIMITED2_WORDING}.get(family, WORDING)
 
 

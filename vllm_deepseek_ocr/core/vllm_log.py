@@ -30,6 +30,7 @@ EXPECTED = (
     "Using custom scheduler class vllm_deepseek_ocr.",
     "based on the speculative decoding settings",
     "Inductor compilation was disabled by user settings",
+    "GDN mamba backend 'none'",  # On a CPU with bfloat16, for a model without such layers.
 )
 
 

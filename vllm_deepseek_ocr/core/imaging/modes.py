@@ -49,7 +49,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Family:
+class FamilyGeometry:
     """The image geometry of one model: its modes, its tiles and how it counts their tokens."""
 
     name: str
@@ -96,14 +96,14 @@ class Family:
         return sorted(set(map(self.count_tokens, layouts)))
 
 
-OCR = Family(
+OCR = FamilyGeometry(
     "DeepSeek-OCR",
     "DeepseekOCRForCausalLM",
     modes=(TINY, SMALL, BASE, LARGE, GUNDAM),
     tile_side=640,
     newlines=True,
 )
-OCR2 = Family(
+OCR2 = FamilyGeometry(
     "DeepSeek-OCR-2",
     "DeepseekOCR2ForCausalLM",
     modes=(BASE, GUNDAM),
@@ -130,7 +130,7 @@ _FAMILIES = {family.architecture: family for family in (OCR, OCR2, UNLIMITED)}
 _FAMILIES["DeepseekOcr2ForConditionalGeneration"] = OCR2  # The name that transformers gives it.
 
 
-def family_of(config: Mapping[str, Any]) -> Family:
+def family_of(config: Mapping[str, Any]) -> FamilyGeometry:
     """Return the model family of a checkpoint, given the content of its config.json."""
     names = list(config.get("architectures") or ())
     if not (family := next(filter(None, map(_FAMILIES.get, names)), None)):
@@ -162,7 +162,7 @@ def _nearest_grid(width: int, height: int, tile_side: int, max_tiles: int) -> tu
 
 @dataclass(frozen=True)
 class Options:
-    family: Family
+    family: FamilyGeometry
     mode: Mode = GUNDAM
     max_tiles: int = 0  # 0 means the family's usual number.
     max_image_tokens: int | None = None
@@ -220,7 +220,7 @@ def _read_max_tiles(given: Mapping[str, object], most: int) -> int | None:
     return next(iter(counts.values()), None)
 
 
-def _read_token_limit(given: Mapping[str, object], family: Family) -> int | None:
+def _read_token_limit(given: Mapping[str, object], family: FamilyGeometry) -> int | None:
     if "max_image_tokens" not in given:
         return None
     limit = _read_integer(given, "max_image_tokens")
@@ -233,7 +233,7 @@ def _read_token_limit(given: Mapping[str, object], family: Family) -> int | None
     return limit
 
 
-def _read_mode(given: Mapping[str, object], family: Family) -> Mode | None:
+def _read_mode(given: Mapping[str, object], family: FamilyGeometry) -> Mode | None:
     names = ", ".join(mode.name for mode in family.modes)
     sizes = _read_size_options(given)
     if "mode" in given:
@@ -266,7 +266,7 @@ def _read_size_options(given: Mapping[str, object]) -> dict[str, int]:
     return sizes
 
 
-def _as_size_options(mode: Mode, family: Family) -> dict[str, int]:
+def _as_size_options(mode: Mode, family: FamilyGeometry) -> dict[str, int]:
     """Return a mode as the options of the authors' scripts and of vLLM's built-in model."""
     image_size = family.tile_side if mode.tiled else mode.global_side
     return dict(zip(_SIZE_OPTIONS, (mode.global_side, image_size, mode.tiled), strict=True))

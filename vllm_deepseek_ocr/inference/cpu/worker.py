@@ -27,7 +27,7 @@ logger = init_logger(f"vllm.{__name__}")
 # The KV cache takes the smaller of these two limits. The first is more pages than a CPU can keep
 # busy, and the second keeps DeepSeek-OCR's engine near 10 GB.
 _KV_CACHE_TOKENS = 32768
-_KV_CACHE_BYTES = {4: 1_300_000_000, 2: 800_000_000}  # By the bytes in a value.
+_KV_CACHE_BYTES = {4: 1_300_000_000, 2: 800_000_000}  # Keyed by the bytes in one value.
 _PROMPT_TOKENS = 512  # A step with more than this is reading prompts.
 
 

@@ -114,7 +114,7 @@ class Drafter:
     def propose(
         self, slots: Tensor, slots_on_host: np.ndarray, recent: Tensor, new: Tensor, width: int
     ) -> Tensor:
-        """`width` tokens for each request.
+        """Return `width` draft tokens for each request.
 
         Args:
             slots: [requests], on the device. `slots_on_host` is the same on the host.

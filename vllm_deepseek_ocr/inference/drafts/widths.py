@@ -125,7 +125,8 @@ def fit_widths(config: VllmConfig) -> None:
         or spec.custom_method != DRAFT_METHOD
         or spec.num_speculative_tokens_per_batch_size  # The user's own widths, or already ours.
         or scheduler.scheduler_cls not in (None, DRAFT_SCHEDULER)
-        or config.parallel_config.data_parallel_size > 1  # Its ranks must agree on a width.
+        # The ranks would have to agree on a width.
+        or config.parallel_config.data_parallel_size > 1
     ):
         return
     scheduler.scheduler_cls = DRAFT_SCHEDULER

@@ -6,7 +6,7 @@ from typing import Any
 
 from addict import Dict
 
-from vllm_deepseek_ocr.core.imaging.modes import OCR2, Family, family_of
+from vllm_deepseek_ocr.core.imaging.modes import OCR2, FamilyGeometry, family_of
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class QuerySizes:
 
 @dataclass(frozen=True)
 class EncoderSizes:
-    family: Family
+    family: FamilyGeometry
     sam: SamSizes
     tower: ClipSizes | QuerySizes
     out_width: int

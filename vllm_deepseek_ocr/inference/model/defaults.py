@@ -10,7 +10,13 @@ from vllm.model_executor.models.config import UnlimitedOCRForCausalLMConfig, Ver
 from vllm.platforms import current_platform
 from vllm.transformers_utils.configs.deepseek_vl2 import DeepseekVLV2Config
 
-from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, Family, Options, family_of
+from vllm_deepseek_ocr.core.imaging.modes import (
+    UNLIMITED,
+    UNLIMITED2,
+    FamilyGeometry,
+    Options,
+    family_of,
+)
 from vllm_deepseek_ocr.core.names import (
     GUARD,
     PAGED_TOKENIZER_MODE,
@@ -23,6 +29,7 @@ from vllm_deepseek_ocr.inference.model.limits import note_unset_limits, set_gpu_
 from vllm_deepseek_ocr.inference.model.quantization import unpack_on_a_cpu
 
 logger = init_logger(f"vllm.{__name__}")
+
 # The default sampling. Box and table tags are special tokens, so those must be kept.
 SAMPLING: dict[str, Any] = {"temperature": 0.0, "skip_special_tokens": False}
 # The cache of cut views holds about 100 pages. Pages seldom come twice, and two processes have one.
@@ -110,7 +117,7 @@ def server_options(model_config: ModelConfig) -> Options:
     return Options(family_of(vars(model_config.hf_config))).updated(given)
 
 
-def _configure_attention(vllm_config: VllmConfig, family: Family) -> None:
+def _configure_attention(vllm_config: VllmConfig, family: FamilyGeometry) -> None:
     """Set up Unlimited-OCR's attention. On a GPU, vLLM's own hook picks a backend for its mask."""
     if not current_platform.is_cpu():
         return UnlimitedOCRForCausalLMConfig.verify_and_update_config(vllm_config)

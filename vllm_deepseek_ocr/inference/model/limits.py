@@ -14,10 +14,10 @@ from vllm_deepseek_ocr.inference.drafts.widths import fit_widths
 if TYPE_CHECKING:
     from vllm_deepseek_ocr.inference.model.memory import Memory
 
+logger = init_logger(f"vllm.{__name__}")
 
 _LIMITS = ("max_num_seqs", "max_num_batched_tokens", "encoder_cache_size")
 _UNSET = "ocr_unset_limits"
-logger = init_logger(f"vllm.{__name__}")
 # The batch sizes to try. Each page reads its own KV cache, so a larger batch would gain little and
 # need more CUDA graphs.
 _BATCH_SIZES = (256, 192, 128, 96, 64, 48, 32, 24, 16, 12, 8, 4, 2, 1)

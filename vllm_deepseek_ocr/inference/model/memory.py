@@ -15,7 +15,7 @@ from vllm.platforms import current_platform
 from vllm_deepseek_ocr.core.imaging.modes import (
     DENSE_PAGE_TOKENS,
     PIXELS_PER_TOKEN,
-    Family,
+    FamilyGeometry,
     view_tokens,
 )
 from vllm_deepseek_ocr.inference.drafts.guesses import GUESSES
@@ -116,7 +116,7 @@ class Batches:
     step_tokens: int = 0  # The most image tokens in a step, or 0 to skip the warm-up.
 
 
-def plan_batches(vllm_config: VllmConfig, family: Family) -> Batches:
+def plan_batches(vllm_config: VllmConfig, family: FamilyGeometry) -> Batches:
     """Size the encoder's batches. They exceed one page only if vLLM will profile their memory."""
     model, scheduler = vllm_config.model_config, vllm_config.scheduler_config
     if current_platform.is_cpu() or model.get_multimodal_config().skip_mm_profiling:

@@ -20,7 +20,7 @@ def prepare(
     options: Mapping[str, Any] | None = None,
     **sampling: Any,
 ) -> tuple[list[TextPrompt], SamplingParams]:
-    """One prompt for each image, and sampling parameters: `llm.generate(*prepare(images))`.
+    """Return a prompt for each image, and sampling parameters: `llm.generate(*prepare(images))`.
 
     Args:
         images: Paths, bytes, PIL images, arrays, tensors, base64, data URLs, or OpenAI or

@@ -22,6 +22,8 @@ from vllm_deepseek_ocr.inference.model import transformers_names
 from vllm_deepseek_ocr.inference.model.quantization import stored_quantization, unpacked
 from vllm_deepseek_ocr.inference.model.vllm_layers import QUANTIZED
 
+logger = init_logger(f"vllm.{__name__}")
+
 Shapes = dict[str, tuple[int, ...]]
 _DECODER = ("model.embed_tokens.", "model.layers.", "model.norm.", "lm_head.")
 # CLIP reads SAM's output, so its own patch embedding is stored but never used.
@@ -32,7 +34,6 @@ _PACKED_WHILE_READ = ("bitsandbytes", "gguf")  # Formats whose loaders hand over
 # Matches what differs between the names of layers that vLLM fuses into one parameter.
 _FUSED_WITH_OTHERS = re.compile(r"(?<=\.experts\.)\d+|(?<=\.)(?:[qkv]|gate|up)(?=_proj$)")
 _NEEDED_PART = re.compile("weight|qweight|qzeros|scales|input_")
-logger = init_logger(f"vllm.{__name__}")
 
 
 class Manifest:
@@ -139,7 +140,7 @@ def decoder_shapes(config: PreTrainedConfig) -> Shapes:
             "self_attn.o_proj": (width, width),
             "post_attention_layernorm": (width,),
         }
-        if sparse := getattr(config, "sparse_attention_config", None):  # Unlimited-OCR-2's.
+        if sparse := getattr(config, "sparse_attention_config", None):  # Only in Unlimited-OCR-2.
             router, size = "self_attn.dash_router", sparse["sparse_index_dim"]
             layer |= {f"{router}.{part}_proj": (size, width) for part in "qk"}
             layer |= {f"{router}.{part}_norm": (size,) for part in "qk"}

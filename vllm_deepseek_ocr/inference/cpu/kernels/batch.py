@@ -96,7 +96,7 @@ def count_sampled(
     is_single_token: bool,
 ) -> None:
     n = len(idx_mapping)
-    if is_single_token:  # Then the counts have not been filled in.
+    if is_single_token:  # vLLM has not filled in the counts in this case.
         num_sampled[:n] = 1
     past_prefill = seq_lens[:n] >= prefill_len[idx_mapping]
     num_sampled[:n] *= past_prefill

@@ -37,8 +37,8 @@ def use_threads(count: int) -> None:
     """Set the number of threads for both numba and torch, which share OpenMP's."""
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)
-    # numba turns nested threads on. MKL then starts some for every small product within
-    # torch's attention, which makes that many times slower.
+    # numba turns nested parallelism on. MKL would then start threads for every small product within
+    # torch's attention, which makes attention many times slower.
     if forbid_nesting := getattr(ctypes.CDLL(None), "omp_set_max_active_levels", None):
         forbid_nesting(1)
 
