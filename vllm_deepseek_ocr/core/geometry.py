@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from math import ceil, floor
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from numpy import ndarray
 
 Size = tuple[int, int]  # Width and height.
 
@@ -94,6 +97,10 @@ class Box(NamedTuple):
             box = Box(size[1] - box.bottom, box.left, size[1] - box.top, box.right)
             size = size[1], size[0]
         return box
+
+
+def size_of(pixels: "ndarray") -> Size:
+    return pixels.shape[1], pixels.shape[0]
 
 
 def pixel_boxes(numbers: Sequence[float], scale: int, size: Size) -> tuple[Box, ...]:

@@ -12,6 +12,7 @@ from vllm_deepseek_ocr.core.geometry import Box, Size
 
 Boxes = NDArray[np.float64]  # [count, 4]: left, top, right and bottom, in the page's pixels.
 Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 # Scripts without spaces, in which each character counts as a word: CJK, Thai, Lao, Burmese, Khmer.
@@ -21,16 +22,19 @@ RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
 # A word's traits, as bits.
 DOUBTFUL = 1  # It may confirm the model's words, and never contradicts them.
 GLUED = 2  # No space follows it.
-BROKEN = 4  # It goes on in the next line. Its hyphen is not in its text.
+BROKEN = 4  # It is hyphenated at the end of a line. The hyphen is not in its text.
 FORMULA = 8
 RAISED, LOWERED = 16, 32
 BOLD = 64
 SIDEWAYS = 128  # It does not run level with most of the text.
-SLANTED = 256  # Nor at a right angle to it.
+SLANTED = 256  # It runs neither level with most of the text nor at a right angle to it.
 PALE, STRUCK = 512, 1024
 
-# A wider gap, in heights of the text, is one between columns or cells.
-_WIDEST_SPACE, _WIDEST_JUSTIFIED = 1.2, 4
+# These are all in heights of the text.
+_SAME_ROW = 0.4  # Two words are in one row if they share so much of the smaller one's height.
+_WIDEST_SPACE, _WIDEST_JUSTIFIED = 1.2, 4  # A wider gap is one between columns or cells.
+# Between neighbouring lines of a justified paragraph: their starts, their ends and their baselines.
+_MOST_INDENT, _FLUSH, _MOST_LEADING = 3, 0.3, 1.6
 
 
 class Word(NamedTuple):
@@ -42,13 +46,13 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Words:
-    """In the order of their source. Kept as arrays, which pass between processes quickly."""
+    """A page's words in their source's order, as arrays, which pass between processes quickly."""
 
     texts: Sequence[str] = ()
     boxes: Boxes = field(default_factory=lambda: np.zeros((0, 4)))
     fonts: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
     traits: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
-    # For a PDF's words: for each letter, the character whose code is the number of its glyph.
+    # For a PDF's words: each letter's index in the page's glyphs, written as a character's code.
     glyphs: Sequence[str] = ()
 
     @classmethod
@@ -62,11 +66,11 @@ class Words:
         return len(self.texts)
 
     def are(self, traits: int) -> Flags:
-        """Which words have any of these."""
+        """Return which words have any of these traits."""
         return self.traits & traits != 0
 
     def are_in(self, boxes: Sequence[Box]) -> Flags:
-        """Which words have their middle in any of these."""
+        """Return which words have their centre in any of these boxes."""
         (x, y), inside = self.centres, np.zeros(len(self), bool)
         for left, top, right, bottom in boxes:
             inside |= (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
@@ -81,16 +85,16 @@ class Words:
         return Words(texts, self.boxes[indices], self.fonts[indices], self.traits[indices], glyphs)
 
     def turned(self, clockwise: int, size: Size) -> "Words":
-        """`size` is the page's before it is turned."""
+        """Return the words of a page of `size` after that page is turned by so many degrees."""
         return replace(self, boxes=turned_boxes(self.boxes, clockwise, size))
 
     @cached_property
-    def heights(self) -> NDArray[np.float64]:
+    def heights(self) -> Floats:
         return heights_of(self.boxes)
 
     @cached_property
     def centres(self) -> Boxes:
-        """[2, count]: across, and down."""
+        """The x and the y of each word's centre, as [2, count]."""
         return np.ascontiguousarray(centres_of(self.boxes).T)
 
     @cached_property
@@ -99,29 +103,27 @@ class Words:
 
     @cached_property
     def starts_line(self) -> Flags:
-        """A line ends at a wide gap too, so that it never runs across columns or cells."""
+        """Which words start a line. A wide gap ends a line, so none spans columns or cells."""
         (left, top, right, bottom), after = self.boxes[:-1].T, self.boxes[1:].T
         shared = np.minimum(bottom, after[3]) - np.maximum(top, after[1])
         gap = np.maximum(after[0] - right, left - after[2])
         low, high = np.sort([self.heights[:-1], self.heights[1:]], 0)
-        is_break = (shared < 0.4 * low) | (gap > _WIDEST_SPACE * high)
+        is_break = (shared < _SAME_ROW * low) | (gap > _WIDEST_SPACE * high)
         sideways = self.are(SIDEWAYS)
         is_break = np.where(sideways[:-1] | sideways[1:], sideways[:-1] != sideways[1:], is_break)
         starts = np.concatenate([[True], is_break])[: len(self)]
-        is_wide_space = is_break & (shared >= 0.4 * low) & (gap < _WIDEST_JUSTIFIED * high)
+        is_wide_space = is_break & (shared >= _SAME_ROW * low) & (gap < _WIDEST_JUSTIFIED * high)
         if is_wide_space.any():
             self._join_justified(starts, np.concatenate([[False], is_wide_space]))
         return starts
 
     def _join_justified(self, starts: Flags, is_wide_space: Flags) -> None:
-        """A row with wide spaces is one line if an unbroken line next to it has the same ends."""
+        """Make a row with wide spaces one line, if an unbroken line next to it has its ends."""
         rows = np.flatnonzero(starts & ~is_wide_space)
         boxes, heights = around_each(self.boxes, rows), self.heights[rows]
         is_broken = np.add.reduceat(is_wide_space, rows) > 0
-        steps, limit = abs(np.diff(boxes, axis=0)), heights[1:]
-        is_flush = (
-            (steps[:, 0] < 3 * limit) & (steps[:, 2] < 0.3 * limit) & (steps[:, 3] < 1.6 * limit)
-        )
+        steps = abs(np.diff(boxes[:, [0, 2, 3]], axis=0))
+        is_flush = (steps < heights[1:, None] * [_MOST_INDENT, _FLUSH, _MOST_LEADING]).all(1)
         is_line = np.zeros(len(rows), bool)
         is_line[1:] |= is_flush & ~is_broken[:-1]
         is_line[:-1] |= is_flush & ~is_broken[1:]
@@ -129,7 +131,7 @@ class Words:
 
     @cached_property
     def lines(self) -> Indices:
-        """Each word's line."""
+        """The index of each word's line."""
         return np.cumsum(self.starts_line) - 1
 
     @cached_property
@@ -137,16 +139,16 @@ class Words:
         return around_each(self.boxes, np.flatnonzero(self.starts_line))
 
 
-def heights_of(boxes: Boxes) -> NDArray[np.float64]:
+def heights_of(boxes: Boxes) -> Floats:
     return boxes[:, 3] - boxes[:, 1]
 
 
-def sizes_of(boxes: Boxes) -> NDArray[np.float64]:
+def sizes_of(boxes: NDArray[Any]) -> NDArray[Any]:
     """Return each box's width and height, as [count, 2]."""
     return boxes[:, 2:] - boxes[:, :2]
 
 
-def centres_of(boxes: Boxes) -> NDArray[np.float64]:
+def centres_of(boxes: Boxes) -> Floats:
     """Return each box's x and y, as [count, 2]."""
     return (boxes[:, :2] + boxes[:, 2:]) / 2
 
@@ -159,7 +161,7 @@ def turned_boxes(boxes: Boxes, clockwise: int, size: Size) -> Boxes:
 
 
 def around_each(boxes: Boxes, starts: Indices) -> Boxes:
-    """The box around each run of boxes."""
+    """Return the box around each run of boxes, given the index at which each run starts."""
     if not len(starts):
         return np.zeros((0, 4))
     low, high = np.minimum.reduceat(boxes[:, :2], starts), np.maximum.reduceat(boxes[:, 2:], starts)

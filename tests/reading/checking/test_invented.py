@@ -7,7 +7,7 @@ from testkit.pdfs import page_text
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.words import DOUBTFUL, Word, Words
 from vllm_deepseek_ocr.reading.checking.check import check
-from vllm_deepseek_ocr.reading.ink.strokes import Edges
+from vllm_deepseek_ocr.reading.ink.edges import Edges
 from vllm_deepseek_ocr.reading.pdf.reference import ReferenceText
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
 

@@ -10,7 +10,10 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from testkit.data import A4, blotches, saved
 from testkit.pdfs import scan, sentences, write_lines, write_pdf
 from tests.support.real_data import real_data
-from vllm_deepseek_ocr.reading.ink.masks import find_ink, halves, is_blank
+from vllm_deepseek_ocr.reading.ink.blank import is_blank
+from vllm_deepseek_ocr.reading.ink.columns import halves
+from vllm_deepseek_ocr.reading.ink.lines import find_marks
+from vllm_deepseek_ocr.reading.ink.masks import find_bands, find_ink
 from vllm_deepseek_ocr.reading.rendering import rendering
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
@@ -168,3 +171,18 @@ def test_two_columns_are_cut_apart_but_a_tables_are_not(tmp_path, columns, is_cu
 
     first, _ = halves(find_ink(np.asarray(scan(write_pdf(tmp_path / "a.pdf", draw=draw)))))
     assert (400 < first[2] < 640) if is_cut_down else (first[2] == A4[0])
+
+
+def test_a_rule_is_taken_out_where_it_is_and_a_thick_stroke_stays_whole():
+    page = np.full((900, 700, 3), 255, np.uint8)
+    page[100:300, 400:402] = page[500:560, 200:212] = 0
+    marks = find_marks(page, (700, 900))
+    assert marks.boxes.tolist() == [[200, 500, 212, 560]]
+    assert marks.rules.tolist() == [[399, 99, 403, 301]]  # With a pixel around it.
+
+
+def test_bands_are_split_only_at_steps_over_the_gap():
+    is_inked = np.array([0, 1, 1, 0, 1, 0, 0, 1], bool)
+    assert np.transpose(find_bands(is_inked)).tolist() == [[1, 3], [4, 5], [7, 8]]
+    assert np.transpose(find_bands(is_inked, 2)).tolist() == [[1, 5], [7, 8]]
+    assert np.transpose(find_bands(np.zeros(3, bool))).tolist() == []

@@ -13,9 +13,9 @@ from testkit.outputs import block
 from testkit.pdfs import page_text, scan, sentences, write_lines, write_pdf
 from tests.reading.pages.test_pixels import rendered
 from tests.support.real_data import real_data
+from vllm_deepseek_ocr.reading.ink.blank import is_show_through
 from vllm_deepseek_ocr.reading.ink.columns import find_columns
 from vllm_deepseek_ocr.reading.ink.masks import find_ink
-from vllm_deepseek_ocr.reading.ink.show_through import is_show_through
 from vllm_deepseek_ocr.reading.pdf.pages import Pdf
 
 JAPANESE = "川の水位は三日で下がった"

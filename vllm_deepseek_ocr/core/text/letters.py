@@ -12,7 +12,7 @@ _WIDTHS = {
 
 
 def ems(text: str) -> float:
-    """In units of the font's size."""
+    """Return the text's width, in units of the font's size."""
     return sum(map(_width, text))
 
 

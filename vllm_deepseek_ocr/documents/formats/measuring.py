@@ -15,8 +15,7 @@ from vllm_deepseek_ocr.core.text.letters import ems
 from vllm_deepseek_ocr.core.words import UNSPACED, Boxes
 from vllm_deepseek_ocr.documents.formats.latex import to_tree
 from vllm_deepseek_ocr.documents.formats.runs import runs_of, writable
-from vllm_deepseek_ocr.reading.ink.lines import Line, columns_of, lines_of
-from vllm_deepseek_ocr.reading.ink.marks import Marks, find_marks
+from vllm_deepseek_ocr.reading.ink.lines import Line, Marks, columns_of, find_marks, lines_of
 from vllm_deepseek_ocr.reading.ink.word_fitting import fit_words, is_right_to_left
 from vllm_deepseek_ocr.reading.pdf.pages import MOST_PIXELS
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source

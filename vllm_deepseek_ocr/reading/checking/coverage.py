@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.words import Boxes, Flags, Indices, Words, centres_of
+from vllm_deepseek_ocr.reading.ink.edges import find_print
 from vllm_deepseek_ocr.reading.ink.masks import painted, share_on
-from vllm_deepseek_ocr.reading.ink.strokes import find_marks
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
 
 # A model's boxes may be off by these shares of the page. A figure's often misses its labels.
@@ -43,7 +43,7 @@ class Coverage:
         self._pixels = page.pixels if page.is_scan else None
         self._slack, self._scale = BOX_SLACK * max(size), _CELLS / max(size)
         self._edges = page.edges.without(words, is_known, size)
-        marks = find_marks(self._edges, size)
+        marks = find_print(self._edges, size)
         self.boxes, self.letters = marks.boxes, marks.letters
         self.fewest_letters = marks.fewest_letters
 

@@ -19,8 +19,14 @@ from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.letters import ems
 from vllm_deepseek_ocr.core.text.spans import Part, parts_of, printed_text
 from vllm_deepseek_ocr.core.words import UNSPACED, Boxes
-from vllm_deepseek_ocr.reading.ink.lines import columns_of, letter_height, lines_of, word_boxes
-from vllm_deepseek_ocr.reading.ink.marks import Marks, find_marks
+from vllm_deepseek_ocr.reading.ink.lines import (
+    Marks,
+    columns_of,
+    find_marks,
+    letter_height,
+    lines_of,
+    word_boxes,
+)
 from vllm_deepseek_ocr.reading.ink.word_fitting import find_anchors, is_right_to_left
 
 _LETTER = 0.48  # The width of an average letter.

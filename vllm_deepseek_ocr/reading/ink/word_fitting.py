@@ -10,31 +10,36 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.core.text.letters import ems
-from vllm_deepseek_ocr.core.words import RIGHT_TO_LEFT, Boxes, Indices
+from vllm_deepseek_ocr.core.words import RIGHT_TO_LEFT, Boxes, Flags, Floats, Indices
 from vllm_deepseek_ocr.reading.ink.lines import Line
 
-Floats = NDArray[np.float64]
-
 _RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
-_SPACE = 0.3  # In the strip, the widest gap. Like all lengths here, it is in heights of a line.
-_LONGEST_PIECE = 0.6  # Letters that touch are cut this fine.
-# Costs: of a space inside a word or none after it, of a hyphen, of ink that is no word's, by its
-# length, and of a word without ink.
+# Lengths are in heights of a line.
+_SPACE = 0.3  # Wider gaps, and line breaks, are narrowed to this in the strip.
+_LETTER_GAP, _GAP_DOUBT = 0.15, 0.13  # A gap is no space up to this, and surely one so much beyond.
+_LONGEST_PIECE = 0.6  # Letters that touch are cut this fine, so that a word can end among them.
+_NARROWEST_WORD = 0.2  # In ems. Even a word of combining marks takes some room.
+_WIDTH_ERROR, _ERROR_GROWTH = 0.1, 0.22  # A guessed width is off by this, and more with its root.
+_WIDTH_COST, _WIDTH_TAIL = 3, 6  # The cost of that error grows as a logarithm, to forgive outliers.
+# The costs of a space inside a word or none after it, of a hyphen, of a unit of ink that belongs to
+# no word, and of a word without ink.
 _WRONG_GAP, _HYPHEN, _UNREAD_INK, _UNPRINTED_WORD = 2.5, 2.0, 2.0, 7.0
-_BEHIND, _AHEAD = 120, 200  # The search keeps so many cuts around its best one.
-# For anchors, as logarithms: how far a word's width strays from its print's, beside the last word's
-# and in all. Then the odds for a word that fits, against one that does not, and against a jump.
+# To bound its time, the search keeps so many cuts around its best one, and gives a word at most so
+# many pieces for each unit of its width, and so many in all.
+_BEHIND, _AHEAD, _PIECES_A_UNIT, _MOST_PIECES = 120, 200, 4, 400
+# For anchors, as logarithms: how far a word's width strays from its print's, relative to the word
+# before and absolutely. Then the odds for a word that fits, against a misfit, and against a jump.
 _SPREAD, _MOST_STRAY = 0.12, 0.45
 _FIT, _MISFIT, _JUMP = 1.7, 2.0, 4.0
+_PADDING = 0.4  # This is added to widths before they are compared, as a short word's is less exact.
 _MOST_PAIRS = 3000**2  # Every word is tried at every place, so a longer text gets no anchors.
 
 
 @dataclass(frozen=True)
 class _Strip:
-    """For each piece of ink, in reading order."""
+    """A block's lines laid end to end. Each array has a row for each piece of ink, in order."""
 
     spans: Boxes  # On the page.
     lines: Indices
@@ -48,9 +53,9 @@ def is_right_to_left(text: str) -> bool:
 
 
 def fit_words(words: Sequence[tuple[str, bool]], lines: Sequence[Line]) -> list[Floats]:
-    """A box for each word. The flag says whether a space follows it."""
+    """Return a box for each word. Each is given as its text, and whether a space follows it."""
     strip = _strip(lines, is_right_to_left("".join(text for text, _ in words)))
-    widths = np.array([max(0.2, ems(text)) for text, _ in words], float)
+    widths = np.array([max(_NARROWEST_WORD, ems(text)) for text, _ in words], float)
     is_spaced = np.array([space_after for _, space_after in words])
     gaps = strip.starts[1:] - strip.ends[:-1]
     between = np.where(is_spaced, _SPACE, np.median(gaps) if len(gaps) else 0)[:-1].sum()
@@ -66,7 +71,8 @@ def _strip(lines: Sequence[Line], backwards: bool) -> _Strip:
     gaps = np.append(0, np.where(np.diff(owners), _SPACE, gaps.clip(0, _SPACE)))
     lengths = np.diff(spans)[:, 0] / height
     ends = np.cumsum(gaps + lengths)
-    return _Strip(spans, owners, ends - lengths, ends, ((gaps - 0.15) / 0.13).clip(0, 1))
+    spaces = ((gaps - _LETTER_GAP) / _GAP_DOUBT).clip(0, 1)
+    return _Strip(spans, owners, ends - lengths, ends, spaces)
 
 
 def _in_pieces(spans: Boxes, height: float) -> Boxes:
@@ -78,8 +84,8 @@ def _in_pieces(spans: Boxes, height: float) -> Boxes:
     return np.stack([starts, starts + steps], 1)
 
 
-def _cuts(strip: _Strip, widths: Floats, is_spaced: NDArray[np.bool_]) -> list[tuple[int, int]]:
-    """Each word's first piece, and the one after its last."""
+def _cuts(strip: _Strip, widths: Floats, is_spaced: Flags) -> list[tuple[int, int]]:
+    """Return each word's first piece, and the piece after its last, by dynamic programming."""
     starts, ends = np.append(strip.starts, strip.ends[-1]), np.append(0, strip.ends)
     is_break = np.append(False, np.diff(strip.lines) > 0)
     inside = np.append(0, np.cumsum(np.where(is_break, _HYPHEN, _WRONG_GAP * strip.spaces)))
@@ -87,7 +93,7 @@ def _cuts(strip: _Strip, widths: Floats, is_spaced: NDArray[np.bool_]) -> list[t
     unread = _UNREAD_INK * starts
     first, costs, steps = 0, np.zeros(1), []
     for width, wants_space in zip(widths.tolist(), is_spaced.tolist(), strict=True):
-        longest = int(min(4 * width, 400)) + 4
+        longest = int(min(_PIECES_A_UNIT * width, _MOST_PIECES)) + _PIECES_A_UNIT
         cuts = np.arange(first, min(first + _BEHIND + _AHEAD + longest, len(starts)))
         # Before a word, some ink may be passed over.
         ahead = np.append(costs, np.full(len(cuts), np.inf))[: len(cuts)] - unread[cuts]
@@ -95,8 +101,10 @@ def _cuts(strip: _Strip, widths: Floats, is_spaced: NDArray[np.bool_]) -> list[t
         last_ends = np.maximum.accumulate(np.where(ahead == least, cuts, first))
         costs = least + unread[cuts]
         begins = np.maximum(cuts[:, None] - np.arange(longest), first)
-        error = (ends[cuts, None] - starts[begins] - width) / (0.1 + 0.22 * width**0.5)
-        own = 3 * np.log1p(error**2 / 6) + (inside[cuts] + wants_space * no_space[cuts])[:, None]
+        spread = _WIDTH_ERROR + _ERROR_GROWTH * width**0.5
+        error = (ends[cuts, None] - starts[begins] - width) / spread
+        own = _WIDTH_COST * np.log1p(error**2 / _WIDTH_TAIL)
+        own += (inside[cuts] + wants_space * no_space[cuts])[:, None]
         own -= inside[np.minimum(begins + 1, cuts[:, None])]
         totals = costs[begins - first] + np.where(begins < cuts[:, None], own, _UNPRINTED_WORD)
         rows, best = np.arange(len(cuts)), totals.argmin(1)
@@ -112,7 +120,7 @@ def _cuts(strip: _Strip, widths: Floats, is_spaced: NDArray[np.bool_]) -> list[t
 
 
 def _box(strip: _Strip, lines: Sequence[Line], start: int, end: int) -> Floats:
-    """A word that is broken over two lines is put where most of it is."""
+    """Return the box of some pieces. A word broken over two lines goes where most of it is."""
     start = min(start, len(strip.lines) - 1)
     pieces = slice(start, max(end, start + 1))
     owners = strip.lines[pieces]
@@ -122,13 +130,14 @@ def _box(strip: _Strip, lines: Sequence[Line], start: int, end: int) -> Floats:
 
 
 def find_anchors(widths: Floats, lengths: Floats) -> tuple[float, Indices]:
-    """Pairs of a word and its print, from runs in which their widths rise and fall together.
+    """Pair written words with printed ones, in runs where their widths rise and fall together.
 
-    Both are in about the same unit. The score is above 0 if chance would hardly give such runs.
+    Both are in about the same unit. Return a score, which is above 0 if chance would hardly give
+    such runs, and the pairs of indices.
     """
     if not 0 < len(widths) * len(lengths) <= _MOST_PAIRS:
         return 0, np.zeros((0, 2), np.int64)
-    written, printed = np.log(widths + 0.4), np.log(lengths + 0.4)  # A short word's is less exact.
+    written, printed = np.log(widths + _PADDING), np.log(lengths + _PADDING)
     rises, steps = np.diff(printed), []
     # For each printed word, the best score of a run that ends on it, and of any that ends by then.
     run, best = np.full(len(printed), -np.inf), np.zeros(len(printed))

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,9 +24,12 @@ ACCENTS = "\xb4\u02c6\u02dc\xaf\u02d8\u02d9\xa8\u02da\u02dd\u02c7\xb8\u02db"
 _COMBINING = "\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328"
 _AS_COMBINING = dict(zip(f"`{ACCENTS}", f"\u0300{_COMBINING}", strict=True))
 _ACCENT = re.compile(f"[`{ACCENTS}]")
-_HANGING = "\xb8\u02db"
-_LINE = 120  # PDFium lists an accent within so many characters of its letter,
-_NEAR = 8  # and the spaces that it makes for it within so many of the accent.
+_HANGING = "\xb8\u02db"  # The cedilla and the ogonek go under their letter.
+_LINE = 120  # PDFium lists an accent within so many characters of its letter.
+_NEAR = 8  # The spaces that it makes up for an accent are within so many characters of the accent.
+# In heights of a letter: the furthest that its accent is, and the widest gap inside a word.
+_ACCENT_RISE, _LETTER_GAP = 1.2, 0.3
+_THINNEST_HYPHEN = 0.1  # In points. A soft hyphen that is not drawn has a flatter box.
 _TWO_HALVES = re.compile("[\ud800-\udbff][\udc00-\udfff]|[^\0-@][\u0300-\u036f\u3099\u309a]")
 # A font's map often names a radical for the ideograph that has the same shape.
 _RADICALS = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0x2F00, 0x2FD6)}
@@ -41,17 +45,13 @@ _USUAL_FORMS |= dict.fromkeys(map(ord, "\uf0b7\uf0a7\uf0d8\uf076"), "•")  # Of
 _UNUSUAL = re.compile("[\u0300-\u036f\u200b-\u200f\u2e80-\ufffc]")
 
 
-# Calls into PDFium for many characters or objects at once.
-#
-# A page needs thousands of them. Passing plain addresses makes each several times as fast.
-
-
 def address(handle: Any) -> int:
     return ctypes.cast(handle, ctypes.c_void_p).value or 0
 
 
 @cache
 def _plain(name: str, arguments: int) -> Any:
+    """Return a PDFium function that takes plain addresses, which is several times as fast."""
     function = getattr(pdfium.raw, name)
     is_number = function.restype in (ctypes.c_int, ctypes.c_uint, ctypes.c_double)
     result = function.restype if is_number else ctypes.c_size_t
@@ -59,7 +59,7 @@ def _plain(name: str, arguments: int) -> Any:
 
 
 def each(name: str, *arguments: Iterable[int]) -> list[Any]:
-    """The results of a function whose arguments are all handles or indices."""
+    """Call a PDFium function for many characters or objects. It takes handles or indices."""
     return [*map(_plain(name, len(arguments)), *arguments)]
 
 
@@ -74,9 +74,9 @@ def written_by(
     count: int,
     as_struct: bool = False,
 ) -> NDArray[np.float64]:
-    """The `count` numbers that a function writes for each character.
+    """Return the `count` numbers that a PDFium function writes for each character.
 
-    It takes a pointer to a double for each of them, or else one to a struct of floats.
+    The function takes a pointer to a double for each number, or else one to a struct of floats.
     """
     values = np.zeros((len(indices), count), np.float32 if as_struct else np.float64)
     start, size = values.ctypes.data, values.itemsize
@@ -88,20 +88,20 @@ def written_by(
 
 @dataclass(frozen=True, eq=False)
 class Characters:
-    """The arrays follow PDFium's own indices."""
+    """A page's characters. The text and the arrays are in the order of PDFium's own indices."""
 
     layer: pdfium.PdfTextPage
     text: str
     boxes: Boxes  # Around each one's ink, in the page's pixels.
     runs: Indices  # The address of the text object that draws it, or 0.
-    to_pixels: Boxes  # [3, 2]: from the PDF's coordinates, with a 1 after them.
+    to_pixels: Boxes  # [3, 2]: the matrix that takes the PDF's (x, y, 1) to the page's pixels.
 
     @cached_property
     def codes(self) -> Indices:
         return np.frombuffer(self.text.encode("utf-32-le", "surrogatepass"), "u4").astype(np.int64)
 
     def are(self, test: Callable[[str], object]) -> Flags:
-        """Which characters pass a test. It is put to each distinct one once."""
+        """Return which characters pass a test, which is called once for each distinct character."""
         distinct, owners = self._distinct
         return np.array([bool(test(chr(code))) for code in distinct.tolist()], bool)[owners]
 
@@ -111,12 +111,12 @@ class Characters:
 
 
 def read_characters(layer: pdfium.PdfTextPage, size: Size) -> Characters:
-    """`size` is the page's in pixels."""
+    """Read the characters of a page that is rendered at `size` pixels."""
     indices = range(min(max(0, layer.count_chars()), MOST_CHARACTERS))
     text = layer.get_text_range(0, len(indices)) if indices else ""
-    if len(text) != len(indices):  # It left some out, so its indices are not the characters'.
+    if len(text) != len(indices):  # PDFium left some out, so the text is out of step.
         codes = of_characters("FPDFText_GetUnicode", layer, indices)
-        text = "".join([chr(code if code <= 0x10FFFF else 0) for code in codes])
+        text = "".join([chr(code if code <= sys.maxunicode else 0) for code in codes])
     if _UNUSUAL.search(text):
         text = _TWO_HALVES.sub(_as_one, text).translate(_USUAL_FORMS)
     edges = written_by("FPDFText_GetCharBox", layer, indices, 4)[:, [0, 2, 1, 3]]
@@ -124,7 +124,7 @@ def read_characters(layer: pdfium.PdfTextPage, size: Size) -> Characters:
     # Inside a line, a soft hyphen is either drawn as a hyphen or not there.
     text = re.sub(
         "\xad(?! ?[\r\n])",
-        lambda at: "-" if np.ptp(edges[at.start(), 1::2]) > 0.1 else JOINED,
+        lambda at: "-" if np.ptp(edges[at.start(), 1::2]) > _THINNEST_HYPHEN else JOINED,
         text,
     )
 
@@ -138,16 +138,22 @@ def read_characters(layer: pdfium.PdfTextPage, size: Size) -> Characters:
 
 
 def shown_text(characters: Characters, is_hidden: Flags) -> str:
-    """With a space in place of each hidden character."""
+    """Return the text with a space in place of each hidden character."""
     return as_text(np.where(is_hidden, ord(" "), characters.codes))
 
 
 def printable(text: str) -> str:
-    """Without control codes, and with words that are broken over lines made whole."""
+    """Return the text without control codes, and with words hyphenated over lines made whole."""
     # PDFium joins such a word, and marks its hyphen with one of these.
     text = re.sub("[\ufffe\x02](?=[A-Z0-9])", "-", text.replace("\r\n", "\n"))
     junk = {c for c in set(text) if not c.isspace() and unicodedata.category(c)[0] == "C"}
     return text.translate(dict.fromkeys(map(ord, junk | {"\ufffd"})))
+
+
+def font_name(font: Any) -> str:
+    name = ctypes.create_string_buffer(256)
+    pdfium.raw.FPDFFont_GetBaseFontName(ctypes.cast(font, pdfium.raw.FPDF_FONT), name, len(name))
+    return name.value.decode(errors="replace")
 
 
 def as_text(codes: Indices) -> str:
@@ -155,20 +161,20 @@ def as_text(codes: Indices) -> str:
 
 
 def _as_one(found: re.Match[str]) -> str:
-    """A surrogate pair, or a letter and its combining mark."""
+    """Compose a surrogate pair, or a letter and its combining mark, keeping the length of two."""
     text = found[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return unicodedata.normalize("NFC", text)[:2].ljust(2, JOINED)
 
 
 def _with_accents_joined(text: str, edges: Boxes) -> str:
-    """`edges` are as the PDF has them. A letter's grow to hold its accent."""
+    """Join each separate accent to its letter, and grow that letter's PDF box in `edges`."""
     letters = list(text)
     for accent in (found.start() for found in _ACCENT.finditer(text)):
         start = max(0, accent - _LINE)
         left, bottom, right, top = edges[start : accent + _LINE].T
         x, y = edges[accent].reshape(2, 2).mean(0)
         rise = (y - (bottom + top) / 2) * (-1 if text[accent] in _HANGING else 1)
-        is_under = (left < x) & (x < right) & (rise > 0) & (rise < 1.2 * (top - bottom))
+        is_under = (left < x) & (x < right) & (rise > 0) & (rise < _ACCENT_RISE * (top - bottom))
         under = (start + np.flatnonzero(is_under)).tolist()
         for index in sorted(under, key=lambda index: abs(index - accent)):
             letter = letters[index].replace("\u0131", "i") + _AS_COMBINING[text[accent]]
@@ -182,11 +188,11 @@ def _with_accents_joined(text: str, edges: Boxes) -> str:
 
 
 def _close_up(letters: list[str], accent: int, edges: Boxes) -> None:
-    """Takes out the spaces that PDFium puts around an accent, if the letters beside it touch."""
+    """Take out the spaces that PDFium puts around an accent, if the letters beside it touch."""
     near = range(max(0, accent - _NEAR), min(len(letters), accent + _NEAR))
     printed = [index for index in near if letters[index] not in (" ", JOINED)]
     before, after = ([i for i in printed if (i > accent) == later] for later in (False, True))
     if before and after:
         last, first = edges[before[-1]], edges[after[0]]
-        if abs(first[0] - last[2]) < 0.3 * max(last[3] - last[1], first[3] - first[1]):
+        if abs(first[0] - last[2]) < _LETTER_GAP * max(last[3] - last[1], first[3] - first[1]):
             letters[before[-1] + 1 : after[0]] = JOINED * (after[0] - before[-1] - 1)

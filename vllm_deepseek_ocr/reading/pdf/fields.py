@@ -20,7 +20,7 @@ def has_typed_text(page: pdfium.PdfPage) -> bool:
 
 
 def count_concealed(page: pdfium.PdfPage) -> int:
-    """How many characters it has in fields and notes that a viewer does not show."""
+    """Count the characters in form fields and typed notes that a viewer does not show."""
     count = 0
     for note in _annotations(page):
         is_secret = page.formenv and raw.FPDFAnnot_GetFormFieldFlags(page.formenv, note) & _PASSWORD
@@ -33,7 +33,7 @@ def count_concealed(page: pdfium.PdfPage) -> int:
 
 
 def flatten(page: pdfium.PdfPage) -> None:
-    """This changes the page for good, and shows once it is loaded again."""
+    """Draw a page's fields and notes into it for good. That shows once it is loaded again."""
     # PDFium would also draw in those that a viewer does not show, or shows only with a layer.
     are_unseen = [
         raw.FPDFAnnot_GetFlags(note) & NOT_SHOWN or raw.FPDFAnnot_HasKey(note, b"OC")
@@ -41,7 +41,7 @@ def flatten(page: pdfium.PdfPage) -> None:
     ]
     for index in np.flatnonzero(are_unseen)[::-1].tolist():
         raw.FPDFPage_RemoveAnnot(page, index)
-    box = page.get_bbox()  # It would lose one that is inherited.
+    box = page.get_bbox()  # Flattening would lose a box that the page inherits.
     page.set_mediabox(*box)
     page.set_cropbox(*box)
     raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)

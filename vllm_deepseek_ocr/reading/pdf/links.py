@@ -13,18 +13,19 @@ import pypdfium2.raw as raw
 from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.imaging.pixels import Page
 from vllm_deepseek_ocr.core.schema import Link, safe_url
-from vllm_deepseek_ocr.core.words import Indices
-from vllm_deepseek_ocr.reading.pdf.characters import JOINED, Characters, shown_text
+from vllm_deepseek_ocr.core.words import Indices, centres_of
+from vllm_deepseek_ocr.reading.pdf.characters import Characters, shown_text
 from vllm_deepseek_ocr.reading.pdf.fields import NOT_SHOWN
 from vllm_deepseek_ocr.reading.pdf.reference import Loss
 from vllm_deepseek_ocr.reading.pdf.visibility import Visibility
 
 _MOST_LINKS = 10_000  # A dense index has a tenth as many on a page.
-# Each link costs what it lies on. A real page's links cover it, or its text, once at the most.
+# A link takes time in proportion to what it lies on. A real page's links cover it, or its text, at
+# most once, so links are dropped after they have covered it so many times.
 _MOST_COVERINGS = 100
 _CONTEXT = 30  # Characters before a link that tell it from others on the same words.
 _SCHEME = 20  # Characters at the start of an address, which show whether it is harmless.
-_PLAIN = 16  # Steps of grey within an area of one colour.
+_TINT, _EVEN = 32, 4  # In steps of grey: black has less colour, and bare paper varies by less.
 _DARKER, _BAR = 80, 0.12  # A bar or hatching is so much darker than paper, on this share of a link.
 _PLACEHOLDER = re.compile(r"(?i)x{4}|[*#\u2580-\u25a0\u25cf]{3}|redact|withheld|^\W*@")
 _Rectangle = tuple[float, float, float, float]  # Left, bottom, right and top, as the PDF has them.
@@ -32,9 +33,9 @@ _Rectangle = tuple[float, float, float, float]  # Left, bottom, right and top, a
 
 @dataclass(frozen=True)
 class PageLinks:
-    """A page's links to other places, and apart from them the addresses of those on hidden text.
+    """A page's visible links to the web, and the addresses of those that lie on hidden text.
 
-    An address often spells out the words that it lies on, and stays when those are removed.
+    An address often spells out the words that it lies on, and stays when those are redacted.
     """
 
     shown: tuple[Link, ...] = ()
@@ -77,32 +78,32 @@ class _Printed:
     """A page's printed characters from top to bottom, so that a link looks only at its lines."""
 
     def __init__(self, characters: Characters) -> None:
-        x, y = ((characters.boxes[:, :2] + characters.boxes[:, 2:]) / 2).T
+        x, y = centres_of(characters.boxes).T
         indices = np.flatnonzero(~characters.are(str.isspace))
         self._indices = indices[np.argsort(y[indices])]
         self._x, self._y = x[self._indices], y[self._indices]
 
     def inside(self, box: Box) -> Indices:
-        """Give the characters whose middles are in a box, in no order."""
+        """Return the characters whose middles are in a box, in no order."""
         band = slice(self._y.searchsorted(box.top, "right"), self._y.searchsorted(box.bottom))
         x = self._x[band]
         return self._indices[band][(x > box.left) & (x < box.right)]
 
 
 def _is_blanked_out(link: Link, ground: Page, paper: float) -> bool:
-    """Whether it lies on a bar, on hatching, on nothing, or on what stands for removed words."""
+    """Whether a link lies on a bar, on hatching, on nothing, or on a stand-in for removed words."""
     left, top, right, bottom = link.box
     middle = ground[top + link.box.height // 4 : bottom - link.box.height // 4, left:right]
     if not middle.size:
         return False
     red, green, blue = middle.reshape(-1, 3).T.astype(int)
-    is_black = (abs(red - green) + abs(blue - green) < 2 * _PLAIN) & (green < paper - _DARKER)
-    is_nothing = not link.text and green.std() < _PLAIN / 4
+    is_black = (abs(red - green) + abs(blue - green) < _TINT) & (green < paper - _DARKER)
+    is_nothing = not link.text and green.std() < _EVEN
     return bool(is_black.mean() > _BAR or is_nothing or _PLACEHOLDER.search(link.text))
 
 
 def _addresses(page: pdfium.PdfPage) -> Iterator[tuple[str | None, _Rectangle]]:
-    """Give the harmless links, with None for an address that is too long to be kept."""
+    """Yield the harmless links, with None for an address that is too long to be kept."""
     position, link = ctypes.c_int(0), raw.FPDF_LINK()
     while raw.FPDFLink_Enumerate(page, position, ctypes.byref(link)):
         action, note = raw.FPDFLink_GetAction(link), raw.FPDFLink_GetAnnot(page, link)
@@ -118,7 +119,7 @@ def _addresses(page: pdfium.PdfPage) -> Iterator[tuple[str | None, _Rectangle]]:
 
 
 def _rectangles(link: raw.FPDF_LINK) -> Iterator[_Rectangle]:
-    """A link that runs over lines may have one for each."""
+    """Yield a link's rectangles. One that runs over several lines may have one for each."""
     corners = []
     for index in range(raw.FPDFLink_CountQuadPoints(link)):
         raw.FPDFLink_GetQuadPoints(link, index, q := raw.FS_QUADPOINTSF())
@@ -137,6 +138,4 @@ def _in_pixels(page: pdfium.PdfPage, rectangle: _Rectangle, size: Size) -> Box:
 
 
 def _tidied(text: str) -> str:
-    return " ".join(
-        "".join(c for c in text if c.isspace() or (c.isprintable() and c != JOINED)).split()
-    )
+    return " ".join("".join(c for c in text if c.isspace() or c.isprintable()).split())

@@ -12,6 +12,7 @@ from vllm_deepseek_ocr.core.words import Flags, Indices
 from vllm_deepseek_ocr.reading.pdf.characters import (
     MOST_CHARACTERS,
     Characters,
+    font_name,
     printable,
     shown_text,
     written_by,
@@ -20,26 +21,28 @@ from vllm_deepseek_ocr.reading.pdf.reference import Loss
 from vllm_deepseek_ocr.reading.pdf.visibility import Painter
 
 _BEYOND_BUILT_IN_FONTS = re.compile(r"[^\0-\xff\s\uffff]")
-_MOST_NAMES = 5
-_SMALLEST_LINE = 8  # Pixels.
-_ODD_PAPER = (201, 13, 187)
+_MOST_NAMES, _LONGEST_NAME = 5, 80  # These keep a message short.
+_SMALLEST_LINE = 8  # In pixels. Smaller text might not be legible even if it were drawn.
+_ODD_PAPER = (201, 13, 187)  # A colour that no cover is likely to have.
+_DARK, _OPAQUE = 128, 128  # Of 255: plain print has less green, and more alpha.
+_FLAT = 0.005  # A glyph that no font has gets a box with less than this ratio of its sides.
 
 
 def document_losses(document: pdfium.PdfDocument, path: Path, password: str | None) -> list[Loss]:
-    """Each page of such a file is only a notice for viewers that cannot show it."""
+    """Report an XFA form or a portfolio, whose pages are only a notice that it cannot be shown."""
     if document.get_formtype() == raw.FORMTYPE_XFA_FULL:
         reason = "This is an XFA form, which was not read: its pages only stand in for it."
         return [Loss(f"{reason} Print it to a PDF from Adobe Reader, and convert that.")]
     if (count := document.count_attachments()) and _is_portfolio(path, password):
-        names = [document.get_attachment(i).get_name()[:80] for i in range(min(count, _MOST_NAMES))]
-        listed = ", ".join(names) + ", ..." * (count > _MOST_NAMES)
+        names = [document.get_attachment(i).get_name() for i in range(min(count, _MOST_NAMES))]
+        listed = ", ".join(name[:_LONGEST_NAME] for name in names) + ", ..." * (count > _MOST_NAMES)
         reason = f"This is a portfolio's cover, and its {count} file(s) were not read: {listed}."
         return [Loss(f"{reason} Extract them, as with pdfdetach -saveall, and convert those.")]
     return []
 
 
 def _is_portfolio(path: Path, password: str | None) -> bool:
-    """PDFium does not tell one from an ordinary document with attachments."""
+    """Whether a PDF is a portfolio, which PDFium cannot tell from a file with attachments."""
     from pypdf import PdfReader
 
     try:
@@ -53,7 +56,7 @@ def _is_portfolio(path: Path, password: str | None) -> bool:
 
 
 def surplus_text(characters: Characters) -> list[Loss]:
-    """Say so if a page has more text of its own than is looked at."""
+    """Report a page that has more text of its own than is read."""
     if characters.layer.count_chars() <= MOST_CHARACTERS:
         return []
     reason = f"Only the first {MOST_CHARACTERS:,} characters of its own text were used"
@@ -61,7 +64,7 @@ def surplus_text(characters: Characters) -> list[Loss]:
 
 
 def missing_glyphs(characters: Characters, is_hidden: Flags, scale: float) -> list[Loss]:
-    """Letters of a font that is not embedded, and that no installed font has either."""
+    """Report letters that were not drawn, as neither the PDF nor an installed font has them."""
     text, layer = characters.text, characters.layer
     found = (one.start() for one in _BEYOND_BUILT_IN_FONTS.finditer(text))
     fonts = {at: font for at in found if is_hidden[at] and (font := _lacking_font(layer, at))}
@@ -82,7 +85,7 @@ def missing_glyphs(characters: Characters, is_hidden: Flags, scale: float) -> li
 
 
 def _on_bare_paper(characters: Characters, undrawn: list[int], scale: float) -> Indices:
-    """Those that would surely show: dark, not clipped or in a layer, and with nothing near them."""
+    """Return the undrawn characters that would surely show: plain print with nothing over it."""
     layer, page = characters.layer, characters.layer.page
     left, top, right, bottom = written_by("FPDFText_GetLooseCharBox", layer, undrawn, 4, True).T
     middles = np.stack([left + right, top + bottom], 1) / 2 @ characters.to_pixels[:2]
@@ -97,6 +100,7 @@ def _on_bare_paper(characters: Characters, undrawn: list[int], scale: float) -> 
 
 
 def _is_plain_print(address: int) -> bool:
+    """Whether a text object is dark, and neither clipped nor in an optional layer."""
     run, colour = ctypes.cast(address, raw.FPDF_PAGEOBJECT), [ctypes.c_uint() for _ in "rgba"]
     raw.FPDFPageObj_GetFillColor(run, *colour)
     name, length = (ctypes.c_ushort * 64)(), ctypes.c_ulong()
@@ -105,16 +109,16 @@ def _is_plain_print(address: int) -> bool:
         if bytes(name)[: length.value].decode("utf-16-le", "replace") == "OC\0":
             return False
     is_clipped = raw.FPDFClipPath_CountPaths(raw.FPDFPageObj_GetClipPath(run)) > 0
-    return not is_clipped and colour[1].value < 128 < colour[3].value
+    return not is_clipped and colour[1].value < _DARK and colour[3].value > _OPAQUE
 
 
 def _lacking_font(layer: pdfium.PdfTextPage, index: int) -> str | None:
+    """Return the font's name, if it is not embedded and this character's glyph is empty."""
     left, bottom, right, top = layer.get_charbox(index)
     thickness, length = sorted((abs(right - left), abs(top - bottom)))
-    if thickness > 0.005 * length or not (run := raw.FPDFText_GetTextObject(layer, index)):
+    if thickness > _FLAT * length or not (run := raw.FPDFText_GetTextObject(layer, index)):
         return None
     is_invisible = raw.FPDFTextObj_GetTextRenderMode(run) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
     if is_invisible or raw.FPDFFont_GetIsEmbedded(font := raw.FPDFTextObj_GetFont(run)):
         return None
-    raw.FPDFFont_GetBaseFontName(font, name := ctypes.create_string_buffer(128), len(name))
-    return name.value.decode(errors="replace") or "without a name"
+    return font_name(font) or "without a name"

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ import pypdfium2.raw as raw
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.imaging.pixels import Page
 from vllm_deepseek_ocr.core.schema import Bookmark, Outline
-from vllm_deepseek_ocr.reading.ink.orientation import MARGIN
+from vllm_deepseek_ocr.core.text.roles import MARGIN
 from vllm_deepseek_ocr.reading.pdf import fields
 from vllm_deepseek_ocr.reading.pdf.characters import (
     JOINED,
@@ -28,55 +28,51 @@ from vllm_deepseek_ocr.reading.pdf.characters import (
 from vllm_deepseek_ocr.reading.pdf.links import read_links
 from vllm_deepseek_ocr.reading.pdf.losses import document_losses, missing_glyphs, surplus_text
 from vllm_deepseek_ocr.reading.pdf.reference import RawPage, ReferenceText, count_letters
+from vllm_deepseek_ocr.reading.pdf.segmentation import read_words
 from vllm_deepseek_ocr.reading.pdf.visibility import draw, find_visibility
-from vllm_deepseek_ocr.reading.pdf.words import read_words
 
-_SAMPLED_CHARACTERS = 100
-_NEARLY_ALL, _MOST = 0.9, 0.6
-_WIDE = 1 / 3  # Of the page, both ways. A chart's sideways labels are a narrow band.
+_SAMPLED_CHARACTERS = 100  # So many are enough to tell which way the text runs.
+_NEARLY_ALL, _MOST = 0.9, 0.6  # Shares that run one way: enough, and enough if they are the body.
+_FEW_IN_BODY = 10  # No more sampled characters than this, inside the margins, tell nothing.
+_WIDE = 1 / 3  # Body text spreads over more of the page both ways. A chart's labels are a band.
+_LEAST_PRINTABLE = 0.9  # A text with a smaller share of printable characters is wrongly encoded.
 _SCALE = 2  # 144 dpi, as the model's authors render.
 # A page smaller than the model's global view is rendered as long as A4 is.
 _SMALLEST_SIDE, _A4_SIDE = 1024, 1684
-MOST_PIXELS = 4096**2
-_TITLE_PAGES = 3
+MOST_PIXELS = 4096**2  # This bounds the memory. A larger page is drawn smaller, and then in parts.
+_TITLE_PAGES = 3  # So many pages are searched for hidden words that the title would give away.
 _DEEPEST_BOOKMARK = 15  # Headings have six levels, so deeper bookmarks could tell no more.
 
 
-@dataclass(frozen=True)
-class Direction:
-    """In degrees clockwise that make the text upright."""
-
-    usual: int = 0
-    turn: int | None = None  # The same, if it is that of the page.
-
-
-def find_direction(layer: pdfium.PdfTextPage) -> Direction:
+def _direction(layer: pdfium.PdfTextPage) -> tuple[int, bool]:
+    """Return the degrees clockwise that make most text upright, and whether the page too."""
     count = layer.count_chars()
     sample = range(0, count, max(1, count // _SAMPLED_CHARACTERS))
     if not (indices := [i for i in sample if not raw.FPDFText_IsGenerated(layer, i)]):
-        return Direction()
+        return 0, False
     quarters = [round(raw.FPDFText_GetCharAngle(layer, i) / (math.pi / 2)) for i in indices]
     turns = -(90 * np.array(quarters) + layer.page.get_rotation()) % 360
     usual = int(np.bincount(turns).argmax())
     is_usual = turns == usual
     is_sure = is_usual.mean() >= _NEARLY_ALL or _is_body(layer, indices, is_usual, usual)
-    return Direction(usual, usual if is_sure else None)
+    return usual, bool(is_sure)
 
 
 def _is_body(
     layer: pdfium.PdfTextPage, indices: list[int], is_usual: np.ndarray, turn: int
 ) -> bool:
-    """As a sideways table is, under an upright running header."""
+    """Whether the usual direction is that of the body, as with a table under an upright header."""
     if is_usual.mean() < _MOST:
         return False
     left, bottom, right, top = layer.page.get_bbox()
     origins = written_by("FPDFText_GetCharOrigin", layer, indices, 2)
     places = (origins - (left, bottom)) / (right - left, top - bottom)
-    is_inside = (abs(places - 0.5) < 0.5 - MARGIN).all(1)
+    is_inside = ((places > MARGIN) & (places < 1 - MARGIN)).all(1)
+    has_body = is_inside.sum() > _FEW_IN_BODY
     if turn:  # Upright words in the body may be the text, and the others a chart's labels.
-        return bool(is_inside.sum() > 10 and is_usual[is_inside].all())
+        return bool(has_body and is_usual[is_inside].all())
     is_wide = (np.ptp(places[is_usual], axis=0) > _WIDE).all()
-    return bool(is_wide or (is_inside.sum() > 10 and is_usual[is_inside].mean() >= _NEARLY_ALL))
+    return bool(is_wide or (has_body and is_usual[is_inside].mean() >= _NEARLY_ALL))
 
 
 class Pdf:
@@ -107,11 +103,10 @@ class Pdf:
         return Outline("" if self._gives_away(title) else title, tuple(bookmarks))
 
     def _gives_away(self, title: str) -> bool:
-        """Whether it has a word that one of the first pages hides, and does not show elsewhere."""
+        """Whether the title has a word that one of the first pages has only as hidden text."""
         words = set(re.findall(r"\w{3,}", title.casefold()))
-        for page in map(
-            self.render, range(1, min(self.page_count, _TITLE_PAGES) * bool(words) + 1)
-        ):
+        count = min(self.page_count, _TITLE_PAGES) if words else 0
+        for page in map(self.render, range(1, count + 1)):
             shown, whole = page.reference.text.casefold(), page.searchable_text.casefold()
             if any(word in whole and word not in shown for word in words):
                 return True
@@ -135,21 +130,22 @@ class Pdf:
     def _with_text(
         self, drawn: RawPage, page: pdfium.PdfPage, own: pdfium.PdfPage, pixels: Page, scale: float
     ) -> RawPage:
-        """This is where hidden characters are dropped, from all but `searchable_text`."""
-        direction = find_direction(layer := own.get_textpage())
-        if direction.usual:  # PDFium sorts text from left to right as the page is shown.
-            own.set_rotation(((rotation := own.get_rotation()) + direction.usual) % 360)
+        """Add the page's text, words and links. Only `searchable_text` keeps hidden characters."""
+        turn, is_sure = _direction(layer := own.get_textpage())
+        if turn:  # PDFium sorts text from left to right as the page is shown.
+            own.set_rotation(((rotation := own.get_rotation()) + turn) % 360)
             layer = own.get_textpage()
             own.set_rotation(rotation)
         characters = read_characters(layer, drawn.size)
         visibility = find_visibility(characters, pixels, scale, drawn.zoom)
         is_hidden = visibility.is_hidden
-        words, glyphs = read_words(characters, visibility, drawn.size, direction.usual)
+        words, glyphs = read_words(characters, visibility, drawn.size, turn)
         links = read_links(page, characters, visibility, drawn.size)
         hidden = count_letters(as_text(characters.codes[is_hidden]) + "".join(links.covered))
         hidden += fields.count_concealed(page)
         text = _tidied(shown_text(characters, is_hidden), bool(is_hidden.any()))
-        reference = ReferenceText(text, direction.turn, words, glyphs, hidden_letters=hidden)
+        page_turn = turn if is_sure else None
+        reference = ReferenceText(text, page_turn, words, glyphs, hidden_letters=hidden)
         losses = (*self._losses, *missing_glyphs(characters, is_hidden, scale))
         losses += (*surplus_text(characters), *links.losses)
         drawn = replace(drawn, searchable_text=printable(characters.text))
@@ -159,7 +155,7 @@ class Pdf:
     def _with_fields(
         self, page: pdfium.PdfPage, number: int, pixels: Page, scale: float
     ) -> Iterator[tuple[pdfium.PdfPage, Page]]:
-        """The page and its pixels, with what is typed into its form or onto it as its own text.
+        """Yield the page and its pixels, with its form fields and typed notes added to its text.
 
         That changes a page for good, so it is done to a second copy of the document.
         """
@@ -203,8 +199,8 @@ def _scale(width: float, height: float) -> float:
 
 
 def _tidied(text: str, has_gaps: bool) -> str:
-    """Empty if a tenth of it is no text. The gaps of hidden words would tell their lengths."""
-    if has_gaps:
+    """Return the printable text, or nothing if too much of it is unprintable."""
+    if has_gaps:  # The gaps of hidden words would give away their lengths.
         text = re.sub(r"\s+", lambda gap: "\n" if "\n" in gap[0] else " ", text)
     clean = printable(text := text.replace(JOINED, "").replace("\r\n", "\n"))
-    return clean.strip() if len(clean) >= 0.9 * len(text) else ""
+    return clean.strip() if len(clean) >= _LEAST_PRINTABLE * len(text) else ""

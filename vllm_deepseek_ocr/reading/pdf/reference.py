@@ -1,10 +1,10 @@
-"""What a page itself says. Drafts, orientation, the loop check and findings all read this."""
+"""A page as it comes from its file: its pixels, its own text, and what could not be drawn."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from vllm_deepseek_ocr.core.geometry import Box, Size
+from vllm_deepseek_ocr.core.geometry import Box, Size, size_of
 from vllm_deepseek_ocr.core.imaging.pixels import Page
 from vllm_deepseek_ocr.core.schema import Evidence, Link
 from vllm_deepseek_ocr.core.words import Words
@@ -15,7 +15,7 @@ from vllm_deepseek_ocr.reading.pdf.glyphs import Glyphs
 class ReferenceText:
     """A PDF's own text, or Tesseract's reading of a scan."""
 
-    text: str = ""  # All that the page shows of it, whether or not it can be trusted.
+    text: str = ""  # All the visible text, whether or not it can be trusted.
     turn: int | None = None  # Degrees clockwise that make it upright, if it mostly runs one way.
     words: Words = field(default_factory=Words)
     glyphs: Glyphs = field(default_factory=Glyphs)  # Of a PDF's words.
@@ -25,7 +25,7 @@ class ReferenceText:
 
     @property
     def most_letters(self) -> int:
-        """How many the page may hold. An old OCR layer tells that much of its scan."""
+        """The most letters that the page may hold, counting those of an old, hidden OCR layer."""
         return self.letters + self.hidden_letters
 
     @property
@@ -47,7 +47,7 @@ class Loss:
     """Something of a page that never reached the model, or never came back from it."""
 
     reason: str
-    text: str = ""  # The PDF's own, in its place.
+    text: str = ""  # The PDF's own text for what was lost, if it has any.
     is_final: bool = True  # Otherwise the reason says what to change before the next run.
 
 
@@ -55,7 +55,7 @@ class Loss:
 class RawPage:
     pixels: Page
     dpi: int
-    # Gives a box of the pixels at so many times their resolution, up to `zoom`.
+    # This draws a box of the page again, at so many times the resolution, up to `zoom`.
     enlarge: Callable[[Box, float], Page]
     zoom: float = 1  # Over 1 if the page was too large to be rendered in full detail.
     reference: ReferenceText = field(default_factory=ReferenceText)
@@ -66,4 +66,4 @@ class RawPage:
 
     @property
     def size(self) -> Size:
-        return self.pixels.shape[1], self.pixels.shape[0]
+        return size_of(self.pixels)

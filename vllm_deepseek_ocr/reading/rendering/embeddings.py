@@ -35,9 +35,9 @@ class Origin:
     blank: bool
 
     def mismatch(self, models: Iterable[str], options: Mapping[str, Any]) -> str | None:
-        """Why a model of these names cannot take the embeddings with these options."""
+        """Return why a model with these names and options cannot take the embeddings, or None."""
         names = [name for name in models if name]
-        if _short(self.model) not in map(_short, names):
+        if _model_name(self.model) not in map(_model_name, names):
             return f"These embeddings are from another model: {self.model}, not {names[0]}."
         for name, value in options.items():
             if (own := getattr(self, name)) != value:
@@ -45,7 +45,7 @@ class Origin:
         return None
 
 
-def _short(model: str) -> str:
+def _model_name(model: str) -> str:
     cached = re.search(r"models--[^/]+?--([^/]+)/snapshots/", model)  # The hub's own folders.
     return (cached[1] if cached else Path(os.path.abspath(model)).name).lower()
 
@@ -62,7 +62,7 @@ def is_safetensors(head: bytes) -> bool:
 
 
 class Embeddings:
-    """Opens like a document of one page, which cannot be rendered."""
+    """A file of embeddings, which opens like a document of one page but cannot be rendered."""
 
     page_count = 1
 
@@ -72,12 +72,11 @@ class Embeddings:
                 self.origin = _origin(file.metadata() or {})
                 self._values = file.get_tensor(_TENSOR)
         except (safetensors.SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
-            raise ValueError(
-                f"This file of embeddings is damaged or cut short ({error})."
-            ) from None
+            message = f"This file of embeddings is damaged or cut short ({error})."
+            raise ValueError(message) from None
 
     def as_npy(self) -> bytes:
-        """The form that vLLM takes in a request."""
+        """Return the embeddings as a .npy file, which is how vLLM takes them in a request."""
         np.save(file := io.BytesIO(), self._values)
         return file.getvalue()
 

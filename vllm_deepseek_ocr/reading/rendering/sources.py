@@ -28,10 +28,10 @@ from vllm_deepseek_ocr.reading.rendering.worker_memory import BOUND
 
 # PDFium keeps what it has parsed until the file is closed.
 _PAGES_PER_OPENING = 64
-_UNUSED_SECONDS = 1
+_UNUSED_SECONDS = 1  # A file is closed after so long unused.
 _STAMP = 200  # Less text than this, on a picture of a page, is a stamp or a running header.
-_MOST_OF_A_PAGE = 0.5
-_SCAN_PIXELS = 500  # Along its shorter side. A page at 72 dpi has more.
+_MOST_OF_A_PAGE = 0.5  # A picture that covers more of a page may be a scan of it.
+_SCAN_PIXELS = 500  # A scan's shorter side has at least so many, even at 72 dpi.
 
 
 class ImageFile:
@@ -70,13 +70,11 @@ class ImageFile:
         dpi = _dpi(self._image)
         BOUND.allow_image(self._image.width * self._image.height)
         page = frame_to_page(self._image)
-        return RawPage(
-            page, dpi, lambda b, zoom: shrunk(page[b.top : b.bottom, b.left : b.right], zoom)
-        )
+        return RawPage(page, dpi, lambda box, zoom: shrunk(page[box.slices], zoom))
 
 
 def _dpi(image: Image.Image) -> int:
-    """The finer of the two, as a fax is stretched to that. Pillow says 1 for a TIFF without."""
+    """Return the finer resolution, as a fax is stretched to it. Pillow gives 1 for none."""
     with suppress(KeyError, TypeError, ValueError, ArithmeticError):
         if (dpi := round(max(image.info["dpi"]))) > 1:
             return dpi
@@ -86,9 +84,9 @@ def _dpi(image: Image.Image) -> int:
 @dataclass(frozen=True, slots=True)
 class Input:
     path: Path
-    name: str  # Of its results, which may be several folders deep.
+    name: str  # The name of its results, which may be a path of several folders.
     parts: tuple[Path, ...] = ()  # For a folder that is one document, its files in order.
-    is_selection: bool = False  # Whether those were named one by one, and may be only some.
+    is_selection: bool = False  # Whether the parts were named one by one, and may be only some.
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,11 +99,11 @@ class Source:
     origin: Origin | None = None  # If it holds embeddings.
     is_pdf: bool = False
     parts: tuple["Source", ...] = ()  # The files of a folder that is one document.
-    pages_before: int = 0  # Of such a part, in its document.
+    pages_before: int = 0  # For such a part, how many of the document's pages come before it.
     error: str | None = None  # Why such a part cannot be opened. It counts as one page.
 
     def file_of(self, number: int) -> "Source":
-        """What a worker is given for a page: never a whole folder."""
+        """Return the file that holds a page, so that a worker is never sent a whole folder."""
         if not self.parts:
             return self
         return self.parts[bisect_left(self.parts, number, key=lambda one: one.pages_before) - 1]
@@ -134,7 +132,7 @@ def combined_digest(digests: Iterable[str]) -> str:
 
 
 def read_outline(source: Source) -> Outline:
-    """Some programs give a file's name as its title."""
+    """Read a PDF's bookmarks and title. A title that only repeats the file's name is dropped."""
     with closing(Pdf(source.path, source.password)) as pdf:
         outline = pdf.outline()
     return replace(outline, title="") if outline.title == source.path.stem else outline
@@ -162,11 +160,11 @@ class OpenSource:
             return self._opened.render(number - source.pages_before, with_text)
         finally:
             self._last_used = time.monotonic()
-            if source.page_count == 1 and not source.is_pdf:  # An image is large.
+            if source.page_count == 1 and not source.is_pdf:  # An open image takes much memory.
                 self._close()
 
     def close_if_unused(self) -> None:
-        """A deleted upload takes up its space for as long as it is open."""
+        """Close an idle file, since a deleted upload takes up space for as long as it is open."""
         if time.monotonic() - self._last_used > _UNUSED_SECONDS:
             self._close()
 
@@ -218,7 +216,7 @@ def count_scans(file: Source, numbers: Sequence[int]) -> int:
 
 
 def _is_scan(page: pdfium.PdfPage) -> bool:
-    """Whether it has no visible text but is not empty, or is a picture with only a stamp on it."""
+    """Whether a page has content but no visible text, or is a picture with only a stamp on it."""
     with closing(page):
         texts = shown = others = 0
         has_picture, least_area = False, _MOST_OF_A_PAGE * page.get_width() * page.get_height()

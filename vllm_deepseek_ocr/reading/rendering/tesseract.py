@@ -16,12 +16,14 @@ import numpy as np
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.imaging.packing import Packed
 from vllm_deepseek_ocr.core.words import DOUBTFUL, GLUED, UNSPACED, Word, Words
+from vllm_deepseek_ocr.reading.ink.masks import grey_of
 from vllm_deepseek_ocr.reading.pdf.reference import ReferenceText
 
 _SECONDS = 60
-_SIDE, _MOST_ENLARGED = 2500, 2  # It reads an A4 page best at 200 dpi or more.
-# Of its confidence, from 0 to 100. In a script that it does not know, lines stay far below this.
+_SIDE, _MOST_ENLARGED = 2500, 2  # Tesseract reads an A4 page best at 200 dpi or more.
+# The least confidence, of 100. Lines in a script that Tesseract does not know stay far below it.
 _SURE_LINE, _SURE_WORD = 70, 60
+_REACH = 0.65  # A word's box reaches so many heights of a tall word above and below its middle.
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 # Each script's languages, by the first word of its letters' names in Unicode, with the letters that
@@ -51,7 +53,7 @@ _MARKUP = re.compile(r"</?[a-z][^<>]*+>|\\[A-Za-z]+|&\w+;")
 
 
 def languages_for(text: str) -> list[list[str]]:
-    """For each script of the text, the commonest first, the languages for it, the best first."""
+    """Return the likely languages for each script in a text. Commoner and likelier come first."""
     letters = Counter(filter(str.isalpha, _MARKUP.sub(" ", text).lower()))
     scripts: Counter[str] = Counter()
     for letter, count in letters.items():
@@ -74,13 +76,13 @@ def _ranked(languages: dict[str, str], letters: Counter[str], least: float) -> l
 
 
 def choose(wanted: list[list[str]], installed: Collection[str]) -> str:
-    """The best installed language for each script. It is empty if the main script has none."""
+    """Return the best installed language of each script, or "" if the main script has none."""
     best = [next((name for name in names if name in installed), "") for names in wanted]
     return "+".join(filter(None, best)) if best and best[0] else ""
 
 
 def installed_languages() -> list[str] | None:
-    """None if Tesseract is not on the PATH."""
+    """Return Tesseract's languages, or None if it is not on the PATH."""
     if not (program := shutil.which("tesseract")):
         return None
     done = subprocess.run([program, "--list-langs"], capture_output=True, text=True, check=False)
@@ -88,10 +90,10 @@ def installed_languages() -> list[str] | None:
 
 
 def read(pixels: Packed, size: Size, languages: str) -> ReferenceText:
-    """Runs in a worker process."""
-    grey = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    """Read a page of `size` with Tesseract. This runs in a worker process."""
+    grey = grey_of(pixels)
     if (scale := min(_SIDE / max(grey.shape), _MOST_ENLARGED)) > 1:
-        grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+        grey = np.asarray(cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC))
     command = ["tesseract", "stdin", "stdout", "-l", languages, "-c", "tessedit_create_tsv=1"]
     picture = cv2.imencode(".pgm", grey)[1].tobytes()
     try:
@@ -105,20 +107,19 @@ def read(pixels: Packed, size: Size, languages: str) -> ReferenceText:
 
 
 def _parsed(table: str, scale: float) -> ReferenceText:
-    """Its columns: level, page, block, paragraph, line, word, a box, confidence and text."""
+    """Parse Tesseract's rows of level, page, block, paragraph, line, word, box, score and text."""
     rows = [row.split("\t") for row in table.split("\n")[1:]]
     rows = [row for row in rows if len(row) == 12 and row[11].strip()]
     words, lines = [], []
     for _, group in groupby(rows, lambda row: row[1:4]):
         paragraph = list(group)
-        # Its boxes hug the letters. One height for the paragraph is as a PDF has it.
-        reach = 0.65 * scale * sorted(int(row[9]) for row in paragraph)[3 * len(paragraph) // 4]
+        # Tesseract's boxes hug the letters. A paragraph's words get one height, as in a PDF.
+        reach = _REACH * scale * sorted(int(row[9]) for row in paragraph)[3 * len(paragraph) // 4]
         for _, line in groupby(paragraph, lambda row: row[4]):
             words += (own := _words(list(line), scale, reach))
             lines.append("".join(word.text + " " * (not word.traits & GLUED) for word in own))
-    return ReferenceText(
-        "\n".join(map(str.strip, lines)), words=Words.of(words), source="tesseract"
-    )
+    text = "\n".join(map(str.strip, lines))
+    return ReferenceText(text, words=Words.of(words), source="tesseract")
 
 
 def _words(line: list[list[str]], scale: float, reach: float) -> list[Word]:

@@ -1,7 +1,7 @@
-"""A worker's memory.
+"""The limit on a worker's memory, and the reuse of what it frees.
 
-Its bound is watched, and not set with the kernel: when an allocation fails, PDFium leaves that
-picture out and goes on.
+A thread watches the limit. If the kernel enforced it, PDFium would leave out a picture that it
+could not allocate, and go on as if the page were whole.
 """
 
 import ctypes
@@ -13,15 +13,15 @@ from contextlib import contextmanager
 
 import psutil
 
-EXIT_CODE = 86  # Of a worker that went over it.
+EXIT_CODE = 86  # A worker that goes over its limit exits with this.
 _SECONDS_BETWEEN_LOOKS = 0.02
-_BYTES_A_PIXEL = 20  # The hungriest decoder's.
+_BYTES_A_PIXEL = 20  # The most that any image decoder needs.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_KEPT, _MOST_KEPT = 16 * 2**20, 96 * 2**20  # Bytes, in one piece and in all.
 
 
 def keep_freed_memory() -> None:
-    """Has glibc reuse a page's pictures. Fresh memory for each is a third of rendering's time."""
+    """Make glibc reuse a page's pictures. Fresh memory for each is a third of rendering's time."""
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_option(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
         set_option(_M_TRIM_THRESHOLD, _MOST_KEPT)
@@ -45,11 +45,11 @@ class MemoryBound:
             self._is_working.clear()
 
     def allow_image(self, pixels: int) -> None:
-        """For the rest of this job. An image file has a limit of its own."""
+        """Raise this job's limit to fit an image, whose pixels have a limit of their own."""
         self._most_bytes = max(self._most_bytes, _BYTES_A_PIXEL * pixels)
 
     def allow_more(self, file_size: int) -> None:
-        """For the rest of this job, which holds such a file whole."""
+        """Raise this job's limit, because it holds a whole file of this size in memory."""
         self._most_bytes += 3 * file_size
 
     def _watch(self) -> None:

@@ -29,7 +29,7 @@ def receive(connection: socket.socket) -> bytes:
 
 
 def _read(connection: socket.socket, length: int) -> bytes:
-    """In one call as a rule. Reading a pipe takes a hundred, and each has to wait for the GIL."""
+    """Read so many bytes, usually in one call. A pipe takes many, each waiting for the GIL."""
     parts = []
     while length:
         if not (part := connection.recv(length, socket.MSG_WAITALL)):
@@ -47,9 +47,9 @@ def _serve() -> None:
     for number in (signal.SIGALRM, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
     warnings.simplefilter("ignore")
-    logging.disable()  # A library's remarks name no file. A failure is sent back.
+    logging.disable()  # A library's messages would name no file, and failures are sent back.
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")  # If the machine runs out of memory, lose this and not the engine.
+        score.write("1000")  # If memory runs out, the kernel kills this and not the engine.
     keep_freed_memory()
     BOUND.start_watching()
     with connection, suppress(EOFError, ConnectionError):

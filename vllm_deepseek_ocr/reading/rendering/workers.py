@@ -54,9 +54,9 @@ class _Turn:
 
 
 class Turns:
-    """A free worker goes to the owner that has fewest.
+    """Shares the workers fairly: a free one goes to the owner that has fewest.
 
-    An owner that has none does not wait for slow jobs: it gets an extra worker.
+    An owner that has none does not wait behind slow jobs, but gets an extra worker.
     """
 
     def __init__(self, workers: int) -> None:
@@ -111,7 +111,7 @@ class WorkerPool:
     def __init__(
         self, seconds: float, count: int | None = None, megabytes: float = USUAL_MEGABYTES
     ) -> None:
-        """Each job may take that long, and that much memory."""
+        """Make a pool in which each job may take so many seconds and megabytes."""
         self.count = count or usual_count()
         self._seconds, self._megabytes = seconds, megabytes
         self._turns = Turns(self.count)
@@ -120,7 +120,7 @@ class WorkerPool:
     async def run(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         job = function, args, kwargs, self._seconds, self._megabytes
         async with self._turns.take():
-            # Twice, since the first worker may have been killed for someone else's memory.
+            # Try twice, since the first worker may have been killed for someone else's memory.
             for may_reuse in (True, False):
                 is_new = not (may_reuse and self._idle)
                 worker = await _start() if is_new else self._idle.popleft()
@@ -144,7 +144,7 @@ class WorkerPool:
         raise WorkerError(self._cause_of(code))
 
     def for_whole_document(self, pages: int) -> "WorkerPool":
-        """Give the same workers, with the limits for a job that goes over so many pages."""
+        """Return the same workers, with the limits for a job that goes over so many pages."""
         pool = copy.copy(self)
         pool._seconds *= 1 + pages * _TIME_A_PAGE
         pool._megabytes += pages * _MEGABYTES_A_PAGE
@@ -193,7 +193,7 @@ class _Worker:
     async def end(self) -> None:
         with suppress(ProcessLookupError):
             self.process.kill()
-        # After the exchange, which ends with the process.
+        # The thread closes the connection after its exchange, which ends with the process.
         self._thread.submit(self._connection.close)
         self._thread.shutdown(wait=False)
         await self.process.wait()
@@ -203,7 +203,7 @@ async def _start() -> _Worker:
     settings = dict.fromkeys(_ONE_THREAD, "1") | {"PYTHONPATH": os.pathsep.join(sys.path)}
     ours, theirs = socket.socketpair()
     for end in (ours, theirs):
-        end.setblocking(True)  # Whatever default timeout the user's program has set.
+        end.setblocking(True)  # The user's program may have set a default timeout.
     with theirs:
         try:
             process = await asyncio.create_subprocess_exec(

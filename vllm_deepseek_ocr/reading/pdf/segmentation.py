@@ -1,12 +1,9 @@
-"""The words that a PDF's page shows, with their boxes, fonts and glyphs."""
+"""Grouping a PDF page's visible characters into words, with their boxes, fonts and glyphs."""
 
-import ctypes
 import re
 from dataclasses import dataclass
 
 import numpy as np
-import pypdfium2.raw as raw
-from numpy.typing import NDArray
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.words import (
@@ -25,9 +22,11 @@ from vllm_deepseek_ocr.core.words import (
     UNSPACED,
     Boxes,
     Flags,
+    Floats,
     Indices,
     Words,
     around_each,
+    sizes_of,
     turned_boxes,
 )
 from vllm_deepseek_ocr.reading.pdf.characters import (
@@ -36,13 +35,12 @@ from vllm_deepseek_ocr.reading.pdf.characters import (
     Characters,
     as_text,
     each,
+    font_name,
     of_characters,
     written_by,
 )
 from vllm_deepseek_ocr.reading.pdf.glyphs import Glyphs, pictures_of
 from vllm_deepseek_ocr.reading.pdf.visibility import Visibility
-
-Floats = NDArray[np.float64]
 
 # PDFium's marks for the hyphen of a word that is broken over lines, and one that it does not mark.
 _HYPHEN = re.compile("[\ufffe\x02\xad]|\u2010(?= ?[\r\n])")
@@ -53,20 +51,29 @@ _SIGN = re.compile("[\u2200-\u2211\u2213-\u22ff\u27c0-\u27ef\u2980-\u2aff\U0001d
 _NO_TEXT = re.compile(f"[\0-\x1f\x7f-\x9f\ud800-\uf8ff\ufffd{ACCENTS}]")
 _FORMULA_FONT = re.compile(r"math|symbol|cm(?:mi|b?sy|ex)|ms[ab]m|mt(?:mi|sy|ex)|[tp]x(?:mi|sy|ex)")
 _BOLD_FONT = re.compile(r"bold|black|heavy|demi|-medi|cmbx|sfbx")
-_LEVEL = 4  # Degrees by which a line may be off.
-_ABOVE, _BELOW = 0.88, 0.24  # A word's box around its baseline, in units of its font's size.
-_LETTER = 0.6  # The longer side of a usual letter, in the same unit.
-_SMALLER, _DROP_CAPITAL = 0.9, 2.2  # The sizes of a superscript and an initial, beside their word.
-_SHIFTED = 0.08  # The least that a superscript or subscript is off the baseline.
-_RAISED = 0.25  # The same, for one of full size.
-_CLOSE, _NEXT_LINE = 0.2, 0.8  # The most that one is away from its word, along and across.
+_LEVEL = 4  # Text that is off by more degrees is sideways or slanted.
+_SAME_BASELINE = 0.5  # In pixels. A smaller step is never a superscript's.
+_MOST_LETTERS = 0.5  # A word is pale or struck through if this share of its letters are.
 _INKED = 30  # The mean ink of a gap that holds a glyph, of 255.
 _MOST_GLYPHS = 50_000  # Their numbers must be characters' codes. No real page has a tenth as many.
+_STEPS_AN_EM, _STEPS = 200, 512  # Glyphs are told apart by their sides, rounded to so many steps.
+_SAME_COLUMN, _NEXT_BELOW = 0.3, 0.3  # In heights: how far stacked CJK is off centre, and apart.
+
+# The rest are in units of the font's size.
+_SAME_SIZE = 0.02  # A greater change of size ends a word.
+_ABOVE, _BELOW = 0.88, 0.24  # A word's box around its baseline.
+_LETTER = 0.6  # The longer side of a usual letter.
+_TINY_LETTER, _HUGE_LETTER = _LETTER / 8, 4 * _LETTER  # Beyond these, a font has a unit of its own.
+_SMALLER, _DROP_CAPITAL = 0.9, 2.2  # The sizes of a superscript and an initial, beside their word.
+_SHIFTED, _RAISED = 0.08, 0.25  # A superscript's least shift, if it is smaller and if it is not.
+_CLOSE, _NEXT_LINE = 0.2, 0.8  # The furthest that one is from its word, along the line and across.
+_NARROWEST_GAP, _WIDEST_GAP = 0.4, 1.5  # A gap between these could hold one missing glyph.
+_GAP_MIDDLE = (0.1, -0.4, -0.1, -0.1)  # The part of such a gap that is clear of the words' own ink.
 
 
 @dataclass(frozen=True, eq=False)
 class _Styles:
-    """For each character."""
+    """The font, size, baseline and traits of each character."""
 
     fonts: Indices
     sizes: Floats  # In pixels.
@@ -77,7 +84,7 @@ class _Styles:
 def read_words(
     characters: Characters, visibility: Visibility, size: Size, turn: int
 ) -> tuple[Words, Glyphs]:
-    """`size` is the page's in pixels, and `turn` makes most of its text upright."""
+    """Read the words of a page of `size` pixels, most of whose text `turn` makes upright."""
     text, codes = characters.text, characters.codes
     is_space, is_hyphen = characters.are(_SPACE.match), np.zeros(len(text), bool)
     is_hyphen[[found.start() for found in _HYPHEN.finditer(text)]] = True
@@ -91,7 +98,7 @@ def read_words(
     is_glued = np.append(np.diff(np.flatnonzero(is_kept)) == 1, False)
     is_alone = characters.are(_UNSPACED.match)[chosen]
     goes_on = is_glued[:-1] & ~is_alone[:-1] & ~is_alone[1:] & (np.diff(styles.fonts) == 0)
-    goes_on &= abs(np.diff(styles.sizes)) < 0.02 * styles.sizes[1:]
+    goes_on &= abs(np.diff(styles.sizes)) < _SAME_SIZE * styles.sizes[1:]
     is_shifted = abs(np.diff(styles.baselines)) > _RAISED * styles.sizes[1:]
     goes_on &= ~is_shifted | (styles.traits[1:] & SIDEWAYS > 0)
     firsts = np.flatnonzero(np.append(True, ~goes_on))
@@ -105,9 +112,10 @@ def read_words(
     traits = styles.traits[firsts] | GLUED * is_glued[lasts] | DOUBTFUL * (share(is_doubtful) > 0)
     traits |= BROKEN * np.append(is_hyphen, False)[chosen[lasts] + 1]
     traits |= FORMULA * (share(characters.are(_SIGN.match)) > 0)
-    traits |= PALE * (share(visibility.is_pale) > 0.5)
-    is_struck = share(visibility.is_struck) >= 0.5
-    is_struck[1:-1] |= is_struck[:-2] & is_struck[2:] & (lasts - firsts < 2)[1:-1]
+    traits |= PALE * (share(visibility.is_pale) > _MOST_LETTERS)
+    is_struck = share(visibility.is_struck) >= _MOST_LETTERS
+    # A word of one or two letters between struck words is struck too.
+    is_struck[1:-1] |= is_struck[:-2] & is_struck[2:] & (lasts - firsts <= 1)[1:-1]
     traits |= STRUCK * is_struck
 
     ink, sizes = turned_boxes(characters.boxes[chosen], turn, size), styles.sizes[firsts]
@@ -156,8 +164,8 @@ def _styles(characters: Characters, chosen: Indices, turn: int, size: Size) -> _
 
     # A Type 3 font may have a unit of its own.
     boxes = characters.boxes[chosen]
-    letters = np.bincount(fonts, (boxes[:, 2:] - boxes[:, :2]).max(1) / sizes) / np.bincount(fonts)
-    is_odd = (letters > 4 * _LETTER) | (letters < _LETTER / 8)
+    letters = np.bincount(fonts, sizes_of(boxes).max(1) / sizes) / np.bincount(fonts)
+    is_odd = (letters > _HUGE_LETTER) | (letters < _TINY_LETTER)
     sizes *= np.where(is_odd, letters / _LETTER, 1)[fonts]
     origins = written_by("FPDFText_GetCharOrigin", layer, firsts, 2) @ characters.to_pixels[:2]
     baselines = turned_boxes(np.tile(origins + characters.to_pixels[2], 2), turn, size)[:, 1]
@@ -165,16 +173,14 @@ def _styles(characters: Characters, chosen: Indices, turn: int, size: Size) -> _
 
 
 def _traits_of_font(handle: int) -> int:
-    buffer = ctypes.create_string_buffer(256)
-    raw.FPDFFont_GetBaseFontName(ctypes.cast(handle, raw.FPDF_FONT), buffer, len(buffer))
-    name = buffer.value.decode(errors="replace").lower()
+    name = font_name(handle).lower()
     return FORMULA * bool(_FORMULA_FONT.search(name)) | BOLD * bool(_BOLD_FONT.search(name))
 
 
 def _mark_shifts(traits: Indices, boxes: Boxes, sizes: Floats, baselines: Floats) -> None:
-    """Marks superscripts and subscripts. PDFium may put a space before one."""
+    """Mark superscripts and subscripts. PDFium may put a space before one."""
     is_close = (traits[:-1] & GLUED > 0) | (abs(boxes[1:, 0] - boxes[:-1, 2]) < _CLOSE * sizes[:-1])
-    for word in np.flatnonzero(is_close & (abs(np.diff(baselines)) > 0.5)).tolist():
+    for word in np.flatnonzero(is_close & (abs(np.diff(baselines)) > _SAME_BASELINE)).tolist():
         small, large = sorted((word, word + 1), key=lambda w: (sizes[w].round(), baselines[w]))
         rise = (baselines[large] - baselines[small]) / sizes[large]
         least = _SHIFTED if sizes[small] < _SMALLER * sizes[large] else _RAISED
@@ -184,40 +190,35 @@ def _mark_shifts(traits: Indices, boxes: Boxes, sizes: Floats, baselines: Floats
 
 
 def _wide_gaps(boxes: Boxes, sizes: Floats, baselines: Floats) -> tuple[Boxes, Indices]:
-    """Those in a line where a glyph would fit that the text lacks, each with the word before it."""
+    """Return the gaps that could hold a glyph which the text lacks, and the word before each."""
     widths = (boxes[1:, 0] - boxes[:-1, 2]) / sizes[1:]
     is_level = abs(np.diff(baselines)) < _SHIFTED * sizes[1:]
-    before = np.flatnonzero(is_level & (widths > 0.4) & (widths < 1.5))
+    before = np.flatnonzero(is_level & (widths > _NARROWEST_GAP) & (widths < _WIDEST_GAP))
     edges = boxes[before, 2], baselines[before], boxes[before + 1, 0], baselines[before]
-    return np.column_stack(edges) + sizes[before, None] * [0.1, -0.4, -0.1, -0.1], before
+    return np.column_stack(edges) + sizes[before, None] * _GAP_MIDDLE, before
 
 
 def _join_drop_capitals(words: Words) -> None:
-    """Gives such a letter the height of its first line, and its place in the first word."""
+    """Give each drop capital the height of its first line, and join it to the word beside it."""
     boxes, heights = words.boxes, words.heights.copy()
     for word in np.flatnonzero(heights[:-1] > _DROP_CAPITAL * heights[1:]).tolist():
         letter, rest, (left, top, _, bottom) = *words.texts[word : word + 2], boxes[word + 1]
         is_beside = abs(left - boxes[word, 2]) < heights[word + 1] and boxes[word, 1] < bottom
-        if (
-            len(letter) == 1
-            and letter.isupper()
-            and rest[0].isalpha()
-            and is_beside
-            and top < boxes[word, 3]
-        ):
+        is_initial = len(letter) == 1 and letter.isupper() and rest[0].isalpha()
+        if is_initial and is_beside and top < boxes[word, 3]:
             boxes[word, 1::2], words.heights[word] = (top, bottom), bottom - top
-            is_word = letter in "AIO" and not words.traits[word] & GLUED  # Or it may not be one.
+            is_word = letter in "AIO" and not words.traits[word] & GLUED  # As in "A day".
             words.traits[word] |= DOUBTFUL if is_word else GLUED
 
 
 def _distinct_glyphs(text: str, ink: Boxes, styles: _Styles) -> tuple[Indices, Indices, list[str]]:
-    """Each character's glyph, and for each glyph its largest character and its letters."""
+    """Return each character's glyph, and for each glyph its largest character and its letters."""
     is_first = np.append(True, (ink[1:] != ink[:-1]).any(1))  # A ligature's letters share a box.
     firsts = np.flatnonzero(is_first)
-    sides = (ink[firsts, 2:] - ink[firsts, :2]) / styles.sizes[firsts, None]
-    width, height = np.rint(200 * sides).clip(0, 511).astype(np.int64).T
+    sides = sizes_of(ink[firsts]) / styles.sizes[firsts, None]
+    width, height = np.rint(_STEPS_AN_EM * sides).clip(0, _STEPS - 1).astype(np.int64).T
     codes = np.frombuffer(text.encode("utf-32-le"), "u4")[firsts]
-    keys = ((styles.fonts[firsts] * 512 + width) * 512 + height) * 0x110000 + codes
+    keys = ((styles.fonts[firsts] * _STEPS + width) * _STEPS + height) * 0x110000 + codes
     order = np.argsort(-styles.sizes[firsts].round(), kind="stable")
     _, examples, numbers = np.unique(keys[order], True, True)
     examples, ends = order[examples][:_MOST_GLYPHS], np.append(firsts[1:], len(text))
@@ -227,10 +228,10 @@ def _distinct_glyphs(text: str, ink: Boxes, styles: _Styles) -> tuple[Indices, I
 
 
 def _are_stacked(words: Words) -> Flags:
-    """CJK text that runs down the page."""
-    left, top, right, bottom = words.boxes.T
-    is_step = (abs(np.diff(left + right)) < 0.6 * words.heights[1:]) & (top[1:] > top[:-1])
-    is_step &= top[1:] < bottom[:-1] + 0.3 * words.heights[1:]
+    """Return which words are CJK characters in a column that runs down the page."""
+    (_, top, _, bottom), heights = words.boxes.T, words.heights[1:]
+    is_step = (abs(np.diff(words.centres[0])) < _SAME_COLUMN * heights) & (top[1:] > top[:-1])
+    is_step &= top[1:] < bottom[:-1] + _NEXT_BELOW * heights
     stacked = np.zeros(len(words), bool)
     for word in np.flatnonzero(is_step[:-1] & is_step[1:]).tolist():
         stacked[word : word + 3] |= all(map(_UNSPACED.fullmatch, words.texts[word : word + 3]))
@@ -238,7 +239,7 @@ def _are_stacked(words: Words) -> Flags:
 
 
 def _in_reading_order(words: Words) -> Words:
-    """A PDF may list a right-to-left line's words from either end."""
+    """Sort the words of right-to-left lines, which a PDF may list from either end."""
     if not _RIGHT_TO_LEFT.search("".join(words.texts)):
         return words
     order = []
