@@ -127,7 +127,7 @@ def test_the_sum_fits_the_card(configs, card, version):
 
 
 def test_the_docs_give_these_figures(configs):
-    docs = (ROOT / "docs/gpu.md").read_text()
+    docs = (ROOT / "docs/reference/hardware.md").read_text()
     for card, _ in BY_MEMORY:
         one = configs[card, 1]
         figures = one.requests, one.budget, one.encoder_batch, one.graph_count
