@@ -29,6 +29,7 @@ _SHORTEST_DIVIDER = 150  # In pixels. A shorter upright line is not taken for a 
 # A huge page's width is no measure, so its least gutter and column are in heights of a letter.
 _HUGE_GUTTER, _HUGE_WIDTH = 2, 25
 _HEADING, _DRAWING = 1.8, 8  # Marks between so many usual letters high are a heading's letters.
+_PAIR = 2  # Columns, on either side of one gutter.
 _LEAST_HALF = 0.3  # Each half of a page gets at least this share of its ink.
 # The rows with this share of the fullest row's ink are one line if they span fewer than so many
 # heights of the tallest mark, and are so many times as wide as high.
@@ -87,12 +88,12 @@ def _columns(ink: Mask, top: int, bottom: int, gutter: float, long_line: float) 
     """Return the columns between two rows, leaving out any line that those rows cut through."""
     is_empty = np.r_[True, ~ink.any(1), True]
     empty = top - 1 + np.flatnonzero(is_empty[top : bottom + 2])
-    if len(empty) < 2:
+    if len(empty) <= 1:
         return []
     top, bottom = max(0, int(empty[0])), min(len(ink), int(empty[-1]) + 1)
     starts, ends = find_bands(ink[top:bottom].any(0), gutter)
     widths = ends - starts
-    most_uneven = _MOST_UNEVEN_PAIR if len(widths) == 2 else _MOST_UNEVEN
+    most_uneven = _MOST_UNEVEN_PAIR if len(widths) == _PAIR else _MOST_UNEVEN
     if len(widths) <= 1 or widths.max() > most_uneven * widths.min():
         return []
     is_narrow = widths.min() < _LEAST_WIDTH * (ends[-1] - starts[0])
@@ -118,7 +119,7 @@ def halves(ink: Mask) -> tuple[Box, ...]:
     """
     height, width = ink.shape
     starts, ends = find_bands(ink.any(0), _LEAST_GUTTER * width)
-    if len(starts) == 2:  # A table has several such gaps, or uneven sides.
+    if len(starts) == _PAIR:  # A table has several such gaps, or uneven sides.
         middle = int(ends[0] - 1 + starts[1]) // 2
         if _LEAST_HALF < ink[:, :middle].sum() / ink.sum() < 1 - _LEAST_HALF:
             return Box(0, 0, middle, height), Box(middle, 0, width, height)

@@ -25,9 +25,11 @@ _NOISE = 5  # An edge must exceed that by so many times the page's median step, 
 # On a scan, steps under this share of the print's, which is at this quantile, are show-through.
 _SHOW_THROUGH, _PRINT_QUANTILE = 0.25, 0.995
 _WORD_REACH = (-0.25, -0.15, 0.25, 0.15)  # A word's ink may stick out of its box by such heights.
-# In pixels of the half-size mask, which are about points.
+# In pixels of the half-size mask, which are about points: gaps that are closed between letters, the
+# shortest run that is a word, and the shortest upright edge that is a rule and no letter's stroke.
 _LETTER_GAP, _SHORTEST_WORD, _SHORTEST_RULE = 5, 13, 40
-_THINNEST, _DOT, _THICKEST, _TALL_STROKE = 2.5, 3, 30, 10
+# Likewise the range of a line of print's thickness, a leader's dots, and large print's strokes.
+_THINNEST, _THICKEST, _DOT, _TALL_STROKE = 2.5, 30, 3, 10
 _LINE_HEIGHT, _LINE_SLOPE = 2.5, 0.06  # A line's box is so many times its thickness, plus its skew.
 _TOUCHING_FILL = 0.35  # Lines that touch fill more than this share of their box. A curve does not.
 _LONG_RUN = 8  # In letters. Large print falls apart into shorter runs, which count for too much.

@@ -63,7 +63,7 @@ def dilated(mask: cv2.typing.MatLike, width: int, height: int) -> Mask:
 
 
 def grey_of(pixels: Page) -> NDArray[np.uint8]:
-    return pixels if pixels.ndim == 2 else np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)) if pixels.shape[2:] else pixels
 
 
 def find_ink(page: Page, palest: float = PALEST, with_pale: bool = False) -> Mask:

@@ -26,7 +26,7 @@ _FONTS = (
     *("Times-Roman", "Times-Bold", "Times-Italic", "Times-BoldItalic"),
     *("Helvetica", "Helvetica-Bold", "Helvetica-Oblique", "Courier", "Courier-Bold"),
 )
-_LATIN_1 = "".join(chr(code) for code in range(0xA1, 0x100) if code != 0xAD)
+_LATIN_1 = "".join(map(chr, range(0xA1, 0x100))).replace("\xad", "")
 _KNOWN = (
     *ascii_letters + digits + punctuation + _LATIN_1,
     *"\u2018\u2019\u201c\u201d\u201e\u2013\u2014•…†‡€‰™ŠšŽžŒœ",

@@ -15,6 +15,7 @@ import numpy as np
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.imaging.packing import Packed
+from vllm_deepseek_ocr.core.text.spans import without_markup
 from vllm_deepseek_ocr.core.words import DOUBTFUL, GLUED, UNSPACED, Word, Words
 from vllm_deepseek_ocr.reading.ink.masks import grey_of
 from vllm_deepseek_ocr.reading.pdf.reference import ReferenceText
@@ -49,12 +50,11 @@ _LANGUAGES = {
 _TELLING = 0.003  # A smaller share of telling letters is only a foreign name or two.
 _SECOND_SCRIPT = 0.03  # A script with a smaller share is not worth the time of another language.
 _MOST_SCRIPTS = 3
-_MARKUP = re.compile(r"</?[a-z][^<>]*+>|\\[A-Za-z]+|&\w+;")
 
 
 def languages_for(text: str) -> list[list[str]]:
     """Return the likely languages for each script in a text. Commoner and likelier come first."""
-    letters = Counter(filter(str.isalpha, _MARKUP.sub(" ", text).lower()))
+    letters = Counter(filter(str.isalpha, without_markup(text).lower()))
     scripts: Counter[str] = Counter()
     for letter, count in letters.items():
         script = unicodedata.name(letter, "?").split()[0].replace("KATAKANA", "HIRAGANA")
