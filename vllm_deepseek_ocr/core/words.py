@@ -14,11 +14,6 @@ Boxes = NDArray[np.float64]  # [count, 4]: left, top, right and bottom, in the p
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
-
-# Scripts without spaces, in which each character counts as a word: CJK, Thai, Lao, Burmese, Khmer.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
-
 # A word's traits, as bits.
 DOUBTFUL = 1  # It may confirm the model's words, and never contradicts them.
 GLUED = 2  # No space follows it.
@@ -29,7 +24,6 @@ BOLD = 64
 SIDEWAYS = 128  # It does not run level with most of the text.
 SLANTED = 256  # It runs neither level with most of the text nor at a right angle to it.
 PALE, STRUCK = 512, 1024
-
 # These are all in heights of the text.
 _SAME_ROW = 0.4  # Two words are in one row if they share so much of the smaller one's height.
 _WIDEST_SPACE, _WIDEST_JUSTIFIED = 1.2, 4  # A wider gap is one between columns or cells.

@@ -7,11 +7,9 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
-from vllm_deepseek_ocr.core.text.letters import ems
-from vllm_deepseek_ocr.core.words import UNSPACED
+from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
 from vllm_deepseek_ocr.documents.assembly.elements import Element
 from vllm_deepseek_ocr.documents.assembly.links import without_links
-from vllm_deepseek_ocr.reading.ink.word_fitting import is_right_to_left
 
 _NUMBER = re.compile(r"(?:^|(?<=[\s.]))\[(\d{1,4})\] (?=[^\W\d_]|[\"\u201c\ufdd0])")
 ITEM = re.compile(

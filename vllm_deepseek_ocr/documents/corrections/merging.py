@@ -15,7 +15,7 @@ from typing import NamedTuple
 from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.schema import Block, PageResult, from_json
-from vllm_deepseek_ocr.core.words import UNSPACED
+from vllm_deepseek_ocr.core.text.letters import UNSPACED
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, on_its_block
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 from vllm_deepseek_ocr.documents.storage.manifest import encoded_record

@@ -11,12 +11,12 @@ from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.imaging.pixels import turned, within
 from vllm_deepseek_ocr.core.schema import Block, PageLayout, PageResult, WordBox
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.letters import ems
-from vllm_deepseek_ocr.core.words import UNSPACED, Boxes
+from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
+from vllm_deepseek_ocr.core.words import Boxes
 from vllm_deepseek_ocr.documents.formats.latex import to_tree
 from vllm_deepseek_ocr.documents.formats.runs import runs_of, writable
 from vllm_deepseek_ocr.reading.ink.lines import Line, Marks, columns_of, find_marks, lines_of
-from vllm_deepseek_ocr.reading.ink.word_fitting import fit_words, is_right_to_left
+from vllm_deepseek_ocr.reading.ink.word_fitting import fit_words
 from vllm_deepseek_ocr.reading.pdf.pages import MOST_PIXELS
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
 

@@ -10,13 +10,13 @@ from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Finding
+from vllm_deepseek_ocr.core.text.letters import count_letters
 from vllm_deepseek_ocr.core.text.spans import LINE_BREAK, may_cut_markup
 from vllm_deepseek_ocr.core.text.tables import plain
 from vllm_deepseek_ocr.core.words import Flags
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
 from vllm_deepseek_ocr.reading.checking.repair import INK_ERROR, PASSAGE_WORDS, Proposal
 from vllm_deepseek_ocr.reading.checking.tokens import word_count
-from vllm_deepseek_ocr.reading.pdf.reference import count_letters
 
 _SPARE_LETTERS = 24  # On a scan, text may exceed its ink by this many letters more: a few words.
 _BLANK = 0.1  # Paper is blank if it has room for less than this share of a text.

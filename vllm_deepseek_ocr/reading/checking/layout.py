@@ -13,9 +13,9 @@ import numpy as np
 from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.core.text import roles
+from vllm_deepseek_ocr.core.text.letters import is_right_to_left
 from vllm_deepseek_ocr.core.words import BOLD, BROKEN, PALE, RAISED, SLANTED, Boxes, Flags, Words
 from vllm_deepseek_ocr.reading.checking.tokens import SENTENCE_WORDS, word_count
-from vllm_deepseek_ocr.reading.ink.word_fitting import is_right_to_left
 
 _SEARCHED_LINES = 24  # The line above or below is sought this far away in the text's own order.
 # Distances, in heights of a line.

@@ -11,6 +11,7 @@ from rapidfuzz.distance import Levenshtein
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Finding
+from vllm_deepseek_ocr.core.text.letters import count_letters
 from vllm_deepseek_ocr.core.text.spans import has_markup, without_formatting
 from vllm_deepseek_ocr.core.text.tables import cell_html, unescaped
 from vllm_deepseek_ocr.core.words import BROKEN, DOUBTFUL, FORMULA, GLUED, LOWERED, RAISED, STRUCK
@@ -18,7 +19,6 @@ from vllm_deepseek_ocr.reading.checking.alignment import Pair, free_runs
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
 from vllm_deepseek_ocr.reading.checking.repair import Proposal
 from vllm_deepseek_ocr.reading.checking.tokens import folded, without_accents
-from vllm_deepseek_ocr.reading.pdf.reference import count_letters
 
 _SIGNS = "§¶©®°£€¥%‰†‡±≤≥"
 # The signs whose loss changes the meaning: those above, and a minus before a number.

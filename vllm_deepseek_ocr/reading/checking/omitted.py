@@ -8,9 +8,10 @@ import numpy as np
 from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.schema import Finding
+from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT
 from vllm_deepseek_ocr.core.text.roles import PAGE_NUMBER
 from vllm_deepseek_ocr.core.text.tables import find_rows
-from vllm_deepseek_ocr.core.words import FORMULA, GLUED, LOWERED, RAISED, RIGHT_TO_LEFT, SIDEWAYS
+from vllm_deepseek_ocr.core.words import FORMULA, GLUED, LOWERED, RAISED, SIDEWAYS
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
 from vllm_deepseek_ocr.reading.checking.layout import HEADER_ROWS, LARGE_PRINT, ends_clause
 from vllm_deepseek_ocr.reading.checking.placement import Passage, Placer

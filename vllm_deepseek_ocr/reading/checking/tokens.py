@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.core.text.letters import UNSPACED
 from vllm_deepseek_ocr.core.text.spans import LINE_BREAK, Span, join_tags, parts_of, printed_text
 from vllm_deepseek_ocr.core.text.tables import unescaped
-from vllm_deepseek_ocr.core.words import BROKEN, GLUED, LOWERED, RAISED, STRUCK, UNSPACED, Words
+from vllm_deepseek_ocr.core.words import BROKEN, GLUED, LOWERED, RAISED, STRUCK, Words
 
 SENTENCE_WORDS = 8  # This many words are no label, and no stray part of a formula.
 _LETTER = rf"[^\W\d_{UNSPACED}]"

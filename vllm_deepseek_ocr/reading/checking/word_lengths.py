@@ -16,9 +16,9 @@ from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.imaging.packing import Packed, unpacked
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.letters import ems
+from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
 from vllm_deepseek_ocr.core.text.spans import Part, parts_of, printed_text
-from vllm_deepseek_ocr.core.words import UNSPACED, Boxes
+from vllm_deepseek_ocr.core.words import Boxes
 from vllm_deepseek_ocr.reading.ink.lines import (
     Marks,
     columns_of,
@@ -27,7 +27,7 @@ from vllm_deepseek_ocr.reading.ink.lines import (
     lines_of,
     word_boxes,
 )
-from vllm_deepseek_ocr.reading.ink.word_fitting import find_anchors, is_right_to_left
+from vllm_deepseek_ocr.reading.ink.word_fitting import find_anchors
 
 _LETTER = 0.48  # The width of an average letter.
 _EM, _TYPED_EM = 1.05, 1.6  # An em in heights of a line, in print and on a typewriter.

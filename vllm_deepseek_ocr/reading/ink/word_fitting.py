@@ -4,18 +4,16 @@ A block's lines are laid end to end. The strip is then cut into the words, at th
 piece should be as wide as its word, end at a space, and hold none.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from vllm_deepseek_ocr.core.text.letters import ems
-from vllm_deepseek_ocr.core.words import RIGHT_TO_LEFT, Boxes, Flags, Floats, Indices
+from vllm_deepseek_ocr.core.text.letters import ems, is_right_to_left
+from vllm_deepseek_ocr.core.words import Boxes, Flags, Floats, Indices
 from vllm_deepseek_ocr.reading.ink.lines import Line
 
-_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
 # Lengths are in heights of a line.
 _SPACE = 0.3  # Wider gaps, and line breaks, are narrowed to this in the strip.
 _LETTER_GAP, _GAP_DOUBT = 0.15, 0.13  # A gap is no space up to this, and surely one so much beyond.
@@ -46,10 +44,6 @@ class _Strip:
     starts: Floats
     ends: Floats
     spaces: Floats  # How much the gap before it is like a space, from 0 to 1.
-
-
-def is_right_to_left(text: str) -> bool:
-    return 2 * len(_RIGHT_TO_LEFT.findall(text)) > sum(map(str.isalpha, text))
 
 
 def fit_words(words: Sequence[tuple[str, bool]], lines: Sequence[Line]) -> list[Floats]:

@@ -15,6 +15,7 @@ import pypdfium2.raw as raw
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.imaging.pixels import Page
 from vllm_deepseek_ocr.core.schema import Bookmark, Outline
+from vllm_deepseek_ocr.core.text.letters import count_letters
 from vllm_deepseek_ocr.core.text.roles import MARGIN
 from vllm_deepseek_ocr.reading.pdf import fields
 from vllm_deepseek_ocr.reading.pdf.characters import (
@@ -27,7 +28,7 @@ from vllm_deepseek_ocr.reading.pdf.characters import (
 )
 from vllm_deepseek_ocr.reading.pdf.links import read_links
 from vllm_deepseek_ocr.reading.pdf.losses import document_losses, missing_glyphs, surplus_text
-from vllm_deepseek_ocr.reading.pdf.reference import RawPage, ReferenceText, count_letters
+from vllm_deepseek_ocr.reading.pdf.reference import RawPage, ReferenceText
 from vllm_deepseek_ocr.reading.pdf.segmentation import read_words
 from vllm_deepseek_ocr.reading.pdf.visibility import draw, find_visibility
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from vllm_deepseek_ocr.core.geometry import Box, Size, size_of
 from vllm_deepseek_ocr.core.imaging.pixels import Page
 from vllm_deepseek_ocr.core.schema import Evidence, Link
+from vllm_deepseek_ocr.core.text.letters import count_letters
 from vllm_deepseek_ocr.core.words import Words
 from vllm_deepseek_ocr.reading.pdf.glyphs import Glyphs
 
@@ -36,10 +37,6 @@ class ReferenceText:
     @cached_property
     def letters(self) -> int:
         return count_letters(self.text)
-
-
-def count_letters(text: str) -> int:
-    return sum(map(str.isalnum, text))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT, UNSPACED
 from vllm_deepseek_ocr.core.words import (
     BOLD,
     BROKEN,
@@ -15,11 +16,9 @@ from vllm_deepseek_ocr.core.words import (
     LOWERED,
     PALE,
     RAISED,
-    RIGHT_TO_LEFT,
     SIDEWAYS,
     SLANTED,
     STRUCK,
-    UNSPACED,
     Boxes,
     Flags,
     Floats,

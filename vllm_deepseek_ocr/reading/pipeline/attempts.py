@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Attempt, Block
+from vllm_deepseek_ocr.core.text.letters import count_letters
 from vllm_deepseek_ocr.reading.engines.engine import PageRefusedError, Request, ScoredText
 from vllm_deepseek_ocr.reading.families.family import Task
-from vllm_deepseek_ocr.reading.pdf.reference import count_letters
 from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
 from vllm_deepseek_ocr.reading.rendering import regions

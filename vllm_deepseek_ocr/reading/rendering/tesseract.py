@@ -15,8 +15,9 @@ import numpy as np
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.imaging.packing import Packed
+from vllm_deepseek_ocr.core.text.letters import UNSPACED
 from vllm_deepseek_ocr.core.text.spans import without_markup
-from vllm_deepseek_ocr.core.words import DOUBTFUL, GLUED, UNSPACED, Word, Words
+from vllm_deepseek_ocr.core.words import DOUBTFUL, GLUED, Word, Words
 from vllm_deepseek_ocr.reading.ink.masks import grey_of
 from vllm_deepseek_ocr.reading.pdf.reference import ReferenceText
 

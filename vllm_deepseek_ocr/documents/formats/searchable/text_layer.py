@@ -10,8 +10,7 @@ from pikepdf import Dictionary, Name, Object, Pdf, Rectangle
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import WordBox
-from vllm_deepseek_ocr.core.words import RIGHT_TO_LEFT
-from vllm_deepseek_ocr.reading.ink.word_fitting import is_right_to_left
+from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT, is_right_to_left
 
 WIDTH, ASCENT, DESCENT = 500, 800, -200  # In thousandths of its size.
 _NAME = "InvisibleText"

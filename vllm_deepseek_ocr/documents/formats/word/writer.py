@@ -22,6 +22,7 @@ from docx.shared import Emu, Inches, Mm, Pt, RGBColor
 from docx.text.run import Run as WordRun
 
 from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text.letters import is_right_to_left
 from vllm_deepseek_ocr.core.text.tables import (
     Cell,
     Placed,
@@ -33,7 +34,6 @@ from vllm_deepseek_ocr.core.text.tables import (
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
 from vllm_deepseek_ocr.documents.formats.latex import to_tree
 from vllm_deepseek_ocr.documents.formats.runs import Run, paragraphs_of, plain, runs_of, writable
-from vllm_deepseek_ocr.reading.ink.word_fitting import is_right_to_left
 
 # For MathML's elements with a fixed number of children: OMML's, and what each child is there.
 _FIXED = {
