@@ -134,8 +134,8 @@ def _has_no_room(comparison: Comparison, run: range) -> bool:
     if not (is_word and model.share_row(run.start - 1, run.stop)) or model.is_formula(run.start):
         return False
     before, after = (comparison.alignment.to_page[token] for token in (run.start - 1, run.stop))
-    words = page.words_of(range(before, after + 1)) if after == before + 1 else range(0)
-    if len(words) != 2 or page.starts_line(after):
+    words = [page.owners[before], page.owners[after]]
+    if after != before + 1 or words[1] != words[0] + 1 or page.starts_line(after):
         return False
     if not 0 < comparison.space_after(words[0]) < _WIDEST_SPACE:
         return False

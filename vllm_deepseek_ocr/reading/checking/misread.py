@@ -108,8 +108,9 @@ class _Difference:
         if self._traits & (DOUBTFUL | STRUCK):
             return False
         if self._only_numbers_count:
-            digits = [re.sub(r"\D", "", text) for text in (ours, theirs) if _NUMBER.fullmatch(text)]
-            return len(set(digits)) == 2 and len(digits[0]) == len(digits[1]) and len(words) == 1
+            one, other = (re.sub(r"\D", "", text) for text in (ours, theirs))
+            are_numbers = all(map(_NUMBER.fullmatch, (ours, theirs)))
+            return are_numbers and one != other and len(one) == len(other) and len(words) == 1
         is_short = len(written) < _LONG_WORD and comparison.is_by_formula(words)
         if is_short or (len(written) != len(printed) and not self._is_plain):
             return False
@@ -132,7 +133,7 @@ class _Difference:
     def _lacks_a_space(self) -> bool:
         """Whether two words ran together. PDFs have false spaces, so the gap must be visible."""
         comparison, halves = self._comparison, self._printed.split(" ")
-        if not (len(self._words) == len(halves) == 2 and self._written.isalpha()):
+        if not (len(self._words) - 1 == self._printed.count(" ") == 1 and self._written.isalpha()):
             return False
         short, long = sorted(halves, key=len)
         is_word = len(long) > _LONG_WORD or comparison.page.keys.count(long.lower()) > 1

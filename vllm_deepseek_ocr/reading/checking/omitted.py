@@ -31,6 +31,8 @@ _PHRASE = 3  # Among a formula's symbols, fewer real words than this may be name
 _FORMULA_SIGNS = 0.25  # A formula has more signs than this share of its words.
 _FEWEST_WORDS = 2  # Many lines with fewer real words than this are the numbers on a chart's axes.
 _FEWEST_ROWS = 3  # Fewer rows of equal length may be a chart's labels, and are no table.
+_IN_FIGURE = 0.5  # With more of its words in a figure's box, a passage may be that figure's labels.
+_HEADER_AND_RULE = 2  # Tesseract may read a header's rule as a line, so this many rows are one.
 _SHORTEST_NOTE = 3  # In words, with the mark. Fewer are a page number and a label.
 _LONGEST_CELL = 6  # In words. Longer lines side by side are columns of text.
 # In heights of the text: paragraphs nearer than this are read again together, and rows further
@@ -212,7 +214,7 @@ def _in_regions(comparison: Comparison, passages: list[Passage]) -> Iterator[Pas
 def _belongs_in_text(comparison: Comparison, passage: Passage) -> bool:
     """Whether a passage is neither a figure's label, a footnote's mark nor a running header."""
     chosen, text = passage.words, comparison.page.written(passage.words)
-    if comparison.coverage.are_figure(comparison.words.boxes[chosen]).mean() > 0.5:
+    if comparison.coverage.are_figure(comparison.words.boxes[chosen]).mean() > _IN_FIGURE:
         if not passage.rows:
             return _real_words(text) >= max(_PARAGRAPH, _LONG_LINE * len(passage.pieces))
         is_table = _is_grid(passage) and len(passage.pieces) >= SENTENCE_WORDS
@@ -245,8 +247,9 @@ def _is_running_header(comparison: Comparison, passage: Passage, text: str) -> b
         return not (runs_on or (is_note and layout.reads_as_body(text, 1)))
     least = max(LARGE_PRINT * layout.usual_height, _TITLE_OF_PAGE * max(comparison.size))
     is_title = np.median(words.heights[chosen]) > least and not PAGE_NUMBER.fullmatch(text)
-    if not comparison.is_pdf:  # Tesseract may take a header's rule for a line, and misjudge sizes.
-        rows, is_title = 1 if rows == 2 else rows, is_title and word_count(text) <= _PARAGRAPH
+    if not comparison.is_pdf:  # Tesseract also misjudges sizes.
+        rows = 1 if rows == _HEADER_AND_RULE else rows
+        is_title = is_title and word_count(text) <= _PARAGRAPH
     return not (in_line or is_note or is_title or layout.reads_as_body(text, rows))
 
 

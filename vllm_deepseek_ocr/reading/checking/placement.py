@@ -24,6 +24,7 @@ _LEADER = re.compile(r"(?:\. ?){6,}\.")
 _FEW = 3  # This many words or tokens may be only dashes and bullets, and not text.
 _SHARED = 0.6  # A text that has this share of a passage's fragments is another reading of it.
 _FRAGMENT, _CJK_FRAGMENT = 5, 3  # In characters: about a word, which texts seldom share by chance.
+_IN_OTHERS = 0.5  # A passage with this share of its words in other blocks' boxes is theirs.
 _OVERLAP = 0.3  # The boxes of neighbouring blocks may overlap by this much of a line's height.
 _REACH = 1.5  # A formula may stand this many heights of a line outside its box.
 
@@ -229,7 +230,7 @@ class Placer:
         if is_passage:
             others = (one for i, one in enumerate(comparison.blocks) if i != block and one.text)
             boxes = [box for one in others for box in one.boxes]
-            return is_held or bool(comparison.are_in(boxes, 0)[words].mean() < 0.5)
+            return is_held or bool(comparison.are_in(boxes, 0)[words].mean() < _IN_OTHERS)
         has_signs = _signs(LINE_BREAK.sub("", gap) + text.strip("%-")) or "](" in gap
         is_sure = comparison.is_vouched_for([anchor])[0] and not comparison.is_by_formula(words)
         return bool(is_sure and not has_signs and (is_held or lines[anchor] == lines[words[0]]))

@@ -94,7 +94,7 @@ class Witnesses:
                 agreed += alignment.page_taken[token] and is_telling
             else:  # A mark between two tokens.
                 sides = [t for t in alignment.to_model[max(0, token) : token + 2] if t >= 0]
-                if len(sides) == 2 and sides[1] - sides[0] == 1:
+                if sides and sides[1:] == [sides[0] + 1]:
                     gap = model.text[model.ends[sides[0]] : model.starts[sides[1]]]
                     agreed += folded(page.text[place]) in folded(gap)
         return agreed, disputed

@@ -18,7 +18,7 @@ from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
 from vllm_deepseek_ocr.core.text.spans import Part, parts_of, printed_text
-from vllm_deepseek_ocr.core.words import Boxes
+from vllm_deepseek_ocr.core.words import Boxes, heights_of
 from vllm_deepseek_ocr.reading.ink.lines import (
     Marks,
     columns_of,
@@ -96,7 +96,7 @@ def find_mismatches(
     if not judged or not len((marks := find_marks(unpacked(pixels), size)).boxes):
         return []
     regions = {box: i for i, box in enumerate({box: 0 for boxes in groups for box in boxes})}
-    is_letter = marks.boxes[:, 3] - marks.boxes[:, 1] > _DOT * letter_height(marks.boxes)
+    is_letter = heights_of(marks.boxes) > _DOT * letter_height(marks.boxes)
     letters, owners = marks.boxes[is_letter], marks.owners(list(regions))[is_letter]
     fits = {}
     for boxes, own in groups.items():
@@ -213,7 +213,7 @@ def _fit(words: list[_Word], printed: Boxes, ink: Boxes, is_unspaced: bool, is_t
         difference = length - min(max(length, least), most)
         excess = max(0, abs(difference) - _SLACK - share * min(most, length))
         gaps.append(_Gap(words[written], printed[shown], difference, copysign(excess, difference)))
-    height = float(np.median(printed[:, 3] - printed[:, 1]))
+    height = float(np.median(heights_of(printed)))
     room = (_CROWDED_UNSPACED if is_unspaced else _CROWDED) * height * printed[:, 4].sum()
     is_counted = is_unspaced and widths.sum() > _COUNTED and not any(x.excess for x in gaps)
     is_tall = np.ptp(ink[:, 1]) > _TALL * np.ptp(ink[:, 0])
