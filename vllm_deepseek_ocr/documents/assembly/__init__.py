@@ -1,1 +1,1 @@
-"""From pages to one document: joins, running headers, headings, links and corrections."""
+"""Making one document of pages: running headers, joins, headings and links. See `whole.py`."""

@@ -6,14 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
+from rapidfuzz import fuzz
+
 from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.schema import Block, PageLayout, PageResult
 from vllm_deepseek_ocr.core.text.letters import ems
-from vllm_deepseek_ocr.documents.assembly.links import with_links, without_links
+from vllm_deepseek_ocr.core.text.spans import letters_and_digits, without_links
+from vllm_deepseek_ocr.documents.assembly.links import with_links
 
 RUNNING = ("page_header", "page_footer")
+SAME_TEXT = 94  # A `similarity` that allows for one misread letter in 17.
 _BULLET = re.compile(r"^[\u2022\u2023\u25aa\u25cf\u25e6] *(?=\S)", re.MULTILINE)
-_LEADING = 1.2
+_COLUMN_OVERLAP = 0.2  # Boxes are loose, so two columns may share this much of the narrower one.
+_LEADING = 1.2  # The usual distance between lines, in font sizes.
+# Limits of a font's size, in heights of its ink. Ink is highest with ascenders and descenders.
+_LEAST_SIZE, _MOST_SIZE = 0.85, 1.6
 
 
 @dataclass(frozen=True)
@@ -21,11 +28,11 @@ class Place:
     """Where a part of an element is printed."""
 
     page: int
-    size: Size  # The page's.
+    size: Size  # The page's size.
     boxes: tuple[Box, ...] = ()
     lines: tuple[Box, ...] = ()  # If they have been measured.
-    start: int = 0  # Of this part: a character of the element's text, or a row of its table.
-    starts_in_row: bool = False  # The place before has the beginning of that row.
+    start: int = 0  # Where this part starts: an offset in the element's text, or a table's row.
+    starts_in_row: bool = False  # Whether that row begins in the previous place.
 
     @property
     def box(self) -> Box:
@@ -33,7 +40,7 @@ class Place:
 
     @property
     def top(self) -> float:
-        """As a share of the page's height, like `bottom`."""
+        """The top edge as a share of the page's height. So is `bottom`."""
         return self.box.top / max(1, self.size[1])
 
     @property
@@ -43,10 +50,10 @@ class Place:
 
 @dataclass(frozen=True)
 class Element(Block):
-    """Its text has the marks of `links.py`."""
+    """A block of the whole document. Its text holds links, as `spans.as_link` marks them."""
 
     places: tuple[Place, ...] = ()
-    is_warning: bool = False  # Ours, of a page that was not read whole.
+    is_warning: bool = False  # Whether it is our own note that a page was not read whole.
 
     @property
     def page(self) -> int:
@@ -54,7 +61,7 @@ class Element(Block):
 
     @cached_property
     def words(self) -> str:
-        """Its text on one line, to judge it by."""
+        """The text on one line and without link marks."""
         return " ".join(without_links(self.text).split())
 
 
@@ -80,24 +87,34 @@ def is_at_break(before: Place, after: Place) -> bool:
     if not (before.boxes and after.boxes):
         return False
     one, other = before.boxes[-1], after.boxes[0]
-    shared = min(one[2], other[2]) - max(one[0], other[0])
-    return other[1] < one[3] and shared < 0.2 * min(one[2] - one[0], other[2] - other[0])
+    is_beside = one.intersection(other).width < _COLUMN_OVERLAP * min(one.width, other.width)
+    return other.top < one.bottom and is_beside
 
 
 def print_size(element: Element) -> float:
-    """Its font's size, as a share of the page's longer side. 0 without a box.
+    """Estimate the font's size, as a share of the page's longer side. It is 0 without a box.
 
-    The width of its lines tells that best, since their height depends on the letters in them.
+    The lines' width tells the size best, since their height depends on the letters in them.
     """
     place, length = element.places[0], max(1, ems(element.words))
     if not place.boxes:
         return 0
     if place.lines:
-        height = max(bottom - top for _, top, _, bottom in place.lines)
-        size = sum(right - left for left, _, right, _ in place.lines) / length
-        size = min(max(size, 0.85 * height), 1.6 * height)
+        height = max(line.height for line in place.lines)
+        size = sum(line.width for line in place.lines) / length
+        size = min(max(size, _LEAST_SIZE * height), _MOST_SIZE * height)
     else:
-        left, top, right, bottom = place.boxes[0]
-        lines = max(1, round(math.sqrt(length * (bottom - top) / (right - left) / _LEADING)))
-        size = (bottom - top) / lines / _LEADING
+        size = place.boxes[0].height / lines_to_fill(place.boxes[0], length) / _LEADING
     return size / max(place.size)
+
+
+def lines_to_fill(box: Box, length: float) -> int:
+    """Estimate in how many lines a text of `length` ems fills a box."""
+    return max(1, round(math.sqrt(length * box.height / box.width / _LEADING)))
+
+
+def similarity(one: str, other: str) -> float:
+    """Score two texts' letters from 0 to 100. Texts with different digits, or empty, score 0."""
+    one, other = letters_and_digits(one), letters_and_digits(other)
+    has_same_digits = re.findall(r"\d", one) == re.findall(r"\d", other)
+    return fuzz.ratio(one, other) if one and has_same_digits else 0

@@ -10,23 +10,29 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median, median_high
 
-from rapidfuzz import fuzz
-
 from vllm_deepseek_ocr.core.schema import Bookmark
-from vllm_deepseek_ocr.documents.assembly.elements import Element, print_size
+from vllm_deepseek_ocr.documents.assembly.elements import Element, print_size, similarity
 from vllm_deepseek_ocr.documents.assembly.numbering import STYLES, Number, read_numbers
 
 _TOP_LEVEL, _LOWEST_LEVEL = 2, 6  # Level 1 is the title's.
-_SAME_SIZE = 1.11
+_SAME_SIZE = 1.11  # Sizes within this ratio are one size. Those of 12 and 14 points are not.
+_SIZE_CLUSTER = _SAME_SIZE**1.5  # Wider, since it is measured from the largest and not the middle.
+_SAME_TITLE = 90  # Above this `similarity`, a heading is a bookmark's text, with a misread letter.
+_LONGEST_HEADING, _LONGEST_TITLE = 200, 300  # In characters. More is a paragraph.
+_LONGEST_ACRONYM = 5  # A heading such as "FAQ" does not show that its style is in capitals.
+# A stated title is looked for in so many elements and pages, which allows for a cover.
+_EARLY_ELEMENTS, _EARLY_PAGES = 60, 3
+# Any other title comes after no more than a letterhead: so many elements and characters.
+_FIRST_ELEMENTS, _MOST_TEXT_BEFORE = 8, 400
+# It is this much larger than this share of the other headings. The rest may be mismeasured.
+_LARGER, _MOST_HEADINGS = 1.12, 0.9
 _LEADING_NUMBER = re.compile(r"(?:(?:chapter|part|appendix) )?(?:[\d.]++|[ivxl]++|[a-z])[.:)]? ")
-# What programs put there when nobody gave a title.
+# What programs put in a PDF's properties when nobody gave a title.
 _NO_TITLE = re.compile(
     r"^(?:untitled|unknown|none|title|document|presentation|slide|scan(?:ned)?|image)\b.{0,12}$"
     r"|^microsoft |^powerpoint |\.\w{2,4}$|\\|^/|^[^ ]*[_\d][^ ]*$|^\W*$",
     re.IGNORECASE,
 )
-_MOST_PAGES, _MOST_BEFORE = 3, 8
-_LARGER = 1.12
 
 
 @dataclass(eq=False)
@@ -40,7 +46,7 @@ class _Kind:
     depth: int = 0
 
     def is_like(self, other: "_Kind") -> bool:
-        """Small capitals make a size less sure."""
+        """Whether the sizes match. Capitals get more leeway, since they may be small capitals."""
         limit = _SAME_SIZE ** (2 if self.in_capitals and other.in_capitals else 1)
         return 1 / limit < self.size / other.size < limit
 
@@ -48,7 +54,7 @@ class _Kind:
 def with_levels(
     elements: Sequence[Element], bookmarks: Sequence[Bookmark], title: int | None
 ) -> list[Element]:
-    """`title` is the index of the element that is the document's title."""
+    """Give every heading its level. `title` is the index of the document's title, if any."""
     known = _bookmarked(elements, bookmarks, title)
     headings = [
         i for i, one in enumerate(elements) if (one.type == "heading" or i in known) and i != title
@@ -56,7 +62,7 @@ def with_levels(
     levels, outer = {} if title is None else {title: 1}, list[tuple[int, int]]()
     for kind in _ranked_kinds(elements, headings):
         votes = Counter(known[index] for index in kind.members if index in known)
-        # A kind that comes only at the end, as schedules do, holds none of those before it.
+        # A kind that comes only at the end, as schedules do, is not a parent of earlier headings.
         above = [level for first, level in outer if first < median_high(kind.members)]
         level = votes.most_common(1)[0][0] if votes else max(above, default=_TOP_LEVEL - 1) + 1
         outer.append((min(kind.members), level))
@@ -67,31 +73,29 @@ def with_levels(
     ]
 
 
-def is_same_title(one: str, other: str) -> bool:
-    """One may have a number that the other lacks."""
+def _is_same_title(one: str, other: str) -> bool:
+    """Whether two titles match, even if only one of them is numbered."""
     texts = [" ".join(text.casefold().strip("* ").split()) for text in (one, other)]
-    if sum(bool(_LEADING_NUMBER.match(text)) for text in texts) == 1:
-        texts = [
-            text[found.end() :] if (found := _LEADING_NUMBER.match(text)) else text
-            for text in texts
-        ]
-    keys = ["".join(filter(str.isalnum, text)) for text in texts]
-    digits = [re.findall(r"\d", key) for key in keys]
-    return bool(keys[0]) and digits[0] == digits[1] and fuzz.ratio(*keys) > 90
+    numbers = [_LEADING_NUMBER.match(text) for text in texts]
+    if numbers.count(None) == 1:
+        texts = [text[n.end() :] if n else text for text, n in zip(texts, numbers, strict=True)]
+    return similarity(*texts) > _SAME_TITLE
 
 
 def _bookmarked(
     elements: Sequence[Element], bookmarks: Sequence[Bookmark], title: int | None
 ) -> dict[int, int]:
-    """Levels by index. A line of text that has a bookmark is a heading too."""
+    """Return the level of each bookmarked element, by index. Even plain text may have one."""
     by_page: dict[int, list[int]] = defaultdict(list)
     for index, element in enumerate(elements):
-        if element.type in ("heading", "text") and len(element.words) < 200:
+        if element.type in ("heading", "text") and len(element.words) < _LONGEST_HEADING:
             by_page[element.page].append(index)
     depths: dict[int, int] = {}
     for bookmark in bookmarks:
         own = (index for index in by_page[bookmark.page] if index not in depths)
-        if same := [index for index in own if is_same_title(elements[index].words, bookmark.title)]:
+        if same := [
+            index for index in own if _is_same_title(elements[index].words, bookmark.title)
+        ]:
             depths[min(same, key=lambda index: elements[index].type != "heading")] = bookmark.depth
     depths.pop(-1 if title is None else title, None)
     least = min(depths.values(), default=0)
@@ -99,12 +103,12 @@ def _bookmarked(
 
 
 def _ranked_kinds(elements: Sequence[Element], headings: Sequence[int]) -> list[_Kind]:
-    """From the outermost."""
+    """Group the headings into kinds, the outermost first."""
     numbers = dict(zip(headings, read_numbers([elements[i].words for i in headings]), strict=True))
     sizes = {index: print_size(elements[index]) for index in headings}
     kinds = _numbered_kinds(elements, numbers, sizes)
     plain = [index for index in headings if numbers[index] is None]
-    if not all(sizes.values()):  # Only the model's own levels are left to go by.
+    if not all(sizes.values()):  # Without boxes, let each of the model's levels halve the size.
         sizes = {index: 0.5 ** (elements[index].level or _TOP_LEVEL) for index in headings}
         for kind in kinds:
             kind.size = median(sizes[index] for index in kind.members)
@@ -140,52 +144,51 @@ def _numbered_kinds(
 def _plain_kinds(
     elements: Sequence[Element], headings: Sequence[int], sizes: dict[int, float]
 ) -> list[_Kind]:
-    """From the largest. At one size, capitals come first."""
+    """Group unnumbered headings by size, the largest first. At one size, capitals come first."""
     kinds, left = [], sorted(headings, key=lambda index: -sizes[index])
     while left:
-        # Around the middle of those that are near the largest, since that is an outlier.
-        size = median(sizes[i] for i in left if sizes[i] * _SAME_SIZE**1.5 > sizes[left[0]])
+        # The largest may be an outlier, so take the median of those near it.
+        size = median(sizes[i] for i in left if sizes[i] * _SIZE_CLUSTER > sizes[left[0]])
         own = [index for index in left if sizes[index] * _SAME_SIZE > size]
         left = left[len(own) :]
-        capitals = [i for i in own if elements[i].words.isupper() and len(elements[i].words) > 5]
+        long = (i for i in own if len(elements[i].words) > _LONGEST_ACRONYM)
+        capitals = [i for i in long if elements[i].words.isupper()]
         groups = {True: capitals, False: sorted(set(own) - set(capitals))}
         kinds += [_Kind(group, size, is_upper) for is_upper, group in groups.items() if group]
     return kinds
 
 
 def _in_capitals(elements: Sequence[Element], members: Sequence[int]) -> bool:
-    return 2 * sum(elements[index].words.isupper() for index in members) > len(members)
+    return sum(elements[index].words.isupper() for index in members) > len(members) / 2
 
 
 def stated_title(text: str) -> str:
-    """What a PDF's properties say, if that is a title."""
+    """Clean up the title from a PDF's properties. A placeholder gives an empty text."""
     text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    return "" if len(text) > 300 or _NO_TITLE.search(text) else text
+    return "" if len(text) > _LONGEST_TITLE or _NO_TITLE.search(text) else text
 
 
 def find_title(elements: Sequence[Element], stated: str) -> int | None:
-    """The index of the element that prints it."""
-    early = [i for i, one in enumerate(elements[:60]) if one.page <= _MOST_PAGES and one.words]
+    """Return the index of the element that is the stated title, or else looks like a title."""
+    start = elements[:_EARLY_ELEMENTS]
+    early = [i for i, one in enumerate(start) if one.page <= _EARLY_PAGES and one.words]
     for kind in ("heading", "text"):
         for index in early:
-            if elements[index].type == kind and is_same_title(elements[index].words, stated):
+            if elements[index].type == kind and _is_same_title(elements[index].words, stated):
                 return index
     headings = {i: print_size(one) for i, one in enumerate(elements) if one.type == "heading"}
-    first = [
-        i
-        for i in early[:_MOST_BEFORE]
-        if i in headings and elements[i].page == elements[early[0]].page
-    ]
+    first = [i for i in early[:_FIRST_ELEMENTS] if i in headings]
+    first = [i for i in first if elements[i].page == elements[early[0]].page]
     if not first:
         return None
     index = max(first, key=headings.__getitem__)
     element, size = elements[index], headings.pop(index)
-    if read_numbers([element.words])[0] or sum(len(one.words) for one in elements[:index]) > 400:
+    text_before = sum(len(one.words) for one in elements[:index])
+    if read_numbers([element.words])[0] or text_before > _MOST_TEXT_BEFORE:
         return None
     others = sorted(headings.values())
-    is_largest = not others or size > _LARGER * others[int(0.9 * len(others))]
+    is_largest = not others or size > _LARGER * others[int(_MOST_HEADINGS * len(others))]
     is_only_one = element.level == 1 and not any(elements[i].level == 1 for i in headings)
-    are_others_numbered = bool(headings) and all(
-        read_numbers([elements[i].words for i in headings])
-    )
+    numbers = read_numbers([elements[i].words for i in headings])
+    are_others_numbered = bool(numbers) and all(numbers)
     return index if is_largest or is_only_one or (are_others_numbered and index == 0) else None

@@ -1,8 +1,4 @@
-"""Putting a PDF's links on the words of a reading.
-
-A link is marked in its block's text, with characters that Unicode keeps for a program's own use.
-So it stays on its words however the text is joined, cut or escaped.
-"""
+"""Putting a PDF's links on the words that the model read."""
 
 import re
 from collections import defaultdict, deque
@@ -14,18 +10,13 @@ import numpy as np
 from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.schema import Block, Link, PageResult
+from vllm_deepseek_ocr.core.text.spans import as_link, disarm_links, letters_and_digits, prose_only
 
-_START, _ADDRESS, _END = "\ufdd0", "\ufdd1", "\ufdd2"
-LINK = re.compile(rf"{_START}([^{_START}-{_END}]*+){_ADDRESS}([0-9a-f]*+){_END}")
-_MARKS = re.compile(rf"{_ADDRESS}[0-9a-f]*+{_END}|[{_START}-{_END}]")
-# No link may start or end in a tag, an entity, code or a formula.
-_MARKUP = re.compile(
-    r"</?[a-z]{1,5}(?: [^<>]{0,60})?>|&\w{2,4};|`[^`\n]++`|\\[(\[](?:[^\\]|\\[^()\[\]])*+\\[)\]]"
-    r"|\$[^$\n]*?[\\^_=][^$\n]*+\$"
-)
-_BREAK = re.compile(r"\n|<(?:br|/?t[dhr])\b|\*")
-_NEAR, _MARGIN = 0.01, 0.08  # Of the page's height.
-_MOST_TRIES = 200  # Places of a link's words that are compared, if what it follows was misread.
+_BREAK = re.compile(r"\n|<(?:br|/?t[dhr])\b|\*")  # A link must not cross a line, cell or emphasis.
+_NEAR = 0.01  # Boxes are loose: a link this near, as a share of the page's height, is in a block.
+# A link in a margin of this share of the page's height, and in no block, is a running header's.
+_MARGIN = 0.08
+_MOST_TRIES = 200  # Bounds the time spent on a link whose words occur very often in its block.
 
 
 @dataclass
@@ -36,8 +27,11 @@ class _Span:
 
 
 def with_links(page: PageResult) -> list[Block]:
-    """A link whose words are not found follows its block, unless it is in a running header."""
-    blocks = [replace(b, text=re.sub(f"[{_START}-{_END}]", "\ufffd", b.text)) for b in page.blocks]
+    """Return the page's blocks with its links marked in their text.
+
+    A link whose words are not found becomes a footnote after its block, unless it is in a margin.
+    """
+    blocks = [replace(block, text=disarm_links(block.text)) for block in page.blocks]
     owned: dict[int, list[Link]] = defaultdict(list)
     for link, distance, index in _nearest(page.links, blocks) if page.links and blocks else ():
         is_in_margin = not _MARGIN < link.box.top / page.height < 1 - _MARGIN
@@ -46,22 +40,10 @@ def with_links(page: PageResult) -> list[Block]:
     return [new for index, block in enumerate(blocks) for new in _linked(block, owned[index])]
 
 
-def url_of(link: re.Match[str]) -> str:
-    return bytes.fromhex(link[2]).decode()
-
-
-def without_links(text: str) -> str:
-    return _MARKS.sub("", text)
-
-
-def _marked(text: str, url: str) -> str:
-    return f"{_START}{text}{_ADDRESS}{url.encode().hex()}{_END}"
-
-
 def _nearest(links: Sequence[Link], blocks: Sequence[Block]) -> Iterator[tuple[Link, float, int]]:
-    """Give each link with the distance and the index of its nearest block.
+    """Yield each link with the distance and the index of its nearest block.
 
-    The distance is negative inside. A block without a box may be anywhere.
+    The distance is negative inside. A block without a box is at distance 0 from every link.
     """
     owners = [index for index, block in enumerate(blocks) for _ in block.boxes or [None]]
     boxes = [box for block in blocks for box in block.boxes or [(np.nan,) * 4]]
@@ -74,12 +56,12 @@ def _nearest(links: Sequence[Link], blocks: Sequence[Block]) -> Iterator[tuple[L
 
 
 def _linked(block: Block, links: Sequence[Link]) -> Iterator[Block]:
-    letters = _Letters(block.text if links and block.type not in ("code", "formula") else "")
+    letters = _Letters(block.text, prose_only(block) if links else "")
     spans = _merged(block.text, [*filter(None, map(letters.take, links))])
     yield replace(block, text=_with_spans(block.text, spans))
     placed = {span.url for span in spans}
     for link in {one.url: one for one in links if one.url not in placed}.values():
-        yield Block("footnote", (link.box,), _marked(link.url, link.url), label="link")
+        yield Block("footnote", (link.box,), as_link(link.url, link.url), label="link")
 
 
 def _merged(text: str, spans: list[_Span]) -> list[_Span]:
@@ -97,26 +79,25 @@ def _merged(text: str, spans: list[_Span]) -> list[_Span]:
 def _with_spans(text: str, spans: list[_Span]) -> str:
     pieces, position = [], 0
     for span in spans:
-        pieces += [text[position : span.start], _marked(text[span.start : span.end], span.url)]
+        pieces += [text[position : span.start], as_link(text[span.start : span.end], span.url)]
         position = span.end
     return "".join([*pieces, text[position:]])
 
 
 class _Letters:
-    """A text's letters and digits, since the model's spaces and hyphens are not the PDF's."""
+    """A search for links' words that ignores spaces and hyphens, which the model may change."""
 
-    def __init__(self, text: str) -> None:
-        self._text = _MARKUP.sub(lambda found: " " * len(found[0]), text)
-        self._source, self._taken = text, set[int]()
-        self._places = [i for i, c in enumerate(self._text) for _ in _key(c)]
-        self._keys = _key(self._text)
+    def __init__(self, source: str, prose: str) -> None:
+        self._source, self._text, self._taken = source, prose, set[int]()
+        self._places = [i for i, c in enumerate(prose) for _ in letters_and_digits(c)]
+        self._keys = letters_and_digits(prose)
         self._starts: dict[tuple[str, str], deque[int]] = {}
 
     def take(self, link: Link) -> _Span | None:
-        key, before = _key(link.text), _key(link.follows)
-        if not key:
-            return None
-        if not (starts := self._free(before, key, 1) or self._free("", key, _MOST_TRIES)):
+        """Claim the occurrence of a link's words that has the most similar text before it."""
+        key, before = letters_and_digits(link.text), letters_and_digits(link.follows)
+        starts = (self._free(before, key, 1) or self._free("", key, _MOST_TRIES)) if key else []
+        if not starts:
             return None
         best = max(
             starts, key=lambda i: fuzz.ratio(before, self._keys[max(0, i - len(before)) : i])
@@ -130,7 +111,7 @@ class _Letters:
         return _Span(start, end, link.url)
 
     def _free(self, before: str, key: str, most: int) -> list[int]:
-        """Give the first places where `key` follows `before`, and no link is yet."""
+        """Return the first unclaimed places where `key` follows `before`."""
         if (starts := self._starts.get((before, key))) is None:
             starts = self._starts[before, key] = deque()
             found = -1
@@ -139,7 +120,3 @@ class _Letters:
         while starts and starts[0] in self._taken:
             starts.popleft()
         return [*islice((start for start in starts if start not in self._taken), most)]
-
-
-def _key(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))

@@ -2,27 +2,37 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from rapidfuzz import fuzz
-
 from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text.roles import ends_sentence
+from vllm_deepseek_ocr.core.text.spans import letters_and_digits, without_links
 from vllm_deepseek_ocr.core.text.tables import Cell, Table
 from vllm_deepseek_ocr.documents.assembly.continuations import (
     ITEM,
     Vocabulary,
-    ends_sentence,
     is_cut_off,
     starts_small,
 )
-from vllm_deepseek_ocr.documents.assembly.elements import Element, Place, is_at_break
-from vllm_deepseek_ocr.documents.assembly.links import without_links
+from vllm_deepseek_ocr.documents.assembly.elements import (
+    SAME_TEXT,
+    Element,
+    Place,
+    is_at_break,
+    similarity,
+)
 
-# A table that ends above these shares of its page had room to go on. The second is for one
-# whose header does not come again, so that less speaks for it.
+# A table that ends above this share of its page had room for more rows, and so is complete. The
+# second applies if no header is repeated, since there is then less evidence that it continues.
 _LOW, _VERY_LOW = 0.6, 0.75
-_MOST_HEADER_ROWS, _RECENT_ROWS = 4, 30
+_SAME_WIDTH = 0.75  # The least ratio of two parts' widths, which vary with what their cells hold.
+_MOST_HEADER_ROWS = 4  # Real headers are seldom deeper.
+_RECENT_ROWS = 30  # Enough to show what a column holds, and keeps a very long table quick.
+_SHORT_HEADER = 30  # Up to so many letters, one that differs is another word, and no misreading.
+# A cell of more characters holds running text, which a break can cut. An item needs the second.
+_LONG_CELL, _LONG_ITEM = 20, 30
+_FEWEST_COLUMNS = 3  # With fewer, it is nothing unusual for a row to have only one cell filled.
 _NUMBER = re.compile(r"[^\w]*\d[\d\W]*(?:[a-zA-Z]{1,2})?")
 
 
@@ -31,9 +41,10 @@ class _LongTable:
     first: Element
     rows: Table
     columns: int
-    places: list[Place] = field(default_factory=list)
+    places: list[Place]
 
     def takes(self, element: Element, rows: Table) -> bool:
+        """Whether a table continues this one."""
         last, place = self.places[-1], element.places[0]
         if _column_count(rows) != self.columns or place.page > last.page + 1:
             return False
@@ -44,9 +55,8 @@ class _LongTable:
         if last.bottom < _VERY_LOW:
             return False
         widths = [one.box.width / max(1, one.size[0]) for one in (last, place)]
-        return min(widths) > 0.75 * max(widths) and not _starts_with_header(
-            rows, self.rows[1:][-_RECENT_ROWS:]
-        )
+        has_own_header = _starts_with_header(rows, self.rows[1:][-_RECENT_ROWS:])
+        return min(widths) > _SAME_WIDTH * max(widths) and not has_own_header
 
     def add(self, element: Element, rows: Table, vocabulary: Vocabulary) -> None:
         repeated, start = self._repeated_rows(rows), len(self.rows)
@@ -61,7 +71,7 @@ class _LongTable:
     def _repeated_rows(self, rows: Table) -> int:
         pairs = zip(self.rows[:_MOST_HEADER_ROWS], rows, strict=False)
         same = [one for one, _ in takewhile(lambda pair: _is_same_row(*pair), pairs)]
-        # Two pages may well start with the same data.
+        # After the first, a row with numbers is data, which two pages may have in common by chance.
         return len(same[:1]) + len([*takewhile(lambda row: not _has_number(row), same[1:])])
 
     def merged(self) -> Element:
@@ -80,9 +90,8 @@ def merge_tables(elements: Sequence[Element], vocabulary: Vocabulary) -> list[El
         elif (rows := _rows(element)) and table and table.takes(element, rows):
             table.add(element, rows, vocabulary)
         else:
-            merged.append(
-                table := _LongTable(element, rows, _column_count(rows), [*element.places])
-            )
+            table = _LongTable(element, rows, _column_count(rows), [*element.places])
+            merged.append(table)
     return [one.merged() if isinstance(one, _LongTable) else one for one in merged]
 
 
@@ -112,12 +121,9 @@ def _has_number(row: Sequence[Cell]) -> bool:
 
 
 def _is_same_row(one: Sequence[Cell], other: Sequence[Cell]) -> bool:
-    keys = [
-        "".join(filter(str.isalnum, "".join(map(_text, row)).casefold())) for row in (one, other)
-    ]
-    least = 94 if len(keys[0]) > 30 else 100  # A long header may be misread.
-    digits = [re.findall(r"\d", key) for key in keys]
-    return bool(keys[0]) and digits[0] == digits[1] and fuzz.ratio(*keys) >= least
+    first, second = ("".join(map(_text, row)) for row in (one, other))
+    is_long = len(letters_and_digits(first)) > _SHORT_HEADER
+    return similarity(first, second) >= (SAME_TEXT if is_long else 100)
 
 
 def _column(rows: Table, index: int) -> list[str]:
@@ -142,21 +148,21 @@ def _is_split(body: Table, rows: Table) -> bool:
     if [(1, one.columns) for one in last] != [(one.rows, one.columns) for one in first]:
         return False
     ends, starts = list(map(_text, last)), list(map(_text, first))
-    if any(
-        _NUMBER.fullmatch(a) and _NUMBER.fullmatch(b) for a, b in zip(ends, starts, strict=True)
-    ):
+    if any(all(map(_NUMBER.fullmatch, pair)) for pair in zip(ends, starts, strict=True)):
         return False
     others = [*body, *rows[1:_RECENT_ROWS]]
     leads = _column(others, 0)
     if all(ITEM.match(lead) for lead in leads if lead) and ends[0] and starts[0]:
-        return not ITEM.match(starts[0]) and not ends_sentence(ends[0]) and len(ends[0]) > 30
-    # A row with a blank first cell may also share the one above, or give a total.
+        return (
+            not ITEM.match(starts[0]) and not ends_sentence(ends[0]) and len(ends[0]) > _LONG_ITEM
+        )
+    # A blank first cell is not enough: the row may share the cell above, or be a total.
     is_leadless = not starts[0] and all(leads)
-    is_lone = is_leadless and len(starts) > 2 and sum(map(bool, starts)) == 1
+    is_lone = is_leadless and len(starts) >= _FEWEST_COLUMNS and sum(map(bool, starts)) == 1
     for index, (end, start) in enumerate(zip(ends, starts, strict=True)):
         is_odd = starts_small(start) and not any(map(starts_small, _column(others, index)))
         is_open = end and not ends_sentence(end) and not ITEM.match(start)
-        is_long = len(end) > 20 or not all(starts)
+        is_long = len(end) > _LONG_CELL or not all(starts)
         if start and is_open and is_long and (is_odd or is_lone or is_cut_off(end)):
             return True
     return False
@@ -167,4 +173,4 @@ def _mended(one: Cell, rest: Cell, vocabulary: Vocabulary) -> Cell:
         return replace(one, text=one.text or rest.text)
     if ITEM.match(_text(rest)):
         return replace(one, text=f"{one.text}\n{rest.text}")
-    return replace(one, text=vocabulary.before(one.text, _text(rest)) + rest.text)
+    return replace(one, text=vocabulary.prepare_join(one.text, _text(rest)) + rest.text)

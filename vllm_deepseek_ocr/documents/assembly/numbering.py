@@ -4,25 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-# From the outermost, as they usually nest.
-STYLES = (
-    "part",
-    "chapter",
-    "section",
-    "article",
-    "ROMAN",
-    "LETTER",
-    "decimal",
-    "1)",
-    "letter",
-    "roman",
-)
 _NAMES = {
     "part": "part|book|title|teil|partie",
     "chapter": "chapter|appendix|annex|schedule|kapitel|chapitre|capítulo|anhang",
     "section": "section|abschnitt",
     "article": "article|artikel|artículo",
 }
+# The styles of numbering as they usually nest, the outermost first.
+STYLES = (*_NAMES, "ROMAN", "LETTER", "decimal", "1)", "letter", "roman")
 _NAMED = re.compile(
     "(?i:" + "|".join(f"(?P<{style}>{words})" for style, words in _NAMES.items()) + ")"
     r" (?:\d{1,3}(?!\.\d)|[IVXL]{1,6}|[A-Z]"
@@ -42,7 +31,7 @@ _ROMAN_DIGITS = {"i": 1, "v": 5, "x": 10, "l": 50}
 class Number(NamedTuple):
     style: str
     depth: int = 0  # "2.1" has 1.
-    value: int = 0  # Of its first part, if that is known.
+    value: int = 0  # "2.1" has 2. It is 0 if unknown.
 
 
 def read_numbers(headings: Sequence[str]) -> list[Number | None]:
@@ -64,14 +53,12 @@ def _number(text: str, last: dict[str, int]) -> Number | None:
         return Number("1)", 0, int(found[1]))
     if not (found := _LETTERS.match(text)):
         return None
-    letters, styles = (
-        found[1].lower(),
-        ("LETTER", "ROMAN") if found[1].isupper() else ("letter", "roman"),
-    )
+    letters = found[1].lower()
+    styles = ("LETTER", "ROMAN") if found[1].isupper() else ("letter", "roman")
     as_letter = Number(styles[0], 0, ord(letters[0]) - ord("a") + 1)
     if not set(letters) <= set(_ROMAN_DIGITS):
         return as_letter
-    # "I." follows "H.", and "V." follows "IV.".
+    # Take the reading that counts on best: "I." is a letter after "H.", "V." a numeral after "IV.".
     as_roman = Number(styles[1], 0, roman_value(letters))
     misses = [abs(one.value - last.get(one.style, 0) - 1) for one in (as_letter, as_roman)]
     return as_letter if len(letters) == 1 and misses[0] <= misses[1] else as_roman
@@ -83,7 +70,7 @@ def roman_value(letters: str) -> int:
 
 
 def _with_appendices(numbers: list[Number | None]) -> list[Number | None]:
-    """Letters that come only once, after all the numbered sections, go on with those."""
+    """Put lettered appendices, which follow all the numbered sections, on the level of those."""
     letters = [i for i, one in enumerate(numbers) if one and one.style == "LETTER"]
     sections = [i for i, one in enumerate(numbers) if one and one.style == "decimal" and one.value]
     if not (letters and len(sections) > 1 and sections[-1] < letters[0]):

@@ -6,7 +6,9 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
+from vllm_deepseek_ocr.core.text import roles
 from vllm_deepseek_ocr.documents.assembly.continuations import (
+    INDENTED,
     Vocabulary,
     goes_on,
     goes_on_after_a_stop,
@@ -16,28 +18,23 @@ from vllm_deepseek_ocr.documents.assembly.elements import RUNNING, Element, is_a
 
 _ASIDES = ("figure", "table", "caption", "footnote")
 _PROSE = ("text", "list_item")
-_RAISED_MARK = re.compile(
-    r"<sup>.{1,3}</sup>|(?:\\\(|\$) ?(?:\{\})?\^|[\xb9\xb2\xb3\u2070-\u2079\u2020\u2021]"
-)
-_PLAIN_MARK = re.compile(r"(?:\d{1,3}[.)]?|\\?\*{1,3}) ?(?=[^\W\d_]|[\"\u201c])")
 _BARE_NUMBER = re.compile(r"\d{1,2} ?(?=[A-Z][a-z]* |https?:)")
-_CAPTION = re.compile(
-    r"\W{0,2}(?:fig(?:ure|ura)?|tab(?:le|leau|elle|la)?|abb(?:ildung)?|chart|exhibit|[图圖図表])"
-    r"\.? ?[\dIVX][\dIVX.-]*+(?:[:\uff1a\u2013\u2014]| (?-i:[^a-z])|$)",
-    re.IGNORECASE,
-)
-_LOW, _LOWEST = 0.55, 0.8  # Shares of the page's height.
-_SMALLER = 0.92
+# A footnote starts below the first share of its page, or the second if its size is not known.
+_LOW, _LOWEST = 0.55, 0.8
+# A document indents its paragraphs if this share of at least so many has an indent. The share is
+# under a half, since a paragraph has none after a heading or a break.
+_INDENTED_SHARE, _FEWEST_PARAGRAPHS = 0.4, 3
 
 
 def join_paragraphs(elements: Sequence[Element], vocabulary: Vocabulary) -> list[Element]:
-    """What stood in the middle of a paragraph follows it."""
+    """Join the parts of each paragraph. A figure, table or note between them moves behind it."""
     body = [index for index, one in enumerate(elements) if one.type not in _ASIDES]
     following = {index: elements[later] for index, later in pairwise(body)}
     indents = [
         depth for one in elements if one.type == "text" and (depth := indent(one)) is not None
     ]
-    is_indented = len(indents) > 2 and sum(depth > 0.5 for depth in indents) > 0.4 * len(indents)
+    indented = sum(depth > INDENTED for depth in indents)
+    is_indented = len(indents) >= _FEWEST_PARAGRAPHS and indented > _INDENTED_SHARE * len(indents)
     groups: list[list[Element]] = []
     paragraph: list[Element] = []
     for index, element in enumerate(elements):
@@ -72,7 +69,7 @@ def _continues(
 def _joined(parts: Sequence[Element], vocabulary: Vocabulary) -> Element:
     if len(parts) == 1:
         return parts[0]
-    texts = [vocabulary.before(one.text, other.words) for one, other in pairwise(parts)]
+    texts = [vocabulary.prepare_join(one.text, other.words) for one, other in pairwise(parts)]
     texts = [text.lstrip() for text in (*texts, parts[-1].text)]
     places, start = [], 0
     for part, text in zip(parts, texts, strict=True):
@@ -82,6 +79,7 @@ def _joined(parts: Sequence[Element], vocabulary: Vocabulary) -> Element:
 
 
 def mark_asides(page: Sequence[Element]) -> list[Element]:
+    """Label the captions and footnotes of a page that the model called plain text."""
     elements = list(page)
     sizes = [print_size(one) for one in page if one.type == "text" and len(one.places[0].lines) > 1]
     usual = median(sizes) if sizes else None
@@ -90,7 +88,7 @@ def mark_asides(page: Sequence[Element]) -> list[Element]:
         if element.type == "text":
             neighbours = {one.type for one in page[max(0, index - 1) : index + 2]}
             is_last = below is None or is_at_break(element.places[0], below.places[0])
-            if neighbours & {"figure", "table"} and _CAPTION.match(element.words):
+            if neighbours & {"figure", "table"} and roles.is_caption(element.words):
                 elements[index] = replace(element, type="caption")
             elif index and is_last and _is_footnote(element, usual):
                 elements[index] = replace(element, type="footnote")
@@ -103,8 +101,9 @@ def _is_footnote(element: Element, usual_size: float | None) -> bool:
     place, text = element.places[0], element.words
     if place.boxes and place.top < _LOW:
         return False
-    if _RAISED_MARK.match(text):
+    if roles.starts_with_raised_mark(text):
         return True
     if usual_size and place.lines:
-        return bool(_PLAIN_MARK.match(text)) and print_size(element) < _SMALLER * usual_size
+        is_small = print_size(element) < roles.SMALL_PRINT * usual_size
+        return is_small and roles.starts_with_note_mark(text)
     return place.top > _LOWEST and bool(_BARE_NUMBER.match(text))

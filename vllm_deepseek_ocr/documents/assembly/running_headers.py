@@ -1,6 +1,6 @@
 """Running headers, footers and page numbers, which belong to the page and not to the document.
 
-Only some models label them. The rest are known by their place, and by coming again and again.
+Only some models label them. Otherwise they are found by their place, and by repeating over pages.
 """
 
 import re
@@ -10,17 +10,21 @@ from dataclasses import dataclass, replace
 from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.schema import BlockType, PageLayout, PageResult
-from vllm_deepseek_ocr.documents.assembly.elements import RUNNING, Element, elements_of
+from vllm_deepseek_ocr.core.text.roles import LETTERHEAD, MARGIN, OUTER_MARGIN, PAGE_NUMBER
+from vllm_deepseek_ocr.documents.assembly.elements import RUNNING, SAME_TEXT, Element, elements_of
 from vllm_deepseek_ocr.documents.assembly.numbering import roman_value
 
-# Distances from the page's edge, as shares of its height.
-_ZONE, _MARGIN, _HEADINGS_MARGIN, _SAME_PLACE = 0.2, 0.12, 0.07, 0.025
-_NEARBY = 4  # Pages. Left and right ones may differ, and so do chapters.
-_MOST_BLOCKS, _MOST_LETTERS = 4, 200
-_ROMAN = r"(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
-_DASHES = r"[-\u2013\u2014~|(\[)\]. ]{0,3}"
-_PAGE_NUMBER = re.compile(rf"{_DASHES}(?:\d{{1,4}}|(?P<roman>{_ROMAN})){_DASHES}", re.IGNORECASE)
-# These two are for a text whose numbers have become zeros.
+_SAME_PLACE = 0.025  # How far a header may shift between scanned pages, as a share of the height.
+_SAME_LINE = 0.005  # Blocks whose depths differ by less stand side by side.
+_NEARBY = 4  # Pages compared on each side. Left and right ones may differ, and so do chapters.
+_MOST_BLOCKS, _MOST_LETTERS = 4, 200  # The limits of a header, which is a few short lines.
+_START = 300  # Characters of a block that are enough to judge it by. Keeping no more saves memory.
+_LONGEST_LABEL = 20  # Characters. "Page 0 of 0" is shorter, and a sentence about a page is longer.
+_REPEATS = 2  # Other pages that must have the same line, since one may by chance.
+_FEW_PAGES = 5  # In a shorter document, one other page must do.
+_UPPER_HALF = 0.5  # Only headers are looked for beyond the margin.
+_RECENT_TITLES = 50  # How far back "(continued)" may refer. It keeps a long document quick.
+# These two match a `_Candidate.pattern`.
 _NAMES_PAGE = re.compile(
     r"(?:\bpage|^p\.|\bseite|\bp[aá]gina) ?0|^\W*0 ?(?:of|/|von|de|sur|di) ?0\W*$|0 ?[页頁]"
 )
@@ -38,22 +42,24 @@ _GOES_ON = re.compile(
 
 @dataclass(frozen=True)
 class _Candidate:
+    """A short text near the top or bottom edge of its page."""
+
     index: int
     element: Element
-    depth: float | None  # From the page's edge. None without a box.
-    pattern: str  # Its text without its numbers.
+    depth: float | None  # From the edge, as a share of the page's height. None without a box.
+    pattern: str  # Its text with a zero for each number.
     numbers: list[int]
 
     @property
     def is_number(self) -> bool:
-        return bool(_PAGE_NUMBER.fullmatch(self.pattern)) and self.element.type != "heading"
+        return bool(PAGE_NUMBER.fullmatch(self.pattern)) and self.element.type != "heading"
 
     def is_within(self, margin: float) -> bool:
         return self.depth is None or self.depth < margin
 
 
 def mark_running(pages: Mapping[int, Sequence[Element]]) -> dict[int, list[Element]]:
-    """They become `page_header` and `page_footer`. No page is left with nothing but those."""
+    """Label running text as `page_header` or `page_footer`, unless a page has nothing else."""
     marked = {number: list(elements) for number, elements in pages.items()}
     for kind in ("page_header", "page_footer"):
         candidates = {n: list(_candidates(elements, kind)) for n, elements in pages.items()}
@@ -70,9 +76,9 @@ def mark_running(pages: Mapping[int, Sequence[Element]]) -> dict[int, list[Eleme
 
 
 def running_ids(pages: Iterable[PageResult]) -> dict[int, list[str]]:
-    """For each page, its blocks that a whole document leaves out. It holds little in memory."""
+    """Return the ids of each page's running headers and footers."""
     starts = {
-        page.number: [replace(one, text=one.words[:300]) for one in elements_of(page, PageLayout())]
+        page.number: [replace(e, text=e.words[:_START]) for e in elements_of(page, PageLayout())]
         for page in pages
     }
     marked = mark_running(starts).items()
@@ -80,13 +86,13 @@ def running_ids(pages: Iterable[PageResult]) -> dict[int, list[str]]:
 
 
 def _as_body(element: Element) -> Element:
-    if element.words == str(element.page) and element.places[0].top > 1 - _MARGIN:
+    if element.words == str(element.page) and element.places[0].top > 1 - MARGIN:
         return replace(element, type="page_footer")
     return replace(element, type="text") if element.type in RUNNING else element
 
 
 def _candidates(elements: Sequence[Element], kind: BlockType) -> Iterator[_Candidate]:
-    """From the edge inwards."""
+    """Yield the texts that may be a page's header or footer, from the edge inwards."""
     is_top = kind == "page_header"
     own = [(i, one) for i, one in enumerate(elements) if not one.is_warning][:: 1 if is_top else -1]
     if has_boxes := any(one.boxes for _, one in own):
@@ -95,70 +101,70 @@ def _candidates(elements: Sequence[Element], kind: BlockType) -> Iterator[_Candi
     for index, element in own[: _MOST_BLOCKS if has_boxes else 1]:
         place, text = element.places[0], element.words.casefold()
         depth = (place.bottom if is_top else 1 - place.top) if has_boxes else None
-        if element.type == "figure" and depth is not None and depth < _MARGIN:
+        if element.type == "figure" and depth is not None and depth < MARGIN:
             continue  # A logo.
-        is_line = (
-            element.type in ("text", "heading", "caption", *RUNNING) and len(text) < _MOST_LETTERS
-        )
-        if not is_line or (depth or 0) > _ZONE:
+        if not _is_line(element, *RUNNING) or (depth or 0) > LETTERHEAD:
             return
-        if (found := _PAGE_NUMBER.fullmatch(text)) and found["roman"]:
+        if (found := PAGE_NUMBER.fullmatch(text)) and found["roman"]:
             text = str(roman_value(found["roman"]))
         numbers = [int(digits) for digits in re.findall(r"\d+", text)]
         yield _Candidate(index, element, depth, re.sub(r"\d+", "0", text), numbers)
 
 
+def _is_line(element: Element, *other_types: str) -> bool:
+    types = ("text", "heading", "caption", *other_types)
+    return element.type in types and len(element.words) < _MOST_LETTERS
+
+
 def _outermost_running(
     own: Sequence[_Candidate], others: Sequence[_Candidate], page: Sequence[Element], pages: int
 ) -> Iterator[_Candidate]:
-    reach = 1.0  # Nothing further in than the document's own text is running.
+    reach = 1.0  # Nothing is running that stands further in than some of the body's text.
     for one in own:
         if one.element.type in RUNNING or (one.depth or 0) > reach:
             continue
         if _is_running(one, others, page, pages):
             yield one
         else:
-            reach = min(reach, (one.depth or 0) + 0.005)
+            reach = min(reach, (one.depth or 0) + _SAME_LINE)
 
 
 def _is_running(
     one: _Candidate, others: Sequence[_Candidate], page: Sequence[Element], pages: int
 ) -> bool:
-    element, is_lone = one.element, len(one.pattern) < 20 and one.is_within(_MARGIN)
-    steps = [(other, _steps(one, other)) for other in others if _is_alike(one, other)]
-    same = {other.element.page for other, own in steps if not own}
-    counting = {
-        other.element.page for other, own in steps if own == [other.element.page - element.page]
-    }
+    element, is_lone = one.element, len(one.pattern) < _LONGEST_LABEL and one.is_within(MARGIN)
+    steps = [(other.element.page, _steps(one, other)) for other in others if _is_alike(one, other)]
+    same = {number for number, own in steps if not own}
+    counting = {number for number, own in steps if own == [number - element.page]}
     if _GOES_ON.fullmatch(element.words) or (is_lone and _NAMES_PAGE.search(one.pattern)):
         return True
     if one.is_number:
-        return bool(counting) or (
-            one.depth is not None and is_lone and one.numbers == [element.page]
-        )
+        is_own_number = one.depth is not None and is_lone and one.numbers == [element.page]
+        return bool(counting) or is_own_number
     repeats = same | counting if counting and _may_count_pages(one, page) else same
-    is_outermost = one.depth is not None and one.depth < _HEADINGS_MARGIN
+    is_outermost = one.depth is not None and one.depth < OUTER_MARGIN
     is_continued = bool(_CONTINUED.search(element.words))
-    if not one.is_within(_MARGIN):  # A form that is filled in many times has much that repeats.
-        is_header = element.places[0].top < 0.5
-        if not is_header or len(repeats) < (
-            2 if is_continued or element.type == "heading" else _NEARBY
-        ):
-            return False
-    elif len(repeats) < (1 if is_outermost or pages < 5 else 2):
+    if one.is_within(MARGIN):
+        needed = 1 if is_outermost or pages < _FEW_PAGES else _REPEATS
+    elif element.places[0].top < _UPPER_HALF:  # Copies of a form repeat much here, so ask for more.
+        needed = _REPEATS if is_continued or element.type == "heading" else _NEARBY
+    else:
+        return False
+    if len(repeats) < needed:
         return False
     if is_outermost or min(repeats) < element.page:
         return True
-    if element.type == "heading":  # Where it first stands, it is a title.
+    if element.type == "heading":  # The first time that a heading appears, it is a real one.
         following = page[one.index + 1 : one.index + 2]
         return is_continued and any(other.type == "heading" for other in following)
-    return one.is_within(_MARGIN)
+    return one.is_within(MARGIN)
 
 
 def _is_alike(one: _Candidate, other: _Candidate) -> bool:
     if abs((one.depth or 0) - (other.depth or 0)) > _SAME_PLACE:
         return False
-    return len(one.numbers) == len(other.numbers) and fuzz.ratio(one.pattern, other.pattern) >= 94
+    is_same_text = fuzz.ratio(one.pattern, other.pattern) >= SAME_TEXT
+    return is_same_text and len(one.numbers) == len(other.numbers)
 
 
 def _steps(one: _Candidate, other: _Candidate) -> list[int]:
@@ -166,32 +172,30 @@ def _steps(one: _Candidate, other: _Candidate) -> list[int]:
 
 
 def _may_count_pages(one: _Candidate, page: Sequence[Element]) -> bool:
-    """The numbers of questions, invoices and footnotes may go up with the pages too."""
+    """Whether a number that rises with the pages is theirs, and not that of a question or a note."""
     if _NAMES_PAGE.search(one.pattern):
         return True
     in_margins = (
-        e for e in page if not _MARGIN < (e.places[0].top + e.places[0].bottom) / 2 < 1 - _MARGIN
+        e for e in page if not MARGIN < (e.places[0].top + e.places[0].bottom) / 2 < 1 - MARGIN
     )
-    if one.depth is None or any(_PAGE_NUMBER.fullmatch(other.words) for other in in_margins):
+    if one.depth is None or any(PAGE_NUMBER.fullmatch(other.words) for other in in_margins):
         return False
-    margin = _HEADINGS_MARGIN if one.element.type == "heading" else _MARGIN
+    margin = OUTER_MARGIN if one.element.type == "heading" else MARGIN
     return one.depth < margin and bool(_NUMBERED_HEADER.fullmatch(one.pattern))
 
 
 def _mark_continuations(pages: Mapping[int, list[Element]]) -> None:
-    """Such as "Table 3 (continued)" at the top of a page, after "Table 3: Rainfall"."""
+    """Make a header of "Table 3 (continued)" at the top of a page, after "Table 3: Rainfall"."""
     titles: list[str] = []
     for elements in pages.values():
         is_first = True
         for index, element in enumerate(elements):
             if element.type in RUNNING or element.is_warning:
                 continue
-            if (
-                element.type in ("heading", "caption", "text")
-                and len(element.words) < _MOST_LETTERS
-            ):
+            if _is_line(element):
                 title, is_marked = _CONTINUED.subn("", element.words.casefold())
-                if is_first and is_marked and any(_names(title, one) for one in titles[-50:]):
+                earlier = titles[-_RECENT_TITLES:]
+                if is_first and is_marked and any(_refers_to(title, one) for one in earlier):
                     elements[index] = replace(element, type="page_header", level=None)
                     continue
                 titles.append(title)
@@ -200,5 +204,6 @@ def _mark_continuations(pages: Mapping[int, list[Element]]) -> None:
             is_first = False
 
 
-def _names(short: str, title: str) -> bool:
-    return bool(re.match(rf"{re.escape(short)}(?!\w)", title)) or fuzz.ratio(short, title) > 94
+def _refers_to(short: str, title: str) -> bool:
+    is_start = bool(re.match(rf"{re.escape(short)}(?!\w)", title))
+    return is_start or fuzz.ratio(short, title) >= SAME_TEXT
