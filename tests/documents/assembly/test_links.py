@@ -49,7 +49,8 @@ def test_links_land_on_their_words_and_only_harmless_ones(run, stand_in, tmp_pat
             ["the long", "term plan"],
             f"See [the long-term plan]({URL}).",
         ),
-        (at(300, "Look!here [1]"), ["here [1]"], f"Look&#33;[here &#91;1]({URL})]"),
+        (at(300, "Look!here [1]"), ["here [1]"], f"Look&#33;[here &#91;1&#93;]({URL})"),
+        (at(300, "As in [1]."), ["[1]"], f"As in [[1]({URL})]."),
         (at(300, "Misread."), ["Other"], f"Misread.\n\n[{URL}]({URL})"),
         (table_at(300, [["a", "td"]]), ["td"], f"| a | [td]({URL}) |\n| --- | --- |"),
         (

@@ -18,9 +18,9 @@ from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.documents.assembly.links import with_links
 from vllm_deepseek_ocr.documents.formats.markdown import (
-    assemble,
     html_with_links,
     linked_markdown,
+    page_parts,
     paragraphs,
     with_warning,
 )
@@ -78,7 +78,7 @@ class PageBuilder:
                 member.id, member.confidence_scores = block.id, scores.get(block.id)
         if request.include_blocks is not False:
             page.blocks = [block for group in groups for block in group]
-        markdown = assemble(
+        markdown = page_parts(
             zip(blocks, (paragraphs(map(_in_text, group)) for group in groups), strict=True),
             header=bool(request.extract_header),
             footer=bool(request.extract_footer),

@@ -52,7 +52,7 @@ _LINK_PARTS = re.compile(rf"{_ADDRESS}[0-9a-f]*+{_LINK_END}|[{_LINK_MARKS}]")
 class Span(NamedTuple):
     """A stretch of a text that is not plain words."""
 
-    kind: Literal["formula", "markup", "link"]
+    kind: Literal["formula", "markup"]
     start: int
     end: int
 
@@ -188,8 +188,9 @@ def disarm_links(text: str) -> str:
     return re.sub(f"[{_LINK_MARKS}]", "\ufffd", text)
 
 
-def find_links(text: str) -> list[Span]:
-    return [Span("link", *link.span()) for link in _LINK.finditer(text)]
+def find_links(text: str) -> list[tuple[int, int]]:
+    """Return where each link starts and ends, with its marks."""
+    return [link.span() for link in _LINK.finditer(text)]
 
 
 def write_links(text: str, write: Callable[[str, str], str]) -> str:

@@ -190,7 +190,7 @@ class Vocabulary:
             self._counts.update(_WORD.findall(text.casefold()))
 
     def prepare_join(self, text: str, following: str) -> str:
-        """Return `text` ready for `following` to be appended: with a space, or without its hyphen."""
+        """Return `text` as it must end before `following`: with a space, or without its hyphen."""
         text, following = text.rstrip(), following.lstrip()
         broken, rest = _BROKEN.search(text[-_TAIL:]), _WORD.match(following)
         if broken and " " not in broken[0]:

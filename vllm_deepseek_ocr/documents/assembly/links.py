@@ -58,7 +58,12 @@ def _nearest(links: Sequence[Link], blocks: Sequence[Block]) -> Iterator[tuple[L
 def _linked(block: Block, links: Sequence[Link]) -> Iterator[Block]:
     letters = _Letters(block.text, prose_only(block) if links else "")
     spans = _merged(block.text, [*filter(None, map(letters.take, links))])
-    yield replace(block, text=_with_spans(block.text, spans))
+    pieces, position = [], 0
+    for span in spans:
+        words = block.text[span.start : span.end]
+        pieces += [block.text[position : span.start], as_link(words, span.url)]
+        position = span.end
+    yield replace(block, text="".join([*pieces, block.text[position:]]))
     placed = {span.url for span in spans}
     for link in {one.url: one for one in links if one.url not in placed}.values():
         yield Block("footnote", (link.box,), as_link(link.url, link.url), label="link")
@@ -74,14 +79,6 @@ def _merged(text: str, spans: list[_Span]) -> list[_Span]:
         elif not last or last.end <= span.start:
             merged.append(span)
     return merged
-
-
-def _with_spans(text: str, spans: list[_Span]) -> str:
-    pieces, position = [], 0
-    for span in spans:
-        pieces += [text[position : span.start], as_link(text[span.start : span.end], span.url)]
-        position = span.end
-    return "".join([*pieces, text[position:]])
 
 
 class _Letters:
@@ -106,8 +103,10 @@ class _Letters:
         start, end = self._places[best], self._places[best + len(key) - 1] + 1
         if found := _BREAK.search(self._source, start, end):
             end = start + len(self._source[start : found.start()].rstrip())
-        elif self._text[end : end + 1] == link.text[-1] == "/":
-            end += 1
+        elif self._text[end : end + 1] == (last := link.text[-1]):
+            # A final slash is part of the link, and so is a bracket that the link has opened.
+            opening = {")": "(", "]": "["}.get(last)
+            end += last == "/" or bool(opening and opening in self._text[start:end])
         return _Span(start, end, link.url)
 
     def _free(self, before: str, key: str, most: int) -> list[int]:

@@ -122,8 +122,8 @@ def _has_number(row: Sequence[Cell]) -> bool:
 
 def _is_same_row(one: Sequence[Cell], other: Sequence[Cell]) -> bool:
     first, second = ("".join(map(_text, row)) for row in (one, other))
-    is_long = len(letters_and_digits(first)) > _SHORT_HEADER
-    return similarity(first, second) >= (SAME_TEXT if is_long else 100)
+    least = SAME_TEXT if len(letters_and_digits(first)) > _SHORT_HEADER else 100
+    return similarity(first, second) >= least
 
 
 def _column(rows: Table, index: int) -> list[str]:

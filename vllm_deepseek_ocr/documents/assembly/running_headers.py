@@ -172,12 +172,11 @@ def _steps(one: _Candidate, other: _Candidate) -> list[int]:
 
 
 def _may_count_pages(one: _Candidate, page: Sequence[Element]) -> bool:
-    """Whether a number that rises with the pages is theirs, and not that of a question or a note."""
+    """Whether a number that rises with the pages is theirs, and not a question's or a note's."""
     if _NAMES_PAGE.search(one.pattern):
         return True
-    in_margins = (
-        e for e in page if not MARGIN < (e.places[0].top + e.places[0].bottom) / 2 < 1 - MARGIN
-    )
+    middles = ((e, (e.places[0].top + e.places[0].bottom) / 2) for e in page)
+    in_margins = (e for e, middle in middles if not MARGIN < middle < 1 - MARGIN)
     if one.depth is None or any(PAGE_NUMBER.fullmatch(other.words) for other in in_margins):
         return False
     margin = OUTER_MARGIN if one.element.type == "heading" else MARGIN

@@ -1,1 +1,1 @@
-"""What is written from stored readings. No model is needed."""
+"""The output files, which are written from stored pages without a model. See `catalog.py`."""

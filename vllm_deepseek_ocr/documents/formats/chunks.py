@@ -8,32 +8,84 @@ from typing import Any, BinaryIO
 
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, encoded
 from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text.spans import LIST_MARKER, find_formulas, find_links, without_links
 from vllm_deepseek_ocr.documents.assembly.elements import Element, Place
-from vllm_deepseek_ocr.documents.assembly.links import LINK, without_links
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
 from vllm_deepseek_ocr.documents.formats.joined import element_markdown, elements_markdown
+from vllm_deepseek_ocr.documents.formats.markdown import paragraphs
 from vllm_deepseek_ocr.documents.formats.runs import plain, runs_of
 from vllm_deepseek_ocr.documents.formats.writing import Format, Order
 
 USUAL_CHUNK = 2000  # The most characters of a chunk, unless --chunk-size says otherwise.
 Fits = Callable[[Element], bool]
-# From the best place to cut to the worst.
-_CUTS = [
-    re.compile(pattern)
-    for pattern in (
-        r"\n",
-        r"[.!?][\"')\u201d]? (?![a-z\d])|[\u3002\uff01\uff1f]",
-        r"[,;:] |[\uff0c\u3001]",
-        r"\s",
-    )
+_CUTS = [  # Where to cut a text, from the best place to the worst.
+    re.compile(r"\n"),
+    re.compile(r"[.!?][\"')\u201d]? (?![a-z\d])|[\u3002\uff01\uff1f]"),
+    re.compile(r"[,;:] |[\uff0c\u3001]"),
+    re.compile(r"\s"),
 ]
-_KEPT_WHOLE = re.compile(rf"{LINK.pattern}|\\\((?:[^\\]|\\[^()])*+\\\)|\$[^$\n]*?[\\^_][^$\n]*+\$")
-_MARKER = re.compile(r"\s*(?:[-+*]|\d{1,9}[.)])\s")
-_SHRINK = 0.8
+_MARKER = re.compile(rf"\s*{LIST_MARKER}\s")
+_INSIDE = "\0"  # In a masked text, a character before which there must be no cut.
+_SHRINK = 0.8  # A piece that grew too long as Markdown is tried again at this share of its length.
 
 
-def pieces_of(element: Element, size: int, fits: Fits) -> Iterator[Element]:
-    """`size` is about the most characters that fit."""
+def chunk_lines(document: WholeDocument, source: str, size: int) -> bytes:
+    """Write a line for each chunk, which has at most `size` characters, all of one section."""
+    return b"".join(
+        encoded(_chunk(elements, headings, source)) + b"\n"
+        for headings, section in _sections(document.elements)
+        for elements in _packed(section, size)
+    )
+
+
+def _sections(elements: Sequence[Element]) -> Iterator[tuple[list[str], list[Element]]]:
+    """Yield each section's headings and elements. An empty one gets its heading as its text."""
+    above: list[tuple[Element, str]] = []
+    section: list[Element] = []
+    for element in (*elements, Element("heading", level=0)):
+        if element.type != "heading":
+            section += [element] * bool(element_markdown(element))
+            continue
+        outer = [pair for pair in above if (pair[0].level or 0) < (element.level or 0)]
+        if section or len(outer) < len(above):
+            yield [text for _, text in above], section or [above[-1][0]]
+        above, section = [*outer, (element, " ".join(plain(runs_of(element.text)).split()))], []
+
+
+def _packed(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
+    def fits(element: Element) -> bool:
+        # Even with its tags and link marks, a far longer text cannot fit, and is slow to write.
+        return len(element.text) < 30 * size + 9000 and len(elements_markdown([element])) <= size
+
+    chunk: list[Element] = []
+    length = 0
+    for piece in (one for element in section for one in _pieces(element, size, fits)):
+        # Allow for a blank line, and for a backslash on each line of a list that is broken up.
+        own = len(elements_markdown([piece])) + 3
+        if chunk and length + own > size:
+            yield chunk
+            chunk, length = [], 0
+        chunk.append(piece)
+        length += own + piece.text.count("\n")
+    if chunk:
+        yield chunk
+
+
+def _chunk(elements: Sequence[Element], headings: list[str], source: str) -> dict[str, Any]:
+    places = [place for element in elements for place in element.places]
+    boxes = {(place.page, box): None for place in places for box in place.boxes or [place.box]}
+    return {
+        "text": elements_markdown(elements).encode(errors="replace").decode(),
+        "headings": headings,
+        "pages": sorted({place.page for place in places}),
+        "boxes": [{"page": page, "box": box} for page, box in boxes],
+        "source": source,
+        "format_version": FORMAT_VERSION,
+    }
+
+
+def _pieces(element: Element, size: int, fits: Fits) -> Iterator[Element]:
+    """Cut an element into pieces that fit in about `size` characters, each with its own places."""
     if fits(element):
         yield element
     elif element.type == "table":
@@ -45,14 +97,13 @@ def pieces_of(element: Element, size: int, fits: Fits) -> Iterator[Element]:
 
 
 def _text_pieces(element: Element, size: int, fits: Fits) -> Iterator[Element]:
-    text, start = element.text, 0
+    text, masked, start = element.text, _masked(element.text), 0
     while start < len(text):
         room = size
         while True:
-            end = start + _best_cut(text[start : start + room + 8200], room)
-            piece = replace(
-                element, text=text[start:end], places=_between(element.places, start, end)
-            )
+            end = _best_cut(masked, start, room)
+            places = _between(element.places, start, end)
+            piece = replace(element, text=text[start:end], places=places)
             if room == 1 or fits(piece):
                 break
             if end - start > room:  # A link or a formula that is too long by itself.
@@ -75,34 +126,38 @@ def _halves(element: Element, fits: Fits) -> Iterator[Element]:
         yield from _halves(replace(element, text=half), fits)
 
 
-def _best_cut(text: str, room: int) -> int:
-    """Beyond `room` only if the text starts with something that is kept whole."""
-    if len(text) <= room:
-        return len(text)
-    for found in _KEPT_WHOLE.finditer(text):
-        if found.start() < room < found.end():
-            return found.start() or found.end()
-        if found.start() >= room:
-            break
-    masked = _KEPT_WHOLE.sub(lambda found: "x" * len(found[0]), text[:room])
+def _masked(text: str) -> str:
+    """Turn each formula and link into one long letter, so that no cut falls inside it."""
+    letters = list(text)
+    for start, end in [one[:2] for one in find_formulas(text)] + find_links(text):
+        letters[start:end] = "x".ljust(end - start, _INSIDE)
+    return "".join(letters)
+
+
+def _best_cut(masked: str, start: int, room: int) -> int:
+    """Return where a piece should end. Only a formula or a link at its start exceeds `room`."""
+    if (limit := start + room) >= len(masked):
+        return len(masked)
+    if masked[limit] == _INSIDE:
+        before = start + len(masked[start:limit].rstrip(_INSIDE)) - 1
+        return before if before > start else len(masked) - len(masked[limit:].lstrip(_INSIDE))
     for pattern in _CUTS:
-        ends = [found.end() for found in pattern.finditer(masked, room // 3)]
-        # In the middle of a line, a dash or a number starts no item.
-        if ends := [end for end in ends if text[end - 1] == "\n" or not _MARKER.match(text, end)]:
-            return ends[-1]
-    return room
+        for found in reversed([*pattern.finditer(masked, start + room // 3, limit)]):
+            # A dash or a number from the middle of a line would look like an item at a start.
+            if found[0] == "\n" or not _MARKER.match(masked, found.end()):
+                return found.end()
+    return limit
 
 
 def _table_pieces(element: Element, size: int, fits: Fits) -> Iterator[Element]:
-    """Each has the table's header, unless that takes up half of it."""
+    """Cut a table between rows. Each piece repeats the header, unless that would fill half."""
     rows = tables.from_html(element.text)
     ends = _row_ends(rows)
 
     def piece(head: int, start: int, end: int) -> Element:
         own = [*rows[: min(head, start)], *rows[start:end]]
-        return replace(
-            element, text=tables.to_html(own), places=_between(element.places, start, end)
-        )
+        places = _between(element.places, start, end)
+        return replace(element, text=tables.to_html(own), places=places)
 
     head = ends[bisect_left(ends, tables.header_rows(rows))]
     if head == len(rows) or not fits(replace(element, text=tables.to_html(rows[:head] * 2))):
@@ -110,20 +165,22 @@ def _table_pieces(element: Element, size: int, fits: Fits) -> Iterator[Element]:
     start = 0
     while start < len(rows):
         first = bisect_right(ends, max(start, head))
-        options = ends[first : first + size // 4]
+        options = ends[first : first + size // 4]  # A row takes at least four characters.
         count = bisect_left(options, True, key=lambda end: not fits(piece(head, start, end)))
         end = options[max(0, count - 1)]
         if count:
             yield piece(head, start, end)
-        else:  # One row is too long for a chunk, and goes as text.
+        else:  # One row is too long for a chunk, so its cells are cut as text.
             lines = (cell.text for row in rows[start:end] for cell in row)
-            own = replace(piece(0, start, end), type="text", text="\n\n".join(filter(None, lines)))
-            yield from _text_pieces(replace(own, places=_at_start(own.places)), size, fits)
+            places = _between(element.places, start, end)
+            places = tuple(replace(place, start=0, starts_in_row=True) for place in places)
+            own = replace(element, type="text", text=paragraphs(lines), places=places)
+            yield from _text_pieces(own, size, fits)
         start = end
 
 
 def _row_ends(rows: tables.Table) -> list[int]:
-    """Where a table can be cut without cutting a cell that spans rows."""
+    """Return the rows before which a table can be cut without cutting a cell that spans rows."""
     ends, reach = [], 0
     for index, row in enumerate(rows):
         reach = min(max(reach, *(index + cell.rows for cell in row)), len(rows))
@@ -136,64 +193,6 @@ def _between(places: Sequence[Place], start: int, end: int) -> tuple[Place, ...]
     while first and places[first].start == start and places[first].starts_in_row:
         first -= 1
     return tuple(places[first : bisect_left(places, end, key=lambda place: place.start)])
-
-
-def _at_start(places: Sequence[Place]) -> tuple[Place, ...]:
-    return tuple(replace(place, start=0, starts_in_row=True) for place in places)
-
-
-def chunk_lines(document: WholeDocument, source: str, size: int) -> bytes:
-    """No chunk's text has more than `size` characters, and none runs over a heading."""
-    return b"".join(
-        encoded(_chunk(elements, headings, source)) + b"\n"
-        for headings, section in _sections(document.elements)
-        for elements in _packed(section, size)
-    )
-
-
-def _sections(elements: Sequence[Element]) -> Iterator[tuple[list[str], list[Element]]]:
-    """A heading with nothing under it is its section's text, or it would be in no chunk."""
-    above: list[tuple[Element, str]] = []
-    section: list[Element] = []
-    for element in (*elements, Element("heading", level=0)):
-        if element.type != "heading":
-            section += [element] * bool(element_markdown(element))
-            continue
-        outer = [pair for pair in above if (pair[0].level or 0) < (element.level or 0)]
-        if section or len(outer) < len(above):
-            yield [text for _, text in above], section or [above[-1][0]]
-        above, section = [*outer, (element, " ".join(plain(runs_of(element.text)).split()))], []
-
-
-def _packed(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
-    def fits(element: Element) -> bool:
-        return len(element.text) < 30 * size + 9000 and len(elements_markdown([element])) <= size
-
-    chunk: list[Element] = []
-    length = 0
-    for piece in (one for element in section for one in pieces_of(element, size, fits)):
-        # With a blank line, and a backslash if a list is broken up.
-        own = len(elements_markdown([piece])) + 3
-        if chunk and length + own > size:
-            yield chunk
-            chunk, length = [], 0
-        chunk.append(piece)
-        length += own + piece.text.count("\n")
-    if chunk:
-        yield chunk
-
-
-def _chunk(elements: Sequence[Element], headings: list[str], source: str) -> dict[str, Any]:
-    places = [place for element in elements for place in element.places]
-    boxes = {(place.page, box): None for place in places for box in place.boxes or [place.box]}
-    return {
-        "text": elements_markdown(elements).encode(errors="replace").decode(),
-        "headings": headings,
-        "pages": sorted({place.page for place in places}),
-        "boxes": [{"page": page, "box": box} for page, box in boxes],
-        "source": source,
-        "format_version": FORMAT_VERSION,
-    }
 
 
 async def _write(order: Order, file: BinaryIO) -> None:

@@ -6,7 +6,7 @@ from itertools import groupby
 from vllm_deepseek_ocr.documents.assembly.elements import Element
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
 from vllm_deepseek_ocr.documents.formats.inline import escaped
-from vllm_deepseek_ocr.documents.formats.markdown import joined, linked_markdown, paragraphs
+from vllm_deepseek_ocr.documents.formats.markdown import join_blocks, linked_markdown, paragraphs
 from vllm_deepseek_ocr.documents.formats.writing import Format, from_document
 
 
@@ -15,11 +15,11 @@ def joined_markdown(document: WholeDocument) -> bytes:
 
 
 def elements_markdown(elements: Iterable[Element]) -> str:
-    """Write elements as one text. Our notes are quotations, which a page's prose never is."""
+    """Write elements as one text. Warnings are block quotes, which a page's prose never is."""
     texts = []
     for is_warning, run in groupby(elements, key=lambda one: one.is_warning):
         written = [(element, element_markdown(element)) for element in run]
-        texts += [text for _, text in written] if is_warning else [joined(written)]
+        texts += [text for _, text in written] if is_warning else [join_blocks(written)]
     return paragraphs(texts)
 
 

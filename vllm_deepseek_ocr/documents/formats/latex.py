@@ -1,4 +1,4 @@
-"""Writing formulas so that they only ever draw."""
+"""A model's LaTeX, made safe to render in Markdown, or converted to MathML."""
 
 import re
 from collections.abc import Iterator
@@ -15,11 +15,11 @@ _LIVE_COMMAND = re.compile(
 )
 # In LaTeX a space changes nothing, and a renderer without formulas then sees no tag, link or fence.
 _LIVE_MARK = re.compile(r"(?<=<)(?=\S)|(?<=\])(?=[(:])|(?<=`)(?=`)|(?<=~)(?=~)")
-_LONGEST = 4000
+_LONGEST = 4000  # Characters. A longer formula is not converted.
 
 
 def split_at_formulas(text: str) -> Iterator[tuple[str, str]]:
-    """Each stretch of prose, and the formula after it with dollar signs. The last has none."""
+    """Yield each stretch of prose, with the formula after it in dollar signs, if there is one."""
     position = 0
     for start, end, latex, is_displayed in find_formulas(text):
         dollars = "$$" if is_displayed else "$"
@@ -29,37 +29,36 @@ def split_at_formulas(text: str) -> Iterator[tuple[str, str]]:
 
 
 def harmless(latex: str) -> str:
-    """On one line, where a percent sign would hide all the rest."""
+    """Put a formula on one line, with nothing that could end it, comment it out or act."""
     latex = re.sub(r"\\.|([$%])", lambda mark: "\\" * bool(mark[1]) + mark[0], latex)
     latex = " ".join(without_live_commands(latex).split())
     return _LIVE_MARK.sub(" ", latex + "{}" * latex.endswith(("<", "\\")))
 
 
 def without_live_commands(latex: str) -> str:
-    """Each becomes its name in words."""
+    """Replace each command that does more than draw with its name as text."""
     return _LIVE_COMMAND.sub(lambda found: rf"\text{{{found[1]}}}" if found[1] else found[0], latex)
 
 
 def to_mathml(latex: str, is_displayed: bool = False) -> str | None:
-    """None if it cannot be converted."""
+    """Convert a formula to MathML, or return None if that fails."""
     from latex2mathml.converter import convert  # Slow to import, and Markdown does not need it.
 
-    with suppress(
-        Exception
-    ):  # A model's LaTeX may be anything, and the converter raises all kinds.
+    with suppress(Exception):  # The converter raises all kinds of errors on faulty LaTeX.
         if len(latex) <= _LONGEST:
-            return convert(_in_known_terms(latex), display="block" if is_displayed else "inline")
+            display = "block" if is_displayed else "inline"
+            return convert(_with_known_environments(latex), display=display)
     return None
 
 
-def _in_known_terms(latex: str) -> str:
-    """The converter lacks these two environments, which models often write."""
+def _with_known_environments(latex: str) -> str:
+    """Replace two environments that models often write and the converter lacks."""
     latex = latex.replace("{aligned}", "{align*}").replace(r"\end{gathered}", r"\end{array}")
     return latex.replace(r"\begin{gathered}", r"\begin{array}{c}")
 
 
 def to_tree(latex: str, is_displayed: bool = False) -> ElementTree.Element | None:
-    """With tags that have no namespace."""
+    """Convert a formula to a tree of MathML, whose tags have no namespace."""
     if not (mathml := to_mathml(latex, is_displayed)):
         return None
     for sign, entity in ((">&<", ">&amp;<"), ("><<", ">&lt;<")):  # The converter leaves these bare.

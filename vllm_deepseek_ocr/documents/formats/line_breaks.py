@@ -8,26 +8,28 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-_MARKER = re.compile(r"([-+*]|\d{1,9}[.)])(?:[ \t]++|$)")
+from vllm_deepseek_ocr.core.text.spans import LIST_MARKER
+
+_MARKER = re.compile(rf"({LIST_MARKER})(?:[ \t]++|$)")
 _LIST_NUMBER = re.compile(r"(?:0|[1-9]\d*)[.)]")
 _RULE = re.compile(r"(?:[-=|:][-=|: \t]*+|[*_][*_ \t]*+)")
 _LONE_TAG = re.compile(r"</?\w+ ?/?>")
-# How an item starts that Markdown has no list for: "b)", "IV.", "(2)", "[7]", "2.1" or a bullet.
+# Markers for which Markdown has no list: "b)", "IV.", "(2)", "[7]", "2.1" or a bullet.
 _OTHER_ITEM = re.compile(
     r"[(\[]?(?:\w|\d{1,9}|[ivx]{2,4}|[IVX]{2,4})\\?[.)\]] |\d\.[\d.]++ [A-Z]|\\?[-+*] "
     r"|[\u2022\u00b7\u2013\u25a0-\u25ff\u2610-\u2612\u2460-\u2473]"
 )
-_SHORT_LINE = 50  # Such a line of an address or a verse did not end for lack of room.
-_MOST_SPARE_INDENT = 3
+_SHORT_LINE = 50  # Characters. A shorter line, as of an address or a verse, was ended on purpose.
+_MOST_SPARE_INDENT = 3  # Four spaces would start a block of code.
 
 
 @dataclass(eq=False)
 class _Line:
     indent: int
-    marker: str  # Of a list's item.
+    marker: str  # Empty unless the line starts a list's item.
     text: str
     follows_gap: bool
-    is_wrapped: bool  # It only goes on with the line before.
+    is_wrapped: bool  # Whether it merely continues the line before.
     parent: "_Line | None" = None
     siblings: list["_Line"] = field(default_factory=list)  # The items of its list.
 
@@ -37,11 +39,11 @@ class _Line:
 
 
 def laid_out(markdown: str) -> str:
-    """A list whose numbers jump is written as text. Doing this twice changes nothing more."""
+    """Lay out lines and lists, idempotently. A list whose numbers jump is escaped as text."""
     lines = _read(markdown)
     _nest(lines)
     for line in lines:
-        if line.siblings and line is line.siblings[0] and not _counts_on(line.siblings):
+        if line.siblings and line is line.siblings[0] and not _is_consecutive(line.siblings):
             for item in line.siblings:
                 item.marker, item.text = "", _as_text(f"{item.marker} {item.text}")
     _nest(lines)
@@ -52,7 +54,7 @@ def laid_out(markdown: str) -> str:
         if line.marker:
             line.indent = line.siblings[0].indent
         marker = f"{line.marker} " if line.marker else ""
-        pieces += [_joint(before, line) if before else "", " " * line.indent, marker, line.text]
+        pieces += [_separator(before, line) if before else "", " " * line.indent, marker, line.text]
     return "".join(pieces)
 
 
@@ -84,7 +86,7 @@ def _as_text(text: str) -> str:
 
 
 def _nest(lines: list[_Line]) -> None:
-    items: list[_Line] = []  # Those that are open, from the outermost.
+    items: list[_Line] = []  # The items that are open, the outermost first.
     for line in lines:
         previous = None
         while items and not line.is_wrapped and line.indent < items[-1].content_indent:
@@ -97,12 +99,12 @@ def _nest(lines: list[_Line]) -> None:
             items.append(line)
 
 
-def _counts_on(items: list[_Line]) -> bool:
+def _is_consecutive(items: list[_Line]) -> bool:
     numbers = [int(item.marker[:-1]) for item in items if item.marker[0].isdigit()]
     return all(later == number + 1 for number, later in pairwise(numbers))
 
 
-def _joint(before: _Line, line: _Line) -> str:
+def _separator(before: _Line, line: _Line) -> str:
     if line.follows_gap:
         return "\n\n"
     if line.marker:  # Only some lists may interrupt a paragraph.

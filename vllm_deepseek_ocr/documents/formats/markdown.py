@@ -1,4 +1,4 @@
-"""A page's Markdown, put together from its blocks. `convert` and `/v1/ocr` both use this."""
+"""Blocks and pages as CommonMark that shows what is printed, for `convert` and `/v1/ocr`."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +8,8 @@ from itertools import groupby
 
 from vllm_deepseek_ocr.core.schema import Block, PageResult
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.documents.assembly.links import LINK, url_of, with_links, without_links
+from vllm_deepseek_ocr.core.text.spans import LINK_START, write_links
+from vllm_deepseek_ocr.documents.assembly.links import with_links
 from vllm_deepseek_ocr.documents.formats.inline import escaped
 from vllm_deepseek_ocr.documents.formats.latex import (
     harmless,
@@ -17,10 +18,13 @@ from vllm_deepseek_ocr.documents.formats.latex import (
 )
 from vllm_deepseek_ocr.documents.formats.line_breaks import laid_out
 
-# After "!" a link would be a picture, and after "]" or a backslash no link.
-_LINK_OR_SIGN = re.compile(rf"{LINK.pattern}|[!\]](?={LINK.pattern})|\\.")
-_BRACKET = re.compile(r"\\.|[\[\]]")
+# Marks that would spoil a link: "!" before one makes it a picture, and "]" or a backslash cancels
+# it. Both patterns also match escapes, in order to skip them.
+_BEFORE_LINK = re.compile(rf"(?P<mark>[!\]\\])(?={LINK_START})|\\.")
+_BRACKET = re.compile(r"(?P<mark>[\[\]])|\\.")
 _IN_ADDRESS = str.maketrans({"(": "%28", ")": "%29", "$": "%24"})
+_NOT_PROSE = ("figure", "heading", "table", "formula", "code")
+Written = Iterable[tuple[Block, str]]  # Blocks, each with its Markdown.
 
 
 def block_markdown(block: Block) -> str:
@@ -46,12 +50,8 @@ def block_markdown(block: Block) -> str:
     return laid_out(escaped(block.text))
 
 
-def is_prose(block: Block) -> bool:
-    return block.type not in ("figure", "heading", "table", "formula", "code")
-
-
 def _table(table: tables.Table) -> str:
-    """With pipes, unless cells span, a formula has a norm's bars, or rows differ in length."""
+    """Write a pipe table, or HTML if cells span, rows differ in length or a formula has bars."""
     is_special = any(c.rows > 1 or c.columns > 1 or "\\|" in c.text for row in table for c in row)
     if is_special or len(set(map(len, table))) != 1:
         return tables.to_html([[replace(c, text=_html_cell(c.text)) for c in row] for row in table])
@@ -60,10 +60,10 @@ def _table(table: tables.Table) -> str:
 
 
 def _html_cell(text: str) -> str:
-    """A renderer may see a formula in HTML where we see none."""
+    """Make a cell's formulas harmless, including any that only a renderer would take for one."""
     parts = list(split_at_formulas(text))
     text = "".join(prose + formula for prose, formula in parts)
-    # Only \let does anything without an argument in braces, and a path has none.
+    # Leave a path such as C:\data alone. Apart from \let, a command needs braces to act.
     may_act = any(re.search(r"\{|let\b", prose) for prose, _ in parts)
     return without_live_commands(text) if "$" in text and may_act else text
 
@@ -73,32 +73,28 @@ def _pipe_cell(text: str) -> str:
 
 
 def linked_markdown(block: Block) -> str:
+    """Write a block in which `with_links` has marked the links."""
     markdown = block_markdown(block)
     if block.type == "table" and markdown.startswith("<table>"):
         return html_with_links(markdown)
-    return written_links(markdown)
+    return markdown_with_links(markdown)
 
 
 def html_with_links(html: str) -> str:
-    return without_links(LINK.sub(_as_html, html))
+    return write_links(html, lambda text, url: f'<a href="{escape(url)}">{text}</a>')
 
 
-def written_links(markdown: str) -> str:
-    return without_links(_LINK_OR_SIGN.sub(_as_markdown, markdown))
+def markdown_with_links(markdown: str) -> str:
+    return write_links(_BEFORE_LINK.sub(_as_entity, markdown), _markdown_link)
 
 
-def _as_html(link: re.Match[str]) -> str:
-    return f'<a href="{escape(url_of(link))}">{link[1]}</a>'
+def _markdown_link(text: str, url: str) -> str:
+    address = re.sub(r"&(?=#?\w+;)", "&amp;", url.translate(_IN_ADDRESS))
+    return f"[{_BRACKET.sub(_as_entity, text)}]({address})"
 
 
-def _as_markdown(found: re.Match[str]) -> str:
-    if found[1] is None:
-        return found[0] if len(found[0]) == 2 else f"&#{ord(found[0])};"
-    text = _BRACKET.sub(
-        lambda mark: mark[0] if len(mark[0]) == 2 else f"&#{ord(mark[0])};", found[1]
-    )
-    address = re.sub(r"&(?=#?\w+;)", "&amp;", url_of(found).translate(_IN_ADDRESS))
-    return f"[{text}]({address})"
+def _as_entity(found: re.Match[str]) -> str:
+    return f"&#{ord(found[0])};" if found["mark"] else found[0]
 
 
 @dataclass(frozen=True)
@@ -108,26 +104,26 @@ class PageMarkdown:
     footer: str
 
 
-def assemble(written: Iterable[tuple[Block, str]], *, header: bool, footer: bool) -> PageMarkdown:
-    """From blocks with their Markdown. `header` and `footer` take those out of the body."""
+def page_parts(written: Written, *, header: bool, footer: bool) -> PageMarkdown:
+    """Join a page's blocks. `header` and `footer` say whether to take those out of the body."""
     parts: dict[str, list[tuple[Block, str]]] = {"page_header": [], "body": [], "page_footer": []}
     taken_out = {"page_header": header, "page_footer": footer}
     for block, text in written:
         parts[block.type if taken_out.get(block.type) else "body"].append((block, text))
-    return PageMarkdown(*map(joined, parts.values()))
+    return PageMarkdown(*map(join_blocks, parts.values()))
 
 
-def joined(written: Iterable[tuple[Block, str]]) -> str:
-    """From blocks with their Markdown. A renderer takes neighbouring items for one list."""
-    runs = groupby((one for one in written if one[1]), key=lambda one: is_prose(one[0]))
-    texts = ((has_lists, paragraphs(text for _, text in run)) for has_lists, run in runs)
-    return paragraphs(laid_out(text) if has_lists else text for has_lists, text in texts)
+def join_blocks(written: Written) -> str:
+    """Join blocks. Neighbouring prose is laid out together, since its items may form one list."""
+    runs = groupby((one for one in written if one[1]), key=lambda one: one[0].type in _NOT_PROSE)
+    texts = ((is_other, paragraphs(text for _, text in run)) for is_other, run in runs)
+    return paragraphs(text if is_other else laid_out(text) for is_other, text in texts)
 
 
 def page_markdown(blocks: Sequence[Block], write: Callable[[Block], str] = block_markdown) -> str:
-    """Running headers and footers are left out, unless the page has nothing else."""
+    """Write a page without its running headers and footers, unless it has nothing else."""
     written = [(block, write(block)) for block in blocks]
-    return assemble(written, header=True, footer=True).body or joined(written)
+    return page_parts(written, header=True, footer=True).body or join_blocks(written)
 
 
 def with_markdown(page: PageResult) -> PageResult:
@@ -135,7 +131,7 @@ def with_markdown(page: PageResult) -> PageResult:
 
 
 def with_warning(page: PageResult, markdown: str) -> str:
-    """A page that was not read whole says so at its top."""
+    """Put a warning above the Markdown of a page that was not read whole."""
     if page.is_whole:
         return markdown
     reason = escaped(" ".join((page.reason or "").split()))

@@ -1,4 +1,4 @@
-"""Measuring a page against its reading: its lines, and its words. This runs in a worker process."""
+"""Finding where a reading's lines and words are printed. This runs in a worker process."""
 
 import re
 import unicodedata
@@ -12,7 +12,9 @@ from vllm_deepseek_ocr.core.imaging.pixels import turned, within
 from vllm_deepseek_ocr.core.schema import Block, PageLayout, PageResult, WordBox
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
+from vllm_deepseek_ocr.core.text.spans import letters_and_digits
 from vllm_deepseek_ocr.core.words import Boxes
+from vllm_deepseek_ocr.documents.assembly.elements import lines_to_fill
 from vllm_deepseek_ocr.documents.formats.latex import to_tree
 from vllm_deepseek_ocr.documents.formats.runs import runs_of, writable
 from vllm_deepseek_ocr.reading.ink.lines import Line, Marks, columns_of, find_marks, lines_of
@@ -21,13 +23,18 @@ from vllm_deepseek_ocr.reading.pdf.pages import MOST_PIXELS
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
 
 _WORD = re.compile(rf"([{UNSPACED}]|[^\s{UNSPACED}]+)(\s*)")
-# Signs between letters, capitals in turn, heaped accents or no vowel: a wrong encoding's words.
+# What a wrong encoding makes of words: signs inside, mixed case, heaped accents or no vowel.
 _ODD_WORD = re.compile(
     r"[^\W\d_][;%^<>{}|#$=\\!?\x80-\xac\xae\xb0-\xb3\xb5\xb6\xb9-\xbf]+[^\W\d_]"
     r"|[a-z][A-Z]+[a-z][A-Z]|^[^\w\s]{3,}\w|[\xc0-\xff]{3}|[\xc2\xc3][\x80-\xbf]"
     r"|\b(?=[A-Za-z]*[a-z]{2})[^\W\daeiouyAEIOUY_\x80-\U0010ffff]{4,}\b"
 )
-_MOST_ODD = 0.3
+_MOST_ODD = 0.3  # A sound text has a smaller share of such words, even with its names and codes.
+_ENOUGH_TEXT = 0.75  # The share of the reading that a PDF's text must cover. Both have errors.
+_SCRIPT_SAMPLE = 200  # Characters that are enough to tell a text's script.
+_LEAST_COLUMN = 0.3  # A column with a smaller share of the ink is only a margin or an indent.
+_SPACE = 0.3  # The width of a space, in ems.
+_INK_HEIGHT = 0.8  # The share of the distance between lines that their print takes up.
 _NOWHERE = Box(0, 0, 0, 0)
 
 
@@ -58,9 +65,9 @@ def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
 
 
 def _loose_lines(ink: Boxes) -> list[Line]:
-    """Of a page that was read without boxes, in one column or two."""
+    """Find the lines of a page that was read without boxes, in one column or two."""
     columns = columns_of(ink, np.zeros((0, 4)), 2)
-    if len(ink) and 0.3 < columns.mean() < 0.7:
+    if len(ink) and _LEAST_COLUMN < columns.mean() < 1 - _LEAST_COLUMN:
         return [line for column in (0, 1) for line in lines_of(ink[columns == column])]
     return lines_of(ink)
 
@@ -93,7 +100,7 @@ def _words(text: str, block: Block) -> list[WordBox]:
 
 
 def _table_words(block: Block, ink: Boxes, marks: Marks) -> list[WordBox]:
-    """Column by column, since a model's rows need not be level on the page."""
+    """Place a table's words column by column, since the model's rows may not be level in print."""
     cells = tables.placed(tables.from_html(block.text))
     count = tables.column_count(cells)
     columns = columns_of(ink, marks.rules, count)
@@ -119,23 +126,17 @@ def _fitted(
 ) -> list[WordBox]:
     if not words:
         return []
-    lines = lines or _even_lines(box, sum(ems(word.text) + 0.3 for word in words))
+    lines = lines or _even_lines(box, sum(ems(word.text) + _SPACE for word in words))
     boxes = fit_words([(word.text, word.space_after) for word in words], lines)
-    return [
-        word._replace(box=marks.on_page(box.tolist()))
-        for word, box in zip(words, boxes, strict=True)
-    ]
+    return [w._replace(box=marks.on_page(b.tolist())) for w, b in zip(words, boxes, strict=True)]
 
 
 def _even_lines(box: Box, length: float) -> list[Line]:
-    """For a box in which no ink was found."""
-    left, top, right, bottom = box
-    count = max(1, round((length * (bottom - top) / (right - left) / 1.2) ** 0.5))
-    step = (bottom - top) / count
-    return [
-        Line(np.array([[left, right]], float), top + i * step, top + (i + 0.8) * step)
-        for i in range(count)
-    ]
+    """Spread lines evenly over a box in which no ink was found."""
+    count, extent = lines_to_fill(box, length), np.array([[box.left, box.right]], float)
+    step = box.height / count
+    tops = (box.top + index * step for index in range(count))
+    return [Line(extent, top, top + _INK_HEIGHT * step) for top in tops]
 
 
 def _is_good_text(text: str, is_hidden: bool, words: Sequence[WordBox]) -> bool:
@@ -144,10 +145,10 @@ def _is_good_text(text: str, is_hidden: bool, words: Sequence[WordBox]) -> bool:
     ours, theirs = _triples(read), _triples(text)
     # Some PDFs have their right-to-left words backwards.
     shared = max((ours & theirs).total(), (_triples(read[::-1]) & theirs).total())
-    if shared >= 0.75 * ours.total():
+    if shared >= _ENOUGH_TEXT * ours.total():
         return True
     is_sound = not (is_hidden or _looks_garbled(text)) and _script_of(text) == _script_of(read)
-    return is_sound and theirs.total() >= 0.75 * ours.total()
+    return is_sound and theirs.total() >= _ENOUGH_TEXT * ours.total()
 
 
 def _looks_garbled(text: str) -> bool:
@@ -156,10 +157,11 @@ def _looks_garbled(text: str) -> bool:
 
 
 def _script_of(text: str) -> str:
-    names = Counter(unicodedata.name(one, "?").split()[0] for one in text[:200] if one.isalpha())
+    letters = filter(str.isalpha, text[:_SCRIPT_SAMPLE])
+    names = Counter(unicodedata.name(letter, "?").split()[0] for letter in letters)
     return max(names, key=names.__getitem__, default="")
 
 
 def _triples(text: str) -> Counter[str]:
-    letters = "".join(filter(str.isalnum, text.casefold()))
+    letters = letters_and_digits(text)
     return Counter(letters[index : index + 3] for index in range(max(1, len(letters) - 2)))

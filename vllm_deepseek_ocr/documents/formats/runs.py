@@ -1,6 +1,6 @@
 """A block as paragraphs and styled runs, for the formats that are not Markdown.
 
-They are read back from our own Markdown, so every format shows the same.
+They are parsed from our own Markdown, so that every format shows the same text.
 """
 
 import re
@@ -13,7 +13,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.documents.formats.inline import escaped
-from vllm_deepseek_ocr.documents.formats.markdown import linked_markdown, written_links
+from vllm_deepseek_ocr.documents.formats.markdown import linked_markdown, markdown_with_links
 
 _MARKDOWN = MarkdownIt("commonmark", {"maxNesting": 200}).enable("strikethrough")
 _MARKDOWN.disable(["html_block", "code", "reference"])
@@ -39,7 +39,7 @@ class Paragraph:
 
 
 def paragraphs_of(block: Block) -> Iterator[Paragraph]:
-    """Of a block of prose."""
+    """Split a block of prose into its paragraphs and list items."""
     depth, marker = 0, ""
     for token in _MARKDOWN.parse(writable(linked_markdown(block))):
         if token.tag in ("ul", "ol"):
@@ -52,8 +52,8 @@ def paragraphs_of(block: Block) -> Iterator[Paragraph]:
 
 
 def runs_of(text: str) -> list[Run]:
-    """Of a heading or a cell. Its line breaks are kept."""
-    markdown = "<br>".join(written_links(escaped(writable(text))).splitlines())
+    """Split the text of a heading or a cell into runs, keeping its line breaks."""
+    markdown = "<br>".join(markdown_with_links(escaped(writable(text))).splitlines())
     return [run for token in _MARKDOWN.parseInline(markdown) for run in _runs(token)]
 
 
@@ -62,7 +62,7 @@ def plain(runs: Iterable[Run]) -> str:
 
 
 def writable(text: str) -> str:
-    """Without the characters that XML or UTF-8 cannot hold."""
+    """Replace the characters that XML or UTF-8 cannot hold."""
     return _UNWRITABLE.sub(lambda found: " " if found[0].isspace() else "\ufffd", text)
 
 

@@ -79,7 +79,7 @@ def from_document(render: Callable[[WholeDocument], bytes]) -> Writer:
     return lambda order, file: order.write(file, render)
 
 
-def from_document_and_figures(render: Callable[[WholeDocument, str, ReadFigure], bytes]) -> Writer:
+def with_figures(render: Callable[[WholeDocument, str, ReadFigure], bytes]) -> Writer:
     """Like `from_document`, for a function that also takes the input's name and its figures."""
 
     async def write(order: Order, file: BinaryIO) -> None:
@@ -92,7 +92,7 @@ def from_document_and_figures(render: Callable[[WholeDocument, str, ReadFigure],
                     path.write_bytes(order.material.files.read(name))
 
             await asyncio.to_thread(copy)
-            await order.write(file, _render_with_figures, render, order.info.source, copies)
+            await order.write(file, _render_from_copies, render, order.info.source, copies)
 
     return write
 
@@ -103,7 +103,7 @@ def _render_to_path(
     path.write_bytes(render(whole.opened(), *arguments))
 
 
-def _render_with_figures(
+def _render_from_copies(
     document: WholeDocument, render: Callable[..., bytes], source: str, copies: dict[str, Path]
 ) -> bytes:
     BOUND.allow_more(sum(path.stat().st_size for path in copies.values()))

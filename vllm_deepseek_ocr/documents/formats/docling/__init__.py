@@ -1,11 +1,7 @@
 """`docling.json`: the document as a `DoclingDocument`."""
 
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
-from vllm_deepseek_ocr.documents.formats.writing import (
-    Format,
-    ReadFigure,
-    from_document_and_figures,
-)
+from vllm_deepseek_ocr.documents.formats.writing import Format, ReadFigure, with_figures
 
 
 def _render(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
@@ -14,4 +10,4 @@ def _render(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
     return docling_json(document, name, read)
 
 
-DOCLING = Format("docling", "docling.json", "Docling", from_document_and_figures(_render))
+DOCLING = Format("docling", "docling.json", "Docling", with_figures(_render))

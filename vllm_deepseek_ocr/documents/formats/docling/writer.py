@@ -1,27 +1,11 @@
-"""`docling.json`: the document as a `DoclingDocument`."""
+"""The document's elements as docling-core's items."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
-from docling_core.types.doc import (
-    BoundingBox,
-    ContentLayer,
-    DocItem,
-    DocItemLabel,
-    DoclingDocument,
-    FloatingItem,
-    Formatting,
-    ImageRef,
-    ListGroup,
-    ListItem,
-    NodeItem,
-    ProvenanceItem,
-    Script,
-    Size,
-    TableCell,
-    TableData,
-)
+from docling_core.types import doc
 from PIL import Image
 from pydantic import AnyUrl, ValidationError
 
@@ -37,26 +21,28 @@ from vllm_deepseek_ocr.documents.formats.runs import (
     runs_of,
     writable,
 )
+from vllm_deepseek_ocr.documents.formats.writing import ReadFigure
 
+_Label = doc.DocItemLabel
 _DPI = 144
 
 
-def docling_json(document: WholeDocument, name: str, read: Callable[[str], bytes]) -> bytes:
-    """`read` gives a figure's file."""
-    writer = _Writer(DoclingDocument(name=writable(document.title or name)), read)
+def docling_json(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
+    writer = _Writer(doc.DoclingDocument(name=writable(document.title or name)), read)
     for number, (width, height) in document.sizes.items():
-        writer.document.add_page(number, Size(width=width, height=height))
+        writer.document.add_page(number, doc.Size(width=width, height=height))
     items = [writer.add(element) for element in (*document.elements, *document.running)]
     _attach_captions(items)
     return encoded(writer.document.export_to_dict()) + b"\n"
 
 
 class _Writer:
-    def __init__(self, document: DoclingDocument, read: Callable[[str], bytes]) -> None:
+    def __init__(self, document: doc.DoclingDocument, read: ReadFigure) -> None:
         self.document, self._read = document, read
-        self._lists: list[tuple[ListGroup, ListItem]] = []  # Those that are open, with an item.
+        # The lists that are open, each with its last item.
+        self._lists: list[tuple[doc.ListGroup, doc.ListItem]] = []
 
-    def add(self, element: Element) -> DocItem:
+    def add(self, element: Element) -> doc.DocItem:
         if element.type in ("text", "list_item"):
             items = [self._paragraph(one) for one in paragraphs_of(element)]
         else:
@@ -64,9 +50,9 @@ class _Writer:
             items = self._others(element)
         for item in items:
             item.prov = _provenance(element, len(getattr(item, "text", "")))
-        return items[-1] if items else self.document.add_text(DocItemLabel.TEXT, "")
+        return items[-1] if items else self.document.add_text(_Label.TEXT, "")
 
-    def _others(self, element: Element) -> list[DocItem]:
+    def _others(self, element: Element) -> list[doc.DocItem]:
         document, text = self.document, writable(element.text)
         match element.type:
             case "figure":
@@ -84,21 +70,19 @@ class _Writer:
         elif element.type == "heading":
             item = document.add_heading(plain(runs), level=(element.level or 2) - 1)
         else:
-            label = DocItemLabel("text" if element.type == "line" else element.type)
+            label = _Label("text" if element.type == "line" else element.type)
             is_running = element.type.startswith("page_")
-            layer = ContentLayer.FURNITURE if is_running else ContentLayer.BODY
+            layer = doc.ContentLayer.FURNITURE if is_running else doc.ContentLayer.BODY
             item = document.add_text(label, plain(runs), content_layer=layer)
         item.hyperlink = next(filter(None, map(_address, runs)), None)
         return [item]
 
-    def _paragraph(self, paragraph: Paragraph) -> DocItem:
+    def _paragraph(self, paragraph: Paragraph) -> doc.DocItem:
         document, lists, marker = self.document, self._lists, paragraph.marker
         is_numbered, text = marker[:1].isdigit(), plain(paragraph.runs)
         del lists[paragraph.depth :]
         if not marker:
-            item = document.add_text(
-                DocItemLabel.TEXT, text, parent=lists[-1][1] if lists else None
-            )
+            item = document.add_text(_Label.TEXT, text, parent=lists[-1][1] if lists else None)
         else:
             group, last = lists.pop() if len(lists) == paragraph.depth else (None, None)
             if not (group and last and last.enumerated == is_numbered):
@@ -110,23 +94,18 @@ class _Writer:
             self._add_runs(paragraph.runs, item)
         return item
 
-    def _add_runs(self, runs: Sequence[Run], parent: NodeItem) -> None:
-        """Only a whole item can be a link. Docling puts a space between these."""
+    def _add_runs(self, runs: Sequence[Run], parent: doc.NodeItem) -> None:
+        """Add an item for each run, since only a whole item can be a link. Docling adds spaces."""
         group = self.document.add_inline_group(parent=parent)
         for run in (one for one in runs if one.text.strip()):
-            label = DocItemLabel.FORMULA if run.is_formula else DocItemLabel.TEXT
-            self.document.add_text(
-                label,
-                run.text.strip(),
-                parent=group,
-                formatting=_formatting(run),
-                hyperlink=_address(run),
-            )
+            label = _Label.FORMULA if run.is_formula else _Label.TEXT
+            item = self.document.add_text(label, run.text.strip(), parent=group)
+            item.formatting, item.hyperlink = _formatting(run), _address(run)
 
-    def _image(self, path: str) -> ImageRef:
+    def _image(self, path: str) -> doc.ImageRef:
         width, height = Image.open(io.BytesIO(self._read(path))).size
-        size = Size(width=width, height=height)
-        return ImageRef(mimetype="image/png", dpi=_DPI, size=size, uri=Path(path))
+        size = doc.Size(width=width, height=height)
+        return doc.ImageRef(mimetype="image/png", dpi=_DPI, size=size, uri=Path(path))
 
 
 def _address(run: Run) -> AnyUrl | None:
@@ -136,30 +115,29 @@ def _address(run: Run) -> AnyUrl | None:
         return None
 
 
-def _formatting(run: Run) -> Formatting:
-    styles = run.styles
-    script = Script.SUPER if "sup" in styles else Script.SUB if "sub" in styles else Script.BASELINE
-    return Formatting(bold="b" in styles, italic="i" in styles, script=script)
+def _formatting(run: Run) -> doc.Formatting:
+    script = "super" if "sup" in run.styles else "sub" if "sub" in run.styles else "baseline"
+    is_bold, is_italic = "b" in run.styles, "i" in run.styles
+    return doc.Formatting(bold=is_bold, italic=is_italic, script=doc.Script(script))
 
 
-def _provenance(element: Element, length: int) -> list[ProvenanceItem]:
+def _provenance(element: Element, length: int) -> list[doc.ProvenanceItem]:
     starts = [min(place.start, length) for place in element.places]
+    spans = pairwise([*starts, length])
     return [
-        ProvenanceItem(
-            page_no=place.page, bbox=BoundingBox(l=left, t=top, r=right, b=low), charspan=span
+        doc.ProvenanceItem(
+            page_no=place.page, bbox=doc.BoundingBox(l=x, t=y, r=r, b=b), charspan=span
         )
-        for place, span in zip(
-            element.places, zip(starts, [*starts[1:], length], strict=True), strict=True
-        )
-        for left, top, right, low in place.boxes or [place.box]
+        for place, span in zip(element.places, spans, strict=True)
+        for x, y, r, b in place.boxes or [place.box]
     ]
 
 
-def _table(element: Element) -> TableData:
+def _table(element: Element) -> doc.TableData:
     rows = tables.from_html(element.text)
     placed, header_rows = tables.placed(rows), tables.header_rows(rows)
     cells = [
-        TableCell(
+        doc.TableCell(
             text=plain(runs_of(cell.text)),
             row_span=cell.rows,
             col_span=cell.columns,
@@ -171,16 +149,17 @@ def _table(element: Element) -> TableData:
         )
         for row, column, cell in placed
     ]
-    return TableData(table_cells=cells, num_rows=len(rows), num_cols=tables.column_count(placed))
+    columns = tables.column_count(placed)
+    return doc.TableData(table_cells=cells, num_rows=len(rows), num_cols=columns)
 
 
-def _attach_captions(items: Sequence[DocItem]) -> None:
-    """A table's is mostly above it, and a figure's below."""
+def _attach_captions(items: Sequence[doc.DocItem]) -> None:
+    """Give each caption to a neighbour: preferably a table after it, or else what is before it."""
     for index, item in enumerate(items):
-        if item.label == DocItemLabel.CAPTION:
+        if item.label == _Label.CAPTION:
             before, after = items[max(0, index - 1)], items[min(index + 1, len(items) - 1)]
-            owners = [after, before] if after.label == DocItemLabel.TABLE else [before, after]
+            owners = [after, before] if after.label == _Label.TABLE else [before, after]
             for owner in owners:
-                if isinstance(owner, FloatingItem) and not owner.captions:
+                if isinstance(owner, doc.FloatingItem) and not owner.captions:
                     owner.captions.append(item.get_ref())
                     break

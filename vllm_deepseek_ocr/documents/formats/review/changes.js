@@ -1,8 +1,8 @@
 // One person's changes to one document, which the browser keeps until a run has taken them.
-// Each has an entry of its own in the storage, so that two tabs never write over each other's.
+// Each change has its own entry in localStorage, so that two tabs never overwrite each other's.
 "use strict";
 
-const ON_THE_SERVER = "server"; // As a change's `savedIn`, which is otherwise a review page's version.
+const ON_THE_SERVER = "server"; // A change's `savedIn` is this, or the version of the review page that saved it.
 
 function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -11,9 +11,9 @@ function make(tag, properties = {}, ...children) {
 }
 
 class Changes {
-  #unstored = new Map(); // Those that the storage has refused. The warning on leaving has to do.
+  #unstored = new Map(); // Changes that the storage refused. Only the warning on leaving protects them.
 
-  // `owners` are the names that the document has had, with today's last.
+  // `owners` identify the versions of the document, the current one last.
   constructor(owners) {
     this.owners = owners;
   }
@@ -22,7 +22,7 @@ class Changes {
     return `vllm-ocr:change:${owner}:${id}`;
   }
 
-  // The oldest first.
+  // Returns the document's changes, the oldest first.
   all() {
     const found = new Map();
     try {
@@ -36,7 +36,7 @@ class Changes {
     return [...new Map([...found, ...this.#unstored]).values()].sort((one, other) => one.time - other.time);
   }
 
-  // Stores a new change, or a new state of one that it gave before.
+  // Stores a new change, or a new state of an earlier one.
   put(fields) {
     const change = fields.id ? fields : { ...this.#stamp(), ...fields };
     const key = Changes.#keyOf(change);
@@ -59,12 +59,12 @@ class Changes {
     try {
       localStorage.removeItem(Changes.#keyOf(change));
     } catch {
-      // Then it was never there.
+      // The browser allows no storage.
     }
   }
 
-  // Gives `send` a corrections file of these changes, and marks them as saved unless that fails.
-  // A change that has been sent is never altered: a further one is made on its text.
+  // Passes `send` a corrections file of these changes, and marks them as saved unless that fails.
+  // A change that has been sent is never altered: a further edit becomes a new change on top of it.
   async save(changes, about, savedIn, send) {
     const corrections = changes.map(({ owner, time, isSent, savedIn, page_in_file, ...one }) =>
       owner === this.owners.at(-1) ? one : { ...one, version: one.version ?? owner },
@@ -77,8 +77,8 @@ class Changes {
     return answer;
   }
 
-  // Moves over the edits that an earlier release kept, in one list under the input's SHA-256.
-  migrate(sha256, isWanted) {
+  // The one migration: an earlier release stored unsaved edits in one list, under the input's SHA-256.
+  migrateEditList(sha256, isWanted) {
     try {
       const edits = JSON.parse(localStorage.getItem(`vllm-ocr:${sha256}`)) ?? [];
       for (const { savedIn, ...one } of edits.filter((edit) => edit.text !== edit.was && isWanted(edit))) {

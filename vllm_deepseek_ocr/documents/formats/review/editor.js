@@ -2,16 +2,16 @@
 
 const { about, versions, taken, corrections } = JSON.parse(document.body.dataset.corrections);
 const { version } = document.body.dataset;
-const card = frameElement?.card; // The upload page frames this one, and saves for it.
+const card = frameElement?.card; // Set if the upload page shows this page in a frame. It then does the saving.
 const changes = card?.changes ?? new Changes(versions);
 const keyOf = (one) => JSON.stringify([one.version ?? null, one.page, one.block, one.was]);
 const inForce = new Map(corrections.map((one) => [keyOf(one), one.text]));
 let pending = []; // The changes that this page's text does not have yet.
 
-// A change that was saved, and that the run since has not taken, counts as unsaved again.
+// A saved change counts as unsaved again if a later run has rebuilt this page without it.
 const isSaved = (one) => [version, ON_THE_SERVER].includes(one.savedIn);
 
-// A change that was made before the input changed is known by its page's place in its own file.
+// Page numbers shift when a folder's files change, so an older change is matched by its file and its page in that file.
 const spotOf = (one) => JSON.stringify([one.file, one.page_in_file, one.block.split("-")[1], one.was]);
 const isOfThisVersion = (one) => one.owner === changes.owners.at(-1);
 
@@ -52,7 +52,7 @@ function textOf(block) {
   return changesTo(identityOf(block)).at(-1)?.text ?? JSON.parse(block.dataset.text);
 }
 
-// ---- A table's text is clean HTML, and is edited cell by cell.
+// ---- Tables are edited cell by cell. Their text is the clean HTML of `to_html` in core/text/tables.py.
 
 const CELL = /(<t[dh]\b[^>]*>)(.*?)(<\/t[dh]>)/gs;
 const SIGNS = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "<br>": "\n" };
@@ -86,14 +86,14 @@ function display(block) {
   block.classList.toggle("corrected", text !== identityOf(block).was);
 }
 
-// What one opening of the editor does to a block. It is stored at each key, so that leaving loses nothing.
+// One editing session of a block. Each keystroke is stored, so that leaving the page loses nothing.
 class Edit {
   constructor(identity, shown) {
     Object.assign(this, { identity, shown });
     this.madeOn = changesTo(identity).at(-1)?.text ?? inForce.get(keyOf(identity)) ?? identity.was;
   }
 
-  // Nothing, if a run has taken the change or another tab has made its own on it.
+  // The stored change. It is gone if a run has taken it, or another tab has merged it into its own.
   get stored() {
     return changes.all().find((one) => one.id === this.change?.id);
   }
@@ -117,7 +117,7 @@ class Edit {
     refresh();
   }
 
-  // Two changes in a row become one, or none if the second undoes the first.
+  // Ends the session. Its change merges with an unsent one before it, and both go if they cancel out.
   finish(text) {
     this.set(text);
     const [last, own] = changesTo(this.identity).slice(-2);
@@ -176,7 +176,7 @@ async function save() {
   refresh();
 }
 
-// The footer lists corrections that are not in the document. Either button there is a change too.
+// The footer lists corrections that are not in the document. Using or dropping one is recorded as a change.
 function settle({ target }) {
   const { text, id, ...identity } = JSON.parse(target.closest("li").dataset.correction);
   const standing = target.closest("#conflicts") ? inForce.get(keyOf(identity)) : identity.was;
@@ -192,6 +192,6 @@ document.addEventListener("dblclick", ({ target }) => target.closest(".editor") 
 document.addEventListener("page-opened", refreshPage);
 addEventListener("storage", refreshPage); // Another tab has changed something.
 byId("edit").disabled = true;
-if (!card) changes.migrate(about.sha256, (one) => inForce.get(keyOf(one)) !== one.text);
+if (!card) changes.migrateEditList(about.sha256, (one) => inForce.get(keyOf(one)) !== one.text);
 changes.all().filter((one) => taken.includes(one.id)).forEach((one) => changes.remove(one));
 refresh();

@@ -1,13 +1,12 @@
-"""`review.html`, in parts: one page's picture beside its text at a time. It needs no other file."""
+"""The review page's HTML, made of the templates, styles and scripts beside this file."""
 
 import base64
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
 from functools import cache
 from html import escape
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import nh3
@@ -46,20 +45,18 @@ _CLEANER = nh3.Cleaner(tags=set(_TAGS.split()), attributes={"*": set(_ATTRIBUTES
 
 
 def block_html(block: Block) -> str:
-    if block.type != "table":
-        return _cleaned(_MARKDOWN.render(block_markdown(block)))
-    rendered = tables.to_html(
-        tables.from_html(block.text), lambda text: _MARKDOWN.renderInline(escaped(text))
-    )
-    return _cleaned(rendered)
-
-
-def _cleaned(html: str) -> str:
-    return _CLEANER.clean(html.encode(errors="replace").decode())  # A lone surrogate is no UTF-8.
+    """Render a block's Markdown, with formulas as MathML and nothing that runs or loads."""
+    if block.type == "table":
+        rows = tables.from_html(block.text)
+        html = tables.to_html(rows, lambda text: _MARKDOWN.renderInline(escaped(text)))
+    else:
+        html = _MARKDOWN.render(block_markdown(block))
+    return _CLEANER.clean(html.encode(errors="replace").decode())  # Replaces lone surrogates.
 
 
 @cache
 def macros(name: str) -> Any:
+    """Return the macros of a template, which escape all that they are given."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(str(__package__), "."),
         autoescape=True,
@@ -81,31 +78,27 @@ def review_script() -> Markup:
 
 
 def policy(*scripts: str) -> str:
-    """Nothing is loaded, and no script runs but these."""
+    """Return a Content-Security-Policy that loads nothing, and runs only these scripts."""
     digests = (base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts)
     allowed = " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
     sources = f"img-src data:; style-src 'unsafe-inline'; script-src {allowed}"
     return f"default-src 'none'; base-uri 'none'; form-action 'none'; {sources}"
 
 
-@dataclass(frozen=True, slots=True)
-class PageEntry:
-    """A page in the list of them."""
+class _Entry(NamedTuple):
+    """What the list of pages shows of one page."""
 
     number: int
     status: Status
     is_doubtful: bool
     findings: int
 
-    @classmethod
-    def of(cls, page: PageResult) -> "PageEntry":
-        return cls(page.number, page.status, page.is_doubtful, len(page.findings))
-
 
 def review_start(order: Order) -> bytes:
     """Return all that comes before the first page: the controls, the list of pages, the script."""
     info, corrections = order.info, order.material.corrections
-    entries = [*map(PageEntry.of, order.material.pages())]
+    pages = order.material.pages()
+    entries = [_Entry(one.number, one.status, one.is_doubtful, len(one.findings)) for one in pages]
     counts, script = Counter(one.status for one in entries), review_script()
     standing = {one.place: one.text for one in corrections.all}
     saved = {
@@ -136,22 +129,20 @@ def review_section(page: PageResult, picture: bytes) -> bytes:
     for index, one in enumerate(page.findings):
         boxes.append((one.box, f"f{index}", f"finding{' repaired' * one.repaired}"))
     # Large boxes first, so that the small ones on top of them can be reached.
-    boxes.sort(key=lambda item: (item[0][0] - item[0][2]) * (item[0][3] - item[0][1]))
+    boxes.sort(key=lambda item: -item[0].area)
     html = macros("page.html").section(
         page=page,
         notes=" ".join(filter(None, notes)),
         picture=Markup(base64.b64encode(picture).decode()),
         boxes=[(_place(box, page), name, kind) for box, name, kind in boxes if picture],
-        blocks=[
-            (block, Markup("" if block.images else block_html(block))) for block in page.blocks
-        ],
+        blocks=[(one, Markup("" if one.images else block_html(one))) for one in page.blocks],
     )
     return str(html).encode(errors="replace")
 
 
 def _place(box: Box, page: PageResult) -> str:
-    left, top, right, bottom = box
+    """Return the CSS that puts a box on the page's picture."""
     return (
-        f"left:{left / page.width:.2%};top:{top / page.height:.2%};"
-        f"width:{(right - left) / page.width:.2%};height:{(bottom - top) / page.height:.2%}"
+        f"left:{box.left / page.width:.2%};top:{box.top / page.height:.2%};"
+        f"width:{box.width / page.width:.2%};height:{box.height / page.height:.2%}"
     )

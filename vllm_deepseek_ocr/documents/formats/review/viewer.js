@@ -82,7 +82,7 @@ function showHash() {
   if (entry !== state.entry) show(entry);
 }
 
-// The current page stays in the list, so that filtering never loses the place.
+// Hides the entries that do not match. The current page stays open, so that the reader keeps their place.
 function filter() {
   const words = byId("search").value.trim().toLowerCase();
   const hasWords = (entry) => pageOf(entry)?.lastElementChild.textContent.toLowerCase().includes(words);
@@ -121,7 +121,7 @@ function choose(item, clicked = null) {
   }
 }
 
-// In the middle of its pane, or from its top if it is larger than that.
+// Scrolls an element that is out of view to the middle of its pane, or to its start if it is larger.
 function reveal(element) {
   if (!element) return;
   const pane = element.closest(".viewer, .reading");
@@ -133,7 +133,7 @@ function reveal(element) {
   pane.scrollBy(shift(own.x, own.width, room.x, pane.clientWidth), shift(own.y, own.height, room.y, pane.clientHeight));
 }
 
-// On to the next page that is wanted, after this one's last. Says whether there was any.
+// Chooses the next or previous item, going on to the nearest wanted page. Returns whether there was one.
 function step(selector, by, isWanted) {
   const end = () => all(selector, state.page).at(by > 0 ? 0 : -1);
   const items = state.page ? all(selector, state.page) : [];
@@ -153,7 +153,7 @@ function stepDoubtful(by) {
   entry ? show(entry) : say("No further doubtful pages.");
 }
 
-// Around a point of the window, or else the middle of the pane.
+// Zooms the picture around a point of the window, or else around the middle of the pane.
 function zoom(factor, x, y) {
   const pane = state.page?.querySelector(".viewer");
   const picture = pane?.querySelector(".picture");

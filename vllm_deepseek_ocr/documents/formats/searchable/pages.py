@@ -1,4 +1,4 @@
-"""An image file's page as a picture for a PDF. This runs in a worker process."""
+"""What goes onto the pages of a searchable PDF. The functions run in a worker process."""
 
 import io
 import zlib
@@ -13,14 +13,16 @@ from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
 
 _SHORTEST_SIDE, _LONGEST_SIDE = 3, 14_400  # PDF's limits for a page, in points.
 _A4_SIDE = 842  # Points.
-_LEAST_DPI = 100  # A lower one is a program's default, and no scan's.
-_FEW_COLOURS = 256
+_LEAST_DPI = 100  # A lower resolution is a program's default, and not a scanner's.
+# JPEG would blur a drawing, which is known by few colours or by this share of pure white.
+_FEW_COLOURS, _MOSTLY_WHITE = 256, 0.7
+_LONGEST_JPEG = 65_000  # Pixels. The format allows little more.
 
 
 @dataclass(frozen=True)
 class Picture:
     content: bytes
-    is_jpeg: bool  # Otherwise it is deflated, and has lost nothing.
+    is_jpeg: bool  # Otherwise it is deflated, without loss.
     mode: str  # Pillow's: 1, L or RGB.
     pixels: tuple[int, int]
     points: tuple[float, float]
@@ -32,7 +34,7 @@ def picture_of(source: Source, number: int) -> Picture:
     if (page.pixels == grey).all():
         image = image.convert("1" if np.isin(grey, (0, 255)).all() else "L")
     is_drawn = image.mode == "1" or (image.mode == "RGB" and image.getcolors(_FEW_COLOURS))
-    is_drawn = is_drawn or (grey == 255).mean() > 0.7 or max(page.size) > 65_000
+    is_drawn = is_drawn or (grey == 255).mean() > _MOSTLY_WHITE or max(page.size) > _LONGEST_JPEG
     if is_drawn:
         content = zlib.compress(image.tobytes())
     else:
@@ -42,7 +44,7 @@ def picture_of(source: Source, number: int) -> Picture:
 
 
 def page_points(size: Size, dpi: int) -> tuple[float, float]:
-    """Give the size of a picture's page, which is as long as A4 if it states no resolution.
+    """Return the size of a picture's page, which is as long as A4 if it states no resolution.
 
     It is scaled into PDF's limits, and stretched only if no page can have its shape.
     """
@@ -61,7 +63,7 @@ class PageContent:
     size: Size
     rotation: int
     words: tuple[WordBox, ...]
-    picture: Picture | None = None  # Of a page that is no PDF's.
+    picture: Picture | None = None  # For a page of an image file.
 
 
 def hidden_letters(source: Source, number: int) -> int:

@@ -12,34 +12,31 @@ from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import WordBox
 from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT, is_right_to_left
 
-WIDTH, ASCENT, DESCENT = 500, 800, -200  # In thousandths of its size.
+WIDTH, ASCENT, DESCENT = 500, 800, -200  # Of the glyph, in thousandths of the font's size.
 _NAME = "InvisibleText"
-_MOST_CODES, _MOST_A_SECTION = 65_535, 100
+_MOST_CODES, _MOST_A_SECTION = 65_535, 100  # The limits of a two-byte code, and of a CMap.
 _RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
 _FORWARDS = re.compile(rf"\d+(?:[.,:/]\d+)*|[^\W{RIGHT_TO_LEFT}]+|.")
 
 
 class InvisibleFont:
+    """A font for invisible text in any script: one glyph, which stands for every character."""
+
     def __init__(self, pdf: Pdf) -> None:
         self._pdf, self._codes = pdf, {"\ufffd": 1}
-        self.object = pdf.make_indirect(
-            Dictionary(
-                Type=Name.Font,
-                Subtype=Name.Type0,
-                BaseFont=Name(f"/{_NAME}"),
-                Encoding=Name("/Identity-H"),
-            )
-        )
+        font = Dictionary(Type=Name.Font, Subtype=Name.Type0, Encoding=Name("/Identity-H"))
+        font.BaseFont = Name(f"/{_NAME}")
+        self.object = pdf.make_indirect(font)
 
     def encoded(self, text: str) -> str:
-        """As a string of a page's content."""
+        """Encode a text for a content stream, giving each new character a code."""
         for letter in text:
             if len(self._codes) < _MOST_CODES:
                 self._codes.setdefault(letter, len(self._codes) + 1)
         return f"<{''.join(f'{self._codes.get(letter, 1):04x}' for letter in text)}>"
 
     def finish(self) -> None:
-        """Once all the text is written."""
+        """Embed the font and its map of characters, once all the text is encoded."""
         pdf, name, file = self._pdf, Name(f"/{_NAME}"), _font_file()
         descriptor = Dictionary(
             Type=Name.FontDescriptor,
@@ -81,7 +78,7 @@ class InvisibleFont:
 
 
 def _font_file() -> bytes:
-    """Its glyph is a rectangle, which is what a viewer highlights."""
+    """Build a TrueType font whose glyph is a rectangle, which is what a viewer highlights."""
     pen = TTGlyphPen(None)
     pen.moveTo((0, DESCENT))
     for corner in ((0, ASCENT), (WIDTH, ASCENT), (WIDTH, DESCENT)):
@@ -103,23 +100,25 @@ def _font_file() -> bytes:
 def text_layer(
     words: Sequence[WordBox], size: Size, area: Rectangle, turn: int, font: InvisibleFont, name: str
 ) -> bytes:
-    """`turn` takes the PDF's `area` to the upright page of `size`. `name` is the font's there."""
+    """Return the content stream that draws the words, in the font that the page calls `name`.
+
+    The PDF's `area`, turned by `turn` degrees, is the upright page of `size` pixels.
+    """
     matrix = " ".join(f"{number:.6f}" for number in _matrix(size, area, turn))
     commands = [f"q {matrix} cm BT 3 Tr"]
     for line in _lines(words):
         height = max(1, max(word.box.height for word in line))
         commands.append(f"{name} {height} Tf")
         for word in _as_printed(line):
-            left, _, right, bottom = word.box
-            stretch = max(1, right - left) / (len(word.text) * height * WIDTH / 1000)
-            baseline = size[1] - bottom - height * DESCENT / 1000
+            stretch = max(1, word.box.width) / (len(word.text) * height * WIDTH / 1000)
+            baseline = size[1] - word.box.bottom - height * DESCENT / 1000
             text = font.encoded(word.text + " " * word.space_after)
-            commands.append(f"{stretch:.4f} 0 0 1 {left} {baseline:.1f} Tm {text} Tj")
+            commands.append(f"{stretch:.4f} 0 0 1 {word.box.left} {baseline:.1f} Tm {text} Tj")
     return "\n".join([*commands, "ET Q\n"]).encode()
 
 
 def _matrix(size: Size, area: Rectangle, turn: int) -> tuple[float, ...]:
-    """From the upright page's pixels, counted from its bottom left."""
+    """Return the matrix from the upright page's pixels, counted from bottom left, to points."""
     across, up = (area.height, area.width) if turn % 180 else (area.width, area.height)
     across, up = across / size[0], up / size[1]
     return {
@@ -133,7 +132,7 @@ def _matrix(size: Size, area: Rectangle, turn: int) -> tuple[float, ...]:
 def _lines(words: Sequence[WordBox]) -> Iterator[list[WordBox]]:
     line: list[WordBox] = []
     for word in words:
-        if line and (line[-1].block != word.block or not _is_level(line[-1], word)):
+        if line and not _share_line(line[-1], word):
             yield line
             line = []
         line.append(word)
@@ -141,12 +140,12 @@ def _lines(words: Sequence[WordBox]) -> Iterator[list[WordBox]]:
         yield line
 
 
-def _is_level(one: WordBox, other: WordBox) -> bool:
-    return one.box.top < other.box.centre[1] < one.box.bottom
+def _share_line(one: WordBox, other: WordBox) -> bool:
+    return one.block == other.block and one.box.top < other.box.centre[1] < one.box.bottom
 
 
 def _as_printed(line: Sequence[WordBox]) -> list[WordBox]:
-    """From left to right, as a PDF has even Arabic. Words with no space between touch."""
+    """Order a line from left to right, as PDF stores even Arabic, and close gaps within words."""
     words = [line[0]]
     for word in line[1:]:
         last = words[-1]
@@ -159,5 +158,5 @@ def _as_printed(line: Sequence[WordBox]) -> list[WordBox]:
 
 
 def _backwards(text: str) -> str:
-    """Only right-to-left letters. A number among them keeps its direction."""
+    """Reverse a right-to-left word. Numbers and Latin letters in it keep their direction."""
     return "".join(reversed(_FORWARDS.findall(text))) if _RIGHT_TO_LEFT.search(text) else text

@@ -1,4 +1,4 @@
-"""The original pages with invisible text. This runs in a worker process."""
+"""Copying or drawing the pages, and adding their text. This runs in a worker process."""
 
 import io
 import secrets
@@ -31,7 +31,7 @@ class Original:
 
 
 def strictest(originals: Iterable[Original]) -> Encryption | None:
-    """Give an encryption that needs the password if any of them does, and forbids what any does.
+    """Return an encryption that needs the password if any of them does, and forbids what any does.
 
     The password lifts the restrictions only if it is the owner's password of them all.
     """
@@ -45,13 +45,13 @@ def strictest(originals: Iterable[Original]) -> Encryption | None:
 
 
 def write_pdf(source: Source, contents: Path, title: str | None, path: Path) -> None:
-    """`contents` is a file of those, pickled one after the other."""
+    """Write the searchable PDF. `contents` is a file with each page's pickled `PageContent`."""
     BOUND.allow_more(contents.stat().st_size)
     try:
         with _open(source).pdf if source.is_pdf else Pdf.new() as pdf:
             if source.is_pdf and len(pdf.pages) != source.page_count:
                 raise ValueError("The PDF's list of pages is damaged")
-            parts: dict[Source, Original] = {}  # A copied page needs its own PDF to the end.
+            parts: dict[Source, Original] = {}  # A copied page's PDF must stay open until saving.
             _add_text(pdf, source, unpickled(contents), parts)
             if title and Name.Title not in pdf.docinfo:
                 pdf.docinfo.Title = title
@@ -61,7 +61,7 @@ def write_pdf(source: Source, contents: Path, title: str | None, path: Path) -> 
 
 
 def _open(source: Source) -> Original:
-    """From memory, since a folder may have more PDFs than can be open at once."""
+    """Open a PDF from memory, since a folder may have more PDFs than can be open at once."""
     BOUND.allow_more(source.stamp[0])
     content, password = source.path.read_bytes(), source.password or ""
     try:
@@ -87,11 +87,10 @@ def _add_text(
     font, name = InvisibleFont(pdf), f"/Ocr{source.sha256[:8]}"
     originals = list(pdf.pages)
     for content in contents:
-        page = (
-            originals[content.number - 1]
-            if source.is_pdf
-            else _new_page(pdf, source, content, parts)
-        )
+        if source.is_pdf:
+            page = originals[content.number - 1]
+        else:
+            page = _new_page(pdf, source, content, parts)
         if content.words:
             turn = (int(page.obj.get("/Rotate", 0)) // 90 * 90 + content.rotation) % 360
             layer = text_layer(content.words, content.size, _shown_area(page), turn, font, name)
@@ -104,7 +103,7 @@ def _add_text(
 def _new_page(
     pdf: Pdf, source: Source, content: PageContent, parts: dict[Source, Original]
 ) -> Page:
-    """A page that cannot be drawn is left empty, so that the others keep their numbers."""
+    """Append a page. One that could not be drawn stays empty, so that the numbering holds."""
     file = source.file_of(content.number)
     if file.is_pdf:
         if file not in parts:

@@ -1,11 +1,7 @@
 """`document.docx`: the document for Word."""
 
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
-from vllm_deepseek_ocr.documents.formats.writing import (
-    Format,
-    ReadFigure,
-    from_document_and_figures,
-)
+from vllm_deepseek_ocr.documents.formats.writing import Format, ReadFigure, with_figures
 
 
 def _render(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
@@ -14,4 +10,4 @@ def _render(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
     return word_document(document, name, read)
 
 
-DOCX = Format("docx", "document.docx", "Word", from_document_and_figures(_render), ("docx",))
+DOCX = Format("docx", "document.docx", "Word", with_figures(_render), ("docx",))
