@@ -24,7 +24,7 @@ from tests.support.other_models import write_glm, write_surya
 from vllm_deepseek_ocr import convert
 from vllm_deepseek_ocr.reading.families import glm, surya, v4_vision
 from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector
-from vllm_deepseek_ocr.reading.rendering import rendering
+from vllm_deepseek_ocr.reading.rendering import regions, rendering
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 V4 = "deepseek-ai/DeepSeek-V4-Flash-Vision-Exp"
@@ -134,7 +134,7 @@ def test_a_strip_that_fails_is_read_again_in_halves(run, stand_in, tmp_path):
 
 def strips_of(path):
     page = rendering.render(inspect(path, None), 1, may_turn=False)
-    return v4_vision.strips(page)
+    return regions.strips(page, *v4_vision.STRIPS)
 
 
 @pytest.mark.full

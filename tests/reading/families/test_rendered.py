@@ -117,6 +117,8 @@ def test_headings_and_cells_show_their_own_characters(words):
         ("- 打开阀门- 关闭阀门", "- 打开阀门\n- 关闭阀门"),
         ("- Navier- Stokes in non- English texts", "- Navier-Stokes in non-English texts"),
         ("- Lift the lid- Add salt- Stir well.", "- Lift the lid\n- Add salt\n- Stir well."),
+        ("- Fit $k$- Means to the data", "- Fit $k$- Means to the data"),
+        ("- Take $x = a- B$ as given", "- Take $x = a-B$ as given"),
         ("- Visit Rome- Visit Oslo", "- Visit Rome\n- Visit Oslo"),
         ("- Boot the VM- Log in- Print it", "- Boot the VM\n- Log in\n- Print it"),
         ("- 2 eggs- 3 figs", "- 2 eggs\n- 3 figs"),

@@ -7,9 +7,8 @@ from tests.support.in_memory import InlineWorkers, MemoryEngine
 from tests.support.virtual_time import run_in_virtual_time
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.reading.families.v4_vision import FAMILY
-from vllm_deepseek_ocr.reading.pipeline.attempts import Sender
+from vllm_deepseek_ocr.reading.pipeline.attempts import Sender, read_with_retries
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig, ReadingOptions
-from vllm_deepseek_ocr.reading.pipeline.retries import read_with_retries
 from vllm_deepseek_ocr.reading.rendering.rendering import render
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 

@@ -35,7 +35,7 @@ def parse(raw, size, task):
 
 async def read(page, ask):
     layout, blocks = await ask(task=LAYOUT), []
-    crops = await ask.in_worker(regions.cut, page, [block.boxes[0] for block in layout])
+    crops = await ask.workers.run(regions.cut, page, [block.boxes[0] for block in layout])
     for block, crop in zip(layout, crops, strict=True):
         answer = await ask(crop, TASKS[block.type]) if block.type in TASKS else ()
         blocks.append(replace(block, text=" ".join(one.text for one in answer)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import limit, option, page_ranges
@@ -14,15 +15,12 @@ from vllm_deepseek_ocr.documents.formats.catalog import (
     formats_named,
 )
 from vllm_deepseek_ocr.documents.formats.chunks import USUAL_CHUNK
-from vllm_deepseek_ocr.reading.families.catalog import (
-    DEFAULT_MODEL,
-    FAMILIES,
-    family_named,
-    guess_family,
-)
+from vllm_deepseek_ocr.reading.families import catalog
 from vllm_deepseek_ocr.reading.pipeline.options import ReadingOptions
 
-_FORMATS, _MACHINES = "formats", "several machines"
+_formats = partial(option, group="formats")
+_model = partial(option, group="model")
+_machines = partial(option, group="several machines")
 _SMALLEST_CHUNK = 50
 
 
@@ -47,40 +45,28 @@ class Settings(ReadingOptions):
     )
     as_one_document: bool = option(False, "read a folder's files as the pages of one document")
 
-    review: bool = option(False, "also write review.html for each document", group=_FORMATS)
-    format: str | Iterable[str] | None = option(
-        None,
-        f"also write these: {','.join(FORMATS)}",
-        group=_FORMATS,
-        action="append",
-        metavar="LIST",
+    review: bool = _formats(False, "also write review.html for each document")
+    format: str | Iterable[str] | None = _formats(
+        None, f"also write these: {','.join(FORMATS)}", action="append", metavar="LIST"
     )
-    chunk_size: int | None = option(
-        None,
-        f"the most characters of a chunk (default: {USUAL_CHUNK})",
-        group=_FORMATS,
-        type=int,
-        metavar="N",
+    chunk_size: int | None = _formats(
+        None, f"the most characters of a chunk (default: {USUAL_CHUNK})", type=int, metavar="N"
     )
 
-    model: str | None = option(
-        None, f"default: {DEFAULT_MODEL}, or the server's only model", group="model", metavar="NAME"
+    model: str | None = _model(
+        None, f"default: {catalog.DEFAULT_MODEL}, or the server's only model", metavar="NAME"
     )
-    server: str | None = option(
-        None, "an OpenAI-compatible server, as http://host:8000/v1", group="model", metavar="URL"
+    server: str | None = _model(
+        None, "an OpenAI-compatible server, as http://host:8000/v1", metavar="URL"
     )
-    api_key: str | None = option(
-        None, "default: $VLLM_API_KEY", group="model", is_secret=True, metavar="KEY"
-    )
+    api_key: str | None = _model(None, "default: $VLLM_API_KEY", is_secret=True, metavar="KEY")
 
-    shard: str | None = option(
-        None, "only this share of the files, from 1/N to N/N", group=_MACHINES, metavar="I/N"
+    shard: str | None = _machines(
+        None, "only this share of the files, from 1/N to N/N", metavar="I/N"
     )
-    ray: bool = option(
-        False, "read the pages on a Ray cluster; an address may follow", group=_MACHINES
-    )
-    ray_address: str | None = option(
-        None, "host:port, auto or local; implies --ray", group=_MACHINES, metavar="ADDRESS"
+    ray: bool = _machines(False, "read the pages on a Ray cluster; an address may follow")
+    ray_address: str | None = _machines(
+        None, "host:port, auto or local; implies --ray", metavar="ADDRESS"
     )
 
     timeout: float = limit(300, "how long a server may be silent or away", float, "SECONDS")
@@ -94,10 +80,9 @@ class Settings(ReadingOptions):
         redone_pages(self.redo)
         if lack := next((one.lack for one in self.formats if one.lack), None):
             raise UsageError(lack)
-        if (size := self.chunk_size) is not None and not (
-            isinstance(size, int) and size >= _SMALLEST_CHUNK
-        ):
-            raise UsageError(f"--chunk-size is at least {_SMALLEST_CHUNK}, not {self.chunk_size}.")
+        size = self.chunk_size
+        if size is not None and not (isinstance(size, int) and size >= _SMALLEST_CHUNK):
+            raise UsageError(f"--chunk-size is at least {_SMALLEST_CHUNK}, not {size}.")
         if not isinstance(self.ray, bool):
             raise UsageError("ray is True or False. A cluster's address goes in ray_address.")
         if isinstance(self.vllm_flags, str):
@@ -112,10 +97,10 @@ class Settings(ReadingOptions):
     def _check_some_model_fits(self) -> None:
         """Refuse options that suit no family, before it is known which model the server has."""
         errors = []
-        named = guess_family(self.model or "")
-        for name in [self.reader] if self.reader else [named.name] if named else FAMILIES:
+        named = catalog.guess_family(self.model or "")
+        for name in [self.reader] if self.reader else [named.name] if named else catalog.FAMILIES:
             try:
-                self.task_for(family_named(name), self.model or "")
+                self.task_for(catalog.family_named(name), self.model or "")
                 return
             except UsageError as error:
                 errors.append(error)

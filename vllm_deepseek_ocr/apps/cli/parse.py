@@ -7,16 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from vllm_deepseek_ocr.core import schema
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.geometry import Box, Size
-from vllm_deepseek_ocr.core.schema import (
-    FORMAT_VERSION,
-    Attempt,
-    PageResult,
-    encoded,
-    page_to_json,
-    with_ids,
-)
 from vllm_deepseek_ocr.documents.formats.markdown import page_markdown
 from vllm_deepseek_ocr.reading.families.catalog import FAMILIES, TASK_NAMES, family_named
 from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector
@@ -48,14 +41,14 @@ def _run(arguments: argparse.Namespace) -> int:
     # Nothing can be read again here, so a loop is pointed out and left in.
     detector = LoopDetector()
     detector.add(raw)
-    attempt = Attempt(Box.whole(size), raw, detector.loop.kind if detector.loop else None)
+    attempt = schema.Attempt(Box.whole(size), raw, detector.loop.kind if detector.loop else None)
     kept: Kept = "loop" if detector.loop else "all" if blocks else "blank"
     losses = [LOST_CELLS] if stripped_tables(family, raw, blocks) else []
     outcome = Outcome(kept, attempts=[attempt], losses=losses, has_blocks=bool(blocks))
-    status, reason = status_of(outcome)
-    page = PageResult(1, size[0], size[1], status, page_markdown(blocks), raw, blocks, reason)
-    record = {"format_version": FORMAT_VERSION, **page_to_json(with_ids(page))}
-    sys.stdout.buffer.write(encoded(record) + b"\n")
+    (status, reason), markdown = status_of(outcome), page_markdown(blocks)
+    page = schema.PageResult(1, size[0], size[1], status, markdown, raw, blocks, reason)
+    record = {"format_version": schema.FORMAT_VERSION, **schema.page_to_json(schema.with_ids(page))}
+    sys.stdout.buffer.write(schema.encoded(record) + b"\n")
     return 0
 
 

@@ -1,1 +1,1 @@
-"""What reads a page: vLLM in this process, or a server."""
+"""The engines that run a model: vLLM in this process, or a server."""

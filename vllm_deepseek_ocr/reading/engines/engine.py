@@ -16,13 +16,15 @@ from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
 
 @dataclass
 class ScoredText:
+    """An answer's text, with each token's logprob if those were asked for."""
+
     text: str = ""
     starts: list[int] = field(default_factory=list)  # Of each token, in the text.
     logprobs: list[float] = field(default_factory=list)
 
     @classmethod
     def joined(cls, parts: Iterable["ScoredText"]) -> "ScoredText":
-        """With a blank line between them, which no token wrote."""
+        """Join texts with a blank line between them, which belongs to no token."""
         whole = cls()
         for index, part in enumerate(parts):
             whole.text += "\n\n" * bool(index)
@@ -32,7 +34,7 @@ class ScoredText:
         return whole
 
     def add(self, text: str, tokens: Iterable[tuple[str, float]]) -> None:
-        """A token that is part of a character has no text, and starts where that does."""
+        """Append text and its tokens. A token for part of a character starts at that character."""
         start = len(self.text)
         self.text += text
         for piece, logprob in tokens:
@@ -45,7 +47,7 @@ class ScoredText:
         return ScoredText(self.text[:end], self.starts[:count], self.logprobs[:count])
 
     def over(self, start: int, end: int) -> range:
-        """The indices of the tokens that wrote this part of the text."""
+        """Return the indices of the tokens that wrote this part of the text."""
         first_start = self.starts[bisect_right(self.starts, start) - 1]
         return range(bisect_left(self.starts, first_start), bisect_left(self.starts, end))
 
@@ -65,7 +67,7 @@ class Request:
     end_tokens: tuple[int, ...] = ()
     template_options: Mapping[str, Any] = field(default_factory=dict)
     logprobs: bool = False
-    refuses_drafts: bool = False  # Even those from its own output.
+    refuses_drafts: bool = False  # Not even drafts from the answer so far are wanted.
 
     def all_extra_args(self, with_draft: bool) -> dict[str, Any]:
         text = self.draft[:MAX_DRAFT_CHARACTERS]
@@ -73,12 +75,12 @@ class Request:
         return {**self.extra_args, **(draft if with_draft and self.draft else {})}
 
     def for_a_blank(self) -> "Request":
-        """Tells a page that an engine cannot read from an engine that reads nothing."""
+        """Return this request for a blank picture, which tells a bad page from a broken engine."""
         white = np.full((256, 256), 255, np.uint8)
         return replace(self, pixels=white, embeddings=b"", extra_args={}, draft="")
 
     def messages(self, *, as_json: bool = False) -> list[Any]:
-        """For an engine in this process, or to be sent. Too slow for an event loop."""
+        """Build the chat messages. Encoding a page is too slow for the event loop's thread."""
         image: dict[str, Any]
         if self.pixels is None:
             content = base64.b64encode(self.embeddings).decode()
@@ -95,30 +97,30 @@ class Request:
 @dataclass(frozen=True)
 class Answer:
     output: ScoredText
-    is_whole: bool  # The model ended it, and neither a limit nor the listener.
+    is_whole: bool  # The model ended it, rather than a limit or the listener.
 
 
 @dataclass
 class EngineStats:
     connection_failures: int = 0
-    # Of the answers for which the engine told how many decoding steps its drafts needed.
+    # These count only the answers for which the engine reported how its drafts did.
     drafted_tokens: int = 0
     drafted_steps: int = 0
 
     def add_drafted(self, tokens: int, metrics: Mapping[str, Any]) -> None:
-        """`metrics` are vLLM's for one answer's speculative decoding."""
-        self.drafted_tokens += tokens
+        """Count one answer, from vLLM's metrics of its speculative decoding."""
         # Each step gives one token besides its accepted drafts, and some steps have no drafts.
         steps = tokens - metrics["num_accepted_draft_tokens"]
         # Drafts that lie beyond the answer's end count as accepted, and are not among its tokens.
         self.drafted_steps += max(steps, 1 + metrics["num_spec_steps"])
+        self.drafted_tokens += tokens
 
     def add(self, other: "EngineStats") -> None:
         for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
 
     def take(self) -> "EngineStats":
-        """The counts so far, which then start again from nothing."""
+        """Return the counts so far, and reset them."""
         taken = replace(self)
         vars(self).update(vars(EngineStats()))
         return taken
@@ -134,23 +136,17 @@ class Listener(Protocol):
 
 class Engine(Protocol):
     model: str
-    checkpoint: str  # Behind that name, if a server tells.
+    checkpoint: str  # The folder or hub name behind `model`, if a server tells it.
     stats: EngineStats
 
     @property
     def is_on_cpu(self) -> bool:
-        """Once it is started. A server does not tell, and is taken to have a GPU."""
+        """Whether the started engine runs on a CPU. A server is assumed to have a GPU."""
 
     def start(self, drafts: bool) -> int:
-        """Get ready, with drafts if that is ours to choose.
-
-        Says how many pages at once keep the batch full.
-        """
+        """Start, with drafts if we can choose. Return how many pages keep the batch full."""
 
     async def read(self, request: Request, listener: Listener) -> Answer:
-        """Stream the greedy answer, special tokens included.
-
-        Raises PageRefusedError or EngineError.
-        """
+        """Stream the greedy answer with special tokens. Raises PageRefusedError or EngineError."""
 
     async def close(self) -> None: ...

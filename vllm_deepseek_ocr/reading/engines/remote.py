@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible server, waiting for one that is busy, restarting or flaky."""
+"""Reading through any OpenAI-compatible server, even one that is busy, restarting or flaky."""
 
 import asyncio
 import logging
@@ -7,8 +7,7 @@ import os
 import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from itertools import count
+from itertools import count, dropwhile
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,47 +25,43 @@ from vllm_deepseek_ocr.reading.engines.engine import (
 from vllm_deepseek_ocr.reading.families.catalog import DEFAULT_MODEL
 
 logger = logging.getLogger(__name__)
-_PAGES_AT_ONCE = 64
-# For a page on which the server fails. Time that it is busy or away is not counted.
-_MOST_FAULTS = 5
-_FIRST_PAUSE, _LONGEST_PAUSE, _CONNECT_SECONDS = 0.25, 15, 10
-_BUSY, _WRONG_ADDRESS = (408, 429, 502, 503, 504), (401, 403, 404, 405)
+_PAGES_AT_ONCE = 64  # A server does not tell how many fill its batch.
+_MOST_FAULTS = 5  # How often the server may fail on one page. Being busy or away does not count.
+_FIRST_PAUSE, _LONGEST_PAUSE, _SECONDS_BETWEEN_NOTICES = 0.25, 15, 60
+_FIRST_CONTACT_SECONDS, _CONNECT_SECONDS = 5, 10
+_EXTENSIONS_PER_TIMEOUT = 20  # Moving a deadline at every token would be slow.
+_BUSY, _WRONG_ADDRESS = (408, 429, 502, 503, 504), (401, 403, 404, 405)  # HTTP statuses.
 _CUT_OFF = ("length", "repetition", "content_filter")
-_SECONDS_BETWEEN_NOTICES = 60
-_FIRST_CONTACT_SECONDS = 5
+_READS_NOTHING = "The server reads no page, not even a blank: {}"
 _URL_HINT = "The URL should look like http://host:8000/v1."
 
 
-@dataclass(eq=False)
-class _Stream:
-    timeout: asyncio.Timeout
-    last_extended: float | None = None  # By a token of its own.
+class _Deadlines:
+    """Times out silent requests, but not those that wait in the server's queue behind live ones."""
 
-
-class Deadlines:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._streams: list[_Stream] = []  # In the order of their requests.
+        # In the order of the requests: when each was last extended by a token of its own.
+        self._extended: dict[asyncio.Timeout, float | None] = {}
 
     @asynccontextmanager
     async def watch(self) -> AsyncIterator[Callable[[], None]]:
-        """Gives what to call at each token. Raises TimeoutError."""
+        """Time one request, and yield a function to call at each token. Raises TimeoutError."""
         async with asyncio.timeout(self._seconds) as timeout:
-            self._streams.append(stream := _Stream(timeout))
+            self._extended[timeout] = None
             try:
-                yield lambda: self._extend(stream)
+                yield lambda: self._extend(timeout)
             finally:
-                self._streams.remove(stream)
+                del self._extended[timeout]
 
-    def _extend(self, stream: _Stream) -> None:
-        """A token is progress for its own request, and for those that queue behind it."""
-        now = asyncio.get_running_loop().time()
-        if stream.last_extended is not None and now - stream.last_extended < self._seconds / 20:
+    def _extend(self, own: asyncio.Timeout) -> None:
+        now, last = asyncio.get_running_loop().time(), self._extended[own]
+        if last is not None and now - last < self._seconds / _EXTENSIONS_PER_TIMEOUT:
             return
-        stream.last_extended = now
-        for other in self._streams[self._streams.index(stream) :]:
-            if (other is stream or other.last_extended is None) and not other.timeout.expired():
-                other.timeout.reschedule(now + self._seconds)
+        self._extended[own] = now
+        for other in dropwhile(lambda one: one is not own, self._extended):
+            if (other is own or self._extended[other] is None) and not other.expired():
+                other.reschedule(now + self._seconds)
 
 
 class _RequestError(Exception):
@@ -87,7 +82,7 @@ class RemoteEngine:
         self._client, self._timeout = client, timeout
         self._clock = asyncio.get_running_loop().time
         self._last_heard = self._last_notice = -math.inf
-        self._deadlines = Deadlines(timeout)
+        self._deadlines = _Deadlines(timeout)
 
     def start(self, drafts: bool) -> int:
         return _PAGES_AT_ONCE
@@ -96,6 +91,7 @@ class RemoteEngine:
         await self._client.close()
 
     async def read(self, request: Request, listener: Listener) -> Answer:
+        """Retry until the page is read, or a blank picture shows if page or server is at fault."""
         faults, failing_since = 0, math.inf
         # vLLM ignores a draft that it has no use for, but another server may refuse it.
         with_draft = had_draft = self._takes_drafts and bool(request.draft)
@@ -119,9 +115,9 @@ class RemoteEngine:
                     continue
                 if has_worked or await self._reads_a_blank(request):
                     break
-                raise EngineError(f"The server reads no page, not even a blank: {failure}")
+                raise EngineError(_READS_NOTHING.format(failure))
 
-            self._note(failure)
+            self._note_failure(failure)
             failing_since = min(failing_since, self._clock())
             await asyncio.sleep(max(_pause(tries), min(failure.pause, self._timeout)))
             is_overdue = self._clock() - max(failing_since, self._last_heard) > self._timeout
@@ -134,12 +130,12 @@ class RemoteEngine:
                 if faults >= _MOST_FAULTS or status in _BUSY:
                     break
             elif is_overdue or not has_worked:
-                raise EngineError(f"The server reads no page, not even a blank: {failure}")
+                raise EngineError(_READS_NOTHING.format(failure))
             else:
                 faults = 0
         raise PageRefusedError(str(failure))
 
-    def _note(self, failure: _RequestError) -> None:
+    def _note_failure(self, failure: _RequestError) -> None:
         self.stats.connection_failures += 1
         if self._clock() - self._last_notice > _SECONDS_BETWEEN_NOTICES:
             self._last_notice = self._clock()
@@ -174,17 +170,17 @@ class RemoteEngine:
             raise _RequestError(f"it was silent for {self._timeout:g} s") from None
         except openai.APIStatusError as error:
             retry_after = error.response.headers.get("retry-after", "")
-            raise _RequestError(describe(error), error.status_code, retry_after) from None
+            raise _RequestError(_describe(error), error.status_code, retry_after) from None
         except openai.APIError as error:  # The connection broke, or the stream held an error.
             code = error.body.get("code") if isinstance(error.body, dict) else None
-            raise _RequestError(describe(error), code if isinstance(code, int) else None) from None
+            raise _RequestError(_describe(error), code if isinstance(code, int) else None) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _RequestError(f"its answer was garbled: {describe(error)}") from None
+            raise _RequestError(f"its answer was garbled: {_describe(error)}") from None
 
     async def _stream(
         self, body: dict[str, Any], add: Callable[[str], bool], extend: Callable[[], None]
     ) -> Answer:
-        # Plain dictionaries: the client's typed chunks cost more than all else that a page needs.
+        # Plain dictionaries: the client's typed chunks would cost more than the rest of a page.
         stream = await self._client.post(
             "/chat/completions",
             body=body,
@@ -195,17 +191,10 @@ class RemoteEngine:
         reason, answer = None, ScoredText()
         async with stream:
             async for chunk in stream:
-                match chunk:
-                    case {
-                        "usage": {"completion_tokens": int(tokens)},
-                        "metrics": {
-                            "speculative_decoding": {
-                                "num_accepted_draft_tokens": int(),
-                                "num_spec_steps": int(),
-                            } as metrics
-                        },
-                    }:
-                        self.stats.add_drafted(tokens, metrics)
+                if metrics := chunk.get("metrics"):
+                    with suppress(LookupError, TypeError):  # Other servers have other metrics.
+                        tokens = chunk["usage"]["completion_tokens"]
+                        self.stats.add_drafted(tokens, metrics["speculative_decoding"])
                 for choice in chunk.get("choices") or ():
                     reason = choice.get("finish_reason") or reason
                     text = (choice.get("delta") or {}).get("content") or ""
@@ -221,29 +210,24 @@ class RemoteEngine:
         return Answer(answer, is_whole=reason not in _CUT_OFF)
 
     def _body(self, request: Request, messages: list[Any], with_draft: bool) -> dict[str, Any]:
-        extras = {
-            "mm_processor_kwargs": request.options,
+        optional = {
+            "logprobs": request.logprobs,
+            "stop_token_ids": list(request.end_tokens),
+            "mm_processor_kwargs": dict(request.options),
             "vllm_xargs": request.all_extra_args(with_draft),
-            "chat_template_kwargs": request.template_options,
-            "stream_options": {"include_usage": True} if with_draft else {},
+            "chat_template_kwargs": dict(request.template_options),
+            "stream_options": with_draft and {"include_usage": True},
         }
-        return {
-            "model": self.model,
-            "messages": messages,
-            "temperature": 0,
-            "skip_special_tokens": False,
-            "stream": True,
-            **({"logprobs": True} if request.logprobs else {}),
-            **({"stop_token_ids": list(request.end_tokens)} if request.end_tokens else {}),
-            **{name: dict(values) for name, values in extras.items() if values},
-        }
+        body = {"model": self.model, "messages": messages, "stream": True}
+        body |= {"temperature": 0, "skip_special_tokens": False}
+        return body | {name: value for name, value in optional.items() if value}
 
 
 def _pause(tries: int) -> float:
     return min(_FIRST_PAUSE * 2 ** min(tries, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
 
 
-def describe(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     body = getattr(error, "body", None)
     message = body.get("message") if isinstance(body, dict) else None
     status = f"{error.status_code}, " if isinstance(error, openai.APIStatusError) else ""
@@ -253,7 +237,7 @@ def describe(error: Exception) -> str:
 
 
 async def connect(url: str, api_key: str | None, model: str | None, timeout: float) -> RemoteEngine:
-    # Never OPENAI_API_KEY, which the client would otherwise send to anyone's server.
+    # Always give a key, or the client would send OPENAI_API_KEY to anyone's server.
     key = (api_key or os.environ.get("VLLM_API_KEY") or "").strip() or "none"
     if not (key.isascii() and key.isprintable()):
         raise EngineError("The API key has characters that no HTTP header can hold.")
@@ -266,7 +250,7 @@ async def connect(url: str, api_key: str | None, model: str | None, timeout: flo
         raise EngineError(f"The server's URL is not valid ({error}). {_URL_HINT}") from None
     try:
         served = await _served_models(client, shown)
-        model = _chosen(model, list(served), shown)
+        model = _choose_model(model, list(served), shown)
     except BaseException:
         await client.close()
         raise
@@ -281,15 +265,15 @@ async def _served_models(client: openai.AsyncOpenAI, url: str) -> dict[str, str]
         return {entry["id"]: str(entry.get("root") or "") for entry in named if entry["id"]}
     except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
         raise EngineError(
-            f"{url} refused the API key ({describe(error)}). Set --api-key or VLLM_API_KEY."
+            f"{url} refused the API key ({_describe(error)}). Set --api-key or VLLM_API_KEY."
         ) from None
     except Exception as error:
         raise EngineError(
-            f"Cannot list the models at {url} ({describe(error)}). {_URL_HINT}"
+            f"Cannot list the models at {url} ({_describe(error)}). {_URL_HINT}"
         ) from None
 
 
-def _chosen(model: str | None, served: list[str], url: str) -> str:
+def _choose_model(model: str | None, served: list[str], url: str) -> str:
     if model is None and len(served) == 1:
         return served[0]
     if not served:

@@ -1,4 +1,4 @@
-"""Reading through a running vLLM engine: `convert`'s own, or that of the server we are part of."""
+"""Reading through a running vLLM engine: `convert`'s own, or that of `serve`."""
 
 import asyncio
 import uuid
@@ -28,23 +28,13 @@ from vllm_deepseek_ocr.reading.engines.engine import (
 
 # A waiting page holds its preprocessed views, and a CPU gains nothing from a longer queue.
 _MOST_PAGES_ON_CPU = 8
-# Each chunk of an answer costs the event loop as much, however few its tokens.
+# A chunk of an answer costs the event loop the same time, however few tokens it has.
 _TOKENS_A_CHUNK = 32
-_QUEUE_PAUSE = 0.5
+_QUEUE_PAUSE = 0.5  # Seconds to wait when the queue is full.
 
 
 class _EndedError(Exception):
-    """Worth one more try: an earlier request for the picture may have left vLLM's cache stale."""
-
-
-class _FirstWords:
-    """A listener that wants no more than a sign of life."""
-
-    def add(self, text: str) -> bool:
-        return True
-
-    def restart(self) -> None:
-        pass
+    """vLLM ended a request. An earlier one for the same picture may have left its cache stale."""
 
 
 @dataclass
@@ -69,28 +59,26 @@ class VllmEngine:
         return min(max(2, fitting), config.scheduler_config.max_num_seqs)
 
     async def close(self) -> None:
-        """The engine is its starter's to stop."""
+        """Do nothing, since whoever started the engine stops it."""
 
     async def read(self, request: Request, listener: Listener) -> Answer:
         try:
             return await self._read(request, listener)
         except PageRefusedError:
-            await self._require_a_blank(request)
+            blank = replace(request, options={}) if self.has_many_clients else request
+            try:
+                await self._read(blank.for_a_blank(), None)
+            except PageRefusedError as error:
+                raise EngineError(f"The engine reads no page, not even a blank: {error}") from error
             raise
 
-    async def _require_a_blank(self, request: Request) -> None:
-        blank = replace(request, options={}) if self.has_many_clients else request
-        try:
-            await self._read(blank.for_a_blank(), _FirstWords())
-        except PageRefusedError as error:
-            raise EngineError(f"The engine reads no page, not even a blank: {error}") from error
-
-    async def _read(self, request: Request, listener: Listener) -> Answer:
+    async def _read(self, request: Request, listener: Listener | None) -> Answer:
+        """Wait out a full queue, and retry once. Without a listener, stop at the first words."""
         may_retry = True
         while True:
             try:
                 return await self._generate(request, listener)
-            except (QueueOverflowError, MaxQueuedTokensError):  # The operator's bounds.
+            except (QueueOverflowError, MaxQueuedTokensError):  # The operator set these limits.
                 await asyncio.sleep(_QUEUE_PAUSE)
             except Exception as error:
                 if self.client.errored:
@@ -98,9 +86,10 @@ class VllmEngine:
                 if not (may_retry and isinstance(error, _EndedError)):
                     raise PageRefusedError(str(error) or repr(error.__cause__ or error)) from error
                 may_retry = False
-            listener.restart()
+            if listener:
+                listener.restart()
 
-    async def _generate(self, request: Request, listener: Listener) -> Answer:
+    async def _generate(self, request: Request, listener: Listener | None) -> Answer:
         chat = ChatParams(
             chat_template=self.chat_template,
             chat_template_kwargs={"add_generation_prompt": True, "tokenize": False}
@@ -123,7 +112,7 @@ class VllmEngine:
                 answer.add(part.text, _pieces(part) if part.logprobs else ())
                 if part.spec_decode_metrics:
                     self.stats.add_drafted(tokens, part.spec_decode_metrics.to_dict())
-                if listener.add(part.text):
+                if listener is None or listener.add(part.text):
                     return Answer(answer, is_whole=False)
         if reason in ("abort", "error"):
             raise _EndedError(f"the request ended with {reason!r}")
@@ -150,27 +139,21 @@ def _pieces(part: CompletionOutput) -> list[tuple[str, float]]:
 
 
 def choose_drafts(arguments: Namespace, wanted: bool) -> bool:
-    """A method that the user chose is kept. Says whether there will be any drafts."""
+    """Add our drafts to vLLM's arguments, unless the user chose some. Say if there will be any."""
     if arguments.speculative_config or arguments.spec_model:
         return True
-    if arguments.spec_method:
-        _choose_scheduler(arguments)
-        return True
-    cannot = (
-        DRAFT_METHOD not in registered_speculative_methods()  # VLLM_PLUGINS leaves us out.
-        or arguments.return_sampling_mask
-        or arguments.pipeline_parallel_size > 1
-        or current_platform.uses_standalone_cpu_model_runner()
-    )
-    if cannot or not wanted:
-        arguments.spec_tokens = None  # A width for drafts that are off.
-        return False
-    arguments.spec_method = DRAFT_METHOD
-    _choose_scheduler(arguments)
-    return True
-
-
-def _choose_scheduler(arguments: Namespace) -> None:
-    """For any model. `fit_widths` does this too, but only our models can have it called."""
+    if not arguments.spec_method:
+        cannot = (
+            DRAFT_METHOD not in registered_speculative_methods()  # VLLM_PLUGINS leaves us out.
+            or arguments.return_sampling_mask
+            or arguments.pipeline_parallel_size > 1
+            or current_platform.uses_standalone_cpu_model_runner()
+        )
+        if cannot or not wanted:
+            arguments.spec_tokens = None  # A draft width means nothing without drafts.
+            return False
+        arguments.spec_method = DRAFT_METHOD
+    # `fit_widths` chooses this scheduler too, but vLLM calls that only for our own models.
     if arguments.spec_method == DRAFT_METHOD and arguments.data_parallel_size == 1:
         arguments.scheduler_cls = arguments.scheduler_cls or DRAFT_SCHEDULER
+    return True

@@ -1,1 +1,1 @@
-"""What each model family is asked, and what it answers."""
+"""The model families: how each is asked to read a page, and how its answers are parsed."""

@@ -4,42 +4,27 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from vllm_deepseek_ocr.core.errors import EngineError, UsageError
-from vllm_deepseek_ocr.reading.families import (
-    chat,
-    deepseek,
-    glm,
-    granite,
-    surya,
-    unlimited,
-    v4_vision,
-)
 from vllm_deepseek_ocr.reading.families.family import Family, own_name
 
 DEFAULT_MODEL = "deepseek-ai/DeepSeek-OCR"
-_ALL = (
-    deepseek.FAMILY,
-    unlimited.FAMILY,
-    unlimited.FAMILY_2,
-    granite.FAMILY,
-    glm.FAMILY,
-    surya.FAMILY,
-    v4_vision.FAMILY,
-    chat.FAMILY,  # It stays last, for the sake of the next message.
-)
-FAMILIES = {family.name: family for family in _ALL}
+# The files beside this one that define a `Family`. "chat" stays last, for `_HOW_TO_NAME`.
+_FILES = ("deepseek", "unlimited", "granite", "glm", "surya", "v4_vision", "chat")
+_DEFINED = (one for name in _FILES for one in vars(import_module(f".{name}", __package__)).values())
+FAMILIES = {one.name: one for one in _DEFINED if isinstance(one, Family)}
 _HOW_TO_NAME = f"Name its family with --reader: {', '.join(FAMILIES)} (for any vision chat model)."
-TASK_NAMES = list(dict.fromkeys(name for family in _ALL for name in family.prompts))
+TASK_NAMES = list(dict.fromkeys(name for family in FAMILIES.values() for name in family.prompts))
 
 
 def family_named(name: str | None) -> Family:
     """Return the family that --reader names, or DeepSeek-OCR's by default."""
     if name is not None and name not in FAMILIES:
         raise UsageError(f"No reader {name!r}. Use one of {', '.join(FAMILIES)}.")
-    return FAMILIES[name] if name else deepseek.FAMILY
+    return FAMILIES[name or "deepseek-ocr"]
 
 
 def family_for(

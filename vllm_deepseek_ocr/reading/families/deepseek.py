@@ -1,4 +1,4 @@
-"""The prompts that DeepSeek's OCR models were trained on."""
+"""DeepSeek-OCR and DeepSeek-OCR-2, which write a label and boxes before each block's Markdown."""
 
 import re
 from dataclasses import replace
@@ -7,34 +7,31 @@ from vllm_deepseek_ocr.core.geometry import Box, Size, pixel_boxes
 from vllm_deepseek_ocr.core.imaging.modes import OCR, OCR2, Options
 from vllm_deepseek_ocr.core.prompts import TASKS, build_prompt, task_text
 from vllm_deepseek_ocr.core.schema import Block, BlockType
-from vllm_deepseek_ocr.reading.families.deepseek_hyphens import closed_up, unglued
+from vllm_deepseek_ocr.reading.families.deepseek_hyphens import close_hyphens, split_list_items
 from vllm_deepseek_ocr.reading.families.family import Family, own_name
 from vllm_deepseek_ocr.reading.families.markdown import read_markdown
 
 _TYPES: dict[str, BlockType] = {
     "text": "text",
-    "title": "heading",
-    "sub_title": "heading",
+    **dict.fromkeys(("title", "sub_title"), "heading"),
     "image": "figure",
-    "image_caption": "caption",
-    "table_caption": "caption",
-    "figure_title": "caption",
-    "image_footnote": "footnote",
-    "table_footnote": "footnote",
+    **dict.fromkeys(("image_caption", "table_caption", "figure_title"), "caption"),
+    **dict.fromkeys(("image_footnote", "table_footnote"), "footnote"),
     "table": "table",
     "equation": "formula",
     "code": "code",
 }
-_SCALE = 999
+_SCALE = 999  # Coordinates run from 0 to this.
 _REF, _REF_END, _DET, _DET_END = "<|ref|>", "<|/ref|>", "<|det|>", "<|/det|>"
 _NOISE = re.compile(
     r"<\|(?:/?ref|/?det|grounding|User|Assistant)\|>|</?center>|<｜(?:begin|end)▁of▁sentence｜>"
 )
+# The start of a tag, at the end of an answer that was cut off.
 _CUT_TAG = re.compile(
     r"<(?:\|/?(?:r(?:ef?)?|d(?:et?)?)?\|?|/?(?:t|ta|tab|tabl|table|tr|c|ce|cen|cent|cente|center)?"
     r'|/?t[dh](?: (?:[rc][a-z]{0,6}(?:="?\d{0,3}"?)?)?){0,2})\Z'
 )
-# What is left of a block's head when a server has dropped the special tokens.
+# What is left of a block's label and boxes when a server has dropped the special tokens.
 _STRIPPED_LABEL = re.compile(rf"^({'|'.join(_TYPES)})(\[\[[\d, \[\]]++)$", re.MULTILINE)
 _STRIPPED_LINE = re.compile(r"^([^\n]*?)(\[\[\d{1,3}, [\d, \[\]]{7,400}+)$", re.MULTILINE)
 _COORDINATES = re.compile(r"[ \t]*+(?:\[[-\d.,\[\] \t]*+)?")
@@ -45,9 +42,9 @@ def parse(raw: str, size: Size, task: str) -> list[Block]:
     raw = raw.removeprefix("\ufeff").replace("\r\n", "\n")
     if "<|" in raw or "<table" in raw:
         raw = _CUT_TAG.sub("", raw)
-    names_text = task in ("lines", "locate")
+    ref_is_text = task in ("lines", "locate")
     if _REF not in raw and _DET not in raw:
-        head = _STRIPPED_LINE if names_text else _STRIPPED_LABEL
+        head = _STRIPPED_LINE if ref_is_text else _STRIPPED_LABEL
         raw = head.sub(rf"{_REF}\1{_REF_END}{_DET}\2{_DET_END}", raw)
     before, *sections = raw.split(_REF)
     blocks = read_markdown(without_tags(before))
@@ -55,16 +52,16 @@ def parse(raw: str, size: Size, task: str) -> list[Block]:
         name, boxes, text = _read_head(section, size)
         is_cut_label = _REF_END not in section and any(t.startswith(name) for t in _TYPES)
         is_label = name in _TYPES or (_LABEL.fullmatch(name) and text.strip())
-        if not names_text and (is_label or is_cut_label):
+        if not ref_is_text and (is_label or is_cut_label):
             blocks += labelled(_TYPES.get(name, "text"), name, boxes, text)
         else:
             blocks += [Block("line", boxes, name)] if name or boxes else []
             blocks += read_markdown(text)
-    return [_hyphenated(block) for block in _with_tables_in_place(blocks)]
+    return [_with_hyphens_mended(block) for block in _with_tables_in_place(blocks)]
 
 
 def _read_head(section: str, size: Size) -> tuple[str, tuple[Box, ...], str]:
-    """The name, the boxes and the text of what follows an opening ref tag."""
+    """Split what follows an opening ref tag into a name, boxes and text."""
     name, closed, rest = section.partition(_REF_END)
     if not closed:
         name, det, rest = section.partition(_DET)
@@ -72,14 +69,16 @@ def _read_head(section: str, size: Size) -> tuple[str, tuple[Box, ...], str]:
     name, rest = without_tags(name).strip(), rest.lstrip()
     if not rest.startswith(_DET):
         return name, (), without_tags(rest)
-    # Whatever stands between the det tags and is no coordinate stays, as text.
+    # Anything between the det tags that is not a coordinate is kept as text.
     rest = rest.removeprefix(_DET)
     end = found.end() if (found := _COORDINATES.match(rest)) else 0
-    boxes: list[Box] = []
-    for group in rest[:end].split("]")[:-1]:
-        numbers = re.findall(r"-?\d+(?:\.\d+)?", group)
-        boxes += pixel_boxes([float(number) for number in numbers], _SCALE, size)
-    return name, tuple(boxes), without_tags(rest[end:])
+    return name, boxes_in(rest[:end], size), without_tags(rest[end:])
+
+
+def boxes_in(text: str, size: Size) -> tuple[Box, ...]:
+    """Return a box for each group of four coordinates that a bracket closes."""
+    groups = (re.findall(r"-?\d+(?:\.\d+)?", group) for group in text.split("]")[:-1])
+    return tuple(box for own in groups for box in pixel_boxes([*map(float, own)], _SCALE, size))
 
 
 def without_tags(text: str) -> str:
@@ -87,7 +86,7 @@ def without_tags(text: str) -> str:
 
 
 def labelled(kind: BlockType, label: str, boxes: tuple[Box, ...], text: str) -> list[Block]:
-    """The block that a head announces, and any tables or other kinds that its text holds."""
+    """Return the block that a label announces, and any other blocks that its text holds."""
     if kind == "formula" and text.count("\\[") == 1 and text.rstrip().endswith("\\]"):
         text = "\n".join(filter(str.strip, text.split("\n")))
     parts = read_markdown(text)
@@ -122,7 +121,7 @@ def _as_kind(
 
 
 def _with_tables_in_place(blocks: list[Block]) -> list[Block]:
-    """DeepSeek-OCR often leaves a table's block empty, and writes the table after the caption."""
+    """Give an empty table block the table that the model wrote after its caption instead."""
     placed: list[Block | None] = []
     empty: list[int] = []
     for block in blocks:
@@ -135,11 +134,11 @@ def _with_tables_in_place(blocks: list[Block]) -> list[Block]:
     return [block for block in placed if block]
 
 
-def _hyphenated(block: Block) -> Block:
+def _with_hyphens_mended(block: Block) -> Block:
     if block.type in ("code", "formula"):
         return block
-    text = unglued(block.text) if block.type == "text" else block.text
-    return replace(block, text=closed_up(text))
+    text = split_list_items(block.text) if block.type == "text" else block.text
+    return replace(block, text=close_hyphens(text))
 
 
 def _prompt_for(task: str | None, find: str | None, prompt: str | None) -> str:

@@ -1,7 +1,9 @@
-"""DeepSeek-OCR writes "- " for a hyphen, and also for a list's next item with no line break."""
+"""Mending DeepSeek-OCR's "- ", which it writes both for a hyphen and for a list's next item."""
 
 import re
 from itertools import pairwise
+
+from vllm_deepseek_ocr.core.text.spans import find_formulas
 
 _HYPHEN = re.compile(r"`[^`\n]++`|(?<!\w)(?P<left>\w++)- (?=(?P<right>\w++)(?P<goes_on>- ?\w)?)")
 _CONJUNCTION = re.compile(
@@ -23,9 +25,9 @@ _COMPOUND_END = re.compile(
 )
 _NEVER_JOINED = re.compile("is|are|was|were|has|have|in|for|of|with|the|at|on|but|by|from")
 
+# A "joint" is a "- " that may be a hyphen, or may start a list's next item.
 _JOINT = re.compile(
-    r"\\\(.{0,400}?\\\)"
-    r"|(?P<left>(?<!\w)\w++|[^\w\s])- (?=(?P<right>\w++|\S)(?P<article> (?:the|an?|your) )?)"
+    r"(?P<left>(?<!\w)\w++|[^\w\s])- (?=(?P<right>\w++|\S)(?P<article> (?:the|an?|your) )?)"
 )
 _PREFIX = re.compile(
     r"[^\W\d_]|non|anti|pre|post|pro|mid|ex|sub|inter|intra|trans|pan|semi|multi|cross|neo|self"
@@ -35,8 +37,8 @@ _ITEM_END = ".;:!?\u3002\uff1b\uff1a\uff01\uff1f"
 _WORD = re.compile(r"\w+")
 
 
-def closed_up(text: str) -> str:
-    """As in "end- to- end". "Pre- and post-war" and "O- blood" are right as they are."""
+def close_hyphens(text: str) -> str:
+    """Remove the spaces in "end- to- end", but not in "pre- and post-war" or "O- blood"."""
     with_plus = set(re.findall(r"\b(\w++)\+(?![\w+])", text))
     is_about_blood = bool(_BLOOD.search(text))
 
@@ -60,14 +62,15 @@ def closed_up(text: str) -> str:
     return _HYPHEN.sub(written, text)
 
 
-def unglued(text: str) -> str:
-    """With each item of a list on a line of its own."""
-    return "\n".join(map(_unglued_line, text.split("\n")))
+def split_list_items(text: str) -> str:
+    """Put each item of a list on a line of its own."""
+    return "\n".join(_split_line(line) if "- " in line else line for line in text.split("\n"))
 
 
-def _unglued_line(line: str) -> str:
-    joints = [found for found in _JOINT.finditer(line) if found["left"]]
-    if not line.lstrip().startswith("- "):  # It may follow its introduction.
+def _split_line(line: str) -> str:
+    in_formulas = {index for one in find_formulas(line) for index in range(one.start, one.end)}
+    joints = [found for found in _JOINT.finditer(line) if found.start() not in in_formulas]
+    if not line.lstrip().startswith("- "):  # A list may follow its introduction and a colon.
         first = next((i for i, joint in enumerate(joints) if joint["left"] in ":\uff1a"), None)
         if first is None or not (cuts := _item_starts(line, joints[first + 1 :])):
             return line
@@ -80,13 +83,13 @@ def _unglued_line(line: str) -> str:
 
 
 def _item_starts(line: str, joints: list[re.Match[str]]) -> list[re.Match[str]]:
-    """A joint in doubt is none, since a hyphen keeps all that the model wrote."""
+    """Choose the joints that start items. A doubtful one stays a hyphen, which loses nothing."""
     stops = [joint for joint in joints if joint["left"] in _ITEM_END]
-    joints = [joint for joint in joints if _may_part(joint)]
+    joints = [joint for joint in joints if _may_start_item(joint)]
     first = found[0] if (found := _WORD.search(line)) else ""
     sure = stops + [joint for joint in joints if _is_sure(joint, first)]
     likely = [joint for joint in joints if _is_likely(joint, first)]
-    # In a list of sentences, a hyphen is more often a word's. A last full stop says less.
+    # In a list of sentences, other joints are mostly hyphens. A final stop alone is weaker proof.
     if stops or (not sure and len(likely) < 2 and line.rstrip().endswith(tuple(_ITEM_END))):
         cuts = sure
     elif cuts := sure + likely:
@@ -96,7 +99,7 @@ def _item_starts(line: str, joints: list[re.Match[str]]) -> list[re.Match[str]]:
     return sorted(set(cuts), key=re.Match.start)
 
 
-def _may_part(joint: re.Match[str]) -> bool:
+def _may_start_item(joint: re.Match[str]) -> bool:
     left, right = joint["left"], joint["right"]
     if left in _ITEM_END or (left.isascii() and _PREFIX.fullmatch(left.lower())):
         return False
@@ -104,9 +107,9 @@ def _may_part(joint: re.Match[str]) -> bool:
 
 
 def _is_sure(joint: re.Match[str], first: str) -> bool:
-    """The next item starts or ends as the first does, or starts as an instruction does."""
+    """Whether the next item starts or ends like the first, or starts like an instruction."""
     left, right = joint["left"], joint["right"]
-    if _is_unspaced(joint):
+    if _is_cjk(joint):
         return right[0] == first[0] or right[-1] == first[-1]
     return right.istitle() and (right == first != left or bool(joint["article"] and left.islower()))
 
@@ -119,21 +122,21 @@ def _is_likely(joint: re.Match[str], first: str) -> bool:
 
 
 def _is_possible(joint: re.Match[str]) -> bool:
-    """After an acronym, a number or a name, in a line that is known to be a list."""
+    """Whether a joint after an acronym, a number or a name starts an item, in a known list."""
     left, right = joint["left"], joint["right"]
-    if _is_unspaced(joint):
+    if _is_cjk(joint):
         return True
     is_word = right.istitle() and right.isalpha() and not _COMPOUND_END.fullmatch(right.lower())
     return is_word and bool(joint["article"] or left.isupper() or left.isdigit())
 
 
 def _is_list_of_names(line: str, joints: list[re.Match[str]]) -> bool:
-    """As "Apples- Pears- Plums" is, and "Navier- Stokes in Baden- Baden" is not."""
-    if len(joints) < 2 or all(map(_is_unspaced, joints)):
+    """Whether a line is like "Apples- Pears- Plums", and not "Navier- Stokes in Baden- Baden"."""
+    if len(joints) < 2 or all(map(_is_cjk, joints)):
         return len(joints) > 1
     words = _WORD.findall(line, joints[0].start(), joints[-1].end("right"))
     return all(word[0].isupper() and len(word) > 2 for word in words)
 
 
-def _is_unspaced(joint: re.Match[str]) -> bool:
+def _is_cjk(joint: re.Match[str]) -> bool:
     return "\u3040" <= joint["right"][0] <= "\u9fff" and not joint["left"].isascii()

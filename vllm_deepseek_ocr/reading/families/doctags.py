@@ -1,7 +1,7 @@
-"""DocTags to blocks, with docling-core's vocabulary and its reading of tables.
+"""Parsing DocTags into blocks, with docling-core's vocabulary and its table parser.
 
-Its loader of whole pages is not used: that drops unclosed elements, text outside any element, and
-page text that looks like a tag.
+The library's loader of whole pages is not used, because it drops unclosed elements, text outside
+any element, and page text that looks like a tag.
 """
 
 import re
@@ -16,7 +16,7 @@ from vllm_deepseek_ocr.core.geometry import Size, pixel_boxes
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.core.text import tables
 
-_SCALE = 500
+_SCALE = 500  # Coordinates run from 0 to this.
 _TYPES: dict[str, BlockType] = {
     **dict.fromkeys(["title", *(f"section_header_level_{n}" for n in range(7))], "heading"),
     **dict.fromkeys(["text", "paragraph", "reference", "handwritten_text", "smiles"], "text"),
@@ -61,13 +61,13 @@ def parse(raw: str, size: Size) -> list[Block]:
 
 
 def _elements(raw: str) -> list[_Element]:
-    """A flat list: an element inside another, such as a figure's caption, follows it."""
+    """List the elements. A nested one, such as a figure's caption, follows its parent."""
     elements = [element := _Element(None)]
     table = None
     for piece, following in pairwise([*filter(None, _TAG_LIKE.split(raw)), ""]):
         is_tag = piece in _VOCABULARY or bool(_OTHER_TAG.fullmatch(piece))
         name, closes = piece.strip("</>"), piece.startswith("</")
-        # A paragraph may mention <title>. An element of that name would have a place.
+        # A paragraph may mention <title>. A real element would be followed by its box.
         is_in_prose = element.name in _PROSE and element.text and not table
         if is_in_prose and name.isalpha() and not closes and not following.startswith("<loc_"):
             is_tag = name in _OTSL and is_tag
@@ -98,13 +98,10 @@ def _blocks(element: _Element, size: Size) -> Iterator[Block]:
         yield Block(kind, boxes, label=name)
     if text:
         kind_of_text = "text" if kind in ("figure", "table") else kind
-        yield Block(kind_of_text, boxes, text, name, _level(name) if kind == "heading" else None)
+        level = min(6, int(name[-1]) + 1) if name and name[-1].isdigit() else 1
+        yield Block(kind_of_text, boxes, text, name, level if kind == "heading" else None)
     if element.cells or (kind == "table" and not text):
         yield Block("table", boxes, tables.to_html(tables.bounded(_table(element.cells))), name)
-
-
-def _level(name: str | None) -> int:
-    return min(6, int(name[-1]) + 1) if name and name[-1].isdigit() else 1
 
 
 def _table(tokens: list[tuple[str, list[str]]]) -> tables.Table:

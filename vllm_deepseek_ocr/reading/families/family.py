@@ -3,16 +3,14 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, Protocol
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.imaging.modes import Options
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.reading.rendering.regions import Region
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from vllm_deepseek_ocr.reading.rendering.workers import WorkerPool
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,8 @@ class Task:
 class Ask(Protocol):
     """How a family's `read` gets answers. Await one call at a time."""
 
+    workers: WorkerPool  # For slow work on pixels, such as `regions.cut`.
+
     async def __call__(
         self, region: Region | None = None, task: Task | None = None
     ) -> Sequence[Block]:
@@ -39,9 +39,6 @@ class Ask(Protocol):
         The default task is the user's. The pipeline watches for loops, retries, and records each
         answer. It notes a failure for the page's status, and returns whatever was read.
         """
-
-    async def in_worker(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run a slow function, such as `regions.cut`, in a worker process."""
 
 
 async def read_whole(page: RenderedPage, ask: Ask) -> Sequence[Block]:

@@ -18,10 +18,10 @@ _NOISE = re.compile(r"<\|(?:user|endoftext)\|>|</?think>")
 
 def _parse(raw: str, size: Size, task: str) -> list[Block]:
     text = tidied(_NOISE.sub("", raw))
-    if task == "formula" and (latex := re.fullmatch(r"\$?((?:\\.|[^$\\])++)\$?", text, re.DOTALL)):
-        is_bare = not re.search(r"(?<!\\)\\[\[(]", latex[1])
-        if is_bare:
-            return [Block("formula", text=latex[1].strip())]
+    # The formula task gives bare LaTeX, or LaTeX between single dollar signs.
+    latex = task == "formula" and re.fullmatch(r"\$?((?:\\.|[^$\\])++)\$?", text, re.DOTALL)
+    if latex and not re.search(r"(?<!\\)\\[\[(]", latex[1]):
+        return [Block("formula", text=latex[1].strip())]
     return read_markdown(text)
 
 

@@ -1,4 +1,4 @@
-"""granite-docling's prompt. Its output is read by `doctags`, which is slow to import."""
+"""IBM's granite-docling. Its parser is kept in `doctags`, because that is slow to import."""
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import Block

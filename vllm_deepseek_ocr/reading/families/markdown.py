@@ -1,4 +1,4 @@
-"""Blocks from Markdown with HTML tables, as models write it.
+"""Parsing Markdown with HTML tables, as models write it, into blocks.
 
 markdown-it finds the blocks, with only the rules for fences, headings and paragraphs: its others
 would drop text or take a page's own marks for structure. Text is always cut from the source.
@@ -17,7 +17,7 @@ from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.text import tables
 
 # A table runs to its end, or else to the end of the text. Cells without a table around them run
-# to the end of their paragraph. A tag that prose only mentions starts none.
+# to the end of their paragraph. A tag that prose only mentions starts no table.
 _NEXT_TABLE_IN_LINE = re.compile(
     r"[^\n]*?((?:^<table>(?! )|<table(?:\s[^<>]{0,200})?>(?=\s*+(?:<|\Z)))"
     r".*?(?:</table>|(?=<table>)|\Z)"
@@ -32,13 +32,15 @@ _FENCE_IN_LIST = re.compile(
 )
 _HEADING_START = re.compile(r"#++ ([ \xa0]*+\S)?")
 _exact_fence = make_fence_rule(exact_match=True)
-_WHOLE = re.compile(r"(?:[^\n]{1,120}:\n++(?=`++m))?(`{3,}+)(markdown|md|html|latex|text) *\n")
+_OUTER_FENCE = re.compile(
+    r"(?:[^\n]{1,120}:\n++(?=`++m))?(`{3,}+)(markdown|md|html|latex|text) *\n"
+)
 _EMPHASIS = {"strong": "b", "em": "i"}
 _COLUMN_TAG = re.compile(r"</?col(?:group)?(?: [\w-]++=\"[^\"<>]*+\")*+ ?/?>")
 
 
 def _fence(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """Only before a language's name, since the rest of a fence's first line is dropped."""
+    """Parse a fence with at most a language on its first line. Other words would be dropped."""
     is_bare = _FENCE_START.match(state.src, state.bMarks[line])
     if is_fence := bool(is_bare and _exact_fence(state, line, end, silent)):
         state.tokens[-1].meta["span"] = state.bMarks[line], state.eMarks[state.line - 1]
@@ -46,11 +48,11 @@ def _fence(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 
 def _indented_fence(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """As in a list's item. It ends with the lines that are indented as far."""
+    """Parse a fence inside a list item. It ends at the first line that is indented less."""
     found = _FENCE_IN_LIST.match(state.src, state.bMarks[line])
     if not found or not (depth := len(found["indent"].expandtabs(4) + (found["item"] or ""))):
         return False
-    # These are as likely to be the page's own characters, unless they are closed.
+    # Such marks may well be the page's own characters, so they count only if they are closed.
     must_close = found["item"] or found["words"] or found["marks"][0] == "~"
     code: list[str] = []
     last, is_closed = line, False
@@ -73,7 +75,7 @@ def _indented_fence(state: StateBlock, line: int, end: int, silent: bool) -> boo
 
 
 def _unindented(line: str, depth: int) -> str | None:
-    """None if it has text and is not indented that far. Tabs further in stay."""
+    """Remove so much indentation and no more. Return None if a line of text has less."""
     for length in range(min(depth, len(line) - len(line.lstrip(" \t"))) + 1):
         if len(line[:length].expandtabs(4)) >= depth:
             return line[length:]
@@ -81,7 +83,7 @@ def _unindented(line: str, depth: int) -> str | None:
 
 
 def _html_tables(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """Takes any line. Unlike CommonMark's HTML, a table may start and end in the middle of one."""
+    """Consume a line, and note its tables. Unlike in CommonMark, they may start in mid-line."""
     position = state.bMarks[line]
     while found := _NEXT_TABLE_IN_LINE.match(state.src, position):
         state.push("html_table", "table", 0).meta["span"] = found.span(1)
@@ -91,7 +93,7 @@ def _html_tables(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 
 def _heading(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """Hashes are text if no words follow them, or if they are indented under another line."""
+    """Parse a heading. Hashes without words, or indented under another line, are only text."""
     is_under = line and state.tShift[line] and not state.isEmpty(line - 1)
     found = _HEADING_START.match(state.src, state.bMarks[line] + state.tShift[line])
     # When silent, the rule is only asked whether a paragraph ends here, as it does without words.
@@ -109,7 +111,7 @@ _PROSE.block.ruler.before("paragraph", "worded_heading", _heading, {"alt": ["par
 
 def read_markdown(text: str) -> list[Block]:
     blocks: list[Block] = []
-    for source, token in passages(text):
+    for source, token in _passages(text):
         if token is None:
             blocks += _prose(_STRAY_ENDS.sub("", source))
         elif token.type == "fence":
@@ -120,8 +122,8 @@ def read_markdown(text: str) -> list[Block]:
     return blocks
 
 
-def passages(text: str) -> Iterator[tuple[str, Token | None]]:
-    """All of the text: each fenced listing and HTML table with its token, and the prose between."""
+def _passages(text: str) -> Iterator[tuple[str, Token | None]]:
+    """Split a text into fenced listings and HTML tables, with their tokens, and prose."""
     state = StateBlock(text, _FENCES_AND_TABLES, {}, [])
     state.tShift = state.sCount = [0] * len(state.bMarks)  # So an indented fence closes no other.
     _FENCES_AND_TABLES.block.tokenize(state, 0, state.lineMax)
@@ -164,7 +166,7 @@ def _paragraph(text: str) -> Iterator[Block]:
 
 
 def _pipe_table(lines: list[str]) -> tables.Table | None:
-    """Rows may differ in length. markdown-it's own rule would drop cells, or refuse the table."""
+    """Parse a table of pipes. markdown-it would drop cells from rows of unequal length."""
     if len(lines) < 2 or not all("|" in line for line in lines):
         return None
     head, rule, *body = map(_pipe_cells, lines)
@@ -181,7 +183,7 @@ def _pipe_cells(line: str) -> list[str]:
 
 
 def _formula(text: str) -> str | None:
-    """The LaTeX of a paragraph that is one displayed formula."""
+    """Return the LaTeX of a paragraph that is one displayed formula."""
     for opening, closing in (("\\[", "\\]"), ("$$", "$$")):
         if text.startswith(opening) and text.endswith(closing) and closing not in text[2:-2]:
             return text[2:-2].strip()
@@ -189,20 +191,20 @@ def _formula(text: str) -> str | None:
 
 
 def tidied(answer: str) -> str:
-    """Without a fence around all of it or around a table, and in the tags that cells may keep."""
+    """Remove any fence around an answer or a table, and use only the tags that cells may keep."""
     answer = _unfenced(answer.removeprefix("\ufeff").replace("\r\n", "\n").strip())
     answer = _COLUMN_TAG.sub("", "".join(_with_bare_tables(answer)))
     return re.sub("<(/?)(strong|em)>", lambda tag: f"<{tag[1]}{_EMPHASIS[tag[2]]}>", answer)
 
 
 def _with_bare_tables(answer: str) -> Iterator[str]:
-    for source, token in passages(answer):
+    for source, token in _passages(answer):
         code = token.content if token and token.markup + token.info.rstrip() == "```html" else ""
         yield code if code.lstrip().startswith("<table") else source
 
 
 def _unfenced(answer: str) -> str:
-    if not (opening := _WHOLE.match(answer)):
+    if not (opening := _OUTER_FENCE.match(answer)):
         return answer
     rest, closing = f"\n{answer[opening.end() :]}", f"\n{opening[1]}"
     # Only Markdown can hold fences of its own.

@@ -27,15 +27,13 @@ PROMPT = (
     "OCR this image to HTML. Each block is a div with data-label and data-bbox "
     "(x0 y0 x1 y1, normalized 0-1000)."
 )
-_SCALE = 1000
+_SCALE = 1000  # Coordinates run from 0 to this.
 _TYPES: dict[str, BlockType] = {
     "Caption": "caption",
     "Code-Block": "code",
-    "Diagram": "figure",
+    **dict.fromkeys(("Diagram", "Figure", "Image"), "figure"),
     "Equation-Block": "formula",
-    "Figure": "figure",
     "Footnote": "footnote",
-    "Image": "figure",
     "List-Group": "list_item",
     "Page-Footer": "page_footer",
     "Page-Header": "page_header",
@@ -45,8 +43,8 @@ _TYPES: dict[str, BlockType] = {
 _CUT_TAG = re.compile(r"</?[a-z][-\w =\".]{0,200}+\Z", re.ASCII)
 
 
-class Tag(HTMLParser):
-    """html.parser gets one tag at a time. On a whole page it can raise, or take quadratic time."""
+class _Tag(HTMLParser):
+    """One parsed tag. On a whole page, html.parser can raise or take quadratic time."""
 
     def __init__(self, found: re.Match[str]) -> None:
         super().__init__()
@@ -56,19 +54,19 @@ class Tag(HTMLParser):
         self.feed(self.source.replace("/", "", self.is_end).replace("&", "&amp;"))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        # Bare words are no attributes: "a <b and c> d" is text.
+        # Bare words do not count as attributes: "a <b and c> d" is text.
         if all(value is not None or name == "checked" for name, value in attrs):
             self.name = tag
             self.attributes = {name: unescaped(value or "") for name, value in reversed(attrs)}
 
 
-def tags(html: str) -> Iterator[Tag]:
-    return (tag for tag in map(Tag, _TAG.finditer(html)) if tag.name)
+def _tags(html: str) -> Iterator[_Tag]:
+    return (tag for tag in map(_Tag, _TAG.finditer(html)) if tag.name)
 
 
 def to_markdown(html: str) -> str:
     writer, start, pieces = _Writer(html), 0, []
-    for tag in tags(html):
+    for tag in _tags(html):
         pieces += [writer.text(html[start : tag.start]), writer.tag(tag)]
         start = tag.end
     return "".join([*pieces, writer.text(html[start:]), writer.formula_end])
@@ -76,6 +74,8 @@ def to_markdown(html: str) -> str:
 
 @dataclass
 class _Writer:
+    """Turns HTML into Markdown, one tag or stretch of text at a time."""
+
     html: str
     formula_end: str = ""
     tables: int = 0  # How many are open. An inner one becomes lines in its cell.
@@ -90,9 +90,9 @@ class _Writer:
         if self.tables:
             return html  # Cells are unescaped as they are read.
         text = unescaped(html.removeprefix("• ") if self.lists else html)
-        return re.sub(r"^ ?(?=#+ )", r"\\", text)  # "# of days" is no heading.
+        return re.sub(r"^ ?(?=#+ )", r"\\", text)  # "# of days" is not a heading.
 
-    def tag(self, tag: Tag) -> str:
+    def tag(self, tag: _Tag) -> str:
         name, attributes, is_end = tag.name, tag.attributes, tag.is_end
         if name == "pre" and not self.tables and is_end == self.in_listing:
             self.in_listing = not is_end
@@ -134,7 +134,7 @@ class _Writer:
         start, self.formula_end = ("\n\n\\[", "\\]\n\n") if is_displayed else ("\\(", "\\)")
         return end + start
 
-    def _break(self, tag: Tag) -> str:
+    def _break(self, tag: _Tag) -> str:
         name, is_end = tag.name, tag.is_end
         if name in ("ul", "ol"):
             if is_end:
@@ -156,8 +156,8 @@ class _Writer:
         return f"\n{'    ' * len(self.lists[1:8])}{'' if has_number else marker}"
 
 
-def _markers(tag: Tag) -> Iterator[str]:
-    """No number is made up for a list that shows none."""
+def _markers(tag: _Tag) -> Iterator[str]:
+    """Return the markers of a list's items. A list that shows no numbers gets none."""
     kind, start = tag.attributes.get("type") or "1", tag.attributes.get("start", "")
     if tag.name == "ul" or "none" in tag.source or kind not in ("1", "a", "A"):
         return repeat("- ")
@@ -181,10 +181,10 @@ def _parse(raw: str, size: Size, task: str) -> list[Block]:
 
 
 def _sections(html: str) -> Iterator[tuple[dict[str, str], str]]:
-    """The attributes and content of each outermost div, and what lies between those."""
+    """Yield the attributes and content of each outermost div, and the text between them."""
     depth, start = 0, 0
     attributes: dict[str, str] = {}
-    for tag in tags(html):
+    for tag in _tags(html):
         if tag.name != "div" or (tag.is_end and not depth):
             continue
         depth += -1 if tag.is_end else 1
@@ -195,7 +195,7 @@ def _sections(html: str) -> Iterator[tuple[dict[str, str], str]]:
 
 
 def _as_kind(part: Block, kind: BlockType | None) -> Block:
-    """Tables and formulas are known by their own tags."""
+    """Give text the type that its div's label names. Tables and formulas go by their own tags."""
     if kind in (None, "figure", "table", "formula") or part.type not in ("text", "heading"):
         return part
     return replace(part, type=kind, level=(part.level or 2) if kind == "heading" else None)

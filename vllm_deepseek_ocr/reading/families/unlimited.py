@@ -1,16 +1,15 @@
-"""Baidu's Unlimited-OCR and Unlimited-OCR-2, which label each block in two ways of their own."""
+"""Baidu's Unlimited-OCR and Unlimited-OCR-2, which each label blocks in their own way."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from vllm_deepseek_ocr.core.geometry import Size, pixel_boxes
+from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, Options, family_of
 from vllm_deepseek_ocr.core.prompts import UNLIMITED2_WORDING, UNLIMITED_WORDING
 from vllm_deepseek_ocr.core.schema import Block, BlockType
 from vllm_deepseek_ocr.reading.families import deepseek
-from vllm_deepseek_ocr.reading.families.deepseek import labelled, without_tags
 from vllm_deepseek_ocr.reading.families.markdown import read_markdown
 
 _TYPES: dict[str, BlockType] = {
@@ -33,31 +32,26 @@ _HEAD = re.compile(
     re.MULTILINE,
 )
 _TAGS = re.compile(r"</?(?:PAGE|FORK|MERGE|LEVEL\d)>|\A\s*+\[Non-Text\]\s*+\Z")
-_SCALE = 999
 
 
 def parse(raw: str, size: Size, task: str) -> list[Block]:
     before, *parts = _HEAD.split(raw.removeprefix("\ufeff").replace("\r\n", "\n"))
     blocks = read_markdown(_cleaned(before))
     for label, rest, text in zip(*[iter(parts)] * 3, strict=True):
-        # These two say that a block goes on from another page, which assembly finds for itself.
+        # These prefixes mark a block that continues another, which assembly finds for itself.
         kind = _TYPES.get(re.sub("^(?:cross|append)_", "", label), "text")
-        numbers = (re.findall(r"-?\d+", box) for box in re.findall(r"\[(.*?)\]", rest))
-        boxes = tuple(
-            box for own in numbers for box in pixel_boxes([*map(float, own)], _SCALE, size)
-        )
+        boxes = deepseek.boxes_in(re.sub(r"<LEVEL\d>", "", rest), size)
         level = re.search(r"<LEVEL([1-6])>", rest)
-        for block in labelled(kind, label, boxes, _cleaned(text)):
+        for block in deepseek.labelled(kind, label, boxes, _cleaned(text)):
             if block.type == "heading" and kind == "heading":
                 block = replace(block, level=int(level[1]) if level else 2)
-            blocks += [block] * bool(
-                block.text or block.type in ("figure", "table")
-            )  # Not a list's frame.
+            if block.text or block.type in ("figure", "table"):  # Others are a list's empty frame.
+                blocks.append(block)
     return blocks
 
 
 def _cleaned(text: str) -> str:
-    return _TAGS.sub("", without_tags(text))
+    return _TAGS.sub("", deepseek.without_tags(text))
 
 
 def _is_second(config: Mapping[str, Any]) -> bool:

@@ -21,11 +21,8 @@ async def _read(page: RenderedPage, ask: Ask) -> Sequence[Block]:
     """Send a page with more letters than tokens in strips, each of which keeps its detail."""
     if page.letters <= _TOKENS:
         return await ask()
-    return [block for strip in await ask.in_worker(strips, page) for block in await ask(strip)]
-
-
-def strips(page: RenderedPage) -> list[regions.Region]:
-    return regions.strips(page, _MOST_PIXELS, _strip_height, _FLATTEST)
+    strips = await ask.workers.run(regions.strips, page, *STRIPS)
+    return [block for strip in strips for block in await ask(strip)]
 
 
 def _strip_height(width: int) -> int:
@@ -34,6 +31,7 @@ def _strip_height(width: int) -> int:
     return 2 * max(1, pairs) * _PIXELS_PER_TOKEN
 
 
+STRIPS = _MOST_PIXELS, _strip_height, _FLATTEST
 FAMILY = replace(
     chat.FAMILY,
     name="deepseek-v4-vision",

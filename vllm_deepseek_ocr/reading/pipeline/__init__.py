@@ -1,1 +1,1 @@
-"""One page's path: scheduled, read, checked, retried and repaired."""
+"""The path of a page: it is scheduled, rendered, read, retried, checked and repaired."""

@@ -13,9 +13,8 @@ from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.reading.checking.check import Verdict, check
 from vllm_deepseek_ocr.reading.checking.repair import NewBlock, repair, with_second_reading
 from vllm_deepseek_ocr.reading.families.family import Family
-from vllm_deepseek_ocr.reading.pipeline.attempts import Sender
+from vllm_deepseek_ocr.reading.pipeline.attempts import PageReading, Sender, parts_of
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
-from vllm_deepseek_ocr.reading.pipeline.retries import PageReading, parts_of
 from vllm_deepseek_ocr.reading.rendering.regions import Region
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError

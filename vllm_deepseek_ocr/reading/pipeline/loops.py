@@ -1,4 +1,4 @@
-"""Noticing, while a model writes, that it is going round in circles.
+"""Detecting, while a model writes, that it is stuck in a loop.
 
 Pages repeat themselves too, so the question is always whether there is more repetition than a page
 could hold. Four things are watched:
@@ -12,26 +12,29 @@ could hold. Four things are watched:
 
 import re
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-_MOST_COLUMNS = 16
+from vllm_deepseek_ocr.core.geometry import Box
+
+# Staleness is counted in letters. The limits are about a full page of a book, and a full page of
+# small print for rows that differ only in their serial numbers.
+_MOST_STALENESS, _MOST_NUMBERED_STALENESS = 4000, 12_000
+_NEW_LETTER, _NEW_NUMBER, _NEW_BOX = -1, -250, -40  # What each of these adds to the staleness.
+_CELL, _FIRST_WORD_OF_CELL, _LINE, _BOX_ON_A_BOX = 1, 2, 12, 300
+_PHRASE_WORDS, _REMEMBERED_BOXES = 3, 200
+_SAME_BOX = 0.4  # Boxes that share this much are more than a label in a figure, or touching lines.
+_LONGEST_COUNT, _MOST_COLUMNS = 500, 16  # Numbers in equal steps, in one of so many columns.
+# How many copies of a block a page may hold, in a cycle of up to so many blocks. A form repeats a
+# few words down a column too, but on lines that stand apart. See `_Copies._traits`.
+_MOST_COPIES = {"any": 130, "touching": 40, "sentence": 30, "creeping": 24, "crammed": 12}
 _LONGEST_CYCLE = 8
 _SENTENCE_BYTES = 40  # With its label. In bytes, since a CJK character says more than a letter.
-# A form repeats a few words down a column too, but on lines that stand apart.
-_MOST_COPIES, _MOST_TOUCHING, _MOST_SENTENCES, _MOST_CREEPING, _MOST_CRAMMED = 130, 40, 30, 24, 12
-# In thousandths of the page's sides.
-_LEAST_AREA_A_LETTER, _COLUMN_WIDTH, _LEAST_STEP, _LEAST_GAP = 15, 50, 13, 2
-# In letters: about a full page of a book, and of small print for rows with serial numbers.
-_MOST_STALENESS, _MOST_NUMBERED_STALENESS = 4000, 12_000
-_NEW_LETTER, _NEW_NUMBER, _NEW_BOX = -1, -250, -40
-_CELL, _FIRST_WORD_OF_CELL, _LINE, _BOX_ON_A_BOX = 1, 2, 12, 300
-_PHRASE_WORDS = 3
-_LONGEST_COUNT = 500
-_LONGEST_STUTTER, _LONGEST_UNIT = 2000, 400
-# A loop that has had nothing new for this many characters is an exact one.
-_EXACT_LOOP = 600
-# No page holds more, and some models could go on for 100,000 tokens.
-_MOST_CHARACTERS = 150_000
+# Coordinates run up to `_SCALE` across a page, and these sizes are in those units.
+_SCALE, _LEAST_AREA_A_LETTER, _COLUMN_WIDTH, _LEAST_STEP, _LEAST_GAP = 1000, 15, 50, 13, 2
+_LONGEST_STUTTER, _LONGEST_UNIT = 2000, 400  # In characters: of one unit repeated along a line.
+_EXACT_LOOP = 600  # A loop that has had nothing new for this many characters is an exact one.
+_MOST_CHARACTERS = 150_000  # No page holds more, and some models could go on for 100,000 tokens.
+_KNOWN_LETTERS_MARGIN = 1.5  # An answer may be this much longer than the PDF's text, unquestioned.
 _TOKEN = re.compile(
     r"(?P<four>\[-?\d{1,6}(?:, ?-?\d{1,6}){3}\])|(?P<box>(?:<loc_\d{1,4}>){4}"
     r"|<div [^<>\d]{0,60}(?:\d{1,4}[ \"]){4}[^<>\d]{0,60}>)"
@@ -45,19 +48,21 @@ _TOKEN = re.compile(
 # Four numbers are a box after a det tag, or after the label that is left of one. Others are data.
 _AFTER_TAG = re.compile(r"(?:\|det\|>|<BLOCK>)[a-z_]*+(?:<LEVEL\d>)? ?\[?\Z")
 _AFTER_LABEL = re.compile(r"[^\s=(\[,:{$>\"'`|]\[\Z")
-_SMALLEST_BOX = 50
-_LONGEST_TOKEN, _STRIDE = 48, 192
+_SMALLEST_BOX = 50  # Four numbers that enclose less area are data.
+_LONGEST_TOKEN, _STRIDE = 48, 192  # In characters. The answer is looked at once in each stride.
 _ROW_END = re.compile(r"</tr>|<nl>|\S[ \t]*+\n")
 _REST_OF_ROW = re.compile(r"[^\n]{0,400}?(?:</tr>|<nl>)")
 
 
-class Counts:
+class _Counts:
+    """Finds numbers that go up or down in equal steps, alone or as one column of rows."""
+
     def __init__(self) -> None:
         # Each recent number and, for each count of columns, the step and length of its run.
         self._recent: deque[tuple[int, list[tuple[int, int]]]] = deque(maxlen=_MOST_COLUMNS)
 
     def add(self, text: str) -> int:
-        """The length of the longest run in equal steps that this number continues."""
+        """Take a number, and return the length of the longest run that it continues."""
         number, runs = int(re.sub(r"\D", "", text)), []
         for column, (earlier, theirs) in enumerate(reversed(self._recent)):
             step, length = theirs[column] if column < len(theirs) else (0, 0)
@@ -67,83 +72,46 @@ class Counts:
         return max((length for _, length in runs), default=0)
 
 
-class Copies:
-    """Blocks whose words are those of one of the last few."""
+class _Copies:
+    """Finds runs of blocks that have the same words as one of the last few."""
 
     def __init__(self) -> None:
         self.words: list[str] = []  # Since the last box.
         self.loop_start: int | None = None
-        self._before, self._box, self._position = [0, 0, 0, 0], [0, 0, 0, 0], 0
+        self._before, self._box, self._position = Box(0, 0, 0, 0), Box(0, 0, 0, 0), 0
         self._recent: deque[list[str]] = deque(maxlen=_LONGEST_CYCLE)
-        self._runs = [_Run() for _ in range(_LONGEST_CYCLE)]  # For each length of the cycle.
+        # For each length of cycle: where its run began, and how often each trait has come in it.
+        self._runs: dict[int, tuple[int, Counter[tuple[str, int]]]] = {}
 
-    def start_block(self, box: list[int], position: int) -> None:
+    def start_block(self, box: Box, position: int) -> None:
+        """Judge the block that has just ended, and begin the next."""
         words = list(dict.fromkeys(self.words))  # A loop within the block may vary in length.
-        copy, self.loop_start = self._as_copy(words), None
+        traits, self.loop_start = self._traits(words), None
         # Figures have only their label, and boxes in one tag nothing, so most are not copies.
-        counts = words not in ([], ["image"]) or copy.is_creeping
+        may_be_copy = words not in ([], ["image"]) or ("creeping", 0) in traits
         for cycle, earlier in enumerate(reversed(self._recent)):
-            if earlier != words or not counts:
-                self._runs[cycle] = _Run()
+            if earlier != words or not may_be_copy:
+                self._runs.pop(cycle, None)
                 continue
-            (run := self._runs[cycle]).add(copy)
-            self.loop_start = run.start if run.is_too_long else self.loop_start
+            start, counts = self._runs.setdefault(cycle, (self._position, Counter()))
+            counts.update(traits)
+            if any(count > _MOST_COPIES[name] for (name, _), count in counts.items()):
+                self.loop_start = start
         self._recent.append(words)
         self.words, self._before, self._box, self._position = [], self._box, box, position
 
-    def _as_copy(self, words: list[str]) -> "_Copy":
-        (left, top, *_), before = self._box, self._before
-        return _Copy(
-            self._position,
-            left // _COLUMN_WIDTH,
-            is_sentence=len("".join(words).encode()) > _SENTENCE_BYTES,
-            is_touching=before[1] <= top < before[3] + _LEAST_GAP and left < before[2],
-            is_creeping=max(abs(left - before[0]), abs(top - before[1])) < _LEAST_STEP,
-            is_crammed=area(*self._box) < _LEAST_AREA_A_LETTER * sum(map(len, self.words)),
-        )
-
-
-@dataclass(frozen=True)
-class _Copy:
-    position: int
-    column: int
-    is_sentence: bool
-    is_touching: bool  # The block above.
-    is_creeping: bool  # It is less than a line's step from the block before, in any direction.
-    is_crammed: bool  # Its box is too small for its text.
-
-
-@dataclass
-class _Run:
-    start: int | None = None
-    copies: int = 0
-    creeping: int = 0
-    crammed: int = 0
-    # For each column.
-    touching: Counter[int] = field(default_factory=Counter)
-    sentences: Counter[int] = field(default_factory=Counter)
-
-    def add(self, copy: _Copy) -> None:
-        self.start = copy.position if self.start is None else self.start
-        self.copies += 1
-        self.creeping += copy.is_creeping
-        self.crammed += copy.is_crammed
-        self.touching[copy.column] += copy.is_touching
-        self.sentences[copy.column] += copy.is_sentence
-
-    @property
-    def is_too_long(self) -> bool:
-        return (
-            self.copies > _MOST_COPIES
-            or self.creeping > _MOST_CREEPING
-            or self.crammed > _MOST_CRAMMED
-            or max(self.touching.values()) > _MOST_TOUCHING
-            or max(self.sentences.values()) > _MOST_SENTENCES
-        )
-
-
-def area(left: int, top: int, right: int, bottom: int) -> int:
-    return max(0, right - left) * max(0, bottom - top)
+    def _traits(self, words: list[str]) -> list[tuple[str, int]]:
+        """List what would make this block a suspicious copy. Two traits are counted by column."""
+        (left, top, *_), before, column = self._box, self._before, self._box.left // _COLUMN_WIDTH
+        is_touching = before.top <= top < before.bottom + _LEAST_GAP and left < before.right
+        traits = {
+            ("any", 0): True,
+            ("touching", column): is_touching,
+            ("sentence", column): len("".join(words).encode()) > _SENTENCE_BYTES,
+            ("creeping", 0): max(abs(left - before.left), abs(top - before.top)) < _LEAST_STEP,
+            ("crammed", 0): self._box.area < _LEAST_AREA_A_LETTER * sum(map(len, self.words)),
+        }
+        return [trait for trait, holds in traits.items() if holds]
 
 
 @dataclass(frozen=True)
@@ -174,9 +142,10 @@ class _Stretch:
 
 
 class LoopDetector:
+    """A listener that stops an answer in a loop, once it has more than the page's known letters."""
+
     def __init__(self, known_letters: int = 0) -> None:
-        """`known_letters` are those of the PDF's own text: that many are never too many."""
-        self._allowance = known_letters * 1.5
+        self._allowance = known_letters * _KNOWN_LETTERS_MARGIN
         self.restart()
 
     def restart(self) -> None:
@@ -186,8 +155,8 @@ class LoopDetector:
         self._since_fresh, self._since_anything_new = _Stretch(), _Stretch()
         self._words: deque[tuple[str, int]] = deque(maxlen=_PHRASE_WORDS)
         self._seen: set[int] = set()
-        self._boxes: deque[list[int]] = deque(maxlen=200)
-        self._counts, self._copies = Counts(), Copies()
+        self._boxes: deque[Box] = deque(maxlen=_REMEMBERED_BOXES)
+        self._counts, self._copies = _Counts(), _Copies()
         self._box_end = -3
         self._is_in_new_cell = False
 
@@ -200,7 +169,7 @@ class LoopDetector:
 
     @property
     def good_part(self) -> str:
-        """All of the output or, after a loop, what came before it, with its last row whole."""
+        """The whole output or, after a loop, what came before it, with its last row whole."""
         if self.loop is None:
             return self.text
         row = _REST_OF_ROW.match(self.text, self.loop.start)
@@ -214,7 +183,7 @@ class LoopDetector:
             if token.start() >= last:
                 break
             self._read = max(last, token.end())
-            for kind, text in self._parts(token):
+            for kind, text in self._classified(token):
                 problem = self._take(kind, text, token.start())
                 if self._written >= self._allowance and (
                     loop := self._loop(problem, token.start())
@@ -222,20 +191,21 @@ class LoopDetector:
                     return loop
         return self._stutter(start)
 
-    def _parts(self, token: re.Match[str]) -> list[tuple[str, str]]:
-        """Each with its kind."""
+    def _classified(self, token: re.Match[str]) -> list[tuple[str, str]]:
+        """Return a token's kind and text. Four numbers in brackets are a box, or four tokens."""
         if token.lastgroup != "four":
             return [(token.lastgroup, token[0])] if token.lastgroup else []
         start = token.start()
         follows_box = self._box_end >= start - 2 and self.text[self._box_end] == ","
         before, numbers = self.text[max(0, start - 40) : start], re.findall(r"\d+", token[0])
-        is_labelled = _AFTER_LABEL.search(before) and area(*map(int, numbers)) >= _SMALLEST_BOX
+        is_labelled = _AFTER_LABEL.search(before) and Box(*map(int, numbers)).area >= _SMALLEST_BOX
         if not (follows_box or is_labelled or _AFTER_TAG.search(before)):
             return [("number", number) for number in numbers]
         self._box_end = token.end()
         return [("box", token[0])]
 
     def _loop(self, problem: str | None, position: int) -> Loop | None:
+        """Return the loop, if there is one, with the place where it began."""
         if self._copies.loop_start is not None:
             return Loop("repeated itself", self._copies.loop_start)
         if not problem:
@@ -246,6 +216,7 @@ class LoopDetector:
         return Loop(problem, position if reworded is None else reworded)
 
     def _take(self, kind: str, text: str, position: int) -> str | None:
+        """Count one token, and return the kind of loop if a limit has been passed."""
         count = self._counts.add(text) if kind == "number" else 0
         repeated, is_new_number = None, kind == "number" and self._is_new(text)
         if kind in ("word", "number"):
@@ -283,10 +254,11 @@ class LoopDetector:
         return len(self._seen) > before
 
     def _weigh_box(self, text: str, position: int) -> int:
-        box = [int(number) for number in re.findall(r"\d+", text)]
-        # DocTags count to 500, and the others to 1,000.
-        self._copies.start_block([n * (1 + text.startswith("<loc_")) for n in box], position)
-        is_wrong = max(box) > 1000 or not area(*box) or any(_are_alike(box, b) for b in self._boxes)
+        box = Box(*map(int, re.findall(r"\d+", text)))
+        factor = 2 if text.startswith("<loc_") else 1  # DocTags count only to 500.
+        self._copies.start_block(Box(*(factor * edge for edge in box)), position)
+        on_others = (box.overlap_share(one) > _SAME_BOX for one in self._boxes if box.overlaps(one))
+        is_wrong = max(box) > _SCALE or not box.area or any(on_others)
         self._boxes.append(box)
         return _BOX_ON_A_BOX if is_wrong else _NEW_BOX
 
@@ -300,9 +272,3 @@ class LoopDetector:
                     first -= 1
                 return Loop("repeated one thing along a line", first)
         return None
-
-
-def _are_alike(one: list[int], other: list[int]) -> bool:
-    """Unlike a label inside a figure, or two lines that touch."""
-    shared = area(*map(max, one[:2], other[:2]), *map(min, one[2:], other[2:]))
-    return shared > 0.4 * max(area(*one), area(*other))

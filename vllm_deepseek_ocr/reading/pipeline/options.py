@@ -34,6 +34,7 @@ _IN_FIXED_PLACES = (
     *("check", "repair", "second_reader", "tesseract_languages"),
 )
 _model = partial(option, group="model", key="resume")
+_view = partial(_model, convert_only=True)
 _task = partial(option, group="task", key="resume", convert_only=True)
 _checking = partial(option, group="checking", key="checking")
 
@@ -47,15 +48,11 @@ class ReadingOptions(OptionSet):
     reader: str | None = _model(
         None, "for a model whose config does not tell its family", choices=FAMILIES
     )
-    mode: str | None = _model(
-        None, "tiny, small, base, large or gundam (the default)", convert_only=True, metavar="NAME"
+    mode: str | None = _view(
+        None, "tiny, small, base, large or gundam (the default)", metavar="NAME"
     )
-    max_tiles: int | None = _model(
-        None,
-        "2 to 9 (default: 6); for Unlimited-OCR, up to 32",
-        convert_only=True,
-        type=int,
-        metavar="N",
+    max_tiles: int | None = _view(
+        None, "2 to 9 (default: 6); for Unlimited-OCR, up to 32", type=int, metavar="N"
     )
     drafts: bool = _model(True, "do not draft from a PDF's text", key=None)
 

@@ -15,7 +15,13 @@ from vllm_deepseek_ocr.core.schema import (
 )
 from vllm_deepseek_ocr.reading.engines.engine import ScoredText
 from vllm_deepseek_ocr.reading.pdf.reference import Loss
-from vllm_deepseek_ocr.reading.pipeline.attempts import Reading, Sender, letters_in
+from vllm_deepseek_ocr.reading.pipeline.attempts import (
+    PageReading,
+    Reading,
+    Sender,
+    letters_in,
+    read_with_retries,
+)
 from vllm_deepseek_ocr.reading.pipeline.findings import (
     Checked,
     checked,
@@ -24,7 +30,6 @@ from vllm_deepseek_ocr.reading.pipeline.findings import (
 )
 from vllm_deepseek_ocr.reading.pipeline.loops import is_loop
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
-from vllm_deepseek_ocr.reading.pipeline.retries import PageReading, read_with_retries
 from vllm_deepseek_ocr.reading.pipeline.status import LOST_CELLS, Kept, Outcome, status_of
 from vllm_deepseek_ocr.reading.rendering import regions
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage, render

@@ -12,11 +12,16 @@ from vllm_deepseek_ocr.core.schema import PDF_TEXT, Attempt, Block, PageResult
 from vllm_deepseek_ocr.reading.engines.engine import PageRefusedError
 from vllm_deepseek_ocr.reading.families.catalog import FAMILIES, guess_family
 from vllm_deepseek_ocr.reading.families.family import Family, Task
-from vllm_deepseek_ocr.reading.pipeline.attempts import Reading, Sender
+from vllm_deepseek_ocr.reading.pipeline.attempts import (
+    PageReading,
+    Reading,
+    Sender,
+    parts_of,
+    read_with_retries,
+)
 from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector, is_loop
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput, blank_output, output_of
-from vllm_deepseek_ocr.reading.pipeline.retries import PageReading, parts_of, read_with_retries
 from vllm_deepseek_ocr.reading.rendering.regions import Region
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage, render
 from vllm_deepseek_ocr.reading.rendering.sources import Source

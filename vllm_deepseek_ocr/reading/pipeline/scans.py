@@ -17,42 +17,43 @@ _NO_LANGUAGE = ("osd", "equ")  # These are listed with the languages, and read n
 
 @dataclass
 class TesseractReader:
+    """Gives a scan a reference text, against which the model's reading is checked."""
+
     choice: str = "none"
     languages: str = "eng"  # Those that the user named, or else those last chosen.
     _choosable: list[str] = field(default_factory=list)  # Empty if the user named the languages.
-    _lack: str | None = None  # Why it cannot read.
+    _problem: str | None = None  # Why it cannot read.
     _warnings: set[str] = field(default_factory=set)
 
     @classmethod
     def found(cls, choice: str, languages: str | None) -> "TesseractReader":
-        """The reader for these options. What was asked for by name must be installed."""
+        """Look for Tesseract and its languages. What the user asked for must be installed."""
         reader = cls(choice, languages or cls.languages)
         if choice == "none":
             return reader
         if (installed := tesseract.installed_languages()) is None:
-            reader._lack = f"Tesseract is not installed. {_INSTALL}"
+            reader._problem = f"Tesseract is not installed. {_INSTALL}"
         elif not languages and (usable := [name for name in installed if name not in _NO_LANGUAGE]):
             reader._choosable, reader.languages = usable, "eng" if "eng" in usable else usable[0]
         elif missing := set(reader.languages.split("+")) - set(installed):
             names = ", ".join(sorted(missing))
-            reader._lack = f"Tesseract lacks the language {names}. It has: {', '.join(installed)}."
-        if reader._lack and (choice == "tesseract" or languages):
-            raise UsageError(reader._lack)
+            reader._problem = (
+                f"Tesseract lacks the language {names}. It has: {', '.join(installed)}."
+            )
+        if reader._problem and (choice == "tesseract" or languages):
+            raise UsageError(reader._problem)
         return reader
 
     def reads_first(self, engine_is_on_cpu: bool) -> bool:
-        """Whether it reads a scan before the model, to give a draft. A GPU would wait for it."""
+        """Whether to read a scan before the model does, for a draft. A GPU would be kept idle."""
         return self.choice == "tesseract" or (self.choice == "auto" and engine_is_on_cpu)
 
     async def read(self, workers: WorkerPool, page: RenderedPage, text: str = "") -> RenderedPage:
-        """The page with Tesseract's reading as its reference text, or else as it was.
-
-        `text` is the model's reading of the page, by which the languages are chosen.
-        """
+        """Return the page with Tesseract's text, if possible. `text` suggests its languages."""
         if self.choice == "none" or page.pixels is None:
             return page
-        if self._lack:
-            self._warn_once(f"Scans are checked only against their ink: {self._lack}")
+        if self._problem:
+            self._warn_once(f"Scans are checked only against their ink: {self._problem}")
             return page
         languages = self._languages_for(text)
         if not languages or set(languages.split("+")) <= set(page.reference.languages.split("+")):
@@ -65,7 +66,7 @@ class TesseractReader:
         return replace(page, reference=reference)
 
     def _languages_for(self, text: str) -> str:
-        """The languages in which to read a page, or none if its script needs another."""
+        """Choose the languages for a page with this text, or none if they are not installed."""
         if not (self._choosable and (wanted := tesseract.languages_for(text))):
             return self.languages
         if chosen := tesseract.choose(wanted, self._choosable):

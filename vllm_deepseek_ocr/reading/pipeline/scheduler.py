@@ -1,4 +1,4 @@
-"""The pages of many documents through one engine: for `convert`, its Ray workers and `/v1/ocr`."""
+"""Sharing one engine among many documents' pages, for `convert`, Ray workers and `/v1/ocr`."""
 
 import asyncio
 import logging
@@ -13,29 +13,30 @@ from vllm_deepseek_ocr.reading.pipeline.page import PageOutput, read_page
 from vllm_deepseek_ocr.reading.rendering.sources import Source
 from vllm_deepseek_ocr.reading.rendering.workers import SLOW_SECONDS
 
-# Of pixels, on average: an A4 page takes 6 MB, or 2 MB if it is grey. Larger ones mean fewer pages.
-_BYTES_A_PAGE = 8 * 2**20
-_LEAST_BYTES, _MOST_BYTES = 128 * 2**20, 2 * 2**30
-_MOST_FIGURE_BYTES = 32 * 2**20
 logger = logging.getLogger(__name__)
-# How far a document is read ahead of a slow page or client: so many times the concurrency.
-_READ_AHEAD = 2
+
+# The memory for the pixels of pages under way: so much a page, within these bounds. An A4 page
+# takes 6 MB, or 2 MB if it is grey. Larger pages mean that fewer are read at once.
+_BYTES_A_PAGE, _LEAST_BYTES, _MOST_BYTES = 8 * 2**20, 128 * 2**20, 2 * 2**30
+# How far a document is read ahead of a slow page or client: so many times the concurrency, or
+# until the waiting pages have so many bytes of figures.
+_READ_AHEAD, _MOST_FIGURE_BYTES = 2, 32 * 2**20
 Deliver = Callable[[PageOutput], Awaitable[None]]
 
 
 @dataclass(eq=False)
 class Slot:
-    """Held by a page from before it is rendered until its result has been handed on."""
+    """A page's place in the limiter, from before it is rendered until its result is handed on."""
 
     _changed: Callable[[], None]
     size: int = 0
     is_rendered: asyncio.Event = field(default_factory=asyncio.Event)
     is_released: bool = False
-    has_made_way: bool = False
+    is_set_aside: bool = False
 
-    def make_way(self) -> None:
-        """If it is still being rendered, it does not count until that is over."""
-        self.has_made_way = not self.is_rendered.is_set()
+    def set_aside(self) -> None:
+        """Stop counting a page that is slow to render, until it has been rendered."""
+        self.is_set_aside = not self.is_rendered.is_set()
         self._changed()
 
     def rendered(self, size: int) -> None:
@@ -44,13 +45,13 @@ class Slot:
         self._changed()
 
     def release(self, *_: object) -> None:
-        """Made to be a task's done callback, which runs even if the task never started."""
+        """Free the slot. As a task's done callback, this runs even if the task never started."""
         self.is_released = True
         self.rendered(0)
 
 
 class PageLimiter:
-    """First come, first served, so documents that each ask for one slot at a time alternate."""
+    """Limits the pages under way. Slots are given in order of asking, so documents take turns."""
 
     def __init__(self, pages: int, rendered_at_once: int) -> None:
         self.most_pages, self._most_rendering = pages, rendered_at_once
@@ -64,9 +65,9 @@ class PageLimiter:
         return slot
 
     async def note_rendered(self, slot: Slot, size: int) -> None:
-        if slot.has_made_way:
+        if slot.is_set_aside:
             await self._wait_for_room()
-            slot.has_made_way = False
+            slot.is_set_aside = False
         slot.rendered(size)
 
     async def _wait_for_room(self) -> None:
@@ -77,7 +78,7 @@ class PageLimiter:
 
     def _is_full(self) -> bool:
         self._slots = [slot for slot in self._slots if not slot.is_released]
-        slots = [slot for slot in self._slots if not slot.has_made_way]
+        slots = [slot for slot in self._slots if not slot.is_set_aside]
         return (
             len(slots) >= self.most_pages
             or sum(not slot.is_rendered.is_set() for slot in slots) >= self._most_rendering
@@ -86,6 +87,8 @@ class PageLimiter:
 
 
 class ReorderBuffer:
+    """Holds a limited number of finished pages until those before them are delivered."""
+
     def __init__(self, most_pages: int) -> None:
         self._most_pages, self._reserved = most_pages, 0
         self._finished: dict[int, PageOutput] = {}
@@ -104,17 +107,16 @@ class ReorderBuffer:
             self._figure_bytes += _figure_bytes(output)
             self._changed.notify_all()
 
-    async def get(self, number: int) -> PageOutput:
-        """The page keeps its space until it is removed."""
-        async with self._changed:
-            await self._changed.wait_for(lambda: number in self._finished)
-            return self._finished[number]
-
-    async def remove(self, number: int) -> None:
-        async with self._changed:
-            self._figure_bytes -= _figure_bytes(self._finished.pop(number))
-            self._reserved -= 1
-            self._changed.notify_all()
+    async def deliver(self, numbers: Sequence[int], deliver: Deliver) -> None:
+        """Deliver these pages in order. Each keeps its space until it has been delivered."""
+        for number in numbers:
+            async with self._changed:
+                await self._changed.wait_for(partial(self._finished.__contains__, number))
+            await deliver(self._finished[number])
+            async with self._changed:
+                self._figure_bytes -= _figure_bytes(self._finished.pop(number))
+                self._reserved -= 1
+                self._changed.notify_all()
 
     def _has_space(self) -> bool:
         return self._reserved < self._most_pages and self._figure_bytes <= _MOST_FIGURE_BYTES
@@ -137,26 +139,25 @@ class Job:
 
 
 class Scheduler:
-    """Jobs may run at the same time. Cancelling one aborts its pages that are under way."""
+    """Reads any number of jobs at once. Cancelling a job aborts its pages that are under way."""
 
     def __init__(
         self, concurrency: int, workers: int, on_read: Callable[[PageOutput], None] | None = None
     ) -> None:
-        """`on_read` sees every page, even one that is never delivered."""
         self._limiter = PageLimiter(concurrency, workers + 1)
-        self._workers, self._on_read = workers, on_read
+        self._workers, self._on_read = workers, on_read  # `on_read` also sees undelivered pages.
         self._background = asyncio.Lock()
 
     @classmethod
     def start(cls, config: PipelineConfig, concurrency: int | None, most: int) -> "Scheduler":
-        """Starts the engine, which says how many pages fill its batch."""
+        """Start the engine, and return a scheduler that keeps its batch full."""
         pages = config.engine.start(config.wants_drafts)
         return cls(min(concurrency or pages, most), config.workers.count)
 
     async def read(
         self, job: Job, deliver: Deliver, all_started: asyncio.Event | None = None
     ) -> None:
-        """Delivers each page as soon as it is read."""
+        """Deliver each page as soon as it is read."""
         async with asyncio.TaskGroup() as tasks:
             for number in job.numbers:
                 await self._start_page(tasks, job, number, deliver)
@@ -164,25 +165,19 @@ class Scheduler:
                 all_started.set()
 
     async def read_in_order(self, job: Job, deliver: Deliver) -> None:
-        """For a client, who may be slow, and whose document must not shut out those of others."""
+        """Deliver pages in order, to a client who may be slow, without shutting out other jobs."""
         most_pages = self._limiter.most_pages
         buffer = ReorderBuffer(_READ_AHEAD * most_pages)
-        # It never takes every worker or slot, so pages that hang in rendering block no other job.
+        # A job never takes every worker or slot, so pages that hang in rendering block no others.
         latest: deque[Slot] = deque(maxlen=max(1, min(self._workers, most_pages) - 1))
-
-        async def deliver_all() -> None:
-            for number in job.numbers:
-                await deliver(await buffer.get(number))
-                await buffer.remove(number)
-
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(deliver_all())
+            tasks.create_task(buffer.deliver(job.numbers, deliver))
             for number in job.numbers:
                 if len(latest) == latest.maxlen:
                     await latest[0].is_rendered.wait()
                 await buffer.reserve()
                 latest.append(slot := await self._start_page(tasks, job, number, buffer.put))
-                asyncio.get_running_loop().call_later(SLOW_SECONDS, slot.make_way)
+                asyncio.get_running_loop().call_later(SLOW_SECONDS, slot.set_aside)
 
     async def _start_page(
         self, tasks: asyncio.TaskGroup, job: Job, number: int, deliver: Deliver
