@@ -114,7 +114,7 @@ def test_a_correction_that_the_release_had_replaced_does_not_come_back(release):
     assert run().pages[1].blocks[0].text == "Minutes of the meeting"
 
 
-@pytest.mark.parametrize("name", slow(*RELEASES))
+@pytest.mark.parametrize("name", ["6c07342-filled", *slow("6c07342", "bb794c8", "bb794c8-book")])
 def test_it_may_be_killed_at_any_write(release, memory_engine, monkeypatch, name):
     def dying(method):
         def call(files, name, *others, **settings):

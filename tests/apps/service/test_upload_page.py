@@ -229,7 +229,8 @@ def test_every_format_can_be_downloaded_once_the_pages_are_read(service, tmp_pat
     assert (answer.status_code, "no list named" in answer.text) == (400, True)
 
     url = service.server.url
-    assert httpx.get(f"{url}/ocr").status_code == 200
+    page = httpx.get(f"{url}/ocr").raise_for_status()
+    assert all(f'<option value="{name}"' in page.text for name in FORMATS)
     for method, path in (("GET", "zip"), ("POST", "pages"), ("PUT", "corrections")):
         assert httpx.request(method, f"{url}{base}/{path}").status_code == 401
 
