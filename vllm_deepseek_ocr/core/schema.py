@@ -103,7 +103,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class PageResult:
-    """One page as it was read. docs/results.md describes the fields."""
+    """One page as it was read. docs/reference/results.md describes the fields."""
 
     number: int
     width: int
@@ -218,10 +218,8 @@ def page_to_json(page: PageResult) -> dict[str, Any]:
 
 
 def _without_empty(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = {name: value for name, value in items if value or name not in _OPTIONAL}
-    if fields.get("corrected_from", "") is None:
-        del fields["corrected_from"]
-    return fields
+    given = (item for item in items if item != ("corrected_from", None))  # It may be "".
+    return {name: value for name, value in given if value or name not in _OPTIONAL}
 
 
 def layout_from_json(layout: dict[str, Any]) -> PageLayout:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
 from typing import Any, TypeVar
 
 from vllm_deepseek_ocr.core.errors import first_of
@@ -38,7 +38,10 @@ async def in_thread(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
 
 def run_to_end(work: Coroutine[Any, Any, None]) -> None:
     """Run a coroutine, in another thread if this one has an event loop, as a notebook does."""
-    if not _has_event_loop():
+    loop = None
+    with suppress(RuntimeError):
+        loop = asyncio.get_running_loop()
+    if loop is None:
         return asyncio.run(work)
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(work)
@@ -47,11 +50,3 @@ def run_to_end(work: Coroutine[Any, Any, None]) -> None:
         except KeyboardInterrupt:
             loop.call_soon_threadsafe(task.cancel)
             raise
-
-
-def _has_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

@@ -1,30 +1,47 @@
 """A document's result folder. Open it, `resume`, `save` each page that is read, and `finish`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 
-from vllm_deepseek_ocr.core.schema import FIGURES, PageResult
+from vllm_deepseek_ocr.core.errors import StoreError
+from vllm_deepseek_ocr.core.schema import (
+    FIGURES,
+    DocumentInfo,
+    PageResult,
+    WordBox,
+    digest,
+    encoded,
+)
 from vllm_deepseek_ocr.core.tasks import for_each, in_thread
+from vllm_deepseek_ocr.documents.assembly.running_headers import running_ids
 from vllm_deepseek_ocr.documents.corrections.ledger import CORRECTIONS, Save
 from vllm_deepseek_ocr.documents.corrections.merging import note_replacements, replacements
 from vllm_deepseek_ocr.documents.corrections.saves import (
     recorded_corrections,
     refuse_another_documents,
+    take_corrections,
 )
+from vllm_deepseek_ocr.documents.formats.catalog import CHUNKS, FORMATS, PDF, REVIEW, WORDS
+from vllm_deepseek_ocr.documents.formats.chunks import USUAL_CHUNK
 from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
-from vllm_deepseek_ocr.documents.formats.material import corrected_pages
+from vllm_deepseek_ocr.documents.formats.material import Material, corrected_pages
+from vllm_deepseek_ocr.documents.formats.result_files import stored_info, writing_document
+from vllm_deepseek_ocr.documents.formats.searchable import hidden_text_note
+from vllm_deepseek_ocr.documents.formats.writing import Format, Order
 from vllm_deepseek_ocr.documents.migration import open_manifest
-from vllm_deepseek_ocr.documents.outputs import Outputs
 from vllm_deepseek_ocr.documents.plan import Outcome, Plan
 from vllm_deepseek_ocr.documents.storage.directory import Directory
-from vllm_deepseek_ocr.documents.storage.manifest import LOCK, STATE
+from vllm_deepseek_ocr.documents.storage.manifest import JSON, LOCK, MARKDOWN, STATE
 from vllm_deepseek_ocr.documents.storage.pages import StoredPages, stored_page
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 from vllm_deepseek_ocr.reading.pipeline.recheck import as_it_was_read, needs_recheck, recheck
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
+
+logger = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -36,7 +53,8 @@ async def open_folder(
         await asyncio.to_thread((files / name).create)
     async with in_thread(files.locked(LOCK)):
         manifest = await open_manifest(files, plan)
-        yield ResultFolder(await asyncio.to_thread(StoredPages, manifest, plan), plan, outcome)
+        stored = await asyncio.to_thread(StoredPages, manifest, plan)
+        yield ResultFolder(files, stored, plan, outcome)
 
 
 def read_pages(files: Directory, numbers: Iterable[int]) -> Iterator[PageResult]:
@@ -48,6 +66,7 @@ def read_pages(files: Directory, numbers: Iterable[int]) -> Iterator[PageResult]
 class ResultFolder:
     """An open result folder. It never calls an engine: its caller reads the pages."""
 
+    files: Directory
     stored: StoredPages
     plan: Plan
     outcome: Outcome
@@ -63,27 +82,22 @@ class ResultFolder:
                 unread.append(number)
         return unread
 
-    async def resume(
-        self,
-        on_kept: Callable[[PageResult], None] = lambda page: None,
-        announce: Callable[[str], None] = lambda line: None,
-    ) -> list[int]:
+    async def resume(self, on_kept: Callable[[PageResult], None] = lambda page: None) -> list[int]:
         """Run `recheck`, and then return what `unread` does."""
-        has_changed = await self.recheck(announce)
+        has_changed = await self.recheck()
         unread = await self.unread(on_kept)
         if unread and has_changed and await asyncio.to_thread(self.stored.has_every_page):
             # Rewrite the outputs now. Otherwise their hidden text would remain if the engine
-            # failed, or be copied to `earlier/` by --redo. Only `finish` reports the problems.
-            await Outputs(self.stored, self.plan, Outcome(self.outcome.source)).update()
+            # failed, or be copied to `earlier/` by --redo. Problems are reported only at the end.
+            await replace(self, outcome=Outcome(self.outcome.source)).finish()
         return unread
 
-    async def recheck(self, announce: Callable[[str], None] = lambda line: None) -> bool:
+    async def recheck(self) -> bool:
         """Check again the pages that an older checker may have spoiled. Return whether any were."""
-        outdated = (
-            page.number for page in self.stored.from_older_checkers() if needs_recheck(page)
-        )
-        if numbers := await asyncio.to_thread(list, outdated):
-            announce(f"{self.outcome.source}: checking {len(numbers)} stored page(s) again.")
+        spoiled = filter(needs_recheck, self.stored.from_older_checkers())
+        if numbers := await asyncio.to_thread(list, (page.number for page in spoiled)):
+            name = self.outcome.source
+            self.plan.announce(f"{name}: checking {len(numbers)} stored page(s) again.")
             async with self.plan.with_input():
                 await for_each(numbers, self._recheck_page, self.plan.config.workers.count)
         return bool(numbers)
@@ -95,12 +109,20 @@ class ResultFolder:
     async def correct(self, save: Save, content: bytes) -> None:
         """Put a corrections file in the folder and apply it. Raises CorrectionsError."""
         refuse_another_documents(save, self.stored.versions)
-        await asyncio.to_thread(self.stored.files.write, CORRECTIONS, content)
+        await asyncio.to_thread(self.files.write, CORRECTIONS, content)
         await self.finish()
 
     async def finish(self) -> None:
-        """Take any new corrections, and bring the output files up to date."""
-        await Outputs(self.stored, self.plan, self.outcome).update()
+        """Take any new corrections, and write the output files that are missing or stale."""
+        wanted = await asyncio.to_thread(self._wanted_formats)
+        async with self.plan.with_input() if wanted else nullcontext():
+            material = await asyncio.to_thread(self._material, WORDS in wanted)
+            version, info = self._version(material), await asyncio.to_thread(self._info)
+            if await asyncio.to_thread(self._begin, version, material.with_words):
+                await self._write_document(material, info, version)
+            for one, options in wanted.items():
+                await self._write_format(one, Order(material, info, version, options))
+            await asyncio.to_thread(self._report, material)
 
     def _save(self, output: PageOutput) -> PageResult:
         page, plan = output.result, self.plan
@@ -116,8 +138,7 @@ class ResultFolder:
         return page
 
     async def _recheck_page(self, number: int) -> None:
-        files = self.stored.files
-        old = await asyncio.to_thread(stored_page, files, number)
+        old = await asyncio.to_thread(stored_page, self.files, number)
         try:
             done = await recheck(self._config_of(old), self.plan.source, old)
         except WorkerError as error:
@@ -126,7 +147,7 @@ class ResultFolder:
 
         def save() -> None:
             page = with_markdown(done.output.result)
-            note_replacements(files, number, replacements(old, page, done.shown))
+            note_replacements(self.files, number, replacements(old, page, done.shown))
             self.stored.save_rechecked(page, done.output.figures)
 
         await asyncio.to_thread(save)
@@ -140,3 +161,95 @@ class ResultFolder:
             options = replace(config.options, check=stored.checking != "none", repair=repair)
             config = replace(config, options=options)
         return as_it_was_read(config, page) if page.model or stored.key != self.plan.key else config
+
+    def _wanted_formats(self) -> dict[Format, str]:
+        """Return the formats that the folder has or the plan asks for, each with its options."""
+        plan, made = self.plan, self.stored.manifest.options
+        wanted = {
+            one: made[one.file]
+            for one in FORMATS.values()
+            if one.file in made and self.files.exists(one.file)
+        }
+        for one in plan.formats:
+            wanted[one] = str(plan.chunk_size or USUAL_CHUNK) if one is CHUNKS else ""
+        return wanted | ({WORDS: ""} if any(one.needs_words for one in wanted) else {})
+
+    def _material(self, with_words: bool) -> Material:
+        corrections = take_corrections(self.files, self.stored.versions, self.outcome.add_problem)
+        numbers, workers = self.stored.numbers(), self.plan.config.workers
+        return Material(self.files, self.plan.source, numbers, corrections, workers, with_words)
+
+    def _version(self, material: Material) -> str:
+        """Return a digest of all that the files are made from."""
+        own = material.corrections
+        corrections = [encoded(own.as_json()).decode(), *own.ids] if own.all or own.ids else []
+        return digest(self.stored.key, material.numbers, *corrections)
+
+    def _info(self) -> DocumentInfo:
+        config, source = self.plan.config, self.plan.source
+        read_by = config.engine.model, config.family.name, config.task.name
+        info = DocumentInfo(self.outcome.source, *read_by, source.sha256, source.page_count)
+        # After --redo with other settings, most pages are still those of the first reading.
+        if self.stored.key != self.plan.key and (first := stored_info(self.files)):
+            return replace(info, model=first.model, reader=first.reader, task=first.task)
+        return info
+
+    def _begin(self, version: str, with_words: bool) -> bool:
+        """Mark the outputs as stale if they are. Return whether the document must be written."""
+        if self.stored.manifest.made_from != version:
+            self.stored.begin_change()
+            return True
+        is_there = self.files.exists(MARKDOWN) and self.files.exists(JSON)
+        return not is_there or (with_words and not self.stored.manifest.is_derived(WORDS.file))
+
+    async def _write_document(self, material: Material, info: DocumentInfo, version: str) -> None:
+        async def words_of(page: PageResult) -> Sequence[WordBox] | None:
+            return (await material.layout(page)).words if material.with_words else None
+
+        running = await asyncio.to_thread(running_ids, material.pages())
+        async with (
+            in_thread(self.stored.manifest.rewriting([MARKDOWN, JSON])),
+            in_thread(writing_document(self.files, info)) as add,
+        ):
+            async for page, words in material.each(words_of):
+                add(page, running[page.number], words)
+        await asyncio.to_thread(self.stored.remove_stale)
+        if material.with_words and not material.faults:
+            await asyncio.to_thread(self.stored.manifest.note_derived, WORDS.file)
+        await asyncio.to_thread(self.stored.end_change, version)
+
+    async def _write_format(self, kind: Format, order: Order) -> None:
+        """Write a format's file unless it is up to date. A failure is reported, not raised."""
+        manifest = self.stored.manifest
+        if not kind.write or await asyncio.to_thread(manifest.is_derived, kind.file, order.options):
+            return
+        try:
+            if kind.lack:
+                raise WorkerError(kind.lack)
+            async with (
+                in_thread(manifest.rewriting([kind.file])),
+                in_thread(self.files.replacing(kind.file)) as file,
+            ):
+                await kind.write(order, file)
+        except (OSError, StoreError):
+            raise
+        except Exception as error:
+            if not isinstance(error, WorkerError):
+                logger.exception("Writing %s failed.", kind.file)
+            is_there = await asyncio.to_thread(self.files.exists, kind.file)
+            old = " The one in its folder is out of date." * is_there
+            return self.outcome.add_problem(f"{kind.file} could not be made. {error}{old}")
+        if kind is PDF:
+            manifest.hidden_text = await order.material.pages_with_hidden_text()
+        is_whole = not order.material.faults
+        await asyncio.to_thread(manifest.note_derived, kind.file, order.options, is_whole)
+
+    def _report(self, material: Material) -> None:
+        outcome = self.outcome
+        for number, cause in sorted(material.faults.items()):
+            problem = f"Page {number} could not be rendered for the other formats."
+            outcome.add_problem(f"{problem} {cause}")
+        if self.stored.manifest.hidden_text and self.files.exists(PDF.file):
+            outcome.notes.append(hidden_text_note(self.stored.manifest.hidden_text))
+        outcome.has_review = self.files.exists(REVIEW.file)
+        outcome.note_corrections(material.corrections, material.unfit())

@@ -20,22 +20,15 @@ from vllm_deepseek_ocr.core.schema import (
     with_ids,
 )
 from vllm_deepseek_ocr.core.tasks import for_each
-from vllm_deepseek_ocr.documents.corrections import saves
-from vllm_deepseek_ocr.documents.corrections.ledger import (
-    CORRECTIONS,
-    Correction,
-    Corrections,
-    CorrectionsError,
-    read_save,
-)
+from vllm_deepseek_ocr.documents.corrections import ledger, saves
 from vllm_deepseek_ocr.documents.formats.catalog import REVIEW
 from vllm_deepseek_ocr.documents.formats.result_files import page_section, stored_info
 from vllm_deepseek_ocr.documents.plan import Plan
+from vllm_deepseek_ocr.documents.storage import pages
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 from vllm_deepseek_ocr.documents.storage.manifest import (
     CACHE,
     CHECKER,
-    FOLDER_VERSION,
     JSON,
     MANIFEST,
     MARKDOWN,
@@ -45,13 +38,6 @@ from vllm_deepseek_ocr.documents.storage.manifest import (
     encoded_record,
     read_record,
 )
-from vllm_deepseek_ocr.documents.storage.pages import (
-    DAMAGED,
-    refuse_another_file,
-    stored_files,
-    stored_numbers,
-    stored_page,
-)
 from vllm_deepseek_ocr.documents.storage.rehearsal import Rehearsal
 from vllm_deepseek_ocr.documents.storage.versions import Part, Versions, page_path
 from vllm_deepseek_ocr.reading.pipeline.recheck import needs_recheck
@@ -59,8 +45,9 @@ from vllm_deepseek_ocr.reading.rendering.rendering import turned_links
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source, combined_digest
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
-_OLD_SUM = f"{STATE}/{CORRECTIONS}"
-_OLD_VERSION = _OLD_CHECKER = 1
+FOLDER_VERSION = 2  # A folder with a lower one, or none, is migrated when it is opened.
+_OLD_SUM = f"{STATE}/{ledger.CORRECTIONS}"
+_OLD_CHECKER = 1
 
 
 async def open_manifest(files: Directory, plan: Plan) -> Manifest:
@@ -68,13 +55,13 @@ async def open_manifest(files: Directory, plan: Plan) -> Manifest:
     record = await asyncio.to_thread(read_record, files, MANIFEST)
     if record.get("folder_version", 0) >= FOLDER_VERSION and record.get("checker", 0) >= CHECKER:
         return Manifest.from_record(files, record)
-    numbers = await asyncio.to_thread(stored_numbers, files)
+    numbers = await asyncio.to_thread(pages.stored_numbers, files)
     manifest = await asyncio.to_thread(_completed_manifest, files, record, numbers, plan)
     if numbers:
         await _migrate_pages(manifest, numbers, plan)
         await asyncio.to_thread(_list_parts, manifest, numbers, plan)
     await asyncio.to_thread(_migrate_corrections, manifest)
-    manifest.folder_version = FOLDER_VERSION
+    manifest.folder_version, manifest.checker = FOLDER_VERSION, CHECKER
     await asyncio.to_thread(manifest.save)
     return manifest
 
@@ -85,11 +72,10 @@ def _completed_manifest(
     """Add what an old manifest lacks. That of 6c07342 has only `path` and `made_from`."""
     path = record.get("path", plan.owner)
     sha256 = record.get("sha256") or (numbers and _input_digest(files, path)) or plan.source.sha256
-    known = {"path": path, "sha256": sha256, "folder_version": _OLD_VERSION, "checker": CHECKER}
-    manifest = Manifest.from_record(files, record | known)
+    manifest = Manifest.from_record(files, record | {"path": path, "sha256": sha256})
     if not numbers:
         return manifest
-    refuse_another_file(manifest, plan)
+    pages.refuse_another_file(manifest, plan)
     keys = (read_record(files, page_path(number)).get("key") for number in numbers)
     manifest.key = manifest.key or next(filter(None, keys), None)
     if files.exists(REVIEW.file):
@@ -111,7 +97,7 @@ def _input_digest(files: Directory, path: str) -> str | None:
 
 def _awaits_recheck(files: Directory, number: int) -> bool:
     record = read_record(files, page_path(number))
-    with suppress(*DAMAGED):
+    with suppress(*pages.DAMAGED):
         return record.get("checker", 0) < CHECKER and needs_recheck(
             from_json(PageResult, record["page"])
         )
@@ -120,12 +106,12 @@ def _awaits_recheck(files: Directory, number: int) -> bool:
 
 def _unedited_files(files: Directory) -> list[str]:
     """Name those of `document.json` and `document.md` that hold just what the stored pages do."""
-    with suppress(*DAMAGED):
+    with suppress(*pages.DAMAGED):
         written = from_json(list[PageResult], json.loads(files.read(JSON))["pages"])
-        pages = [stored_page(files, page.number) for page in written]
-        markdown = "\n".join(map(page_section, pages)).encode(errors="replace")
+        stored = [pages.stored_page(files, page.number) for page in written]
+        markdown = "\n".join(map(page_section, stored)).encode(errors="replace")
         is_ours = files.exists(MARKDOWN) and files.read(MARKDOWN) == markdown
-        return [JSON] * (written == pages) + [MARKDOWN] * is_ours
+        return [JSON] * (written == stored) + [MARKDOWN] * is_ours
     return []
 
 
@@ -141,7 +127,7 @@ async def _migrate_pages(manifest: Manifest, numbers: list[int], plan: Plan) -> 
             return
         try:
             page = with_ids(from_json(PageResult, old["page"]))
-        except DAMAGED:  # It will be read again.
+        except pages.DAMAGED:  # It will be read again.
             return
         checker = old.get("checker", _OLD_CHECKER if needs_recheck(page) else CHECKER)
         if reads_links and "checking" not in old and page.width and not page.links:
@@ -170,9 +156,9 @@ def _list_parts(manifest: Manifest, numbers: list[int], plan: Plan) -> None:
     versions = Versions(manifest.files, [version], plan.source.sha256, today)
     if not today or version == versions.now or versions.parts_of(version):
         return
-    if len(names := stored_files(manifest.files)) != numbers[-1]:
+    if len(names := pages.stored_files(manifest.files)) != numbers[-1]:
         return
-    parts = [Part(file, "", len([*pages])) for file, pages in groupby(names)]
+    parts = [Part(file, "", len([*own])) for file, own in groupby(names)]
     by_name = {one.file: one for one in today}
     in_a_row = (today[start : start + len(parts)] for start in range(len(today) - len(parts) + 1))
     for same in chain([[by_name.get(one.file, one) for one in parts]], in_a_row):
@@ -188,8 +174,8 @@ def _migrate_corrections(manifest: Manifest) -> None:
     if not files.exists(_OLD_SUM):
         return
     try:
-        old = read_save(content := files.read(_OLD_SUM)).corrections
-    except CorrectionsError:
+        old = ledger.read_save(content := files.read(_OLD_SUM)).corrections
+    except ledger.CorrectionsError:
         files.write(saves.SUM, content)  # It is reported there as damaged.
     else:
         entries = _taken_entries(files, old)
@@ -197,16 +183,16 @@ def _migrate_corrections(manifest: Manifest) -> None:
         # That release did not follow a file whose pages moved, so page numbers may be older.
         unsure = [replace(one, version=manifest.sha256) if one.file else one for one in old]
         taken = saves.Taken(ever=sorted(ever), last_time=sorted(last_time))
-        saves.write_sum(files, Corrections(unsure), manifest.sha256, taken)
+        saves.write_sum(files, ledger.Corrections(unsure), manifest.sha256, taken)
     files.delete(_OLD_SUM)
 
 
-def _taken_entries(files: Directory, old: list[Correction]) -> list[Correction]:
+def _taken_entries(files: Directory, old: list[ledger.Correction]) -> list[ledger.Correction]:
     """List the entries of the user's files up to the one in force, since the last used to win."""
     entries = []
     for name in saves.saved_files(files):
-        with suppress(OSError, CorrectionsError):
-            entries += [one for one in read_save(files.read(name)).corrections if not one.id]
+        with suppress(OSError, ledger.CorrectionsError):
+            entries += [one for one in ledger.read_save(files.read(name)).corrections if not one.id]
     in_force = {(one.place, one.text) for one in old}
     last = {one.place: i for i, one in enumerate(entries) if (one.place, one.text) in in_force}
     return [one for i, one in enumerate(entries) if i <= last.get(one.place, -1)]

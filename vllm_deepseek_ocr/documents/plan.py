@@ -22,6 +22,7 @@ class Plan(Claim):
     formats: Sequence[Format] = ()
     chunk_size: int | None = None
     is_redone: Callable[[PageResult], bool] = lambda page: False  # Chooses pages to read again.
+    announce: Callable[[str], None] = lambda line: None  # Tells the user of a slow step.
     # Returns a context within which the input's files are on this machine.
     with_input: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 

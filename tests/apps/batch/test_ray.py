@@ -19,7 +19,7 @@ from testkit.command import pages_in, report_in, start, vllm_ocr, wait_until
 from testkit.outputs import REPORT, block
 from testkit.pdfs import write_pdf, write_report_pdf
 from testkit.stand_in import Answer, honest
-from vllm_deepseek_ocr.apps.batch.cluster.connection import Pool, pool_for
+from vllm_deepseek_ocr.apps.batch.cluster.driver import Pool, pool_for
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.core.errors import EngineError
 

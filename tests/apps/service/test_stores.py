@@ -13,8 +13,8 @@ from testkit.service import job_line, stored_line
 from vllm_deepseek_ocr.apps.server.database import Database
 from vllm_deepseek_ocr.apps.server.files.signing import signed_path
 from vllm_deepseek_ocr.apps.server.files.store import FileStore
-from vllm_deepseek_ocr.apps.server.jobs.kept_pages import KeptPages
 from vllm_deepseek_ocr.apps.server.jobs.lines import JobRequest, list_lines, listed_lines
+from vllm_deepseek_ocr.apps.server.jobs.resuming import KeptPages
 from vllm_deepseek_ocr.apps.server.jobs.store import JobStore, as_json
 from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings

@@ -3,8 +3,8 @@
 import asyncio
 import errno
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -38,14 +38,7 @@ class RunContext:
     config: PipelineConfig
     report: Report
     progress: Progress
-    copies: Copies | None = None  # Needed if inputs may be in a bucket.
-
-    def url_of(self, path: Path) -> str | None:
-        return self.copies.url_of(path) if self.copies else None
-
-    def downloaded(self, one: Input) -> AbstractAsyncContextManager[None]:
-        """Return a context within which an input's files are on this machine."""
-        return self.copies.held(one.parts or [one.path]) if self.copies else nullcontext()
+    copies: Copies = field(default_factory=Copies)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +74,7 @@ class Conversion:
             run.report.resumed += 1
             run.progress.expect(-1)
 
-        unread = await folder.resume(count, run.progress.show)
+        unread = await folder.resume(count)
         if not unread and self.plan.is_redo:
             run.progress.show(f"{self.entry.source}: --redo {run.settings.redo} finds no page.")
         return unread
@@ -99,8 +92,10 @@ class Conversion:
 async def plan_conversion(run: RunContext, one: Input, entry: DocumentReport) -> Conversion | None:
     """Inspect an input and choose its pages. If it cannot be read, report that and return None."""
     config, settings = run.config, run.settings
+    with_input = partial(run.copies.held, one.parts or [one.path])
+    names = config.engine.model, config.engine.checkpoint
     try:
-        async with run.downloaded(one):
+        async with with_input():
             source = await _inspected(run, one)
     except (WorkerError, DownloadError) as error:
         is_stale = False
@@ -108,12 +103,9 @@ async def plan_conversion(run: RunContext, one: Input, entry: DocumentReport) ->
             is_stale = await asyncio.to_thread((run.output / one.name).exists, MARKDOWN)
         entry.fail(f"{error}{' Its folder holds older results.' * is_stale}")
         return None
-    names = config.engine.model, config.engine.checkpoint
-    if source.origin and (mismatch := source.origin.mismatch(names, settings.processor_options)):
-        entry.fail(mismatch)
-        return None
-    if not (numbers := chosen_pages(run.ranges, source.page_count)):
-        entry.fail(f"It has {source.page_count} page(s), and none that was asked for.")
+    mismatch = source.origin and source.origin.mismatch(names, settings.processor_options)
+    if mismatch or not (numbers := chosen_pages(run.ranges, source.page_count)):
+        entry.fail(mismatch or f"It has {source.page_count} page(s), and none that was asked for.")
         return None
     run.progress.expect(len(numbers))
     entry.numbers = numbers if len(numbers) < source.page_count else range(1, len(numbers) + 1)
@@ -123,12 +115,13 @@ async def plan_conversion(run: RunContext, one: Input, entry: DocumentReport) ->
         config.options.resume_key(*names, settings.vllm_flags),
         config.checking_key,
         is_redo=settings.redo is not None,
-        url=run.url_of(source.path),
+        url=run.copies.url_of(source.path),
         config=config,
         formats=settings.formats,
         chunk_size=settings.chunk_size,
         is_redone=redone_pages(settings.redo),
-        with_input=partial(run.downloaded, one),
+        announce=run.progress.show,
+        with_input=with_input,
     )
     return Conversion(run, plan, entry)
 

@@ -20,9 +20,9 @@ class DownloadError(Exception):
 class Copies:
     """Local copies of objects. Each has a fixed path, at which it exists while it is `held`."""
 
-    def __init__(self, store: Store, spare_bytes: int) -> None:
+    def __init__(self, store: Store | None = None, spare_bytes: int = 0) -> None:
         """Copies that nobody holds stay up to `spare_bytes`, and the last one regardless."""
-        self.store, self._spare_bytes = store, spare_bytes
+        self.store, self._spare_bytes = store or Store(0), spare_bytes
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._holders: Counter[Path] = Counter()
         self._downloads: dict[Path, asyncio.Task[int]] = {}

@@ -23,12 +23,11 @@ class _Doubt(NamedTuple):
     link: str = ""
 
 
-def has_index(output: Directory, name: str) -> bool:
-    """Whether the folder has an index that we wrote, and not somebody else's page."""
-    return output.exists(name) and _GENERATOR_TAG in output.read(name)[:200]
-
-
-def write_index(output: Directory, name: str, report: Report) -> None:
+def update_index(output: Directory, name: str, report: Report, is_wanted: bool) -> None:
+    """Write the index if it is wanted, or if an earlier run wrote one."""
+    is_ours = output.exists(name) and _GENERATOR_TAG in output.read(name)[:200]
+    if not (is_wanted or is_ours):
+        return
     doubts = [doubt for entry in report.documents for doubt in _doubts(entry)]
     html = macros("index.html").index(
         style=own_file("common.css"),
@@ -40,7 +39,7 @@ def write_index(output: Directory, name: str, report: Report) -> None:
             if one.has_review
         ],
     )
-    if output.exists(name) and not has_index(output, name):
+    if output.exists(name) and not is_ours:
         earlier.keep(output, [name], f"Another {name} is")
     with output.replacing(name, is_shared=True) as file:
         file.write(str(html).encode(errors="replace"))
@@ -55,9 +54,8 @@ def _doubts(entry: DocumentReport) -> Iterator[_Doubt]:
     pages += [(one.page, "partial", "A correction no longer fits.") for one in entry.unfit]
     pages += [(one.page, "partial", "Two corrections conflict.") for one in entry.conflicts]
     for number, status, reason in sorted(pages):
-        yield _Doubt(
-            status, f"{entry.source}, page {number}", reason, link and f"{link}#page-{number}"
-        )
+        anchor = link and f"{link}#page-{number}"
+        yield _Doubt(status, f"{entry.source}, page {number}", reason, anchor)
 
 
 def _link(entry: DocumentReport) -> str:

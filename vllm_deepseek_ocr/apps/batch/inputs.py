@@ -72,8 +72,9 @@ def find_inputs(
 ) -> tuple[list[Input], list[Location]]:
     """Return the inputs in order, and the files in folders that are neither PDFs nor images.
 
-    An input in a bucket needs `copies`, and gets the path that its copy will have.
+    An input in a bucket gets the path that it will have among `copies`.
     """
+    copies = copies or Copies()
     found: list[Input] = []
     skipped: list[Location] = []
     loose = []
@@ -97,10 +98,10 @@ def find_inputs(
         raise UsageError("Found no PDF and no image to convert.")
     try:
         # In a bucket, places are compared by where their copies would be.
-        place = copies.path_of(output) if copies and isinstance(output, str) else Path(output)
+        place = copies.path_of(output) if isinstance(output, str) else Path(output)
         return _each_once(found, place), skipped
     except UsageError as error:
-        raise UsageError(copies.with_urls(str(error)) if copies else str(error)) from None
+        raise UsageError(copies.with_urls(str(error))) from None
 
 
 def with_own_folders(
@@ -136,29 +137,12 @@ def _is_same_document(one: Input, stored: set[str]) -> bool:
 
 
 def _each_once(found: Iterable[Input], output: Path) -> list[Input]:
+    """Drop repeated inputs, and refuse any whose results would take another file's place."""
     inputs: dict[str, Input] = {}
     for new in found:
         old = inputs.setdefault(new.name, new)
         if os.path.realpath(old.path) != os.path.realpath(new.path):
             raise _collision(old, new)
-    _check_names(inputs, output)
-    return list(inputs.values())
-
-
-def _one_document(folder: Path, files: Iterable[Path]) -> Input:
-    """Make one input of several files, in natural order: "page 2" comes before "Page 10"."""
-    parts = natsorted(sorted(files), alg=ns.PATH | ns.IGNORECASE)
-    return Input(folder, Path(os.path.abspath(folder)).name or "document", tuple(parts))
-
-
-def _is_our_report(file: Location, output: Location) -> bool:
-    path = Path(file)
-    return (
-        bool(_REPORT_NAME.fullmatch(path.name)) and path.parent.resolve() == Path(output).resolve()
-    )
-
-
-def _check_names(inputs: dict[str, Input], output: Path) -> None:
     for one in inputs.values():
         for parent in Path(one.name).parents:
             if other := inputs.get(parent.as_posix()):
@@ -170,6 +154,18 @@ def _check_names(inputs: dict[str, Input], output: Path) -> None:
                 f"The results of {one.path} would take that file's own place. "
                 "Choose another output folder."
             )
+    return list(inputs.values())
+
+
+def _one_document(folder: Path, files: Iterable[Path]) -> Input:
+    """Make one input of several files, in natural order: "page 2" comes before "Page 10"."""
+    parts = natsorted(sorted(files), alg=ns.PATH | ns.IGNORECASE)
+    return Input(folder, Path(os.path.abspath(folder)).name or "document", tuple(parts))
+
+
+def _is_our_report(file: Location, output: Location) -> bool:
+    is_named_so = bool(_REPORT_NAME.fullmatch(Path(file).name))
+    return is_named_so and Path(file).parent.resolve() == Path(output).resolve()
 
 
 def _collision(one: Input, other: Input) -> UsageError:
@@ -183,11 +179,10 @@ def _collision(one: Input, other: Input) -> UsageError:
 
 
 def _listed(
-    argument: Location, copies: Copies | None
+    argument: Location, copies: Copies
 ) -> tuple[Path, list[Path] | None, Sequence[Location]]:
     """Return an argument's path, its documents (None unless it is a folder) and its other files."""
     if isinstance(argument, str):
-        assert copies is not None
         if _is_object(argument, copies.store):
             return copies.path_of(argument), None, []
         return copies.path_of(argument), *objects_below(argument, copies)

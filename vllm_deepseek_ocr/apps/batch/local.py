@@ -24,7 +24,7 @@ async def convert_locally(run: RunContext) -> None:
         run.progress.start()
         return started
 
-    is_remote = any(run.url_of(one.path) for one, _ in run.inputs)
+    is_remote = any(run.copies.url_of(one.path) for one, _ in run.inputs)
     planned: asyncio.Queue[Conversion | None] = asyncio.Queue(_DOWNLOADS_AHEAD * is_remote)
     open_documents = asyncio.Semaphore(min(most, _MOST_OPEN_DOCUMENTS))
     async with asyncio.TaskGroup() as tasks:

@@ -3,17 +3,16 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from vllm_deepseek_ocr.apps.batch.conversion import RunContext
 from vllm_deepseek_ocr.apps.batch.copies import Copies
 from vllm_deepseek_ocr.apps.batch.dry_run import rehearse
-from vllm_deepseek_ocr.apps.batch.index import has_index, write_index
+from vllm_deepseek_ocr.apps.batch.index import update_index
 from vllm_deepseek_ocr.apps.batch.inputs import (
     Shard,
     find_inputs,
@@ -42,6 +41,7 @@ from vllm_deepseek_ocr.reading.rendering.embeddings import SUFFIX
 logger = logging.getLogger(__name__)
 
 _SPARE_COPIES_BYTES = 2**30
+_EMBEDDINGS_FLAG = "--enable-mm-embeds"
 
 
 def run(
@@ -53,75 +53,67 @@ def run(
     is_dry: bool = False,
 ) -> None:
     """Convert the inputs. `report` is filled in on the way, so it is of use after an error too."""
-    try:
-        copies = Copies(Store(settings.timeout), _SPARE_COPIES_BYTES)
-        with closing(copies), closing(progress):
-            work = _run(paths, output, settings, report, progress, copies, is_dry)
-            run_to_end(_ending_waits(work, copies.store))
-    except BaseExceptionGroup as group:
-        error = first_of(group)
-        raise error from error.__cause__
-
-
-async def _ending_waits(work: Coroutine[Any, Any, None], store: Store) -> None:
-    """Await the run, then end any thread's wait for the store, so that the event loop can close."""
-    try:
-        await work
-    finally:
-        store.stop_waiting()
-
-
-async def _run(
-    paths: Sequence[Location],
-    output: Location,
-    settings: Settings,
-    report: Report,
-    progress: Progress,
-    copies: Copies,
-    is_dry: bool,
-) -> None:
-    started = time.monotonic()
     ranges, shard = page_ranges(settings.pages), read_shard(settings.shard)
     if settings.uses_ray and not (find_spec("ray") and find_spec("pyarrow")):
         require_engine("--ray", extra="ray")
         raise UsageError(missing_extra("--ray", "ray"))
     if settings.server is None and not is_dry:
-        require_engine(
-            "Reading pages on this machine", "Give --server URL to use a server instead."
-        )
-    found, skipped = await asyncio.to_thread(
-        find_inputs, paths, output, settings.as_one_document, copies
-    )
-    inputs = [one for one in found if shard is None or shard.holds(one.name)]
-    if settings.server is None and any(one.path.suffix == SUFFIX for one in inputs):
-        settings = replace(settings, vllm_flags=[*settings.vllm_flags, "--enable-mm-embeds"])
+        advice = "Give --server URL to use a server instead."
+        require_engine("Reading pages on this machine", advice)
+    started, copies = time.monotonic(), Copies(Store(settings.timeout), _SPARE_COPIES_BYTES)
+
+    async def work(settings: Settings) -> None:
+        async with AsyncExitStack() as stack:
+            # The event loop cannot close while a thread is waiting out an outage.
+            stack.callback(copies.store.stop_waiting)
+            as_one = settings.as_one_document
+            found, skipped = await asyncio.to_thread(find_inputs, paths, output, as_one, copies)
+            inputs = [one for one in found if shard is None or shard.holds(one.name)]
+            if settings.server is None and any(one.path.suffix == SUFFIX for one in inputs):
+                settings = replace(settings, vllm_flags=[*settings.vllm_flags, _EMBEDDINGS_FLAG])
+            config = await stack.enter_async_context(open_pipeline(settings))
+            files = await asyncio.to_thread(_open_output, output, copies.store, is_dry)
+            inputs = await asyncio.to_thread(with_own_folders, inputs, found, files)
+            report.model, report.stats = config.engine.model, config.engine.stats
+            report.skipped = list(map(str, skipped))
+            report.documents = [DocumentReport(one.name) for one in inputs]
+            entries = list(zip(inputs, report.documents, strict=True))
+            context = RunContext(entries, ranges, files, settings, config, report, progress, copies)
+            await (rehearse(context) if is_dry else _convert(context, shard, started))
+
+    try:
+        with closing(copies), closing(progress):
+            run_to_end(work(settings))
+    except BaseExceptionGroup as group:
+        error = first_of(group)
+        raise error from error.__cause__
+
+
+async def _convert(run: RunContext, shard: Shard | None, started: float) -> None:
+    """Convert the documents here or on Ray, and write the report and the index."""
 
     def save_report() -> None:
-        report.seconds = time.monotonic() - started
-        with directory.replacing(report_name(shard), is_shared=True) as file:
-            file.write(encoded(report.as_json(), indent=1) + b"\n")
+        run.report.seconds = time.monotonic() - started
+        with run.output.replacing(report_name(shard), is_shared=True) as file:
+            file.write(encoded(run.report.as_json(), indent=1) + b"\n")
 
-    async with open_pipeline(settings) as config:
-        directory = await asyncio.to_thread(_open_output, output, copies.store, is_dry)
-        inputs = await asyncio.to_thread(with_own_folders, inputs, found, directory)
-        report.model, report.stats = config.engine.model, config.engine.stats
-        report.skipped = list(map(str, skipped))
-        report.documents = [DocumentReport(one.name) for one in inputs]
-        entries = list(zip(inputs, report.documents, strict=True))
-        context = RunContext(entries, ranges, directory, settings, config, report, progress, copies)
-        if is_dry:
-            return await rehearse(context)
-        # Written first too, so that a killed run leaves no old report that says "finished".
-        await asyncio.to_thread(save_report)
-        try:
-            await _convert(context)
-        except BaseException:
-            copies.store.stop_waiting()
-            with suppress(OSError, StoreError):
-                await asyncio.to_thread(save_report)
-            raise
-        await asyncio.to_thread(save_report)
-        await asyncio.to_thread(_update_index, directory, shard, settings, report)
+    # Written first too, so that a killed run leaves no old report that says "finished".
+    await asyncio.to_thread(save_report)
+    try:
+        if run.settings.uses_ray:
+            from vllm_deepseek_ocr.apps.batch.cluster.driver import convert_on_ray
+
+            await convert_on_ray(run)
+        else:
+            await convert_locally(run)
+    except BaseException:
+        run.copies.store.stop_waiting()
+        with suppress(OSError, StoreError):
+            await asyncio.to_thread(save_report)
+        raise
+    await asyncio.to_thread(save_report)
+    is_wanted = REVIEW in run.settings.formats
+    await asyncio.to_thread(update_index, run.output, index_name(shard), run.report, is_wanted)
 
 
 def _open_output(output: Location, store: Store, is_dry: bool) -> Directory:
@@ -134,18 +126,3 @@ def _open_output(output: Location, store: Store, is_dry: bool) -> Directory:
         message = "%s in %s is not applied. Move it into its document's folder, beside document.md."
         logger.warning(message, CORRECTIONS, output)
     return folder
-
-
-def _update_index(
-    directory: Directory, shard: Shard | None, settings: Settings, report: Report
-) -> None:
-    if REVIEW in settings.formats or has_index(directory, index_name(shard)):
-        write_index(directory, index_name(shard), report)
-
-
-async def _convert(context: RunContext) -> None:
-    if not context.settings.uses_ray:
-        return await convert_locally(context)
-    from vllm_deepseek_ocr.apps.batch.cluster.driver import convert_on_ray
-
-    return await convert_on_ray(context)

@@ -5,8 +5,9 @@ Each correction names the text that it replaces, and applies only to a block wit
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any
 
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, Block, PageResult
@@ -75,9 +76,8 @@ class Corrections:
         return replace(page, blocks=tuple(blocks)), unfit
 
     def as_json(self) -> dict[str, Any]:
-        corrections, conflicts = (
-            [one.as_json() for one in own] for own in (self.all, self.conflicts)
-        )
+        corrections = [one.as_json() for one in self.all]
+        conflicts = [one.as_json() for one in self.conflicts]
         record = {"format_version": FORMAT_VERSION, "corrections": corrections}
         return record | ({"conflicts": conflicts} if conflicts else {})
 
@@ -90,6 +90,10 @@ class Ledger:
 
     def __init__(self) -> None:
         self._texts: dict[Place, list[Correction]] = {}
+
+    def __iter__(self) -> Iterator[Correction]:
+        """Yield the corrections in force, and then those in conflict."""
+        return chain((own := self.corrections()).all, own.conflicts)
 
     def __contains__(self, one: Correction) -> bool:
         return one.place in self._texts
@@ -154,9 +158,8 @@ def read_save(content: bytes, file: str = CORRECTIONS) -> Save:
         raise CorrectionsError(f"{file} is from a newer release. Upgrade to use it.")
     conflicts = record["conflicts"] if isinstance(record.get("conflicts"), list) else []
     sha256, source = (str(record.get(name) or "") for name in ("sha256", "source"))
-    return Save(
-        _entries(record["corrections"], file), _entries(conflicts, file), sha256 or None, source
-    )
+    corrections = _entries(record["corrections"], file)
+    return Save(corrections, _entries(conflicts, file), sha256 or None, source)
 
 
 def _entries(entries: list[Any], file: str) -> list[Correction]:
@@ -180,12 +183,8 @@ def on_its_block(one: Correction, page: PageResult) -> Correction | None:
     block = page.blocks[index]
     if not _same(block.text, one.was):  # The model now reads the corrected text.
         return one
-    return replace(
-        one,
-        block=str(block.id),
-        was=block.text,
-        text=one.text if one.text != one.was else block.text,
-    )
+    text = one.text if one.text != one.was else block.text
+    return replace(one, block=str(block.id), was=block.text, text=text)
 
 
 def _block_index(correction: Correction, page: PageResult) -> int | None:

@@ -60,22 +60,18 @@ def take_corrections(
 
     Deleting all the files takes all corrections back. `report` is told of an unusable file.
     """
-    record, taken = _read_sum(files)
     names = saved_files(files)
     if not names and not files.exists(SUM):
         return Corrections(versions=versions.all)
-    intake = _Intake(files, versions, record, taken)
-    before = intake.ledger.corrections()
+    intake = _Intake(files, versions)
+    before = list(intake.ledger)
     if not names and intake.taken.had_file:
-        _keep(files, [*before.all, *before.conflicts], f"{CORRECTIONS} is gone. What it held is")
+        _keep(files, before, f"{CORRECTIONS} is gone. What it held is")
         files.delete(SUM)
         return Corrections(versions=versions.all)
     strays = intake.take(names, report)
     after = intake.ledger.corrections()
-    held = {(one.place, one.text) for one in (*after.all, *after.conflicts)}
-    replaced = [
-        one for one in (*before.all, *before.conflicts) if (one.place, one.text) not in held
-    ]
+    replaced = [one for one in before if not intake.ledger.has_text(one)]
     _keep(files, replaced, "What a new correction has replaced is")
     write_sum(files, after, versions.now, intake.taken)
     return Corrections([*after.all, *strays], after.conflicts, intake.taken.ids, versions.all)
@@ -92,12 +88,13 @@ def refuse_another_documents(save: Save, versions: Versions, name: str = CORRECT
 class _Intake:
     """The sum in memory, restated for today's pages, while the files are added to it."""
 
-    def __init__(self, files: Directory, versions: Versions, record: Save, taken: Taken) -> None:
-        self._files, self._versions, self.taken = files, versions, taken
+    def __init__(self, files: Directory, versions: Versions) -> None:
+        self._files, self._versions = files, versions
+        record, self.taken = _read_sum(files)
         self._restater, self.ledger = Restater(files, versions), Ledger()
         self._ever, self._last_time = set(self.taken.ever), set(self.taken.last_time)
         version = record.sha256 or versions.now
-        versions.recall(version, taken.parts)
+        versions.recall(version, self.taken.parts)
         for one in record.corrections:
             self.ledger.put(self._restater.restated(one, version, is_sure=True))
         for one in record.conflicts:
@@ -118,12 +115,9 @@ class _Intake:
                 report(f"{error} The other corrections are applied.")
                 foreign += save is not None
                 present |= self._last_time if save is None else set()
-        held = self.ledger.corrections()
-        self._ever.update(map(text_mark, (*held.all, *held.conflicts)))
+        ever = sorted(self._ever.union(map(text_mark, self.ledger)))
         ids = list(dict.fromkeys(self.taken.ids))
-        self.taken = Taken(
-            ids, sorted(self._ever), sorted(present), len(names) > foreign, self._versions.parts
-        )
+        self.taken = Taken(ids, ever, sorted(present), len(names) > foreign, self._versions.parts)
         return strays
 
     def _read(self, name: str) -> Save:
@@ -199,10 +193,8 @@ def _read_sum(files: Directory) -> tuple[Save, Taken]:
         return read_save(content, SUM), from_json(Taken, json.loads(content).get("taken", {}))
     except (CorrectionsError, ValueError) as error:
         advice = "Restore it, or delete it to keep only the corrections that your files hold."
-        cause = str(error).partition("\n")[0]
-        raise FolderConflictError(
-            f"{files.location} has a damaged record. {cause} {advice}"
-        ) from None
+        message = f"{files.location} has a damaged record. {str(error).splitlines()[0]} {advice}"
+        raise FolderConflictError(message) from None
 
 
 def _keep(files: Directory, corrections: list[Correction], what: str) -> None:

@@ -19,6 +19,7 @@ from vllm_deepseek_ocr.core.schema import (
     encoded,
     layout_from_json,
 )
+from vllm_deepseek_ocr.core.tasks import for_each
 from vllm_deepseek_ocr.documents.assembly.whole import Assembled, assemble_pages
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
 from vllm_deepseek_ocr.documents.formats import measuring
@@ -32,6 +33,7 @@ from vllm_deepseek_ocr.reading.rendering.sources import Source, read_outline
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
 
 R = TypeVar("R")
+_Make = Callable[[Source], Awaitable[bytes]]
 
 _CACHE_VERSION = 2  # Raise it when measuring or previews change.
 
@@ -55,7 +57,7 @@ class Material:
     workers: WorkerPool
     with_words: bool = False
     faults: dict[int, str] = field(default_factory=dict)  # Why pages could not be rendered.
-    _whole: Assembled | WorkerError | None = None
+    _whole: asyncio.Future[Assembled] | None = None
 
     def pages(self) -> Iterator[PageResult]:
         return corrected_pages(self.files, self.numbers, self.corrections)
@@ -87,14 +89,8 @@ class Material:
 
     async def whole(self) -> Assembled:
         """Have a worker assemble the pages. That is tried once, however many formats need it."""
-        if self._whole is None:
-            try:
-                self._whole = await self._assembled()
-            except WorkerError as error:
-                self._whole = error
-        if isinstance(self._whole, WorkerError):
-            raise self._whole
-        return self._whole
+        self._whole = self._whole or asyncio.ensure_future(self._assembled())
+        return await self._whole
 
     async def _assembled(self) -> Assembled:
         with tempfile.NamedTemporaryFile() as file:
@@ -114,42 +110,31 @@ class Material:
         return layout_from_json(json.loads(content)) if content else PageLayout()
 
     async def preview(self, page: PageResult) -> bytes:
-        async def render(file: Source) -> bytes:
-            return await self.workers.run(rendering.preview, file, page.number, page.rotation)
+        def render(file: Source) -> Awaitable[bytes]:
+            return self.workers.run(rendering.preview, file, page.number, page.rotation)
 
         return await self._cached("preview", page, None, render)
 
     async def pages_with_hidden_text(self) -> list[int]:
         """List the pages of a searchable PDF that hold text which they do not show."""
         source, found = self.source, []
-        # A PDF keeps all its pages, even those that were not read.
-        waiting = iter(range(1, source.page_count + 1) if source.is_pdf else self.numbers)
 
-        async def look(number: int) -> bool:
+        async def look(number: int) -> None:
             async def count(file: Source) -> bytes:
-                try:
+                with suppress(WorkerError):  # Such a page has failed already, or was not asked for.
                     return encoded(await self.workers.run(hidden_letters, file, number))
-                except WorkerError:  # Such a page has failed already, or was not asked for.
-                    return b"0"
+                return b"0"
 
             page = PageResult(number, 1, 1, "ok")  # A placeholder: only its number is used.
-            return bool(int(await self._cached("hidden", page, None, count) or 0))
+            if int(await self._cached("hidden", page, None, count) or 0):
+                found.append(number)
 
-        async def work() -> None:
-            for number in waiting:
-                if source.file_of(number).is_pdf and await look(number):
-                    found.append(number)
-
-        await asyncio.gather(*(work() for _ in range(self.workers.count)))
+        # A PDF keeps all its pages, even those that were not read.
+        numbers = range(1, source.page_count + 1) if source.is_pdf else self.numbers
+        await for_each((n for n in numbers if source.file_of(n).is_pdf), look, self.workers.count)
         return sorted(found)
 
-    async def _cached(
-        self,
-        kind: str,
-        page: PageResult,
-        inputs: object,
-        make: Callable[[Source], Awaitable[bytes]],
-    ) -> bytes:
+    async def _cached(self, kind: str, page: PageResult, inputs: object, make: _Make) -> bytes:
         """Return what `make` gives for a page, from the cache if possible.
 
         The result is empty if the page has no picture. A cache file's first line is a digest of all

@@ -24,6 +24,7 @@ T = TypeVar("T")
 SCHEME = "s3://"
 Location = Path | str  # A string is a bucket's URL.
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):/(.*)", re.I | re.S)  # `Path` leaves only one slash.
+_HTML, _ANY_TYPE = "text/html; charset=utf-8", "application/octet-stream"
 _LONGEST_WAIT_SECONDS, _PAUSE_SECONDS = 60, 1
 _SHORT_WAIT_SECONDS = 3  # For a failing object, once a long wait for another has not helped.
 _BUSY = (408, 409, 429, 502, 503, 504)  # HTTP statuses of a busy store, not of a bad object.
@@ -156,10 +157,6 @@ class BucketDirectory(Directory):
 
     store: Store
 
-    @classmethod
-    def at(cls, url: str, store: Store) -> "BucketDirectory":
-        return cls(Path(url.removeprefix(SCHEME)), store)
-
     @property
     def location(self) -> str:
         return self._url("")
@@ -198,10 +195,8 @@ class BucketDirectory(Directory):
             with files.open(self._url(name)) as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
 
-        return self.store.do(self._url(name), hashed) if self._is_file(name) else None
-
-    def _is_file(self, name: str) -> bool:
-        return (self.store.info(self._url(name)) or {}).get("type") == "file"
+        is_file = (self.store.info(self._url(name)) or {}).get("type") == "file"
+        return self.store.do(self._url(name), hashed) if is_file else None
 
     def copy(self, name: str, new_name: str, earlier: str | None = None) -> None:
         self._do(name, "cp_file", self._url(new_name))
@@ -223,8 +218,8 @@ class BucketDirectory(Directory):
         with tempfile.TemporaryDirectory(prefix="vllm-ocr-") as folder:
             with (path := Path(folder, "object")).open("wb") as file:
                 yield file
-            url, kind = self._url(name), {"ContentType": _content_type(name)}
-            self.store.do(url, lambda files: files.put_file(str(path), url, **kind))
+            url, kind = self._url(name), _HTML if name.endswith(".html") else _ANY_TYPE
+            self.store.do(url, lambda files: files.put_file(str(path), url, ContentType=kind))
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
@@ -234,17 +229,15 @@ class BucketDirectory(Directory):
         yield
 
 
-def _content_type(name: str) -> str:
-    return "text/html; charset=utf-8" if name.endswith(".html") else "application/octet-stream"
-
-
 def directory_at(place: Location, store: Store) -> Directory:
-    return BucketDirectory.at(place, store) if isinstance(place, str) else Directory(place)
+    if isinstance(place, str):
+        return BucketDirectory(Path(place.removeprefix(SCHEME)), store)
+    return Directory(place)
 
 
-def output_bucket(url: str, store: Store) -> BucketDirectory:
+def output_bucket(url: str, store: Store) -> Directory:
     """Open the user's output folder in a bucket, and check that it is writable."""
-    directory = BucketDirectory.at(url, store)
+    directory = directory_at(url, store)
     try:
         directory.write(probe := f".vllm-ocr-{uuid.uuid4().hex}", b"")
         directory.delete(probe)

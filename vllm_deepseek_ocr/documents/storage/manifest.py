@@ -13,7 +13,6 @@ from vllm_deepseek_ocr.documents.storage.directory import Directory, FolderConfl
 MARKDOWN, JSON = "document.md", "document.json"
 STATE = ".pages"
 LOCK, CACHE, MANIFEST = f"{STATE}/lock", f"{STATE}/cache", f"{STATE}/source.json"
-FOLDER_VERSION = 2  # A folder with a lower one, or none, is migrated when it is opened.
 CHECKER = 2  # The checker's version. Raise it to have stored pages checked again.
 
 Record = dict[str, Any]
@@ -44,7 +43,7 @@ class Manifest:
     files: Directory
     path: str  # The input's path or URL.
     sha256: str  # The input's digest when the folder last changed.
-    folder_version: int = FOLDER_VERSION
+    folder_version: int = 1  # Raised by the migration, once that is complete.
     checker: int = CHECKER
     versions: list[str] = field(default_factory=list)  # Every digest it has had, oldest first.
     # How the latest pages were read, as in `Claim`.

@@ -160,13 +160,15 @@ class StoredPages:
             self._keep_before_redo(page.number)
         if figures:  # The old record must not outlive the figures that it names.
             files.delete(name)
-        self._write(name, content, figures)
+        for path, data in {**figures, name: content}.items():
+            files.write(path, data)
 
     def save_rechecked(self, page: PageResult, figures: Mapping[str, bytes]) -> None:
         """Replace a page by the result of its new check, and keep the rest of its record."""
         self.begin_change()
         record = self._record(page.number) | {"checker": CHECKER, "page": page_to_json(page)}
-        self._write(page_path(page.number), encoded_record(record), figures)
+        for path, data in {**figures, page_path(page.number): encoded_record(record)}.items():
+            self.files.write(path, data)
 
     def begin_change(self) -> None:
         """Mark the outputs as stale, after copying any other reading's results to `earlier/`."""
@@ -275,11 +277,6 @@ class StoredPages:
         document = self.manifest.digests([MARKDOWN, JSON])
         earlier.keep(self.files, [*document, *map(page_path, numbers), *self._figures()], what)
         self.manifest.written |= document  # Any edits to them are safe now.
-
-    def _write(self, name: str, content: bytes, figures: Mapping[str, bytes]) -> None:
-        for path, picture in figures.items():
-            self.files.write(path, picture)
-        self.files.write(name, content)
 
     # Reading its records.
 

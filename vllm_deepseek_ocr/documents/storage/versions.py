@@ -7,9 +7,10 @@ A folder that is read as one document changes whenever a file is added, removed 
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from vllm_deepseek_ocr.core.schema import FIGURES, encoded, from_json
@@ -107,12 +108,7 @@ def _paired_files(old: Sequence[Part], new: Sequence[Part]) -> dict[int, int]:
     if [one.sha256 for one in old] == [one.sha256 for one in new]:
         return {index: index for index in range(len(old))}
     pairs: dict[int, int] = {}
-    keys: list[Callable[[Part], object]] = [
-        lambda one: one,
-        lambda one: one.sha256,
-        lambda one: one.file,
-    ]
-    for key in keys:
+    for key in (attrgetter(*Part._fields), attrgetter("sha256"), attrgetter("file")):
         free: dict[object, deque[int]] = defaultdict(deque)
         for index in sorted(set(range(len(new))) - set(pairs.values())):
             free[key(new[index])].append(index)

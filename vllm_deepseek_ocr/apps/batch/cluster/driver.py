@@ -3,34 +3,50 @@
 Since only the driver writes, a worker that dies or is retried can leave nothing half done.
 """
 
+import argparse
 import logging
 import math
 import os
 import pickle
+import socket
 import warnings
-from collections.abc import Generator
-from contextlib import AsyncExitStack, closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 import ray.data
 
-from vllm_deepseek_ocr.apps.batch.cluster.connection import Pool, connected, pool_for
 from vllm_deepseek_ocr.apps.batch.cluster.worker import PageReply, PageRequest, Worker
 from vllm_deepseek_ocr.apps.batch.conversion import Conversion, RunContext, plan_conversion
 from vllm_deepseek_ocr.apps.batch.local import raise_file_limit
 from vllm_deepseek_ocr.apps.batch.report import DocumentReport
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.core import logs
-from vllm_deepseek_ocr.core.errors import EngineError
+from vllm_deepseek_ocr.core.errors import EngineError, UsageError
 from vllm_deepseek_ocr.core.processes import interruptible
 from vllm_deepseek_ocr.core.tasks import for_each
 from vllm_deepseek_ocr.documents.folder import ResultFolder
 from vllm_deepseek_ocr.reading.rendering.sources import Input, Source
 
+_CONNECT_SECONDS = 5
+_MOST_CPUS_BESIDE_A_GPU = 16
+# How many pages are sent at once. A worker reads fewer at a time if its engine lacks room.
+_PAGES_ON_A_SERVER, _PAGES_ON_A_GPU, _PAGES_ON_A_CPU = 256, 256, 8
 _MOST_PAGES_A_TASK, _LEAST_TASKS_A_WORKER = 8, 8
 _MOST_RETRIES = 5  # For a task whose worker dies. A page that kills every engine must end the run.
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The number of Ray workers, and the pages under way, CPUs and GPUs of each."""
+
+    workers: int
+    pages: int
+    cpus: int
+    gpus: int = 0
 
 
 @dataclass
@@ -72,7 +88,7 @@ async def convert_on_ray(run: RunContext) -> None:
 
 def _request(run: RunContext, document: int, file: Source, number: int) -> PageRequest:
     from_anywhere = replace(file, path=file.path.absolute())
-    return PageRequest(document, from_anywhere, number, run.url_of(file.path))
+    return PageRequest(document, from_anywhere, number, run.copies.url_of(file.path))
 
 
 async def _unfinished(run: RunContext) -> list[_Document]:
@@ -113,7 +129,7 @@ async def _save(run: RunContext, document: _Document, reply: PageReply) -> None:
 
 
 def _replies(run: RunContext, requests: list[PageRequest]) -> Generator[PageReply]:
-    with connected(run.settings.ray_address):
+    with _connected(run.settings.ray_address):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         pool = pool_for(run.settings, nodes)
         pool = replace(pool, workers=min(pool.workers, len(requests)))
@@ -174,3 +190,65 @@ def _dataset(requests: list[PageRequest], pool: Pool, settings: Settings) -> Any
             num_gpus=pool.gpus,
             max_task_retries=_MOST_RETRIES,
         )
+
+
+@contextmanager
+def _connected(address: str | None) -> Iterator[None]:
+    """Connect to Ray meanwhile, unless the calling program has done so already."""
+    if ray.is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS")
+    try:
+        try:
+            _check_reachable(address)
+            ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
+        except Exception as error:
+            raise EngineError(f"Cannot use Ray at {address or 'its default'}: {error}") from error
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check_reachable(address: str | None) -> None:
+    """Fail quickly on a wrong address, which Ray would try for many minutes."""
+    if not address or address in ("auto", "local"):
+        return
+    if "://" in address:
+        raise ValueError("Ray Data needs the head's host:port, from one of the cluster's machines.")
+    parts = urlsplit(f"//{address}")
+    if parts.port is None:
+        raise ValueError("the address should look like host:6379.")
+    socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+
+
+def pool_for(settings: Settings, nodes: Sequence[dict[str, float]]) -> Pool:
+    """Size the pool for a cluster. `nodes` holds each machine's resources."""
+    cpus = [count for node in nodes if (count := int(node.get("CPU", 0)))]
+    if not cpus:
+        raise EngineError("The Ray cluster has no CPUs. Start its workers first.")
+    if settings.server is not None:
+        pages = settings.concurrency or _PAGES_ON_A_SERVER
+        workers = min(sum(cpus), pages)
+        return Pool(workers, pages // workers, cpus=1)
+    if not any(node.get("GPU") for node in nodes):
+        return Pool(len(cpus), settings.concurrency or _PAGES_ON_A_CPU, min(cpus))
+    gpus = _gpus_per_engine(settings.vllm_flags)
+    engines = [(int(node.get("GPU", 0)) // gpus, int(node.get("CPU", 0))) for node in nodes]
+    if not (shares := [count // fitting for fitting, count in engines if fitting]):
+        raise EngineError(f"An engine needs {gpus} GPUs, and no machine in the cluster has them.")
+    workers, pages = sum(fitting for fitting, _ in engines), settings.concurrency or _PAGES_ON_A_GPU
+    return Pool(workers, pages, min(_MOST_CPUS_BESIDE_A_GPU, *shares), gpus)
+
+
+def _gpus_per_engine(flags: Sequence[str]) -> int:
+    """Count an engine's GPUs from vLLM's flags. Its own parser needs a GPU on this machine."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for kind in ("tensor", "pipeline", "data"):
+        names = f"-{kind[0]}p", f"--{kind}-parallel-size", f"--{kind}_parallel_size"
+        parser.add_argument(*names, dest=kind, type=int, default=1)
+    try:
+        sizes, _ = parser.parse_known_args(flags)
+    except argparse.ArgumentError as error:
+        raise UsageError(f"vLLM does not take these flags: {error}.") from None
+    return max(1, sizes.tensor * sizes.pipeline * sizes.data)
