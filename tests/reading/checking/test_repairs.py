@@ -222,3 +222,21 @@ def test_a_block_that_is_read_again_is_replaced_once_and_leaves_nothing_behind()
     corrected = Proposal(Finding("misread", box), (Splice(0, 4, 9, "gauge"),))
     assert repair([old], [again, again])[0] == (new,)
     assert repair([old], [again, corrected])[0] == (new,)
+
+
+@pytest.mark.parametrize(
+    ("finding", "is_mended"),
+    [
+        (Finding("misread", Box(0, 0, 9, 9), "gouge", "gauge"), True),
+        (Finding("misread", Box(0, 0, 9, 9), "nine", "ten"), False),
+        (Finding("omitted", Box(0, 0, 9, 9), reference_text="It held more rain in April"), True),
+        (Finding("omitted", Box(0, 0, 9, 9), reference_text=NOTE), False),
+        (Finding("invented", Box(0, 0, 9, 9), NOTE), True),
+        (Finding("invented", Box(0, 0, 9, 9), "Nobody in the valley"), False),
+    ],
+)
+def test_an_edit_of_a_replaced_block_counts_only_if_the_new_reading_has_it(finding, is_mended):
+    old, new = Block("text", text="The gouge"), Block("text", text=RAIN)
+    again = Proposal(Finding("omitted", finding.box), (Splice(0, 0, 9), NewBlock(0, new)))
+    _, findings = repair([old], [Proposal(finding, (Splice(0, 4, 9, "other"),)), again])
+    assert [one.repaired for one in findings] == [is_mended, True]

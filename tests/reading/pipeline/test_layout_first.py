@@ -22,13 +22,13 @@ from vllm_deepseek_ocr.reading.rendering.sources import inspect
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
 # The whole family, down to FAMILY.
-LAYOUT = Task("layout", "Layout:")
+LAYOUT, NOISE = Task("layout", "Layout:"), "<end>"
 TASKS = {"heading": Task("title", "Title:"), "text": Task("text", "Text:")}
 
 
 def parse(raw, size, task):
     if task != "layout":
-        return [Block("text", text=raw)] if raw else []
+        return [Block("text", text=raw)] if raw not in ("", NOISE) else []
     found = re.findall(r"(heading|text|figure) (\d+) (\d+) (\d+) (\d+)\n", raw)
     return [Block(kind, (Box(*map(int, edges)),)) for kind, *edges in found]
 
@@ -131,6 +131,7 @@ def test_only_a_region_that_loops_is_read_again(page):
     output = page.read()
     assert (contents(output.result), output.result.status) == (page.layout, "recovered")
     assert (output.retries, output.loops, len(page.engine.seen)) == (1, 1, 5)
+    assert output.result.reason.endswith("With a stronger guard, it read the page.")
 
 
 def test_a_refused_region_leaves_the_page_partial_and_to_be_read_again(page):
@@ -169,3 +170,30 @@ def test_a_stored_page_is_checked_again_by_replaying_its_answers(page):
         rechecked(replace(stored, attempts=stored.attempts[:-1]), page.config())
     with pytest.raises(WorkerError, match="--redo 1"):  # Its family is not known.
         rechecked(stored, as_it_was_read(page.config(), stored))
+
+
+def test_a_layout_that_makes_no_sense_is_given_as_the_reason(page):
+    page.engine.answer = lambda seen: "I cannot help with that."
+    result = page.read(check=False).result
+    assert result.status == "partial"
+    assert result.reason == "The model wrote nothing. This is the PDF's own text."
+
+
+def test_a_layout_that_misses_nearly_all_is_no_whole_page_even_unchecked(page):
+    page.layout = [(*page.layout[0][:2], "Rain")]
+    result = page.read(check=False).result
+    assert result.status == "partial"
+    assert result.reason.startswith("The model wrote far less than the page holds.")
+
+
+def test_a_region_whose_answer_has_no_blocks_is_not_lost_in_silence(page):
+    page.layout[0] = (*page.layout[0][:2], NOISE)
+    result = page.read(check=False).result
+    assert result.status == "partial"
+    assert result.reason.startswith("The model wrote nothing.")
+
+
+def test_a_short_word_in_a_wide_region_needs_an_answer_too(page):
+    _, box, _ = page.layout[-1]
+    page.layout.append(("text", Box(0, box.top, box.left + 35, A4[1]), ""))
+    assert page.read(check=False).result.status == "partial"

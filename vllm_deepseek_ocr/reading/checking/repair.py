@@ -72,11 +72,19 @@ def repair(
     blocks: Sequence[Block], proposals: Sequence[Proposal]
 ) -> tuple[tuple[Block, ...], tuple[Finding, ...]]:
     """Apply the proposals' edits. Return the new blocks, and findings that say what was mended."""
-    splices, added = defaultdict[int, list[Splice]](list), defaultdict(list)
-    for proposal in proposals:
-        if any(isinstance(one, Splice) and one in splices[one.block] for one in proposal.edits):
-            continue  # A block may be read again for two gaps, and is replaced only once.
-        for edit in proposal.edits:
+    wholes = {Splice(index, 0, len(block.text)) for index, block in enumerate(blocks)}
+    # The first proposal to replace a block as a whole takes the place of all its other edits.
+    edits = [(n, e) for n, one in enumerate(proposals) for e in one.edits if isinstance(e, Splice)]
+    replacing = {edit.block: number for number, edit in reversed(edits) if edit in wholes}
+    overruled = {n: replacing[e.block] for n, e in edits if replacing.get(e.block, n) != n}
+    splices, added, findings = defaultdict(list), defaultdict(list), []
+    for number, one in enumerate(proposals):
+        if number in overruled:
+            new = [e.block for e in proposals[overruled[number]].edits if isinstance(e, NewBlock)]
+            findings.append(replace(one.finding, repaired=_is_mended(one.finding, _text(new))))
+            continue
+        findings.append(replace(one.finding, repaired=bool(one.edits)))
+        for edit in one.edits:
             if isinstance(edit, Splice):
                 splices[edit.block].append(edit)
             else:
@@ -84,13 +92,17 @@ def repair(
     repaired = []
     for index, block in enumerate(blocks):
         repaired += added[index]
-        own = splices[index]
-        if Splice(index, 0, len(block.text)) in own:  # It goes as a whole, with its other edits.
-            continue
-        if not own or (block := _spliced(block, own)).text:
+        if not splices[index] or (block := _spliced(block, splices[index])).text:
             repaired.append(block)
-    findings = (replace(one.finding, repaired=bool(one.edits)) for one in proposals)
     return (*repaired, *added[len(blocks)]), tuple(findings)
+
+
+def _is_mended(finding: Finding, text: str) -> bool:
+    """Whether a block's new text is free of the fault that was found in its old one."""
+    if finding.kind == "invented":
+        return not _matching_part(text, finding.model_text)
+    wanted = finding.reference_text
+    return wanted in text or (finding.kind != "misread" and bool(_matching_part(text, wanted)))
 
 
 def _spliced(block: Block, splices: list[Splice]) -> Block:

@@ -26,7 +26,7 @@ _FULL_PAGE, _FULL_PAGE_LETTERS = 0.7, 1000
 _MOST_SPLITS = 2
 # A retry that ends well but has less than this share of what was read before has not helped.
 _LEAST_RETRY_SHARE = 0.5
-_NO_ANSWER = "gave no answer"
+_NO_ANSWER, _NOTHING = "gave no answer", "wrote nothing"
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,10 @@ class Sender:
             problem = "was cut off at the token limit"
         elif task.transcribes:
             problem = await _what_is_missing(config, blocks, part)
+        elif config.task.transcribes:  # This is one of a family's own steps, such as the layout.
+            problem = None if blocks or part.is_sparse else _NOTHING
         elif task.name != "locate" and not raw.strip():
-            # A family may ask for the layout of a page that has only a few marks.
-            problem = None if part.is_sparse and config.task.transcribes else "wrote nothing"
+            problem = _NOTHING
         self.attempts.append(Attempt(box, raw, problem, guarded))
         return Reading(blocks, raw, answer.output.up_to(len(good)), problem)
 
@@ -115,7 +116,7 @@ async def _what_is_missing(
     """Say how a transcription plainly falls short of the page, if it does."""
     figures = [box for block in blocks if block.type == "figure" for box in block.boxes]
     if not figures and not any(block.text.strip() for block in blocks):
-        return None if page.is_sparse else "wrote nothing"
+        return None if page.is_sparse else _NOTHING
     if any(block.type == "table" and not block.text for block in blocks):
         return "left a table empty"
     most_letters = max(letters_in(blocks) / _LEAST_SHARE, _MANY_LETTERS)
@@ -161,8 +162,12 @@ async def read_with_retries(sender: Sender, page: RenderedPage) -> PageReading:
         ask = _Asker(sender, (box, part), draft, part is page, sender.config.workers)
         reading = Reading(problem=_NO_ANSWER)
         with sender.noting_faults():
-            blocks = tuple(block.moved(box.left, box.top) for block in await read(part, ask))
+            own = await read(part, ask)
+            blocks = tuple(block.moved(box.left, box.top) for block in own)
             reading = replace(_joined(ask.readings), blocks=blocks)
+            # Every region may be read well, and yet their layout may miss most of the page.
+            if family.needs_replay and read is not read_whole and not reading.problem:
+                reading = replace(reading, problem=await _what_is_missing(sender.config, own, part))
         readings.append(reading if part.is_sparse else _unless_empty(reading, task))
         planned += len(ask.readings)
     best = _unless_empty(_joined(readings), task) if page.parts else readings[0]
@@ -230,7 +235,7 @@ def _joined(readings: Sequence[Reading]) -> Reading:
 def _unless_empty(reading: Reading, task: Task) -> Reading:
     """Give a problem to a transcription that has no blocks, though no single answer was bad."""
     is_empty = task.transcribes and not (reading.blocks or reading.problem)
-    return replace(reading, problem="wrote nothing") if is_empty else reading
+    return replace(reading, problem=_NOTHING) if is_empty else reading
 
 
 def _better(first: Reading, retry: Reading, page: RenderedPage) -> Reading:

@@ -114,6 +114,7 @@ async def output_of(
     outcome = Outcome(
         kept,
         attempts=reading.attempts,
+        problem=reading.best.problem,
         fault=reading.fault,
         has_restored_cells=blocks != as_read.blocks,
         check_fault=gaps.fault if done.against else None,

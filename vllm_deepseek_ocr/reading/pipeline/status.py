@@ -41,6 +41,7 @@ class Outcome:
     kept: Kept
     has_show_through: bool = False
     attempts: Sequence[Attempt] = ()  # Those of the reading, without those of the check.
+    problem: str | None = None  # What is wrong with the reading that is kept, if anything.
     fault: str | None = None  # A failure of the engine or a worker during the reading.
     has_restored_cells: bool = False
     check_fault: str | None = None  # Such a failure while the check had a gap read again.
@@ -56,14 +57,15 @@ def status_of(outcome: Outcome) -> tuple[Status, str | None]:
         return "partial", f"Its figures are missing. {outcome.figure_error}"
     attempts, (status, what_is_kept) = outcome.attempts, _KEPT[outcome.kept]
     is_whole = status in ("ok", "blank")
-    problem = next((f"The model {one.problem}." for one in attempts if one.problem), None)
-    reasons = [_SHOW_THROUGH * outcome.has_show_through, problem, outcome.fault, what_is_kept]
-    if is_whole and problem:
-        is_guarded = attempts[-1].stronger_guard and attempts[-1].box == attempts[0].box
+    failed = [one for one in attempts if one.problem]
+    problem = failed[0].problem if failed else None if outcome.fault else outcome.problem
+    cause = problem and f"The model {problem}."
+    reasons = [_SHOW_THROUGH * outcome.has_show_through, cause, outcome.fault, what_is_kept]
+    if is_whole and failed:
+        guarded = [one.box for one in attempts if one.stronger_guard]
+        cure = "With a stronger guard" if guarded[-1:] == [failed[-1].box] else "In parts"
         status = "recovered"
-        reasons.append(
-            f"{'With a stronger guard' if is_guarded else 'In parts'}, it read the page."
-        )
+        reasons.append(f"{cure}, it read the page.")
     if outcome.has_restored_cells:
         status = "recovered" if is_whole else status
         reasons.append(f"{_CELLS} The PDF's text gave them. {_CELLS_CURE}")

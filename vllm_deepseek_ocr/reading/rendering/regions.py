@@ -33,9 +33,10 @@ def split(page: RenderedPage) -> list[Region]:
 
 
 def cut(page: RenderedPage, boxes: Sequence[Box]) -> list[Region]:
-    """Cut a region out of a page for each box."""
+    """Cut a region out of a page for each box. Even a few marks in one count as text."""
     size = size_of(pixels := _pixels(page))
-    return _cut(page, pixels, [box.scaled(page.size, size).inside(size) for box in boxes])
+    parts = _cut(page, pixels, [box.scaled(page.size, size).inside(size) for box in boxes])
+    return [(box, replace(part, is_sparse=False)) for box, part in parts]
 
 
 def strips(
