@@ -148,10 +148,7 @@ def centres_of(boxes: Boxes) -> Floats:
 
 
 def turned_boxes(boxes: Boxes, clockwise: int, size: Size) -> Boxes:
-    for _ in range(clockwise // 90):
-        left, top, right, bottom = boxes.T
-        boxes, size = np.stack([size[1] - bottom, left, size[1] - top, right], 1), size[::-1]
-    return boxes
+    return np.stack(Box(*boxes.T).turned(clockwise, size), 1) if clockwise else boxes
 
 
 def around_each(boxes: Boxes, starts: Indices) -> Boxes:

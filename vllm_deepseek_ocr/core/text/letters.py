@@ -14,7 +14,7 @@ _WIDTHS = {
 # Scripts without spaces, in which each character counts as a word: CJK, Thai, Lao, Burmese, Khmer.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
-_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
+UNSPACED_LETTER, RIGHT_TO_LEFT_LETTER = (re.compile(f"[{s}]") for s in (UNSPACED, RIGHT_TO_LEFT))
 
 
 def ems(text: str) -> float:
@@ -34,7 +34,7 @@ def _width(letter: str) -> float:
 
 
 def is_right_to_left(text: str) -> bool:
-    return 2 * len(_RIGHT_TO_LEFT.findall(text)) > sum(map(str.isalpha, text))
+    return 2 * len(RIGHT_TO_LEFT_LETTER.findall(text)) > sum(map(str.isalpha, text))
 
 
 def count_letters(text: str) -> int:

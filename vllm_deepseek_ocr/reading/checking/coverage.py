@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vllm_deepseek_ocr.core.geometry import Box
+from vllm_deepseek_ocr.core.geometry import Box, size_of
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.words import Boxes, Flags, Indices, Words, centres_of
 from vllm_deepseek_ocr.reading.ink.edges import find_print
@@ -82,7 +82,7 @@ class Coverage:
         """Whether these boxes of a scan are on a dark background, where print may lack edges."""
         if self._pixels is None or not boxes:
             return False
-        shown = self._pixels.shape[1], len(self._pixels)
+        shown = size_of(self._pixels)
         ground = self._pixels[Box.around(boxes).scaled(self._size, shown).inside(shown).slices]
         paper = self._pixels[::_PAPER_STEP, ::_PAPER_STEP]
         return bool(np.max(np.median(paper, (0, 1)) - np.median(ground, (0, 1))) > _OTHER_GROUND)
@@ -92,7 +92,7 @@ class Coverage:
 
     def is_blank(self, box: Box) -> bool:
         """Whether a box holds no ink but that of the known words."""
-        box = box.inside(self._size).scaled(self._size, self._edges.shape[::-1])
+        box = box.inside(self._size).scaled(self._size, size_of(self._edges))
         taller = box._replace(top=max(0, box.top - _RULE), bottom=box.bottom + _RULE)
         is_rule = self._edges[taller.slices].all(0)
         return bool(np.count_nonzero(self._edges[box.slices][:, ~is_rule]) <= _SPECKS)

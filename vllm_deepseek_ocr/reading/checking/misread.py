@@ -156,9 +156,8 @@ class _Difference:
         if is_unsettled and comparison.page.is_word(self._source.partition(" ")[2].lower()):
             is_unsettled, printed = False, self._source.replace(" ", "-")
             finding = replace(finding, reference_text=printed)
-        if is_unsettled or not (
-            comparison.is_in_place(self._block, words) and self._loses_nothing()
-        ):
+        is_in_place = comparison.is_in_place(self._block, words)
+        if is_unsettled or not (is_in_place and self._loses_nothing()):
             yield Proposal(finding)
             return
         printed = cell_html(printed) if model.blocks[self._block].type == "table" else printed

@@ -8,7 +8,7 @@ import numpy as np
 from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.schema import Finding
-from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT
+from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT_LETTER
 from vllm_deepseek_ocr.core.text.roles import PAGE_NUMBER
 from vllm_deepseek_ocr.core.text.tables import find_rows
 from vllm_deepseek_ocr.core.words import FORMULA, GLUED, LOWERED, RAISED, SIDEWAYS
@@ -308,7 +308,7 @@ def _is_formula(comparison: Comparison, words: list[int]) -> bool:
 def _is_in_order(comparison: Comparison, words: list[int]) -> bool:
     """Whether words are surely listed in reading order, unlike formulas and mixed directions."""
     text = comparison.page.written(words)
-    is_mixed = re.search(f"[{RIGHT_TO_LEFT}]", text) and re.search(r"[A-Za-z()\[\]]", text)
+    is_mixed = RIGHT_TO_LEFT_LETTER.search(text) and re.search(r"[A-Za-z()\[\]]", text)
     is_sideways = comparison.words.are(SIDEWAYS)[words].any()
     return not (is_mixed or is_sideways or _is_formula(comparison, words))
 

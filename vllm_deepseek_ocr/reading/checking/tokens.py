@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vllm_deepseek_ocr.core.schema import Block
-from vllm_deepseek_ocr.core.text.letters import UNSPACED
+from vllm_deepseek_ocr.core.text.letters import UNSPACED, UNSPACED_LETTER
 from vllm_deepseek_ocr.core.text.spans import LINE_BREAK, Span, join_tags, parts_of, printed_text
 from vllm_deepseek_ocr.core.text.tables import unescaped
 from vllm_deepseek_ocr.core.words import BROKEN, GLUED, LOWERED, RAISED, STRUCK, Words
@@ -23,7 +23,6 @@ TOKEN = re.compile(
     rf"([A-Za-z]++(?![\x80-\U0010ffff])|{_LETTER}+(?:[\u0300-\u036f]+{_LETTER}*)*"
     r"|\d+(?:[.,]\d+)*|[^\W_])"
 )
-_UNSPACED = re.compile(f"[{UNSPACED}]")
 _ACCENT, _STROKED = re.compile("[\u0300-\u036f]"), str.maketrans("łøđ", "lod")
 _ASCII_MARKS = str.maketrans(
     "\u2010\u2011\u2012\u2013\u2014\u2212\u2018\u2019\u02bc\u201c\u201d\u2044",
@@ -80,8 +79,8 @@ def without_accents(text: str) -> str:
 
 def word_count(text: str) -> float:
     """Count the words of a text. Two CJK characters count as one word."""
-    words = _UNSPACED.sub(" ", text).split()
-    unspaced = sum(map(str.isalnum, _UNSPACED.findall(text)))
+    words = UNSPACED_LETTER.sub(" ", text).split()
+    unspaced = sum(map(str.isalnum, UNSPACED_LETTER.findall(text)))
     return sum(any(map(str.isalnum, word)) for word in words) + unspaced / 2
 
 
@@ -146,9 +145,8 @@ class ModelText(Tokens):
         """Return the LaTeX near these tokens. Without tokens, or in a formula block, all of it."""
         start, end = self.offsets[block], self.offsets[block + 1]
         if tokens and self.blocks[block].type != "formula":
-            near = range(
-                max(0, min(tokens) - _NEAR_FORMULA), min(len(self), max(tokens) + _NEAR_FORMULA + 1)
-            )
+            first, last = min(tokens) - _NEAR_FORMULA, max(tokens) + _NEAR_FORMULA
+            near = range(max(0, first), min(len(self), last + 1))
             start, end = (min(max(at, start), end) for at in self.around(near))
         spans = self.formulas[bisect_left(self._formula_ends, start + 1) :]
         return "".join(self.text[a:b] for _, a, b in takewhile(lambda s: s.start < end, spans))
@@ -251,9 +249,8 @@ class PageText(Tokens):
         pieces = []
         for index, word in enumerate(words):
             if index:
-                pieces.append(
-                    "\n" if word in new_lines else self._separator(words[index - 1], word)
-                )
+                before = words[index - 1]
+                pieces.append("\n" if word in new_lines else self._separator(before, word))
             first = max(start, self.offsets[word]) if index == 0 else self.offsets[word]
             last = self.offsets[word + 1] - 1
             text = self.text[first : end if end is not None and word == words[-1] else last]

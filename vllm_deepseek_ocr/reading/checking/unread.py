@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
-from vllm_deepseek_ocr.core.geometry import Box
+from vllm_deepseek_ocr.core.geometry import Box, size_of
 from vllm_deepseek_ocr.core.imaging.packing import Packed
 from vllm_deepseek_ocr.core.schema import Block, Finding, Kind
 from vllm_deepseek_ocr.core.text.roles import OUTER_MARGIN
@@ -72,9 +72,8 @@ def find_unread(comparison: Comparison) -> Iterator[Proposal]:
             box = _box_around(comparison, group)
             place = NewBlock(Placer(comparison, ()).beside(box, len(blocks)), Block("text", (box,)))
             fewest, most = coverage.fewest_letters[group].sum(), coverage.letters[group].sum()
-            yield Proposal(
-                Finding(kind, box), gap=Gap(box, place, (max(fewest, most / _OVERCOUNT), most))
-            )
+            gap = Gap(box, place, (max(fewest, most / _OVERCOUNT), most))
+            yield Proposal(Finding(kind, box), gap=gap)
 
 
 def find_by_word_lengths(
@@ -121,7 +120,7 @@ def _groups(comparison: Comparison, marks: Indices) -> list[Indices]:
     boxes, size = comparison.coverage.boxes[marks], comparison.size
     height = np.median(heights_of(boxes))
     mask = painted(boxes + height * np.array([-_SPACE, -_LEADING, _SPACE, _LEADING]), size)
-    x, y = (centres_of(boxes) * mask.shape[::-1] / size).astype(int).T
+    x, y = (centres_of(boxes) * size_of(mask) / size).astype(int).T
     labels = np.asarray(cv2.connectedComponents(mask)[1])[y, x]
     order = np.argsort(labels, kind="stable")
     return np.split(marks[order], np.flatnonzero(np.diff(labels[order])) + 1)

@@ -16,7 +16,7 @@ from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.imaging.packing import Packed, unpacked
 from vllm_deepseek_ocr.core.schema import Block
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
+from vllm_deepseek_ocr.core.text.letters import UNSPACED_LETTER, ems, is_right_to_left
 from vllm_deepseek_ocr.core.text.spans import Part, parts_of, printed_text
 from vllm_deepseek_ocr.core.words import Boxes, heights_of
 from vllm_deepseek_ocr.reading.ink.lines import (
@@ -46,7 +46,6 @@ _COUNTED = 2 * _PASSAGE  # Ideographs have few anchors, but this many that fit s
 _TALL, _ONE_CHARACTER = 3, 2
 _GOOD_FIT = 0.9  # A fit with nothing amiss ends the search if it has this share of the best score.
 _MOVED = 0.5  # A gap that makes up for this share of another may hold its words.
-_UNSPACED = re.compile(f"[{UNSPACED}]")
 _WORD = re.compile(r"[^\s*#`._,-]+")  # A word of ink, which ends at any mark as low as a dot.
 _CLAUSE = re.compile(r"\w(?:(?!\. ?\.)[^\n\u3001\u3002\uff0c\uff1a\uff1b])*")
 
@@ -148,7 +147,7 @@ def _best_fit(blocks: dict[int, Block], inks: list[Boxes], rules: Boxes) -> _Fit
     """Return the fit with the best anchors, or else with the least difference."""
     parts = [(i, part, printed_text(b, part)) for i, b in blocks.items() for part in parts_of(b)]
     text, ink = "".join(text for *_, text in parts), np.concatenate(inks)
-    is_unspaced = len(_UNSPACED.findall(text)) > _UNSPACED_SHARE * sum(map(str.isalpha, text))
+    is_unspaced = len(UNSPACED_LETTER.findall(text)) > _UNSPACED_SHARE * sum(map(str.isalpha, text))
     cells = [_words(*part, _CLAUSE if is_unspaced else _WORD) for part in parts]
     fits: list[_Fit] = []
     for words, columns in _orders(list(blocks.values()), cells, inks, rules):

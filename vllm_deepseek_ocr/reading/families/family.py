@@ -56,7 +56,7 @@ class Family:
     parse: Callable[[str, Size, str], list[Block]]
     # Transcribes a page, or each part of an oversized one. Other tasks are always one request.
     read: Callable[[RenderedPage, Ask], Awaitable[Sequence[Block]]] = read_whole
-    # Set this if `read` only strings together answers to the user's task. It splits `raw` again.
+    # If `read` only joins answers to the user's task: the pattern that splits `raw` back into them.
     between_answers: re.Pattern[str] | None = None
     # Takes the place of `prompts` in `task`, for a family that can also find text.
     prompt_for: Callable[[str | None, str | None, str | None], str] | None = None

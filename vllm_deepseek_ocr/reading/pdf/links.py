@@ -63,9 +63,8 @@ def read_links(
         inside = printed.inside(box := _in_pixels(page, rectangle, size))
         start, end = (inside.min(), inside.max() + 1) if len(inside) else (0, 0)
         pixels, letters = pixels + box.area, letters + end - start
-        link = Link(
-            url, box, _tidied(text[start:end]), _tidied(text[max(0, start - _CONTEXT) : start])
-        )
+        before = text[max(0, start - _CONTEXT) : start]
+        link = Link(url, box, _tidied(text[start:end]), _tidied(before))
         if visibility.is_hidden[inside].any() or _is_blanked_out(link, visibility.ground, paper):
             covered.add(url)  # Also its other lines, if it runs over several.
         elif box.area:
@@ -131,10 +130,8 @@ def _rectangles(link: raw.FPDF_LINK) -> Iterator[_Rectangle]:
 
 def _in_pixels(page: pdfium.PdfPage, rectangle: _Rectangle, size: Size) -> Box:
     convert = pdfium.PdfPosConv(page, (0, 0, *size, 0))
-    corners = np.clip(
-        [convert.to_bitmap(*rectangle[:2]), convert.to_bitmap(*rectangle[2:])], 0, size
-    )
-    return Box(*np.sort(corners, 0).ravel().tolist())
+    corners = [convert.to_bitmap(*corner) for corner in (rectangle[:2], rectangle[2:])]
+    return Box(*np.sort(np.clip(corners, 0, size), 0).ravel().tolist())
 
 
 def _tidied(text: str) -> str:

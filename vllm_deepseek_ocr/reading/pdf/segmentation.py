@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vllm_deepseek_ocr.core.geometry import Size
-from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT, UNSPACED
+from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT_LETTER, UNSPACED_LETTER
 from vllm_deepseek_ocr.core.words import (
     BOLD,
     BROKEN,
@@ -44,8 +44,6 @@ from vllm_deepseek_ocr.reading.pdf.visibility import Visibility
 # PDFium's marks for the hyphen of a word that is broken over lines, and one that it does not mark.
 _HYPHEN = re.compile("[\ufffe\x02\xad]|\u2010(?= ?[\r\n])")
 _SPACE = re.compile(r"[^\S\x1c-\x1f\x85]")
-_UNSPACED = re.compile(f"[{UNSPACED}]")
-_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
 _SIGN = re.compile("[\u2200-\u2211\u2213-\u22ff\u27c0-\u27ef\u2980-\u2aff\U0001d400-\U0001d7ff]")
 _NO_TEXT = re.compile(f"[\0-\x1f\x7f-\x9f\ud800-\uf8ff\ufffd{ACCENTS}]")
 _FORMULA_FONT = re.compile(r"math|symbol|cm(?:mi|b?sy|ex)|ms[ab]m|mt(?:mi|sy|ex)|[tp]x(?:mi|sy|ex)")
@@ -95,7 +93,7 @@ def read_words(
 
     # A word ends at a space, a hidden character, or a change of font, size or baseline.
     is_glued = np.append(np.diff(np.flatnonzero(is_kept)) == 1, False)
-    is_alone = characters.are(_UNSPACED.match)[chosen]
+    is_alone = characters.are(UNSPACED_LETTER.match)[chosen]
     goes_on = is_glued[:-1] & ~is_alone[:-1] & ~is_alone[1:] & (np.diff(styles.fonts) == 0)
     goes_on &= abs(np.diff(styles.sizes)) < _SAME_SIZE * styles.sizes[1:]
     is_shifted = abs(np.diff(styles.baselines)) > _RAISED * styles.sizes[1:]
@@ -133,9 +131,8 @@ def read_words(
     numbers, examples, letters = _distinct_glyphs(shown, ink, styles)
     # PDFium draws a glyph with its baseline on a whole pixel.
     shifts = (styles.baselines.round() - styles.baselines)[examples, None] * [0, 1, 0, 1]
-    pictures = pictures_of(
-        visibility.ink, turned_boxes(ink[examples] + shifts, -turn % 360, upright), turn
-    )
+    on_page = turned_boxes(ink[examples] + shifts, -turn % 360, upright)
+    pictures = pictures_of(visibility.ink, on_page, turn)
     glyphs = Glyphs(letters, styles.fonts[examples], pictures, extents[examples])
 
     parts = [*map(slice, firsts.tolist(), (lasts + 1).tolist())]
@@ -233,17 +230,18 @@ def _are_stacked(words: Words) -> Flags:
     is_step &= top[1:] < bottom[:-1] + _NEXT_BELOW * heights
     stacked = np.zeros(len(words), bool)
     for word in np.flatnonzero(is_step[:-1] & is_step[1:]).tolist():
-        stacked[word : word + 3] |= all(map(_UNSPACED.fullmatch, words.texts[word : word + 3]))
+        three = slice(word, word + 3)
+        stacked[three] |= all(map(UNSPACED_LETTER.fullmatch, words.texts[three]))
     return stacked
 
 
 def _in_reading_order(words: Words) -> Words:
     """Sort the words of right-to-left lines, which a PDF may list from either end."""
-    if not _RIGHT_TO_LEFT.search("".join(words.texts)):
+    if not RIGHT_TO_LEFT_LETTER.search("".join(words.texts)):
         return words
     order = []
     for line in np.split(np.arange(len(words)), np.flatnonzero(words.starts_line)[1:]):
-        own = {index for index in line.tolist() if _RIGHT_TO_LEFT.search(words.texts[index])}
+        own = {word for word in line.tolist() if RIGHT_TO_LEFT_LETTER.search(words.texts[word])}
         if 2 * len(own) < len(line):
             order += line.tolist()
             continue

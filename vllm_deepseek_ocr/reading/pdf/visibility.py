@@ -207,9 +207,8 @@ def _measure(pixels: Page, ground: Page, ink: Mask, boxes: Boxes) -> Floats:
     whole, *at_sides = sums_in(shown, np.vstack([boxes, *sides])).reshape(5, -1)
     total = np.maximum(1, sums_in(own, boxes) if is_any_lost else whole)
     fill = total / 255 / np.maximum(1, sizes[:, :2].prod(1)) * (sizes.min(1) > 2 * _SIDE)
-    return np.stack(
-        [whole / total * np.all(at_sides, 0), 255 * sums_in(change, boxes) / total, fill]
-    )
+    share, contrast = whole / total * np.all(at_sides, 0), 255 * sums_in(change, boxes) / total
+    return np.stack([share, contrast, fill])
 
 
 def _down_the_middle(ground: Page, boxes: Boxes) -> Indices:

@@ -1,7 +1,6 @@
 """Asking the model for a page: sending and judging each request, and retrying bad answers."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Attempt, Block
 from vllm_deepseek_ocr.core.text.letters import count_letters
+from vllm_deepseek_ocr.core.text.spans import without_markup
 from vllm_deepseek_ocr.reading.engines.engine import PageRefusedError, Request, ScoredText
 from vllm_deepseek_ocr.reading.families.family import Task, read_whole
 from vllm_deepseek_ocr.reading.pipeline.loops import LoopDetector, is_loop
@@ -131,7 +131,7 @@ async def _what_is_missing(
 
 
 def letters_in(blocks: Sequence[Block]) -> int:
-    texts = (re.sub("<[^<>]*>", "", b.text) if b.type == "table" else b.text for b in blocks)
+    texts = (without_markup(b.text) if b.type == "table" else b.text for b in blocks)
     return sum(map(count_letters, texts))
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 from rapidfuzz import fuzz
 
 from vllm_deepseek_ocr.core.schema import PDF_TEXT, Block, Evidence, Finding
-from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text import spans, tables
 from vllm_deepseek_ocr.reading.checking.check import Verdict, check
 from vllm_deepseek_ocr.reading.checking.repair import NewBlock, repair, with_second_reading
 from vllm_deepseek_ocr.reading.families.family import Family
@@ -110,5 +110,4 @@ async def with_restored_cells(
 
 
 def _letters(table: Block) -> str:
-    cells = (cell.text for row in tables.from_html(table.text) for cell in row)
-    return "".join("".join(cells).split())
+    return "".join(spans.without_markup(table.text).split())

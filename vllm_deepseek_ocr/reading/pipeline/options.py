@@ -28,7 +28,7 @@ _PARALLEL = (
 )
 _OTHER = r"spec-.*|speculative-config|sc|download-dir|hf-token|enable-mm-embeds"
 _HARMLESS = re.compile(rf"--?(no-)?({_MEMORY}|{_BATCH}|{_PARALLEL}|{_OTHER})(\..*)?")
-# Released keys give these options a fixed place. Never add to this: see `ReadingOptions.added_to`.
+# Stored keys hash these options by position. Never add one: `added_to` covers new options.
 _IN_FIXED_PLACES = (
     *("reader", "task", "find", "prompt", "mode", "max_tiles", "keep_orientation"),
     *("check", "repair", "second_reader", "tesseract_languages"),

@@ -104,8 +104,7 @@ async def output_of(
         logger.warning("Page %d could not be checked. %s", number, error)
         done = Checked(blocks)
     result = with_ids(replace(as_read, blocks=_with_lost_text(done.blocks, page, losses)))
-    figures: dict[str, bytes] = {}
-    figure_error = None
+    figures, figure_error = dict[str, bytes](), None
     try:
         result, figures = await _with_figures(config, page, result)
     except WorkerError as error:
@@ -159,11 +158,9 @@ def _what_to_keep(
     if reading.problem is None:
         return "blank" if transcribes and not blocks else "all", blocks
     letters, figures = letters_in(blocks), [block for block in blocks if block.type == "figure"]
-    pdf_has_more = (
-        reference.source == "pdf_text" and reference.letters > letters * _REFERENCE_MARGIN
-    )
-    # A check does better than that: it keeps the model's words, and adds what is sure.
-    if transcribes and pdf_has_more and not (page.edges is not None and letters):
+    has_more = reference.source == "pdf_text" and reference.letters > letters * _REFERENCE_MARGIN
+    # A page that will be checked keeps the model's words, since the check adds what is missing.
+    if transcribes and has_more and not (page.edges is not None and letters):
         return "pdf_text", (_own_text(page, reference.text), *figures)
     return ("part", blocks) if letters or figures else ("nothing", ())
 

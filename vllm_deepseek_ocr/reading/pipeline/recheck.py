@@ -27,7 +27,7 @@ from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage, render
 from vllm_deepseek_ocr.reading.rendering.sources import Source
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
-# Stored pages tell these things only in their reasons. Keep these words even if status.py's change.
+# Stored pages record these facts only in their reasons, so keep the words if status.py's change.
 _NOT_READ_WHOLE = ("This is the PDF's own text.", "This is the part that was read.")
 _CELLS_FILLED = "The PDF's text gave them."
 _FAULT = re.compile(r"The engine gave no answer: .*?\.(?= This is |$)")

@@ -108,14 +108,11 @@ def _in_parts(
         pixels = raw.enlarge(box.turned(-page.rotation % 360, page.size), zoom)
         pixels = turned(within(pixels, MOST_PIXELS), page.rotation)
         part = as_part(pixels, box.size)
-        if part.pixels is None or (
-            part.letters < FEWEST_LETTERS and oversized.has_only_rules(pixels)
-        ):
+        has_letters = part.letters >= FEWEST_LETTERS
+        if part.pixels is None or (not has_letters and oversized.has_only_rules(pixels)):
             continue
         words = _words_in(page.reference.words, box)
-        is_wordless = part.letters < FEWEST_LETTERS and not len(
-            words
-        )  # It may hold only a photograph.
+        is_wordless = not (has_letters or len(words))  # It may hold only a photograph.
         reference = ReferenceText(" ".join(words.texts), words=words, glyphs=page.reference.glyphs)
         part = replace(part, reference=reference, is_sparse=is_wordless)
         if to_check and is_wordless:
@@ -130,9 +127,9 @@ def _in_parts(
 
 def _words_in(words: Words, box: Box) -> Words:
     """Return the words in a box, with their own boxes measured from its corner."""
-    middles = centres_of(words.boxes)
-    own = words.taken(np.flatnonzero(((middles >= box[:2]) & (middles < box[2:])).all(1)))
-    return replace(own, boxes=own.boxes - box[:2] * 2)
+    middles = centres_of(words.boxes) - (corner := (box.left, box.top))
+    own = words.taken(np.flatnonzero(((middles >= 0) & (middles < box.size)).all(1)))
+    return replace(own, boxes=own.boxes - corner * 2)
 
 
 def as_part(pixels: Page, size: Size, aspect: float = math.inf) -> RenderedPage:

@@ -1,6 +1,5 @@
 """Tesseract as a second reader of a page without text, and the choice of its languages."""
 
-import re
 import shutil
 import subprocess
 import unicodedata
@@ -15,7 +14,7 @@ import numpy as np
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.imaging.packing import Packed
-from vllm_deepseek_ocr.core.text.letters import UNSPACED
+from vllm_deepseek_ocr.core.text.letters import UNSPACED_LETTER
 from vllm_deepseek_ocr.core.text.spans import without_markup
 from vllm_deepseek_ocr.core.words import DOUBTFUL, GLUED, Word, Words
 from vllm_deepseek_ocr.reading.ink.masks import grey_of
@@ -26,7 +25,6 @@ _SIDE, _MOST_ENLARGED = 2500, 2  # Tesseract reads an A4 page best at 200 dpi or
 # The least confidence, of 100. Lines in a script that Tesseract does not know stay far below it.
 _SURE_LINE, _SURE_WORD = 70, 60
 _REACH = 0.65  # A word's box reaches so many heights of a tall word above and below its middle.
-_UNSPACED = re.compile(f"[{UNSPACED}]")
 
 # Each script's languages, by the first word of its letters' names in Unicode, with the letters that
 # tell them apart. Of two that fit equally well, the earlier is taken.
@@ -131,7 +129,7 @@ def _words(line: list[list[str]], scale: float, reach: float) -> list[Word]:
     for *_, left, _, width, _, confidence, text in line:
         x, y = int(left) * scale, (start + slope * int(left)) * scale
         traits = 0 if is_sure and float(confidence) >= _SURE_WORD else DOUBTFUL
-        traits |= GLUED * bool(_UNSPACED.match(text[-1]))
+        traits |= GLUED * bool(UNSPACED_LETTER.match(text[-1]))
         box = x, y - reach, x + int(width) * scale, y + reach
         words.append(Word(text.strip(), box, traits=traits))
     return words
