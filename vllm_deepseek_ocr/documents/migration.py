@@ -78,14 +78,17 @@ def _completed_manifest(
     pages.refuse_another_file(manifest, plan)
     keys = (read_record(files, page_path(number)).get("key") for number in numbers)
     manifest.key = manifest.key or next(filter(None, keys), None)
-    if files.exists(REVIEW.file):
-        manifest.options.setdefault(REVIEW.file, "")
     if record.get("checker", 0) < CHECKER:  # What was derived before may hold hidden text.
         files.delete_folder(CACHE)
         manifest.derived = {}
         # Without digests our own files would count as edited, and be copied to `earlier/`.
         if not manifest.written and any(_awaits_recheck(files, number) for number in numbers):
             manifest.written = manifest.digests([REVIEW.file, *_unedited_files(files)])
+    if files.exists(REVIEW.file) and "derived" not in record:
+        # With options that no run has, 6c07342's page stays until a change or --review.
+        manifest.derived[REVIEW.file] = manifest.options[REVIEW.file] = "6c07342"
+    elif files.exists(REVIEW.file):
+        manifest.options.setdefault(REVIEW.file, "")
     manifest.save()  # Once the pages have changed, the unedited files cannot be recognised.
     return manifest
 

@@ -89,6 +89,25 @@ def test_unchecked_pages_stay_valid_under_any_checks(
     assert memory_engine.seen == []
 
 
+@pytest.mark.parametrize("settings", [{"review": True}, {"redo": 1}])
+def test_an_old_review_page_stays_until_it_is_asked_for_or_stale(
+    release, in_virtual_time, tmp_path, settings
+):
+    folder, run = release("6c07342")
+    (review := folder / "review.html").write_text("The release's.")
+    run()
+    assert (review.read_text(), (folder / "earlier").exists()) == ("The release's.", False)
+    in_virtual_time(tmp_path / "in" / folder.name, **settings)
+    assert 'id="page-3"' in review.read_text()
+
+
+def test_a_review_page_that_may_show_hidden_text_is_replaced_without_a_copy(release):
+    folder, run = release("6c07342-filled")
+    (review := folder / "review.html").write_text("The release's.")
+    run()
+    assert ('id="page-1"' in review.read_text(), (folder / "earlier").exists()) == (True, False)
+
+
 def test_pages_that_were_stored_without_links_get_them(
     in_virtual_time, memory_engine, tmp_path, out
 ):
