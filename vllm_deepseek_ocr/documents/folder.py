@@ -32,7 +32,7 @@ from vllm_deepseek_ocr.documents.formats.result_files import stored_info, writin
 from vllm_deepseek_ocr.documents.formats.searchable import hidden_text_note
 from vllm_deepseek_ocr.documents.formats.writing import Format, Order
 from vllm_deepseek_ocr.documents.migration import open_manifest
-from vllm_deepseek_ocr.documents.plan import Outcome, Plan
+from vllm_deepseek_ocr.documents.plan import FolderOutcome, Plan
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 from vllm_deepseek_ocr.documents.storage.manifest import JSON, LOCK, MARKDOWN, STATE
 from vllm_deepseek_ocr.documents.storage.pages import StoredPages, stored_page
@@ -46,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def open_folder(
-    files: Directory, plan: Plan, outcome: Outcome
+    files: Directory, plan: Plan, outcome: FolderOutcome
 ) -> AsyncIterator["ResultFolder"]:
     """Create, lock and migrate a folder. Raises FolderConflictError if the plan may not use it."""
     for name in (STATE, FIGURES):
@@ -69,7 +69,7 @@ class ResultFolder:
     files: Directory
     stored: StoredPages
     plan: Plan
-    outcome: Outcome
+    outcome: FolderOutcome
 
     async def unread(self, on_kept: Callable[[PageResult], None] = lambda page: None) -> list[int]:
         """List the planned pages that must be read, and pass each of the others to `on_kept`."""
@@ -89,7 +89,7 @@ class ResultFolder:
         if unread and has_changed and await asyncio.to_thread(self.stored.has_every_page):
             # Rewrite the outputs now. Otherwise their hidden text would remain if the engine
             # failed, or be copied to `earlier/` by --redo. Problems are reported only at the end.
-            await replace(self, outcome=Outcome(self.outcome.source)).finish()
+            await replace(self, outcome=FolderOutcome(self.outcome.source)).finish()
         return unread
 
     async def recheck(self) -> bool:

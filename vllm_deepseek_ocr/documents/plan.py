@@ -28,7 +28,7 @@ class Plan(Claim):
 
 
 @dataclass(slots=True)
-class Outcome:
+class FolderOutcome:
     """What became of a document, apart from the readings of its pages."""
 
     source: str  # The document's name.

@@ -15,7 +15,7 @@ from vllm_deepseek_ocr.core.schema import (
     PageResult,
     Status,
 )
-from vllm_deepseek_ocr.documents.plan import Outcome
+from vllm_deepseek_ocr.documents.plan import FolderOutcome
 from vllm_deepseek_ocr.reading.engines.engine import EngineStats
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _EVIDENCE: dict[Evidence | None, str] = {
 
 
 @dataclass(slots=True)
-class DocumentReport(Outcome):
+class DocumentReport(FolderOutcome):
     """The report on one input."""
 
     numbers: Sequence[int] = ()  # The pages that were asked for.

@@ -8,10 +8,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import (
-    contextmanager,
-    suppress,
-)
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO

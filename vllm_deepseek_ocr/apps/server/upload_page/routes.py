@@ -29,7 +29,7 @@ from vllm_deepseek_ocr.documents.folder import ResultFolder, open_folder, read_p
 from vllm_deepseek_ocr.documents.formats.catalog import FORMATS, PDF
 from vllm_deepseek_ocr.documents.formats.review.page import own_file, policy, review_script
 from vllm_deepseek_ocr.documents.formats.writing import Format
-from vllm_deepseek_ocr.documents.plan import Outcome, Plan
+from vllm_deepseek_ocr.documents.plan import FolderOutcome, Plan
 from vllm_deepseek_ocr.documents.storage.directory import Directory, FolderConflictError
 from vllm_deepseek_ocr.documents.storage.manifest import JSON, MARKDOWN
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
@@ -58,17 +58,17 @@ def page() -> HTMLResponse:
 
 @router.post("/{file_id}/pages")
 async def read(service: OurService) -> Response:
-    return Reading(service)
+    return _ReadingHandler(service)
 
 
 @router.put("/{file_id}/corrections")
 async def correct(service: OurService) -> Response:
-    return Correction(service)
+    return _CorrectionHandler(service)
 
 
 @router.get("/{file_id}/{format}")
 async def download(service: OurService) -> Response:
-    return Download(service)
+    return _DownloadHandler(service)
 
 
 @cache
@@ -106,7 +106,7 @@ class _DocumentHandler(Handler):
         name = _folder_name(file.filename)
         place = Directory(files.results(file.id)) / name
         try:
-            async with open_folder(place, plan, Outcome(name)) as folder:
+            async with open_folder(place, plan, FolderOutcome(name)) as folder:
                 yield folder
         except* FolderConflictError:
             raise HttpError("The document is busy, perhaps in another tab.", 409) from None
@@ -123,7 +123,7 @@ class _DocumentHandler(Handler):
             yield folder
 
 
-class Reading(_DocumentHandler):
+class _ReadingHandler(_DocumentHandler):
     """Streams a document's pages: first those that are stored, and then each as it is read."""
 
     async def serve(self, http: Request, ticket: Ticket) -> None:
@@ -151,7 +151,7 @@ class Reading(_DocumentHandler):
             await self.send_event("page", _shown(page))
 
 
-class Download(_DocumentHandler):
+class _DownloadHandler(_DocumentHandler):
     """Sends one output file, which is first made or updated if need be."""
 
     async def serve(self, http: Request, ticket: Ticket) -> None:
@@ -173,7 +173,7 @@ class Download(_DocumentHandler):
             await self.send_file(_DOWNLOAD | {"x-problems": quote(problems)}, file)
 
 
-class Correction(_DocumentHandler):
+class _CorrectionHandler(_DocumentHandler):
     """Applies a corrections file, and answers with the pages that it names."""
 
     async def serve(self, http: Request, ticket: Ticket) -> None:
@@ -204,7 +204,7 @@ def _shown(page: PageResult) -> dict[str, Any]:
     return {name: getattr(page, name) for name in fields}
 
 
-def _problems(outcome: Outcome) -> list[str]:
+def _problems(outcome: FolderOutcome) -> list[str]:
     kinds = {"no longer fit": outcome.unfit, "conflict with somebody else's": outcome.conflicts}
     pages = {words: sorted({one.page for one in own}) for words, own in kinds.items() if own}
     return outcome.problems + [
