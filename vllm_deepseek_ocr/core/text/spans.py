@@ -43,10 +43,11 @@ _COMMAND = re.compile(r"\\(?:begin|end)\{[^{}]*+\}|\\[A-Za-z]+")
 
 # On its way to an output, a link is held in the text between three of Unicode's noncharacters,
 # with its address in hexadecimal. It then stays on its words when the text is joined or escaped.
-LINK_START, _ADDRESS, _LINK_END = "\ufdd0", "\ufdd1", "\ufdd2"
-_LINK_MARKS = LINK_START + _ADDRESS + _LINK_END
-_LINK = re.compile(rf"{LINK_START}([^{_LINK_MARKS}]*+){_ADDRESS}([0-9a-f]*+){_LINK_END}")
-_LINK_PARTS = re.compile(rf"{_ADDRESS}[0-9a-f]*+{_LINK_END}|[{_LINK_MARKS}]")
+LINK_START, LINK_ADDRESS, _LINK_END = "\ufdd0", "\ufdd1", "\ufdd2"
+_LINK_MARKS = LINK_START + LINK_ADDRESS + _LINK_END
+LONGEST_LINK = 9000  # Characters that hold a link with the longest address that a page may have.
+_LINK = re.compile(rf"{LINK_START}([^{_LINK_MARKS}]*+){LINK_ADDRESS}([0-9a-f]*+){_LINK_END}")
+_LINK_PARTS = re.compile(rf"{LINK_ADDRESS}[0-9a-f]*+{_LINK_END}|[{_LINK_MARKS}]")
 
 
 class Span(NamedTuple):
@@ -180,7 +181,7 @@ def join_tags(text: str) -> str:
 
 
 def as_link(text: str, url: str) -> str:
-    return f"{LINK_START}{text}{_ADDRESS}{url.encode().hex()}{_LINK_END}"
+    return f"{LINK_START}{text}{LINK_ADDRESS}{url.encode().hex()}{_LINK_END}"
 
 
 def disarm_links(text: str) -> str:

@@ -17,8 +17,8 @@ _TAG = re.compile(
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{1,31});")
 _ESCAPED_STYLE = re.compile(rf"&lt;(/?(?:{STYLES}))&gt;")
 # These two are for the clean HTML that `to_html` writes.
-_ROW = re.compile(r"<tr>.*?</tr>", re.DOTALL)
-_CELL_OR_ROW_END = re.compile(r"<t[dh][^<>]*+>(.*?)</t[dh]>|</tr>", re.DOTALL)
+_ROW = re.compile(r"<tr>(?:[^<]++|<(?!/?tr>))*+</tr>")
+_CELL_OR_ROW_END = re.compile(r"<t[dh][^<>]*+>((?:[^<]++|<(?!/?t[dh]))*+)</t[dh]>|</tr>")
 _MOST_GROWTH = 20  # A grid's size over that of its cells. In a real table it is under 2.
 _PLACE = 200  # What a cell, or a place in the grid, adds to those sizes, in characters.
 

@@ -8,9 +8,9 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
+from vllm_deepseek_ocr.core.text.letters import UNSPACED, UNSPACED_LETTER, ems, is_right_to_left
 from vllm_deepseek_ocr.core.text.roles import ends_in_abbreviation, ends_sentence
-from vllm_deepseek_ocr.core.text.spans import LINK_START, without_links
+from vllm_deepseek_ocr.core.text.spans import LINK_START, LONGEST_LINK, without_links
 from vllm_deepseek_ocr.documents.assembly.elements import Element
 
 # Lengths of text, in ems.
@@ -25,7 +25,6 @@ _EM, _SPACE = 1.1, 0.5  # Generous widths of an em and a space, to tell if a wor
 # Numbers of characters.
 _SENTENCE = 60  # A shorter text without a full stop may well be a label.
 _TAIL = 80  # Patterns for the end of a text search only this much of it, to be quick.
-_LONGEST_LINK = 9000  # Holds the longest address, which a link's marks spell in hexadecimal.
 _SHORTEST_WORD = 3  # Shorter pieces, such as "in" and "to", are too often syllables as well.
 # So many numbers in brackets make a list of references: fewer if the text starts with one.
 _FEWEST_REFERENCES, _FEWEST_FROM_START = 3, 2
@@ -46,7 +45,6 @@ _CUT_OFF = re.compile(
     r"from|and|or|as|at|that|is|are|was|were))$"
 )
 _AUTHOR = re.compile(r"[^\W\d_][\w'\u2019 -]{1,30}, [A-Z]\.")
-_UNSPACED = re.compile(f"[{UNSPACED}]")
 _WORD = re.compile(r"[^\W\d_]++(?:-[^\W\d_]++)*+")
 _BROKEN = re.compile(r"([\w-]*\w) ?([-\u2010\xad])$")
 _NO_SPACE = re.compile(f"[{UNSPACED}\uff00-\uffef]")
@@ -73,7 +71,7 @@ def split_references(element: Element) -> Iterator[Element]:
     """Split a list of references into an element for each. Text before the first is one too."""
     text, starts, last = element.text, [], None
     for found in _NUMBER.finditer(text) if element.type == "text" else ():
-        before = without_links(text[max(0, found.start() - _LONGEST_LINK) : found.start()]).rstrip()
+        before = without_links(text[max(0, found.start() - LONGEST_LINK) : found.start()]).rstrip()
         is_next = last is None or 0 < int(found[1]) - last <= _LONGEST_STEP
         is_after_end = not before or re.search(r"[.\d/)]$|/\S*$", before[-_TAIL:])
         if is_next and is_after_end and not text[found.end()].islower():
@@ -155,7 +153,7 @@ def _looks_cut(last: Element, after: Element, is_item: bool) -> bool:
     ends_in_word = bool(re.search(r"(?: |^)[^\W\d_]+$", text[-_TAIL:]))
     is_prose = len(text) > _SENTENCE and not is_item and ends_in_word
     if not _lines(last):
-        return is_prose or (ems(text) > _FULL_LINE and bool(_UNSPACED.match(text[-1])))
+        return is_prose or (ems(text) > _FULL_LINE and bool(UNSPACED_LETTER.match(text[-1])))
     if (indent(after) or 0) > INDENTED:
         return False
     has_sentences = is_prose and bool(re.search(r"\w[.!?] [A-Z]", text))
@@ -169,7 +167,7 @@ def _fills_its_line(last: Element, after: Element) -> bool:
     if len(lines) == 1:  # Only the next block shows how wide a column is.
         width = max((line.end - line.start for line in _lines(after)), default=0)
         edge = start + width - _RAGGED * height
-    word = after.words[0] if _UNSPACED.match(after.words) else after.words.partition(" ")[0]
+    word = after.words[0] if UNSPACED_LETTER.match(after.words) else after.words.partition(" ")[0]
     return edge - end < height * (_EM * ems(word) + _SPACE)
 
 

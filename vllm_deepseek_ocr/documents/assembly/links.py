@@ -12,7 +12,7 @@ from rapidfuzz import fuzz
 from vllm_deepseek_ocr.core.schema import Block, Link, PageResult
 from vllm_deepseek_ocr.core.text.spans import as_link, disarm_links, letters_and_digits, prose_only
 
-_BREAK = re.compile(r"\n|<(?:br|/?t[dhr])\b|\*")  # A link must not cross a line, cell or emphasis.
+_BREAK = re.compile(r"\n|<(?:br|/?t[dhr])\b|\\?\*")  # A link ends with its line, cell or emphasis.
 _NEAR = 0.01  # Boxes are loose: a link this near, as a share of the page's height, is in a block.
 # A link in a margin of this share of the page's height, and in no block, is a running header's.
 _MARGIN = 0.08

@@ -8,7 +8,13 @@ from typing import Any, BinaryIO
 
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, encoded
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.spans import LIST_MARKER, find_formulas, find_links, without_links
+from vllm_deepseek_ocr.core.text.spans import (
+    LIST_MARKER,
+    LONGEST_LINK,
+    find_formulas,
+    find_links,
+    without_links,
+)
 from vllm_deepseek_ocr.documents.assembly.elements import Element, Place
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
 from vllm_deepseek_ocr.documents.formats.joined import element_markdown, elements_markdown
@@ -26,6 +32,7 @@ _CUTS = [  # Where to cut a text, from the best place to the worst.
 ]
 _MARKER = re.compile(rf"\s*{LIST_MARKER}\s")
 _INSIDE = "\0"  # In a masked text, a character before which there must be no cut.
+_MOST_MARKUP = 30  # With its tags, a text is at most so many times as long as its Markdown.
 _SHRINK = 0.8  # A piece that grew too long as Markdown is tried again at this share of its length.
 
 
@@ -54,8 +61,8 @@ def _sections(elements: Sequence[Element]) -> Iterator[tuple[list[str], list[Ele
 
 def _packed(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
     def fits(element: Element) -> bool:
-        # Even with its tags and link marks, a far longer text cannot fit, and is slow to write.
-        return len(element.text) < 30 * size + 9000 and len(elements_markdown([element])) <= size
+        may_fit = len(element.text) < _MOST_MARKUP * size + LONGEST_LINK  # Saves writing it.
+        return may_fit and len(elements_markdown([element])) <= size
 
     chunk: list[Element] = []
     length = 0

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vllm_deepseek_ocr.core.text.spans import CODE, LINK_START, LIST_MARKER, TAG
+from vllm_deepseek_ocr.core.text.letters import UNSPACED
+from vllm_deepseek_ocr.core.text.spans import CODE, LINK_START, LIST_MARKER, TAG, without_links
 from vllm_deepseek_ocr.documents.formats.latex import split_at_formulas
 
 _RUN = re.compile(r"\*++|~++|\n")
 _TAGS = {"*": "i", "**": "b", "***": "bi", "~~": "s"}
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]")
+_ADJOINING = re.compile(f"[{UNSPACED}\uac00-\ud7af]")  # Korean too has no space after emphasis.
 _OPENING, _CLOSING = "([{\"'\u201c\u2018\u00ab\u300c\u300a\uff08\u00bf\u00a1", ")]}"
 _SIGNS = f"<$#\u00a3\u00a5\u20ac\u00a7\u00b1{LINK_START}"  # Emphasis may start with these too.
 _SIGNIFICANCE = re.compile(r"[pP] ?[<=>\u2264] ?[\d.]++(?!\*)")  # As in "*p < 0.05".
@@ -75,7 +76,7 @@ class _Escaper:
         if kind in ("tag", "escape") or text[0] in self._lone_marks or self._is_inert(found):
             return len(text), text
         if kind == "code":
-            return len(text), _code(found[kind])
+            return len(text), _code(without_links(found[kind]))
         if kind == "opening":
             return len(text), f"{found['indent']}\\{found[kind]}"
         return len(text), _ENTITIES.get(text) or "".join(f"\\{mark}" for mark in text)
@@ -167,7 +168,7 @@ def _closes(text: str, opening: _Delimiter, run: _Delimiter) -> bool:
 
 
 def _in_word(character: str) -> bool:
-    return character.isalnum() and not _UNSPACED.match(character)
+    return character.isalnum() and not _ADJOINING.match(character)
 
 
 def _is_flanking(outside: str, inside: str) -> bool:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from vllm_deepseek_ocr.core.schema import Block, PageResult
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.spans import LINK_START, write_links
+from vllm_deepseek_ocr.core.text.spans import LINK_ADDRESS, LINK_START, write_links
 from vllm_deepseek_ocr.documents.assembly.links import with_links
 from vllm_deepseek_ocr.documents.formats.inline import escaped
 from vllm_deepseek_ocr.documents.formats.latex import (
@@ -18,9 +18,9 @@ from vllm_deepseek_ocr.documents.formats.latex import (
 )
 from vllm_deepseek_ocr.documents.formats.line_breaks import laid_out
 
-# Marks that would spoil a link: "!" before one makes it a picture, and "]" or a backslash cancels
-# it. Both patterns also match escapes, in order to skip them.
-_BEFORE_LINK = re.compile(rf"(?P<mark>[!\]\\])(?={LINK_START})|\\.")
+# Signs that could act at a link's edge: as a picture, an escape, or a tag or link of the page's own
+# if the link was cut and is dropped. Both patterns also match escapes, in order to skip them.
+_AT_LINK_EDGE = re.compile(rf"(?P<mark>[!<\]\\])(?=[{LINK_START}{LINK_ADDRESS}])|\\.")
 _BRACKET = re.compile(r"(?P<mark>[\[\]])|\\.")
 _IN_ADDRESS = str.maketrans({"(": "%28", ")": "%29", "$": "%24"})
 _NOT_PROSE = ("figure", "heading", "table", "formula", "code")
@@ -85,7 +85,7 @@ def html_with_links(html: str) -> str:
 
 
 def markdown_with_links(markdown: str) -> str:
-    return write_links(_BEFORE_LINK.sub(_as_entity, markdown), _markdown_link)
+    return write_links(_AT_LINK_EDGE.sub(_as_entity, markdown), _markdown_link)
 
 
 def _markdown_link(text: str, url: str) -> str:

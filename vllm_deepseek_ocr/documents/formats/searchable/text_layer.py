@@ -10,12 +10,15 @@ from pikepdf import Dictionary, Name, Object, Pdf, Rectangle
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import WordBox
-from vllm_deepseek_ocr.core.text.letters import RIGHT_TO_LEFT, is_right_to_left
+from vllm_deepseek_ocr.core.text.letters import (
+    RIGHT_TO_LEFT,
+    RIGHT_TO_LEFT_LETTER,
+    is_right_to_left,
+)
 
 WIDTH, ASCENT, DESCENT = 500, 800, -200  # Of the glyph, in thousandths of the font's size.
 _NAME = "InvisibleText"
 _MOST_CODES, _MOST_A_SECTION = 65_535, 100  # The limits of a two-byte code, and of a CMap.
-_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
 _FORWARDS = re.compile(rf"\d+(?:[.,:/]\d+)*|[^\W{RIGHT_TO_LEFT}]+|.")
 
 
@@ -159,4 +162,4 @@ def _as_printed(line: Sequence[WordBox]) -> list[WordBox]:
 
 def _backwards(text: str) -> str:
     """Reverse a right-to-left word. Numbers and Latin letters in it keep their direction."""
-    return "".join(reversed(_FORWARDS.findall(text))) if _RIGHT_TO_LEFT.search(text) else text
+    return "".join(_FORWARDS.findall(text)[::-1]) if RIGHT_TO_LEFT_LETTER.search(text) else text

@@ -168,7 +168,7 @@ class _Paragraphs:
         return node("w:p", centred, node("w:r", node("w:drawing", inline)))
 
     def _related(self, kind: str, target: str | ImagePart) -> str:
-        name = f"rId{100 + next(self._numbers)}"
+        name = f"rId{_FIRST_ID + next(self._numbers)}"
         self._document.part.rels.add_relationship(kind, target, name, isinstance(target, str))
         return name
 
