@@ -75,9 +75,8 @@ def elements_of(page: PageResult, layout: PageLayout) -> Iterator[Element]:
             block = replace(block, text=_BULLET.sub("- ", block.text))
         if block.text.strip() or block.type == "figure":
             place = Place(page.number, size, block.boxes, layout.lines.get(block.id or "", ()))
-            yield Element(
-                **{f.name: getattr(block, f.name) for f in fields(Block)}, places=(place,)
-            )
+            own = {field.name: getattr(block, field.name) for field in fields(Block)}
+            yield Element(**own, places=(place,))
 
 
 def is_at_break(before: Place, after: Place) -> bool:

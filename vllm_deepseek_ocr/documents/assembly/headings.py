@@ -93,9 +93,7 @@ def _bookmarked(
     depths: dict[int, int] = {}
     for bookmark in bookmarks:
         own = (index for index in by_page[bookmark.page] if index not in depths)
-        if same := [
-            index for index in own if _is_same_title(elements[index].words, bookmark.title)
-        ]:
+        if same := [i for i in own if _is_same_title(elements[i].words, bookmark.title)]:
             depths[min(same, key=lambda index: elements[index].type != "heading")] = bookmark.depth
     depths.pop(-1 if title is None else title, None)
     least = min(depths.values(), default=0)

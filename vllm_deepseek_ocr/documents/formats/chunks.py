@@ -7,14 +7,7 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, encoded
-from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.spans import (
-    LIST_MARKER,
-    LONGEST_LINK,
-    find_formulas,
-    find_links,
-    without_links,
-)
+from vllm_deepseek_ocr.core.text import spans, tables
 from vllm_deepseek_ocr.documents.assembly.elements import Element, Place
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
 from vllm_deepseek_ocr.documents.formats.joined import element_markdown, elements_markdown
@@ -30,7 +23,7 @@ _CUTS = [  # Where to cut a text, from the best place to the worst.
     re.compile(r"[,;:] |[\uff0c\u3001]"),
     re.compile(r"\s"),
 ]
-_MARKER = re.compile(rf"\s*{LIST_MARKER}\s")
+_MARKER = re.compile(rf"\s*{spans.LIST_MARKER}\s")
 _INSIDE = "\0"  # In a masked text, a character before which there must be no cut.
 _MOST_MARKUP = 30  # With its tags, a text is at most so many times as long as its Markdown.
 _SHRINK = 0.8  # A piece that grew too long as Markdown is tried again at this share of its length.
@@ -61,7 +54,7 @@ def _sections(elements: Sequence[Element]) -> Iterator[tuple[list[str], list[Ele
 
 def _packed(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
     def fits(element: Element) -> bool:
-        may_fit = len(element.text) < _MOST_MARKUP * size + LONGEST_LINK  # Saves writing it.
+        may_fit = len(element.text) < _MOST_MARKUP * size + spans.LONGEST_LINK  # Saves writing it.
         return may_fit and len(elements_markdown([element])) <= size
 
     chunk: list[Element] = []
@@ -114,7 +107,7 @@ def _text_pieces(element: Element, size: int, fits: Fits) -> Iterator[Element]:
             if room == 1 or fits(piece):
                 break
             if end - start > room:  # A link or a formula that is too long by itself.
-                piece = replace(piece, text=without_links(piece.text))
+                piece = replace(piece, text=spans.without_links(piece.text))
                 yield from _halves(piece, fits)
                 piece = replace(piece, text="")
                 break
@@ -136,7 +129,7 @@ def _halves(element: Element, fits: Fits) -> Iterator[Element]:
 def _masked(text: str) -> str:
     """Turn each formula and link into one long letter, so that no cut falls inside it."""
     letters = list(text)
-    for start, end in [one[:2] for one in find_formulas(text)] + find_links(text):
+    for start, end in [one[:2] for one in spans.find_formulas(text)] + spans.find_links(text):
         letters[start:end] = "x".ljust(end - start, _INSIDE)
     return "".join(letters)
 

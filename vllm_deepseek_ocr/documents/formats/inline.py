@@ -5,7 +5,7 @@ The model's emphasis, code and formulas are kept, and formulas get dollar signs.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vllm_deepseek_ocr.core.text.letters import UNSPACED
 from vllm_deepseek_ocr.core.text.spans import CODE, LINK_START, LIST_MARKER, TAG, without_links
@@ -152,11 +152,8 @@ def _pairs(text: str) -> Iterator[tuple[_Delimiter, _Delimiter]]:
             yield unclosed.pop(), run
         elif run.closes and "".join(one.marks for one in unclosed[-2:]) == run.marks:
             inner, outer = unclosed.pop(), unclosed.pop()
-            yield inner, _Delimiter(inner.marks, run.start, run.before, run.after)
-            yield (
-                outer,
-                _Delimiter(outer.marks, run.start + len(inner.marks), run.before, run.after),
-            )
+            yield inner, replace(run, marks=inner.marks)
+            yield outer, replace(run, marks=outer.marks, start=run.start + len(inner.marks))
         elif run.opens and run.marks in _TAGS and not _SIGNIFICANCE.match(text, found.end()):
             unclosed.append(run)
 
