@@ -43,7 +43,7 @@ def write_read_scan(folder, count):
         pdf.pages.extend(singles[index % len(singles)].pages[0] for index in range(count))
         pdf.save(path := folder / f"{count}.pdf")
     source, numbers = inspect(path, None), range(1, count + 1)
-    claim = Claim(source, numbers, Settings().key(DEFAULT_MODEL), "none")
+    claim = Claim(source, numbers, Settings().resume_key(DEFAULT_MODEL), "none")
     files = Directory(folder / "out" / path.name)
     for name in (STATE, FIGURES):
         (files / name).create()

@@ -129,7 +129,7 @@ def test_another_checkpoint_under_the_same_name_is_redone(run, stand_in, pdf):
 
 def test_only_vllm_flags_that_change_the_text_count_as_settings():
     def key(*flags):
-        return Settings(vllm_flags=flags).key("model")
+        return Settings().resume_key("model", "", flags)
 
     assert key() == key("--gpu_memory_utilization", "0.7", "-tp=2", "--enforce-eager")
     assert key() == key("--max-num-scheduled-tokens=640", "--no-enable-prefix-caching", "-ep")
@@ -142,7 +142,7 @@ def test_only_vllm_flags_that_change_the_text_count_as_settings():
 
 def test_settings_that_are_only_spelled_differently_are_the_same():
     def key(flags, model="checkpoint"):
-        return Settings(vllm_flags=flags.split()).key(model)
+        return Settings().resume_key(model, "", flags.split())
 
     same = key("--dtype float32 --max-model-len 4096")
     assert same == key("--max_model_len=4096 --dtype=float32", "./checkpoint/")

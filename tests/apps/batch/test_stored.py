@@ -52,7 +52,7 @@ def test_the_settings_of_format_1_keep_their_key():
     flags = ["--max-model-len", "4096", "-tp=2", "--dtype=float32"]
     settings = Settings(task="text", mode="gundam", max_tiles=9, vllm_flags=flags)
     key = "db94ef8bedae1f5b25fba7e2c5458a977aea1aed8c59598ba92c87bc85e07b1c"
-    assert settings.key("deepseek-ai/DeepSeek-OCR") == key
+    assert settings.resume_key("deepseek-ai/DeepSeek-OCR", "", settings.vllm_flags) == key
 
 
 RELEASED = ROOT / "tests/fixtures/release-6c07342"

@@ -114,7 +114,3 @@ class Settings(ReadingOptions):
     @property
     def uses_ray(self) -> bool:
         return self.ray or self.ray_address is not None
-
-    def key(self, model: str, checkpoint: str = "") -> str:
-        """Return the resume key of a run, which includes vLLM's flags."""
-        return self.resume_key(model, checkpoint, self.vllm_flags)

@@ -202,4 +202,4 @@ def find_cells(markup: str) -> Iterator[tuple[int, int, int]]:
 
 def plain(text: str) -> str:
     """Return a text on one line, with spaces for the tags of a table and for line breaks."""
-    return " ".join(re.sub(r"</?t[dhr][^<>]*>|</?table>|<br ?/?>", " ", text).split())
+    return " ".join(re.sub(r"</?t[dhr]\b[^<>]*>|</?table>|<br ?/?>", " ", text).split())
