@@ -1,4 +1,4 @@
-"""Migrating a result folder of release 6c07342 or bb794c8. No other code knows their forms.
+"""Migrating a result folder of release 6c07342 or bb794c8, so that other code knows one form.
 
 Every step can be repeated, and the manifest gets its `folder_version` last. A migration that is
 killed therefore simply runs again.
