@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pikepdf
+from selenium.common import JavascriptException
 
 from benchmarks.memory import TreePeak
 from benchmarks.report import argument_parser, report
@@ -70,14 +71,21 @@ def timed(path, *flags):
     return f"{seconds:.1f} s, {1000 * peak.stop()['peak_gb'] - before / 1e6:.0f} MB"
 
 
+def is_shown(browser, number):
+    try:
+        return browser.execute_script(_IS_SHOWN % number)
+    except JavascriptException:  # The blank page was unloaded while the script ran.
+        return False
+
+
 def browsed(name, review, count):
     with open_browser(name, review.parent, waits=False) as browser:
         start = time.monotonic()
         browser.get(review.as_uri())
-        wait_until(lambda: browser.execute_script(_IS_SHOWN % 1))
+        wait_until(lambda: is_shown(browser, 1))
         first = time.monotonic() - start
         browser.execute_script(f"location.hash = 'page-{count}'")
-        wait_until(lambda: browser.execute_script(_IS_SHOWN % count), 600)
+        wait_until(lambda: is_shown(browser, count), 600)
         last = time.monotonic() - start
         turn = sorted(browser.execute_async_script(_TURN) for _ in range(21))[10]
     return f"first page {first:.1f} s, last {last:.1f} s, a turn {turn:.0f} ms"
