@@ -144,7 +144,8 @@ def test_it_passes_on_real_weights_and_starts_quietly(monkeypatch):
     monkeypatch.delenv("VLLM_ALLOW_INSECURE_SERIALIZATION")  # vLLM rightly warns of it.
     with skipped_without(GRANITE):
         hf_hub_download(GRANITE, "model.safetensors")
-    done = vllm_ocr("doctor", "--model", GRANITE)
+    # In 16 bits, which some CPUs default to, a near tie may change a coordinate.
+    done = vllm_ocr("doctor", "--model", GRANITE, "--", "--dtype=float32")
     assert done.returncode == 0, done.stdout
     assert "The answers are the same with and without them. They gave" in done.stdout
     assert "pages a second" in done.stdout.splitlines()[-1]

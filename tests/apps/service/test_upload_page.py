@@ -15,6 +15,7 @@ from testkit.outputs import REPORT
 from testkit.pdfs import page_text, sentences, write_pdf, write_report_pdf
 from testkit.service import KEY, events, ocr_service
 from tests.support.correcting import change
+from tests.support.marks import slow
 from vllm_deepseek_ocr.documents.formats.catalog import FORMATS
 
 NAME = "<img src=x onerror=alert(1)> März.pdf"
@@ -58,7 +59,7 @@ class Tab:
         wait_until(lambda: text in self.one(selector).text, 120)
 
 
-@pytest.fixture(params=["chromium", "firefox"])
+@pytest.fixture(params=["chromium", *slow("firefox")])
 def tab(request, service, tmp_path):
     if not is_installed(request.param):
         pytest.skip(f"{request.param} or its driver is not on the PATH")
@@ -191,7 +192,6 @@ def test_a_save_must_be_this_documents_and_must_fit_in_the_storage(checkpoints, 
         assert "Mine." in service.http.get(f"{base}/markdown").text
 
 
-@pytest.mark.full
 def test_dropped_files_say_what_is_wrong_with_them(entered, tmp_path):
     tab = entered
     tab.browser.execute_script(DROP, "notes.txt", list(b"Some text"))

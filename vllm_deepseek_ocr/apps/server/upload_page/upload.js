@@ -127,7 +127,7 @@ class Card {
     this.one("progress").max = pages;
     this.sha256 = sha256;
     this.changes ??= new Changes([this.id]);
-    this.changes.migrate(sha256, (edit) => !this.file && !edit.savedIn);
+    this.changes.migrateEditList(sha256, (edit) => !this.file && !edit.savedIn);
   }
 
   async read() {
