@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from transformers import AutoProcessor, PreTrainedTokenizerFast
 
+from benchmarks.pages import rendered
 from benchmarks.replay import (
     add_recording_arguments,
     count_steps,
@@ -27,21 +27,22 @@ from benchmarks.sides import apart, spread
 from testkit.data import ROOT
 from testkit.engines import IN_PROCESS, offline_engine
 from testkit.pdfs import sentences
+from vllm_deepseek_ocr.core.drafts import NO_DRAFT, Draft
 from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
 from vllm_deepseek_ocr.core.prompts import TASKS
+from vllm_deepseek_ocr.inference.drafts.config import LONGEST
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
 from vllm_deepseek_ocr.reading.families.catalog import architectures_of, family_for
-from vllm_deepseek_ocr.reading.rendering import rendering
-from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
 A4_IMAGE_TOKENS = 903
 # A shared machine's speed drifts within seconds, by more than a draft that misses costs.
 TOKENS_A_TURN = 8
 WRONG_TEXT = "\n".join(sentences(1, 50))
 MISSES = {
-    "no text": lambda text: "",
-    "wrong text": lambda text: WRONG_TEXT,
-    "garbled text": lambda text: codecs.encode(text, "rot13"),  # As from a wrong font encoding.
+    "no text": lambda draft: NO_DRAFT,
+    "wrong text": lambda draft: Draft(WRONG_TEXT),
+    # As from a wrong font encoding.
+    "garbled text": lambda draft: Draft(codecs.encode(draft.text, "rot13")),
 }
 
 
@@ -52,7 +53,7 @@ def read_arguments():
     add("--full-size", action="store_true", help="time those outputs through DeepSeek-OCR")
     add("--model", help="time a real model on the first page of each --pdf")
     add("--pdf", type=Path, nargs="+", default=[])
-    add("--widths", type=int, nargs="+", default=[8], help="the most draft tokens a step")
+    add("--widths", type=int, nargs="+", help="the most draft tokens a step: 8, or 48 if timed")
     add("--tokens", type=int, default=256, help="timed of each page, for misses and --full-size")
     add("--runs", type=int, default=3, help="of each timed case, with and without drafts in turn")
     add("--only", default="", metavar="REGEX", help="time only the cases that it finds")
@@ -65,22 +66,23 @@ def read_arguments():
 
 def replayed(args):
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(args.checkpoint / "tokenizer.json"))
-    texts, raws = zip(*recorded_pages(args.replay), strict=True)
+    drafts, raws = zip(*recorded_pages(args.replay), strict=True)
     outputs = [tokenizer.encode(raw, add_special_tokens=False) for raw in raws]
-    drafter = Drafter(tokenizer, len(tokenizer), len(texts), torch.device("cpu"))
+    drafter = Drafter(tokenizer, len(tokenizer), len(drafts), torch.device("cpu"))
 
-    def rate(texts, width):
-        steps = count_steps(drafter, texts, outputs, tokenizer.encode(TASKS["markdown"]), width)
+    def rate(drafts, width):
+        steps = count_steps(drafter, drafts, outputs, tokenizer.encode(TASKS["markdown"]), width)
         return round(sum(map(len, outputs)) / sum(steps), 2)
 
-    width = args.widths[0]
+    width = args.widths[0] if args.widths else 8
     return {
-        "pages": len(texts),
+        "pages": len(drafts),
         "width": width,
-        "tokens_per_step": rate(texts, width),
-        "by_width": {other: rate(texts, other) for other in (2, 4, 8, 16)},
-        "without_text": rate([""] * len(texts), width),
-        "with_another_pages_text": rate(texts[1:] + texts[:1], width),
+        "tokens_per_step": rate(drafts, width),
+        "by_width": {other: rate(drafts, other) for other in (2, 4, 8, 16)},
+        "without_layout": rate([Draft(draft.text) for draft in drafts], width),
+        "without_text": rate([NO_DRAFT] * len(drafts), width),
+        "with_another_pages_text": rate(drafts[1:] + drafts[:1], width),
     }
 
 
@@ -140,8 +142,8 @@ def race(engines, prompts, extras, tokens):
 
 
 def time_case(engines, case, runs):
-    texts, extras, tokens, prompts = case
-    extras = [e | {"draft_text": t} for e, t in zip(extras, texts, strict=True)]
+    drafts, extras, tokens, prompts = case
+    extras = [e | d.as_extra_args() for e, d in zip(extras, drafts, strict=True)]
     race(engines, prompts, extras, TOKENS_A_TURN)  # Compiles loops, and caches the prompts.
     rates, speedups, is_identical = [], [], True
     for _ in range(runs):
@@ -157,12 +159,12 @@ def time_case(engines, case, runs):
 
 
 def compare(model, args, cases, **settings):
-    """Each case gives its pages' text, their other arguments, a length and the prompts."""
+    """Each case gives its pages' drafts, their other arguments, a length and the prompts."""
     figures = {}
     cases = {name: case for name, case in cases.items() if re.search(args.only, name)}
     drafts = settings | {"spec_method": DRAFT_METHOD, "scheduler_cls": DRAFT_SCHEDULER}
     with apart(stepped_engine, model, settings, env=IN_PROCESS) as plain:
-        for width in args.widths:
+        for width in args.widths or [LONGEST]:
             own = drafts | {"spec_tokens": width}
             with apart(stepped_engine, model, own, env=IN_PROCESS) as drafting:
                 for name, case in cases.items():
@@ -180,12 +182,11 @@ def real_model(args):
     chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": task.prompt}]}]
     text = processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
     for pdf in args.pdf:
-        page = rendering.render(inspect(pdf, None), 1, may_turn=True)
-        picture = Image.fromarray(page.pixels).convert("RGB")
+        picture, draft = next(rendered(pdf))
         prompts = [{"prompt": text, "multi_modal_data": {"image": picture}}]
-        cases[pdf.name] = [page.reference.text], [{}], 4000, prompts
+        cases[pdf.name] = [draft], [{}], 4000, prompts
     for name, spoil in MISSES.items():
-        cases[f"{pdf.name}, {name}"] = [spoil(page.reference.text)], [{}], args.tokens, prompts
+        cases[f"{pdf.name}, {name}"] = [spoil(draft)], [{}], args.tokens, prompts
     return compare(args.model, args, cases)
 
 
@@ -200,11 +201,11 @@ def full_size(args):
     images = [random.Random(i).choices(range(1000, 99_000), k=A4_IMAGE_TOKENS) for i in range(8)]
 
     for batch in (8, 1):
-        texts, extras = zip(*[(text, {"replay": raw}) for text, raw in pages[:batch]], strict=True)
+        drafts, extras = zip(*[(one, {"replay": raw}) for one, raw in pages[:batch]], strict=True)
         prompts = [{"prompt_token_ids": image + task} for image in images[:batch]]
-        cases[f"batch {batch}"] = texts, extras, args.tokens, prompts
+        cases[f"batch {batch}"] = drafts, extras, args.tokens, prompts
         for name, spoil in MISSES.items():
-            spoilt = list(map(spoil, texts))
+            spoilt = list(map(spoil, drafts))
             cases[f"batch {batch}, {name}"] = spoilt, extras, args.tokens // 2, prompts
     os.environ["PYTHONPATH"] = str(ROOT)
     with full_size_checkpoint(args.checkpoint) as folder:

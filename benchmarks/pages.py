@@ -10,6 +10,7 @@ from testkit import engines
 from testkit.data import blotches
 from vllm_deepseek_ocr.core.imaging.modes import family_of
 from vllm_deepseek_ocr.core.prompts import build_prompt, wording_of
+from vllm_deepseek_ocr.reading.pipeline.drafts import draft_of
 from vllm_deepseek_ocr.reading.rendering import rendering
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
@@ -21,13 +22,17 @@ class Reading:
     logprobs: list[list[float]]
 
 
+def page_draft(page):
+    return draft_of(page.reference.text, page.reference.words, page.size)
+
+
 def rendered(path):
-    """The picture and text of each page that is not blank, as `convert` would send them."""
+    """The picture and draft of each page that is not blank, as `convert` would send them."""
     source = inspect(path, None)
     for number in range(1, source.page_count + 1):
         page = rendering.render(source, number, may_turn=True)
         if page.pixels is not None:
-            yield Image.fromarray(page.pixels).convert("RGB"), page.reference.text
+            yield Image.fromarray(page.pixels).convert("RGB"), page_draft(page)
 
 
 @contextmanager

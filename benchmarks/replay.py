@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.pages import page_draft
 from benchmarks.sides import seeded_checkpoint
 from testkit.data import REAL_DATA
 from vllm_deepseek_ocr.inference.drafts.drafter import MAX_HISTORY
@@ -32,26 +33,26 @@ def full_size_checkpoint(tokenizer_folder):
 
 
 def recorded_pages(folder):
-    """The text layer and the output of each page, from source.pdf and page_NNNN.txt."""
+    """The draft and the output of each page, from source.pdf and page_NNNN.txt."""
     with closing(Pdf(folder / "source.pdf", None)) as pdf:
         return [
-            (pdf.text(int(re.sub(r"\D", "", file.stem))), file.read_text("utf-8"))
+            (page_draft(pdf.render(int(re.sub(r"\D", "", file.stem)))), file.read_text("utf-8"))
             for file in sorted(folder.glob("page_*.txt"))
         ]
 
 
-def count_steps(drafter, texts, outputs, prompt, width):
+def count_steps(drafter, drafts, outputs, prompt, width):
     """For each page, as one batch. As in vLLM, the prompt's step gives the first token."""
-    for slot, text in enumerate(texts):
-        drafter.begin(slot, text, prompt)
-    written, new, steps = (np.ones(len(texts), np.int64) for _ in range(3))
+    for slot, draft in enumerate(drafts):
+        drafter.begin(slot, draft, prompt)
+    written, new, steps = (np.ones(len(drafts), np.int64) for _ in range(3))
     while len(slots := np.flatnonzero(written < list(map(len, outputs)))):
         tails = [torch.tensor(outputs[s][: written[s]][: -MAX_HISTORY - 1 : -1]) for s in slots]
         recent = torch.nn.utils.rnn.pad_sequence(tails, batch_first=True, padding_value=-1)
-        drafts = drafter.propose(
+        proposal = drafter.propose(
             torch.tensor(slots), slots, recent, torch.tensor(new[slots]), width
         )
-        for slot, draft in zip(slots, drafts.tolist(), strict=True):
+        for slot, draft in zip(slots, proposal.tokens.tolist(), strict=True):
             truth = outputs[slot][written[slot] : written[slot] + width]
             new[slot] = 1 + np.cumprod(np.equal(truth, draft[: len(truth)])).sum()
         written[slots] += new[slots]

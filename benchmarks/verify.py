@@ -21,7 +21,6 @@ from vllm_deepseek_ocr.apps.batch.inputs import find_inputs
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, family_of
 from vllm_deepseek_ocr.core.names import DRAFT_METHOD, GUARD, UNLIMITED_GUARD
-from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
 from vllm_deepseek_ocr.inference.export.checkpoint import Checkpoint
 
 FP8 = {"fp8_weights": {"quantization": "fp8"}, "fp8_kv_cache": {"kv_cache_dtype": "fp8"}}
@@ -78,11 +77,10 @@ def compared(runs, failures, pages):
 
 
 def pages_in(paths):
-    """The picture and the text layer of each page that is not blank, as `convert` sends them."""
+    """The picture and the draft of each page that is not blank, as `convert` sends them."""
     for found in find_inputs(paths, Path(os.devnull))[0]:
         try:
-            for picture, text in rendered(found.path):
-                yield picture, text[:MAX_DRAFT_CHARACTERS]
+            yield from rendered(found.path)
         except (OSError, ValueError) as error:
             raise UsageError(f"{found.path}: {error}") from error
 
@@ -106,7 +104,7 @@ def main():
     if not pages:
         parser.error("the inputs have no page with anything on it")
 
-    pictures, extras = [page[0] for page in pages], [{"draft_text": page[1]} for page in pages]
+    pictures, extras = [page[0] for page in pages], [page[1].as_extra_args() for page in pages]
     checkpoint = Checkpoint(args.model)
     family = family_of(checkpoint.config)
     has_options = family is not UNLIMITED2  # vLLM gives that one neither drafts nor FP8.

@@ -112,5 +112,5 @@ def _parameters(page, *, text=False, forced=True, max_tokens=None, logprobs=None
         skip_special_tokens=False,
         output_kind=RequestOutputKind.FINAL_ONLY,
         trace_decode_token_ids=page.output if forced else None,
-        extra_args={"draft_text": page.text_layer} if text else None,
+        extra_args=page.draft.as_extra_args() if text else None,
     )

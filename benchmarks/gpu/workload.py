@@ -7,7 +7,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
+from benchmarks.pages import page_draft
+from vllm_deepseek_ocr.core.drafts import Draft
 from vllm_deepseek_ocr.reading.pdf.pages import Pdf
 
 
@@ -28,7 +29,7 @@ SMALL = Workload(small=True, concurrency=2, rounds=1, short_tokens=8)
 @dataclass(frozen=True)
 class Page:
     picture: Image.Image
-    text_layer: str
+    draft: Draft
     output: list[int]
 
 
@@ -40,9 +41,8 @@ def load_pages(folders, tokenizer):
                 number = int(re.sub(r"\D", "", file.stem))
                 tokens = tokenizer.encode(file.read_text("utf-8"), add_special_tokens=False)
                 page = pdf.render(number)
-                pixels, layer = page.pixels, page.reference
-                text = layer.text[:MAX_DRAFT_CHARACTERS]
-                pages.append(Page(Image.fromarray(pixels), text, [*tokens, tokenizer.eos_token_id]))
+                output = [*tokens, tokenizer.eos_token_id]
+                pages.append(Page(Image.fromarray(page.pixels), page_draft(page), output))
     return pages
 
 

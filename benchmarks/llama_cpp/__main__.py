@@ -109,7 +109,7 @@ def plainly(folder, theirs, args, batches, **settings):
 
 
 def with_drafts(folder, theirs, args):
-    """Both sides are made to write recorded pages, and ours has each page's text as its draft."""
+    """Both sides are made to write recorded pages, and ours has each page's draft."""
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(Path(folder, "tokenizer.json")))
     pages, own, other = recorded_pages(args.replay), [], []
     settings = {
@@ -118,10 +118,10 @@ def with_drafts(folder, theirs, args):
         "logits_processors": [replay.PROCESSOR],
     }
     with apart(in_engine, folder, settings) as ours:
-        ours("warm_up", {"replay": pages[0][1], "draft_text": pages[0][0]})
-        for text, raw in pages[:: max(1, len(pages) // args.pages)][: args.pages]:
+        ours("warm_up", {"replay": pages[0][1], **pages[0][0].as_extra_args()})
+        for draft, raw in pages[:: max(1, len(pages) // args.pages)][: args.pages]:
             script = tokenizer.encode(raw, add_special_tokens=False)[: args.page_tokens]
-            own.append(ours("decode", 1, len(script), {"replay": raw, "draft_text": text}))
+            own.append(ours("decode", 1, len(script), {"replay": raw, **draft.as_extra_args()}))
             other.append(theirs("decode", 1, len(script), script))
     speedup = sum(run.seconds for run in other) / sum(run.seconds for run in own)
     return summary(own, other) | {"speedup": round(speedup, 2)}

@@ -13,6 +13,7 @@ UNLIMITED_GUARD = "vllm_deepseek_ocr.inference.decoding.guard:UnlimitedRepeatGua
 TOKENIZER_MODE, PAGED_TOKENIZER_MODE = "deepseek_ocr", "deepseek_ocr_paged"
 RENDERERS = {TOKENIZER_MODE: "Renderer", PAGED_TOKENIZER_MODE: "PagedRenderer"}
 EIGHT_BITS = "cpu_int8"  # The value of --quantization for 8-bit weights on a CPU.
+CPU_WORKER = "vllm_deepseek_ocr.inference.cpu.worker.Worker"
 DRAFT_METHOD = "text_layer"  # The value of --spec-method that drafts from a page's own text.
 # The value of --scheduler-cls that chooses how many draft tokens each step checks.
 DRAFT_SCHEDULER = "vllm_deepseek_ocr.inference.drafts.scheduler.make_scheduler"

@@ -1,9 +1,6 @@
 """The prompts that DeepSeek's OCR models were trained on."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from vllm_deepseek_ocr.core.imaging.modes import UNLIMITED, UNLIMITED2, FamilyGeometry
 
@@ -15,7 +12,6 @@ TASKS = {
     "figure": "Parse the figure.",
     "describe": "Describe this image in detail.",
 }
-MAX_DRAFT_CHARACTERS = 65_536
 
 
 @dataclass(frozen=True)
@@ -72,19 +68,3 @@ def placeholder_error(placeholders: int, images: int) -> ValueError:
         f"The prompt has {placeholders} {IMAGE_TOKEN} placeholder(s) but {images} image(s). "
         f"Attach one image for each {IMAGE_TOKEN}, as in '{IMAGE_TOKEN}\\n{TASKS['text']}'."
     )
-
-
-def read_draft_text(extra_args: Mapping[str, Any] | None) -> str:
-    text = (extra_args or {}).get("draft_text")
-    if text is None:
-        return ""
-    if not isinstance(text, str):
-        raise ValueError(f"draft_text must be a string, not a {type(text).__name__}.")
-    if len(text) > MAX_DRAFT_CHARACTERS:
-        raise ValueError(
-            f"draft_text has {len(text):,} characters, over the limit of "
-            f"{MAX_DRAFT_CHARACTERS:,}. Send the text of this one page."
-        )
-    if re.search("[\ud800-\udfff]", text):
-        raise ValueError("draft_text is not valid Unicode: it has half of a surrogate pair.")
-    return text

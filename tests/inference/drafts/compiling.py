@@ -6,8 +6,10 @@ from vllm_deepseek_ocr.inference.drafts import drafter_kernels
 
 def compiled(capabilities):
     types = dict.fromkeys(["codes", "lengths", "gates", "last_letters", "drafts"], "*i64")
-    types |= dict.fromkeys(["cursors", "found", "lags"], "*fp32") | {"places": "*i16"}
-    sizes = {"ROW": 8192, "TABLE": 129_282}
+    types |= dict.fromkeys(["cursors", "found", "lags"], "*fp32") | dict.fromkeys(
+        ["places", "values"], "*i16"
+    )
+    sizes = {"ROW": 8192, "TABLE": 129_293}
     return [
         compile_kernel(
             f"{drafter_kernels.__name__}.{name}",
@@ -19,5 +21,8 @@ def compiled(capabilities):
             capability,
         )
         for capability in capabilities
-        for name, more in (("find_places", {}), ("choose_drafts", {"WIDTH": 4, "LANES": 4}))
+        for name, more in (
+            ("find_places", {}),
+            ("choose_drafts", {"WIDTH": 8, "LANES": 8, "BOX_END": 128_819}),
+        )
     ]

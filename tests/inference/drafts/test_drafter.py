@@ -9,16 +9,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from benchmarks.replay import count_steps
 from testkit.data import ROOT
 from testkit.outputs import block, table
 from testkit.pdfs import page_text, sentences
 from tests.support.real_data import real_data
-from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.core.drafts import MAX_DRAFT_CHARACTERS, Draft, DraftBlock
+from vllm_deepseek_ocr.inference.drafts.config import FIXED_WIDTH
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
-from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
 
 CPU = torch.device("cpu")
 LINES = sentences(1, 10)
@@ -42,7 +42,8 @@ def steps(drafter, tokenizer):
     def steps(*pages):
         outputs = [tokenizer.encode(output, add_special_tokens=False) for _, output in pages]
         prompt = tokenizer.encode("<|grounding|>")
-        return count_steps(drafter, [text for text, _ in pages], outputs, prompt, DEFAULT_WIDTH)
+        drafts = [text if isinstance(text, Draft) else Draft(text) for text, _ in pages]
+        return count_steps(drafter, drafts, outputs, prompt, FIXED_WIDTH)
 
     return steps
 
@@ -65,8 +66,52 @@ def steps(drafter, tokenizer):
     ids=["prose", "reordered", "a formula", "blocks", "hyphens", "a table", "history alone"],
 )
 def test_few_steps_are_lost(steps, tokenizer, text, output, misses):
-    fewest = len(tokenizer.encode(output, add_special_tokens=False)) / (DEFAULT_WIDTH + 1) + 1
+    fewest = len(tokenizer.encode(output, add_special_tokens=False)) / (FIXED_WIDTH + 1) + 1
     assert steps((text, output))[0] <= fewest + misses
+
+
+def test_a_layout_gives_the_cells_that_plain_lines_cannot(steps, tokenizer):
+    rows = [
+        ["Mill & ridge", "", "dry\nwindy"],
+        ["School", "shut for days", ""],
+        ["", "wet", "cold"],
+    ]
+    text = "\n".join(map(" ".join, rows))
+    written = table(rows).replace("&", "&amp;").replace("\n", "<br/>")
+    output = block("table", written, box := (60, 80, 940, 400))
+    fewest = len(tokenizer.encode(output, add_special_tokens=False)) / (FIXED_WIDTH + 1) + 1
+    assert steps((Draft.of(text, [DraftBlock("table", box, rows)]), output))[0] <= fewest + 1
+    assert steps((text, output))[0] > fewest + 10
+
+
+@pytest.fixture(scope="module")
+def real_drafter():
+    """The published tokenizer, in which a coordinate is one token."""
+    file = real_data("checkpoints") / "DeepSeek-OCR/tokenizer.json"
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(file))
+    return tokenizer, Drafter(tokenizer, len(tokenizer), 1, CPU)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (block("text", "", (61, 502, 938, 531))[:-2], LINES[2]),
+        (
+            block("text", LINES[0], (57, 99, 941, 130)) + "<|ref|>text<|/ref|><|det|>[[",
+            "57, 300, 941",
+        ),
+    ],
+    ids=["a box finds its block", "a flush edge repeats the model's own"],
+)
+def test_what_boxes_tell(real_drafter, written, expected):
+    tokenizer, drafter = real_drafter
+    tops = zip((100, 300, 500), LINES, strict=False)
+    blocks = [DraftBlock("text", (60, top, 940, top + 30), [[line]]) for top, line in tops]
+    drafter.begin(0, Draft.of("\n".join(LINES[:3]), blocks), tokenizer.encode("<|grounding|>"))
+    recent = torch.tensor([tokenizer.encode(written, add_special_tokens=False)[::-1]])
+    draft = drafter.propose(torch.tensor([0]), np.array([0]), recent, torch.tensor([1]), 24)
+    assert tokenizer.decode(draft.tokens[0]).startswith(expected)
 
 
 def test_a_wrong_text_gives_nothing_away(steps):
@@ -89,9 +134,11 @@ def test_requests_do_not_affect_each_other_or_the_next_in_their_slot(steps):
     st.integers(0, 9),
 )
 def test_any_text_gives_tokens_that_the_model_has(drafter, tokenizer, text, written):
-    drafter.begin(2, text, [])
+    drafter.begin(
+        2, Draft.of(text, [DraftBlock("table", (1, 2, 3, 4), [[text[:99]]])] * (written % 2)), []
+    )
     recent = torch.tensor([[*range(40, 40 + written), -1]])
-    draft = drafter.propose(torch.tensor([2]), np.array([2]), recent, torch.tensor([1]), 5)
+    draft = drafter.propose(torch.tensor([2]), np.array([2]), recent, torch.tensor([1]), 5).tokens
     assert draft.shape == (1, 5)
     assert 0 <= draft.min() <= draft.max() < len(tokenizer)
 
@@ -99,14 +146,16 @@ def test_any_text_gives_tokens_that_the_model_has(drafter, tokenizer, text, writ
 def test_nothing_is_read_back_from_the_device(tokenizer):
     """Tensors on the meta device have no values, so any such read would raise."""
     drafter = Drafter(tokenizer, len(tokenizer), 2, torch.device("meta"))
-    drafter.begin(0, TEXT, [])
+    drafter.begin(0, Draft(TEXT), [])
     slots, recent = (torch.zeros(shape, dtype=torch.int64, device="meta") for shape in (2, (2, 30)))
-    assert drafter.propose(slots, np.array([0, 1]), recent, slots, 8).shape == (2, 8)
+    assert drafter.propose(slots, np.array([0, 1]), recent, slots, 8).tokens.shape == (2, 8)
 
 
 @pytest.mark.full
-def test_real_outputs_take_about_a_quarter_of_the_steps():
-    command = [sys.executable, "-m", "benchmarks.drafts", "--json", "--replay", real_data("drafts")]
+@pytest.mark.parametrize(("folder", "without_layout"), [("drafts", 5.4), ("gazette", 3.5)])
+def test_real_prose_and_tables_take_a_fraction_of_the_steps(folder, without_layout):
+    command = [sys.executable, "-m", "benchmarks.drafts", "--json", "--replay", real_data(folder)]
     figures = json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1])
-    assert figures["by_width"][str(DEFAULT_WIDTH)] >= 3.75
-    assert figures["by_width"]["8"] >= 4.3
+    assert figures["by_width"][str(FIXED_WIDTH)] >= 3.75
+    assert figures["without_layout"] >= without_layout
+    assert figures["tokens_per_step"] >= max(4.5, figures["without_layout"])

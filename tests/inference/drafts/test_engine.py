@@ -6,8 +6,8 @@ from vllm.exceptions import VLLMValidationError
 
 from testkit.data import blotches
 from testkit.engines import assert_same_answers, generate, offline_engine, request, tokens
-from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
-from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
+from vllm_deepseek_ocr.core.drafts import MAX_DRAFT_CHARACTERS
+from vllm_deepseek_ocr.inference.drafts.config import FIXED_WIDTH
 
 DRAFTS = {"spec_method": "text_layer", "per_request_spec_decode_metrics": "summary"}
 # Two requests of this length do not fit in the cache together.
@@ -30,7 +30,7 @@ def pinned(width):
 @pytest.fixture(scope="module")
 def drafting(checkpoints):
     with offline_engine(
-        checkpoints[1], **pinned(DEFAULT_WIDTH), **CRAMPED, disable_log_stats=False
+        checkpoints[1], **pinned(FIXED_WIDTH), **CRAMPED, disable_log_stats=False
     ) as llm:
         yield llm
 
@@ -62,7 +62,7 @@ def assert_drafts_change_nothing(plain, drafting, guard):
     garbled = "".join("?" if i % 17 == 0 else letter for i, letter in enumerate(right[3]))
     outputs = read(drafting, [right[0], None, right[0], garbled, "<image>" * 50], guard)
     assert_same_answers(outputs, expected)
-    assert steps(outputs[0]) < 120 / (DEFAULT_WIDTH + 1) + 16
+    assert steps(outputs[0]) < 120 / (FIXED_WIDTH + 1) + 16
 
 
 @pytest.mark.parametrize("guard", [None, STRICT_GUARD], ids=["default guard", "strict guard"])
@@ -118,8 +118,17 @@ def test_a_bad_draft_is_refused_before_the_engine(drafting, text, words):
     )
 
 
-def test_tensor_parallel(checkpoints, llm1):
-    with offline_engine(checkpoints[1], **pinned(DEFAULT_WIDTH), tensor_parallel_size=2) as llm:
+@pytest.mark.parametrize(
+    "layout", [5, "[", '[["text", [0, 0, 0, 1000], [["a"]]]]', '[["poem", [0, 0, 0, 0], []]]']
+)
+def test_a_bad_layout_is_refused_before_the_engine(drafting, layout):
+    with pytest.raises(VLLMValidationError, match="draft_layout must be"):
+        generate(drafting, PAGES[0], extra_args={"draft_text": "a", "draft_layout": layout})
+
+
+@pytest.mark.parametrize("drafts", [pinned(FIXED_WIDTH), DRAFTS], ids=["fixed", "own lengths"])
+def test_tensor_parallel(checkpoints, llm1, drafts):
+    with offline_engine(checkpoints[1], **drafts, tensor_parallel_size=2) as llm:
         assert_drafts_change_nothing(llm1, llm, STRICT_GUARD)
 
 

@@ -16,8 +16,9 @@ from testkit.pdfs import sentences
 from tests.inference.drafts.compiling import compiled
 from tests.support.launches import counting_launches
 from tests.support.marks import slow
+from vllm_deepseek_ocr.core.drafts import Draft, DraftBlock
+from vllm_deepseek_ocr.inference.drafts.config import FIXED_WIDTH
 from vllm_deepseek_ocr.inference.drafts.drafter import MAX_HISTORY, Drafter, Outputs
-from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
 
 DEVICE = torch.device(current_platform.device_type)  # Which also turns on Triton's interpreter.
 LINES = sentences(1, 12)
@@ -28,7 +29,10 @@ PAGES = [
     ("Something else entirely.", PROSE),
     ("a well-kept gauge\nMill 11 107", r"A well- kept \(x^2\) gauge <td>Mill</td><td>11</td>" * 3),
     ("", PROSE + "." * MAX_HISTORY + PROSE),
+    (TEXT, "".join(block("text", LINES[top], (2, top, 9, 9)) for top in (9, 1, 9, 4))),
 ]
+# A token is a byte here, so only coordinates of one digit are whole numbers.
+LAID_OUT, BLOCKS = 5, [DraftBlock("text", (1, top, 9, 9), [[LINES[top]]]) for top in (1, 9, 4)]
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +44,7 @@ def on_device(values):
     return torch.tensor(values, dtype=torch.int32, device=DEVICE)
 
 
-@pytest.mark.parametrize("width", [DEFAULT_WIDTH, *slow(3, 8)])
+@pytest.mark.parametrize("width", [FIXED_WIDTH, *slow(3, 8)])
 @pytest.mark.full
 def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
     from vllm_deepseek_ocr.inference.drafts import drafter_kernels
@@ -51,7 +55,7 @@ def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
     plain, fused = (Drafter(tokenizer, len(tokenizer), len(PAGES), DEVICE) for _ in "12")
     for drafter in (plain, fused):
         for slot, (text, _) in enumerate(PAGES):
-            drafter.begin(slot, text or TEXT, prompt)
+            drafter.begin(slot, Draft.of(text or TEXT, BLOCKS * (slot == LAID_OUT)), prompt)
             if not text:
                 drafter.clear(slot)
 
@@ -62,7 +66,7 @@ def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
         order = rng.sample(range(len(rows)), len(rows))
         slots, new = on_device(order), on_device([rng.randint(0, width + 1) for _ in order])
         recent = outputs.recent(slots.long(), max(totals))
-        expected = plain.propose(slots.long(), np.array(order), recent, new, width)
+        expected = plain.propose(slots.long(), np.array(order), recent, new, width).tokens
         drafts = drafter_kernels.propose(fused, outputs, slots, new, width)
         assert drafts.tolist() == expected.tolist()
         with_text = [slot for slot, (text, _) in enumerate(PAGES) if text]
@@ -72,12 +76,32 @@ def test_the_kernels_draft_what_the_plain_version_does(tokenizer, width):
     assert right >= 3
 
 
+@pytest.mark.full
+def test_the_kernels_agree_at_every_token_of_a_box(tokenizer):
+    from vllm_deepseek_ocr.inference.drafts import drafter_kernels
+
+    prompt, (text, output) = tokenizer.encode("<|grounding|>"), PAGES[LAID_OUT]
+    row = prompt + tokenizer.encode(output, add_special_tokens=False)
+    end = [at for at, token in enumerate(row) if token == tokenizer.vocab["<|/det|>"]][1]
+    plain, fused = (Drafter(tokenizer, len(tokenizer), 1, DEVICE) for _ in "12")
+    for drafter in (plain, fused):
+        drafter.begin(0, Draft.of(text, BLOCKS), prompt)
+    slots, new = on_device([0]), on_device([1])
+    for total in range(end - 14, end + 3):
+        outputs = Outputs(on_device([row]), on_device([len(prompt)]), on_device([total]))
+        recent = outputs.recent(slots.long(), total)
+        expected = plain.propose(slots.long(), np.array([0]), recent, new, 8).tokens
+        assert drafter_kernels.propose(fused, outputs, slots, new, 8).tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("requests", [1, 9])
 def test_a_step_takes_two_launches(checkpoints, tokenizer, requests):
     from vllm_deepseek_ocr.inference.drafts import drafter_kernels
     from vllm_deepseek_ocr.inference.drafts.speculator import TextLayerSpeculator
 
-    config = EngineArgs(checkpoints[1], spec_method="text_layer").create_engine_config()
+    config = EngineArgs(
+        checkpoints[1], spec_method="text_layer", spec_tokens=4
+    ).create_engine_config()
     states = SimpleNamespace(
         max_num_reqs=requests,
         all_token_ids=SimpleNamespace(gpu=on_device([tokenizer.encode(PROSE)] * requests)),

@@ -1,4 +1,4 @@
-"""Asynchronous scheduling, which a GPU turns on, and changing widths leave the tokens alone."""
+"""Asynchronous scheduling, which a GPU turns on, and changing drafts leave the tokens alone."""
 
 import random
 from concurrent.futures import Future
@@ -19,6 +19,7 @@ from testkit.engines import (
     request,
     tokens,
 )
+from vllm_deepseek_ocr.inference.drafts.lengths import LengthChooser
 from vllm_deepseek_ocr.inference.drafts.widths import WidthChooser, ladder
 
 # Three requests that run to their end do not fit in the cache together.
@@ -107,20 +108,53 @@ class CostlyWidths(WidthChooser):
         super().observe(requests, width, 1 + 0.4 * width)
 
 
+class RandomLengths(LengthChooser):
+    def __init__(self):
+        super().__init__()
+        self.rng = random.Random(0)
+
+    def choose(self, chances):
+        return [self.rng.choice([0, 1, 5, 48]) * row.any() for row in chances]
+
+
+class CostlyLengths(LengthChooser):
+    """The real choice, with made-up times."""
+
+    def __init__(self):
+        super().__init__()
+        self.timed = []
+
+    def observe(self, requests, rows, seconds):
+        self.timed.append(rows - requests)
+        super().observe(requests, rows, 1 + 0.1 * (rows - requests))
+
+
+def speculator_of(core):
+    return core.model_executor.driver_worker.worker.model_runner.speculator
+
+
+def choose_with(core, widths, lengths):
+    """Give the engine a chooser of the one of these classes that it has use for."""
+    if own := speculator_of(core).lengths:
+        own.chooser = chooser = lengths()
+    else:
+        core.scheduler._chooser = chooser = widths()
+    return chooser
+
+
 def read_at_fitted_widths(llm, run, right):
     core = llm.llm_engine.engine_core.engine_core
     run.widths = {}
     for name, text in {"right": right, "wrong": right[::-1]}.items():
-        core.scheduler._chooser = chooser = CostlyWidths()
+        chooser = choose_with(core, CostlyWidths, CostlyLengths)
         read(llm, [text])
         run.widths[name] = chooser.timed
     seeded = SamplingParams(temperature=1, seed=3, max_tokens=12, extra_args={"draft_text": right})
     [run.seeded] = llm.generate(PAGES[0], seeded, use_tqdm=False)
     # A text whose index is never ready.
-    speculator = core.model_executor.driver_worker.worker.model_runner.speculator
-    speculator._pool.submit = lambda *_: Future()
+    speculator_of(core)._pool.submit = lambda *_: Future()
     run.unindexed = read(llm, [right])
-    run.remembered = len(core.scheduler._acceptance)
+    run.remembered = len(getattr(core.scheduler, "_acceptance", ()))
 
 
 def run_engine(model, settings, plain):
@@ -132,7 +166,7 @@ def run_engine(model, settings, plain):
         core, run = llm.llm_engine.engine_core.engine_core, SimpleNamespace()
         run.is_async = isinstance(core.scheduler, AsyncScheduler) and core.batch_queue is not None
         if has_drafts := "spec_method" in settings:
-            core.scheduler._chooser = RandomWidths()
+            choose_with(core, RandomWidths, RandomLengths)
         run.mixed = read(llm, [right[0], None, right[0], garbled, right[4]])
         run.preemptions = next(
             metric.value for metric in llm.get_metrics() if metric.name == "vllm:num_preemptions"
@@ -147,7 +181,7 @@ def run_engine(model, settings, plain):
 
 
 ENGINES = {
-    "async, drafts": DRAFTS,
+    "async, drafts": DRAFTS | {"spec_tokens": 4},
     "async": {},
     "drafts": DRAFTS | {"async_scheduling": False},
 }
@@ -187,7 +221,16 @@ def test_right_drafts_are_accepted(run):
 
 
 @pytest.mark.full
-@with_drafts
+@pytest.mark.parametrize("run", ["drafts"], indirect=True)
+def test_drafts_are_long_while_they_hit_and_short_while_they_miss(run):
+    right, wrong = run.widths["right"], run.widths["wrong"]
+    assert max(right) > 16
+    assert len(right) < LENGTH / 6
+    assert sum(wrong) < len(wrong)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("run", ["async, drafts"], indirect=True)
 def test_steps_are_wide_while_drafts_hit_and_narrow_while_they_miss(run):
     right, wrong = run.widths["right"], run.widths["wrong"]
     assert right.count(4) > len(right) / 2

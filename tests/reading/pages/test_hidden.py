@@ -186,5 +186,5 @@ def test_no_file_and_no_request_has_hidden_text(
     assert "The key is with" in document.markdown
     assert [link.url for link in document.pages[0].links] == ["https://example.org/mill"]
     written = [file.read_bytes() for file in out.rglob("*") if file.is_file()]
-    written += [seen.request.draft.encode() for seen in memory_engine.seen]
+    written += [str(seen.request.draft).encode() for seen in memory_engine.seen]
     assert not [content for content in written if b"uxjy" in content]

@@ -148,7 +148,7 @@ def test_with_a_cpu_engine_tesseract_reads_every_scan_and_gives_the_draft(
     result = read("a.png", changed(page.blocks, LOST, ""), again=spelled)
     assert (result.status, result.checked_against) == ("recovered", "tesseract")
     assert result.markdown == f"{RAIN}\n\n{spelled}\n\n{NOTE}"
-    assert memory_engine.seen[0].request.draft.split() == f"{RAIN} {RIVER} {NOTE}".split()
+    assert memory_engine.seen[0].request.draft.text.split() == f"{RAIN} {RIVER} {NOTE}".split()
     assert (read("a.pdf", page.blocks).checked_against, len(tesseract_runs)) == ("pdf_text", 1)
 
 

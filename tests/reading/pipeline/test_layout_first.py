@@ -106,7 +106,7 @@ def test_text_order_and_boxes_are_the_layouts(page):
         ["figures/page-1-1.png"],
     )
     assert [request.prompt for request in requests] == ["Layout:", "Text:", "Text:", "Title:"]
-    assert all(RAIN[:20] in request.draft for request in requests)
+    assert all(RAIN[:20] in request.draft.text for request in requests)
     boxes = [Box.whole(A4), *(box for _, box, _ in page.layout[1:])]
     assert [attempt.box for attempt in result.attempts] == boxes
     assert result.raw == output.scores.text == "\n\n".join(one.raw for one in result.attempts)

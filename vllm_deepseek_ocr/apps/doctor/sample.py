@@ -15,6 +15,7 @@ from vllm_deepseek_ocr.apps.doctor.checks import Check
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.reading.engines.engine import Request
 from vllm_deepseek_ocr.reading.pipeline.attempts import request_for
+from vllm_deepseek_ocr.reading.pipeline.drafts import draft_of
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage, render
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
@@ -54,7 +55,8 @@ async def reading_checks(
     source = await config.workers.run(inspect, SAMPLE, None)
     numbers = range(1, source.page_count + 1)
     pages = [await config.workers.run(render, source, number, False) for number in numbers]
-    requests = [request_for(config, page, page.reference.text) for page in pages]
+    drafts = [draft_of(page.reference.text, page.reference.words, page.size) for page in pages]
+    requests = [request_for(config, *pair) for pair in zip(pages, drafts, strict=True)]
     plain = await _read(config, [replace(one, refuses_drafts=True) for one in requests])
     words, known = _words_read(config, pages, plain), _words(one.reference.text for one in pages)
     share = 100 * (words & known).total() / max(words.total(), known.total())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from vllm.platforms.cpu import CpuPlatform
 
-from vllm_deepseek_ocr.core.names import EIGHT_BITS
+from vllm_deepseek_ocr.core.names import CPU_WORKER, EIGHT_BITS
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -58,6 +58,8 @@ _STEP_TOKENS = 1280  # Room for one page's prompt, and the other requests' next 
 
 
 class TorchCpuPlatform(CpuPlatform):
+    cuts_drafts = True  # Its worker gives each request as long a draft as pays.
+
     @property
     def supported_dtypes(self) -> list[torch.dtype]:
         """The types for `--dtype auto`, without bfloat16 where it would be slowly emulated."""
@@ -100,7 +102,7 @@ class TorchCpuPlatform(CpuPlatform):
         _refuse_unsupported(vllm_config)
         parallel = vllm_config.parallel_config
         if parallel.worker_cls == "auto":
-            parallel.worker_cls = "vllm_deepseek_ocr.inference.cpu.worker.Worker"
+            parallel.worker_cls = CPU_WORKER
         executor = parallel.distributed_executor_backend
         is_async = _asks_for_async_scheduling(vllm_config)
         super().check_and_update_config(vllm_config)

@@ -14,6 +14,7 @@ from vllm.logger import init_logger
 from vllm.utils.cpu_resource_utils import get_memory_node_info
 from vllm.utils.torch_utils import available_cpu_count, set_random_seed
 from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.worker.cpu.model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
@@ -21,6 +22,8 @@ from vllm_deepseek_ocr.inference.cpu import short_step
 from vllm_deepseek_ocr.inference.cpu.adapted_layers import adapting_layers
 from vllm_deepseek_ocr.inference.cpu.loops import biased
 from vllm_deepseek_ocr.inference.cpu.loops.jit import use_threads
+from vllm_deepseek_ocr.inference.drafts.lengths import DraftLengths
+from vllm_deepseek_ocr.inference.drafts.speculator import TextLayerSpeculator
 
 logger = init_logger(f"vllm.{__name__}")
 
@@ -68,11 +71,24 @@ class Worker(CPUWorker):
         model: Any = self.get_model()
         if self.has_short_steps and model.short_step is None:
             model.short_step = short_step.ShortStep(model.language_model.model)
+        if lengths := self._draft_lengths:
+            lengths.start_step(scheduler_output)
         output = super().execute_model(scheduler_output)
         is_long = scheduler_output.total_num_scheduled_tokens > _PROMPT_TOKENS
         if is_long or scheduler_output.scheduled_encoder_inputs:
             _release_freed_memory()
         return output
+
+    def take_draft_token_ids(self) -> DraftTokenIds | None:
+        drafts, runner = super().take_draft_token_ids(), cast(CPUModelRunner, self.model_runner)
+        if drafts and (lengths := self._draft_lengths):
+            return lengths.cut(drafts, runner.req_states.req_id_to_index)
+        return drafts
+
+    @property
+    def _draft_lengths(self) -> DraftLengths | None:
+        speculator = cast(CPUModelRunner, self.model_runner).speculator
+        return speculator.lengths if isinstance(speculator, TextLayerSpeculator) else None
 
     def determine_available_memory(self) -> int:
         """Return the KV cache's size in bytes. vLLM's default would take nearly all memory."""

@@ -3,18 +3,21 @@
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
+from vllm.platforms import current_platform
 from vllm.sampling_params import SamplingParams, SamplingType
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
-from vllm_deepseek_ocr.core.names import DRAFT_METHOD, NO_DRAFTS
-from vllm_deepseek_ocr.core.prompts import read_draft_text
-from vllm_deepseek_ocr.inference.drafts.widths import DEFAULT_WIDTH
+from vllm_deepseek_ocr.core.drafts import Draft
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, MODELS, NO_DRAFTS
 
 if TYPE_CHECKING:
     from vllm.config import SpeculativeConfig
 
 _CHECK = f"{__name__}:DraftTextCheck"
+# The most draft tokens in a request's step: if each gets its own length, as on our CPU platform; if
+# each step's width is chosen; and if the width is fixed. docs/performance.md has the figures.
+LONGEST, WIDEST, FIXED_WIDTH = 48, 8, 4
 
 
 class TextLayerConfig(SpeculatorConfig):
@@ -25,7 +28,7 @@ class TextLayerConfig(SpeculatorConfig):
     def configure(cls, spec: "SpeculativeConfig") -> None:
         super().configure(spec)
         if spec.num_speculative_tokens is None:
-            spec.num_speculative_tokens = DEFAULT_WIDTH
+            spec.num_speculative_tokens = _default_width(spec)
         model = spec.target_model_config
         if model.skip_tokenizer_init:
             raise ValueError(
@@ -42,6 +45,15 @@ class TextLayerConfig(SpeculatorConfig):
             model.logits_processors = [*processors, _CHECK]
 
 
+def _default_width(spec: "SpeculativeConfig") -> int:
+    parallel, model = spec.target_parallel_config, spec.target_model_config
+    if spec.num_speculative_tokens_per_batch_size or parallel.data_parallel_size > 1:
+        return FIXED_WIDTH
+    if getattr(type(current_platform), "cuts_drafts", False):
+        return LONGEST
+    return WIDEST if model.architecture in MODELS else FIXED_WIDTH
+
+
 def takes_no_drafts(sampling: SamplingParams | None) -> bool:
     """Whether a request has turned drafts off, or samples with a seed.
 
@@ -54,14 +66,14 @@ def takes_no_drafts(sampling: SamplingParams | None) -> bool:
 
 
 class DraftTextCheck(LogitsProcessor):
-    """Validates `draft_text`. Only a logits processor can check any model's requests on arrival."""
+    """Validates a draft. Only a logits processor can check any model's requests on arrival."""
 
     def __init__(self, *_: Any) -> None:
         pass
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
-        read_draft_text(sampling_params.extra_args)
+        Draft.read(sampling_params.extra_args).blocks()
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
         return False

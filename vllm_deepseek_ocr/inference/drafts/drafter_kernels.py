@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from vllm_deepseek_ocr.core.drafts import Draft
 from vllm_deepseek_ocr.inference.drafts import drafter as plain
 from vllm_deepseek_ocr.inference.drafts import guesses, index
 
@@ -26,7 +27,8 @@ LETTER_LANES = tl.constexpr(triton.next_power_of_2(plain.LETTER_WINDOW))
 PER_TOKEN, ANY_TOKEN = tl.constexpr(plain.PER_TOKEN), tl.constexpr(plain.ANY_TOKEN)
 PER_DOUBLING, NO_PLACE = tl.constexpr(plain.PER_DOUBLING_OF_DISTANCE), tl.constexpr(plain.NO_PLACE)
 MEMORY, WORST_LAG = tl.constexpr(plain.MEMORY), tl.constexpr(plain.WORST_LAG)
-PER_LAG = tl.constexpr(plain.PER_LAG)
+PER_LAG, NO_VALUE = tl.constexpr(plain.PER_LAG), tl.constexpr(index.NO_VALUE)
+PER_NEAR_NUMBER, NEAR = tl.constexpr(plain.PER_NEAR_NUMBER), tl.constexpr(plain.NEAR)
 BLOCK = tl.constexpr(512)
 # The fields of `found`, each guess's result. Float32 holds all of them exactly.
 SCORE, INDEX, LETTER_MATCH, TOKEN_MATCH, CURSOR, FIELDS = (tl.constexpr(n) for n in range(6))
@@ -43,13 +45,14 @@ def propose(
     found = slots.new_empty((requests, GUESSES.value, FIELDS.value), dtype=torch.float32)
     drafts = slots.new_empty((requests, width), dtype=torch.int64)
     history = (slots, outputs.tokens, outputs.prompt_lengths, outputs.total_lengths)
-    shared = (*history, d.keys, d.tokens, d.cursors, found)
+    shared = (*history, d.keys, d.values, d.tokens, d.cursors, found)
     sizes = {"ROW": outputs.tokens.stride(0), "TABLE": len(d.keys)}
     find_places[requests, GUESSES.value](
         *shared, new, d.codes, d.lengths, d.gates, d.last_letters, d.places, d.used, **sizes
     )
     lanes = triton.next_power_of_2(width)
-    choose_drafts[(requests,)](*shared, d.lags, drafts, **sizes, WIDTH=width, LANES=lanes)
+    sizes |= {"WIDTH": width, "LANES": lanes, "BOX_END": d.indexer.box_end}
+    choose_drafts[(requests,)](*shared, d.lags, drafts, **sizes)
     return drafts
 
 
@@ -67,10 +70,10 @@ def agrees(drafter: plain.Drafter, tokenizer: Any, width: int) -> bool:
         tokens = tokenizer.encode(output, add_special_tokens=False)
         history = ints([tokens + [0] * (256 - len(tokens))])
         outputs = plain.Outputs(history, ints([0]), ints([len(tokens)]))
-        drafter.begin(0, _TEXT, ())
+        drafter.begin(0, Draft(_TEXT), ())
         recent = outputs.recent(slots.long(), len(tokens))
-        expected = drafter.propose(slots.long(), np.array([0]), recent, new, width)
-        drafter.begin(0, _TEXT, ())
+        expected = drafter.propose(slots.long(), np.array([0]), recent, new, width).tokens
+        drafter.begin(0, Draft(_TEXT), ())
         is_same &= torch.equal(propose(drafter, outputs, slots, new, width), expected)
     return is_same
 
@@ -96,17 +99,25 @@ def _shared_length(
     newest: tl.tensor,
     count: tl.tensor,
     keys: tl.tensor,
+    values: tl.tensor,
     TABLE: tl.constexpr,
-) -> tl.tensor:
-    """Count the tokens that match the output's end, going back from each address in `last`."""
-    length = tl.zeros([BLOCK], tl.int32)
+) -> tuple[tl.tensor, tl.tensor]:
+    """Count the tokens that match the output's end, going back from each address in `last`.
+
+    Also count the numbers among them that are near the output's.
+    """
+    length, near = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
     for back in range(SUFFIX):
         written = tl.load(newest - back, back < count, 0)
         is_alike = (length == back) & (back < available) & (back < count)
         token = tl.load(last - back, is_alike, NOTHING)
-        key = tl.load(keys + tl.where(token < 0, token + TABLE, token), is_alike, -1)
-        length += (key == tl.load(keys + written)).to(tl.int32)
-    return length
+        row = tl.where(token < 0, token + TABLE, token)
+        is_alike = tl.load(keys + row, is_alike, -1) == tl.load(keys + written)
+        length += is_alike.to(tl.int32)
+        value = tl.load(values + written)
+        is_near = tl.abs(tl.load(values + row, is_alike, NO_VALUE) - value) <= NEAR
+        near += (is_near & (value != NO_VALUE)).to(tl.int32)
+    return length, near
 
 
 @triton.jit
@@ -139,6 +150,7 @@ def find_places(
     prompt_lengths: tl.tensor,
     total_lengths: tl.tensor,
     keys: tl.tensor,
+    values: tl.tensor,
     tokens: tl.tensor,
     cursors: tl.tensor,
     found: tl.tensor,
@@ -173,9 +185,12 @@ def find_places(
         for matching in tl.static_range(1, LETTERS + 1):
             letter_match += ((differences << (64 - matching * LETTER_BITS)) == 0).to(tl.int32)
         available = tl.where(is_place, at + 1, 0)
-        token_match = _shared_length(tokens + first + at, available, newest, count, keys, TABLE)
+        token_match, near = _shared_length(
+            tokens + first + at, available, newest, count, keys, values, TABLE
+        )
         distance = tl.abs(tl.load(places + first + at, is_place, 0).to(tl.float32) - cursor)
         score = letter_match + PER_TOKEN * token_match + tl.where(token_match > 0, ANY_TOKEN, 0.0)
+        score += PER_NEAR_NUMBER * near
         score += PER_DOUBLING * tl.log2(distance + 1)
         is_better = is_place & (score > best)
         best, best_at = tl.where(is_better, score, best), tl.where(is_better, at, best_at)
@@ -203,6 +218,7 @@ def choose_drafts(
     prompt_lengths: tl.tensor,
     total_lengths: tl.tensor,
     keys: tl.tensor,
+    values: tl.tensor,
     tokens: tl.tensor,
     cursors: tl.tensor,
     found: tl.tensor,
@@ -212,6 +228,7 @@ def choose_drafts(
     TABLE: tl.constexpr,
     WIDTH: tl.constexpr,
     LANES: tl.constexpr,
+    BOX_END: tl.constexpr,
 ) -> None:
     """Write one request's draft, from its best guess or as an echo of its own output."""
     request = tl.program_id(0)
@@ -221,11 +238,16 @@ def choose_drafts(
 
     # Rank each match by one number, so that the maximum is the latest of the longest.
     ranks = tl.full([BLOCK], MAX_HISTORY - 1, tl.int32)
+    box_ages = tl.full([BLOCK], MAX_HISTORY, tl.int32)
     start = 0
-    while start < count - 1:
+    while start < count:
         ages = start + tl.arange(0, BLOCK)
-        match = _shared_length(newest - 1 - ages, count - 1 - ages, newest, count, keys, TABLE)
+        match, _ = _shared_length(
+            newest - 1 - ages, count - 1 - ages, newest, count, keys, values, TABLE
+        )
         ranks = tl.maximum(ranks, (match + 1) * MAX_HISTORY - 1 - ages)
+        ends_box = (ages < count) & (tl.load(newest - ages, ages < count, 0) == BOX_END)
+        box_ages = tl.where(ends_box, tl.minimum(box_ages, ages), box_ages)
         start += BLOCK
     rank = tl.max(ranks, 0)
     echo_match, age = rank // MAX_HISTORY, MAX_HISTORY - 1 - rank % MAX_HISTORY
@@ -244,6 +266,9 @@ def choose_drafts(
 
     following = tl.minimum(tl.load(row + INDEX).to(tl.int32) + 1 + ahead, GUESS_TOKENS - 1)
     draft = tl.load(tokens + (slot * GUESSES + guess) * GUESS_TOKENS + following)
+    before = tl.min(box_ages, 0) + NOTHING - draft
+    is_repeated = (draft < NOTHING) & (before < count)
+    draft = tl.where(is_repeated, tl.load(newest - before, is_repeated, 0), draft)
     letter_match, token_match = tl.load(row + LETTER_MATCH), tl.load(row + TOKEN_MATCH)
     echo_fits = (echo_match > token_match) & ((letter_match < LETTERS) | (token_match == 0))
     draft = tl.where(echo_fits, echo, tl.where(draft < 0, echo, draft))

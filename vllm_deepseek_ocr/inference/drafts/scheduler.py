@@ -12,11 +12,14 @@ from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request
 
 from vllm_deepseek_ocr.inference.drafts.config import takes_no_drafts
+from vllm_deepseek_ocr.inference.drafts.lengths import chooses_lengths
 from vllm_deepseek_ocr.inference.drafts.widths import Acceptance, WidthChooser
 
 
 def make_scheduler(vllm_config: VllmConfig, **arguments: Any) -> Scheduler:
     """Stand in for the scheduler's class, since vLLM decides on async only after our hooks."""
+    if chooses_lengths(vllm_config):
+        return Scheduler(vllm_config, **arguments)
     is_async = vllm_config.scheduler_config.async_scheduling
     return (AsyncWidthScheduler if is_async else WidthScheduler)(vllm_config, **arguments)
 

@@ -15,11 +15,12 @@ from vllm.v1.worker.gpu.input_batch import InputBatch
 from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 from vllm.v1.worker.gpu.states import RequestState
 
-from vllm_deepseek_ocr.core.prompts import read_draft_text
+from vllm_deepseek_ocr.core.drafts import NO_DRAFT, Draft
 from vllm_deepseek_ocr.inference import kernel_checks
 from vllm_deepseek_ocr.inference.drafts.config import takes_no_drafts
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter, Outputs
 from vllm_deepseek_ocr.inference.drafts.index import Index
+from vllm_deepseek_ocr.inference.drafts.lengths import DraftLengths, chooses_lengths
 
 _INDEXING_THREADS = 4  # Most of their work is the tokenizer's, which does not hold the GIL.
 
@@ -40,6 +41,10 @@ class TextLayerSpeculator(BaseSpeculator):
         self._is_tensor_parallel = vllm_config.parallel_config.tensor_parallel_size > 1
         self._pool = ThreadPoolExecutor(_INDEXING_THREADS, "draft-index")
         self._indexing: dict[int, Future[Index]] = {}
+        self.lengths: DraftLengths | None = None
+        if chooses_lengths(vllm_config):
+            kinds = self._drafter.indexer.vocabulary.kinds
+            self.lengths = DraftLengths(kinds, req_states.max_num_reqs, self._width)
 
     def _agrees(self, tokenizer: Any) -> bool:
         from vllm_deepseek_ocr.inference.drafts import drafter_kernels
@@ -58,13 +63,18 @@ class TextLayerSpeculator(BaseSpeculator):
         if unwanted := self._indexing.pop(req_index, None):
             unwanted.cancel()
         self._drafter.clear(req_index)
-        if takes_no_drafts(new_req_data.sampling_params):
+        takes_drafts = not takes_no_drafts(new_req_data.sampling_params)
+        if self.lengths:
+            self.lengths.add_request(req_index, takes_drafts)
+        if not takes_drafts:
             return
-        text, prompt = "", new_req_data.prompt_token_ids or ()
+        draft, prompt = NO_DRAFT, new_req_data.prompt_token_ids or ()
         with suppress(ValueError):  # A front end that skips our check must not kill the engine.
-            text = read_draft_text(getattr(new_req_data.sampling_params, "extra_args", None))
-        if text and (not self._is_tensor_parallel or get_tp_group().is_first_rank):
-            self._indexing[req_index] = self._pool.submit(self._drafter.indexer.index, text, prompt)
+            draft = Draft.read(getattr(new_req_data.sampling_params, "extra_args", None))
+        if draft and (not self._is_tensor_parallel or get_tp_group().is_first_rank):
+            self._indexing[req_index] = self._pool.submit(
+                self._drafter.indexer.index, draft, prompt
+            )
 
     def shutdown(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -86,7 +96,8 @@ class TextLayerSpeculator(BaseSpeculator):
         if dummy_run:
             return slots.new_zeros(input_batch.num_reqs, self._width, dtype=torch.int64)
         for slot in [slot for slot, job in self._indexing.items() if job.done()]:
-            self._drafter.install(slot, self._indexing.pop(slot).result())
+            with suppress(ValueError):  # As above: the layout is first parsed while indexing.
+                self._drafter.install(slot, self._indexing.pop(slot).result())
         drafts = self._draft(input_batch, num_sampled)
         # Only the first worker indexes texts, since workers would finish at different steps.
         return get_tp_group().broadcast(drafts) if self._is_tensor_parallel else drafts
@@ -103,4 +114,7 @@ class TextLayerSpeculator(BaseSpeculator):
         lengths = batch.seq_lens_cpu_upper_bound.numpy()[: len(slots_on_host)]
         longest = int((lengths + 1 - requests.prompt_len.np[slots_on_host]).max())
         recent = outputs.recent(slots.long(), longest)
-        return self._drafter.propose(slots.long(), slots_on_host, recent, new, self._width)
+        proposal = self._drafter.propose(slots.long(), slots_on_host, recent, new, self._width)
+        if self.lengths:
+            self.lengths.add_drafts(slots_on_host, recent, new, proposal)
+        return proposal.tokens

@@ -27,13 +27,12 @@ _MEMORY = 0.95  # The decay per drafted step: slow enough to outlast a box's mis
 _UNTIMED_COST = 0.15  # A draft token's cost before timing, as a share of a step without drafts.
 _RATIOS_KEPT = 9
 # The share of time that may be lost on trying a neighbouring width, to see if it has got better.
-_TRIAL_SHARE, _STEPS_BETWEEN_TRIALS = 0.015, 4
-DEFAULT_WIDTH = 4  # The most draft tokens in a step. docs/performance.md has the figures.
+_TRIAL_SHARE, _STEPS_BETWEEN_TRIALS = 0.01, 4
 
 
 def ladder(widest: int) -> list[int]:
     """Return the widths that may be chosen. They are few, since each has its own CUDA graphs."""
-    return sorted({0, 1, widest // 2, widest})
+    return sorted({0, widest, *(2**power for power in range(widest.bit_length()))})
 
 
 @dataclass

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
+from vllm_deepseek_ocr.core.drafts import NO_DRAFT, Draft
 from vllm_deepseek_ocr.core.imaging.packing import Packed, as_png
 from vllm_deepseek_ocr.core.names import NO_DRAFTS
-from vllm_deepseek_ocr.core.prompts import MAX_DRAFT_CHARACTERS
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Request:
     prompt: str
     options: Mapping[str, Any] = field(default_factory=dict)  # For the processor.
     extra_args: Mapping[str, Any] = field(default_factory=dict)  # For the repeat guard.
-    draft: str = ""  # The page's own text, for an engine that can draft from it.
+    draft: Draft = NO_DRAFT
     embeddings: bytes = b""  # A NumPy file, in place of the picture.
     end_tokens: tuple[int, ...] = ()
     template_options: Mapping[str, Any] = field(default_factory=dict)
@@ -70,14 +70,13 @@ class Request:
     refuses_drafts: bool = False  # Not even drafts from the answer so far are wanted.
 
     def all_extra_args(self, with_draft: bool) -> dict[str, Any]:
-        text = self.draft[:MAX_DRAFT_CHARACTERS]
-        draft = {NO_DRAFTS: 1} if self.refuses_drafts else {"draft_text": text}
+        draft = {NO_DRAFTS: 1} if self.refuses_drafts else self.draft.as_extra_args()
         return {**self.extra_args, **(draft if with_draft and self.draft else {})}
 
     def for_a_blank(self) -> "Request":
         """Return this request for a blank picture, which tells a bad page from a broken engine."""
         white = np.full((256, 256), 255, np.uint8)
-        return replace(self, pixels=white, embeddings=b"", extra_args={}, draft="")
+        return replace(self, pixels=white, embeddings=b"", extra_args={}, draft=NO_DRAFT)
 
     def messages(self, *, as_json: bool = False) -> list[Any]:
         """Build the chat messages. Encoding a page is too slow for the event loop's thread."""

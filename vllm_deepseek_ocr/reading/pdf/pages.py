@@ -89,9 +89,6 @@ class Pdf:
         if self._copy is not None:
             self._copy.close()
 
-    def text(self, number: int) -> str:
-        return self.render(number).reference.text
-
     def outline(self) -> Outline:
         bookmarks = []
         for item in self._document.get_toc(_DEEPEST_BOOKMARK):

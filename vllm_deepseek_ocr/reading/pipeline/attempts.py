@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+from vllm_deepseek_ocr.core.drafts import NO_DRAFT, Draft
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Attempt, Block
 from vllm_deepseek_ocr.core.text.letters import count_letters
@@ -47,11 +48,13 @@ class Sender:
     attempts: list[Attempt] = field(default_factory=list)
     fault: str | None = None  # A failure of the engine or a worker, which another run may not have.
 
-    async def send(self, region: Region, task: Task, draft: str, guarded: bool) -> Reading:
+    async def send(self, region: Region, task: Task, draft: Draft, guarded: bool) -> Reading:
         """Send one request. The blocks' boxes are measured from the region's corner."""
         (box, part), config = region, self.config
         detector = LoopDetector(part.reference.most_letters)
-        request = request_for(config, part, draft if config.options.drafts else "", guarded, task)
+        request = request_for(
+            config, part, draft if config.options.drafts else NO_DRAFT, guarded, task
+        )
         answer = await config.engine.read(request, detector)
         raw, good = answer.output.text, detector.good_part
         blocks, problem = tuple(config.family.parse(good, part.size, task.name)), None
@@ -68,7 +71,7 @@ class Sender:
         self.attempts.append(Attempt(box, raw, problem, guarded))
         return Reading(blocks, raw, answer.output.up_to(len(good)), problem)
 
-    async def read_gap(self, region: Region, gap: Box, draft: str) -> tuple[Block, ...]:
+    async def read_gap(self, region: Region, gap: Box, draft: Draft) -> tuple[Block, ...]:
         """Read a box of a region once. Return no blocks if it fails. Their boxes mean nothing."""
         box, part = region
         with self.noting_faults():
@@ -92,7 +95,7 @@ class Sender:
 def request_for(
     config: PipelineConfig,
     page: RenderedPage,
-    draft: str,
+    draft: Draft,
     guarded: bool = False,
     task: Task | None = None,
 ) -> Request:
@@ -151,11 +154,12 @@ def parts_of(page: RenderedPage) -> Sequence[Region]:
     return page.parts or [(Box.whole(page.size), page)]
 
 
-async def read_with_retries(sender: Sender, page: RenderedPage) -> PageReading:
+async def read_with_retries(
+    sender: Sender, page: RenderedPage, draft: Draft = NO_DRAFT
+) -> PageReading:
     """Have the family read a page, or each part of an oversized one."""
     task, family = sender.config.task, sender.config.family
     parts = parts_of(page) if task.transcribes else [(Box.whole(page.size), page)]
-    draft = page.reference.text if task.transcribes else ""
     read = family.read if task.transcribes and page.pixels is not None else read_whole
     readings, planned = [], 0
     for box, part in parts:
@@ -181,7 +185,7 @@ class _Asker:
 
     sender: Sender
     part: Region
-    draft: str
+    draft: Draft
     is_page: bool
     workers: WorkerPool
     readings: list[Reading] = field(default_factory=list)  # The best one for each call.

@@ -8,6 +8,7 @@ from itertools import islice
 
 from rapidfuzz import fuzz
 
+from vllm_deepseek_ocr.core.drafts import Draft
 from vllm_deepseek_ocr.core.schema import PDF_TEXT, Block, Evidence, Finding
 from vllm_deepseek_ocr.core.text import spans, tables
 from vllm_deepseek_ocr.reading.checking.check import Verdict, check
@@ -64,7 +65,7 @@ async def _checked_part(
         return Checked(tuple(blocks), tuple(p.finding for p in proposals), verdict.checked_against)
     gaps = [(index, one, one.gap.box) for index, one in enumerate(proposals) if one.gap]
     for index, one, box in gaps[:most_gaps]:
-        if again := await sender.read_gap(part, box, one.finding.reference_text):
+        if again := await sender.read_gap(part, box, Draft.of(one.finding.reference_text)):
             with suppress(WorkerError):
                 proposals[index] = await config.workers.run(with_second_reading, one, blocks, again)
     return Checked(*repair(blocks, proposals), verdict.checked_against)

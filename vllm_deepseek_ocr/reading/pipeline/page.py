@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from vllm_deepseek_ocr.core.drafts import NO_DRAFT, Draft
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import (
     PDF_TEXT,
@@ -22,6 +23,7 @@ from vllm_deepseek_ocr.reading.pipeline.attempts import (
     letters_in,
     read_with_retries,
 )
+from vllm_deepseek_ocr.reading.pipeline.drafts import draft_of
 from vllm_deepseek_ocr.reading.pipeline.findings import (
     Checked,
     checked,
@@ -75,8 +77,18 @@ async def read_page(
     await on_rendered(page.byte_count)
     if not page.byte_count:
         return blank_output(number, page)
-    reading = await read_with_retries(Sender(config), page)
+    reading = await read_with_retries(Sender(config), page, await _draft(config, page))
     return await output_of(Sender(config), number, page, reading)
+
+
+async def _draft(config: PipelineConfig, page: RenderedPage) -> Draft:
+    source = page.reference
+    if not (config.options.drafts and config.task.transcribes and source.text):
+        return NO_DRAFT
+    try:
+        return await config.workers.run(draft_of, source.text, source.words, page.size)
+    except WorkerError:  # The page can be read as well without its layout.
+        return Draft.of(source.text)
 
 
 def blank_output(number: int, page: RenderedPage) -> PageOutput:

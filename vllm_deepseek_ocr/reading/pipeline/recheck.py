@@ -7,6 +7,7 @@ from itertools import islice
 
 from rapidfuzz import fuzz
 
+from vllm_deepseek_ocr.core.drafts import Draft
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import PDF_TEXT, Attempt, Block, PageResult
 from vllm_deepseek_ocr.reading.engines.engine import PageRefusedError
@@ -96,7 +97,7 @@ class _Replay(Sender):
 
     unused: list[Attempt] = field(default_factory=list)
 
-    async def send(self, region: Region, task: Task, draft: str, guarded: bool) -> Reading:
+    async def send(self, region: Region, task: Task, draft: Draft, guarded: bool) -> Reading:
         box, part = region
         if not self.unused or (self.unused[0].box, self.unused[0].stronger_guard) != (box, guarded):
             raise PageRefusedError("none is stored")
@@ -105,7 +106,7 @@ class _Replay(Sender):
         blocks = self.config.family.parse(text, box.size, task.name)
         return Reading(tuple(blocks), attempt.raw, problem=attempt.problem)
 
-    async def read_gap(self, region: Region, gap: Box, draft: str) -> tuple[Block, ...]:
+    async def read_gap(self, region: Region, gap: Box, draft: Draft) -> tuple[Block, ...]:
         gap = gap.moved(region[0].left, region[0].top)
         same = (a for a in self.unused if not a.problem and a.box.overlap_share(gap) >= _SAME_GAP)
         return tuple(_blocks(self.config, found)) if (found := next(same, None)) else ()
