@@ -101,7 +101,7 @@ IMPORTED = {
     "vllm.v1.engine.async_llm": "AsyncLLM",
     "vllm.v1.kv_cache_interface": "KVCacheSpec",
     "vllm.v1.kv_cache_layout": "KVCacheLayout",
-    "vllm.v1.outputs": "ModelRunnerOutput",
+    "vllm.v1.outputs": "DraftTokenIds ModelRunnerOutput",
     "vllm.v1.request": "Request",
     "vllm.v1.worker.cpu.model_runner": "CPUModelRunner",
     "vllm.v1.worker.cpu_worker": "CPUWorker",
@@ -176,7 +176,7 @@ OVERRIDDEN = {
     "vllm.v1.core.sched.async_scheduler.AsyncScheduler": "schedule update_from_output",
     "vllm.v1.core.sched.scheduler.Scheduler": "schedule update_from_output",
     "vllm.v1.worker.cpu_worker.CPUWorker": """
-        determine_available_memory execute_model init_device load_model""",
+        determine_available_memory execute_model init_device load_model take_draft_token_ids""",
     f"{_RUNNER}.sample.logits_processor.LogitsProcessor": """
         __init__ add_request apply apply_staged_writes validate_params""",
     f"{_RUNNER}.spec_decode.speculator.BaseSpeculator": """
@@ -333,8 +333,10 @@ ATTRIBUTES = {
     "vllm.v1.kv_cache_interface.KVCacheSpec": "block_size",
     "vllm.v1.kv_cache_layout.KVCacheLayout": "LBNHC",
     "vllm.v1.metrics.stats.RequestSpecDecodeMetrics": "to_dict",
+    "vllm.v1.outputs.DraftTokenIds": "draft_token_ids req_ids",
     "vllm.v1.outputs.ModelRunnerOutput": "req_ids sampled_token_ids",
     "vllm.v1.request.Request": "request_id sampling_params spec_token_ids",
+    "vllm.v1.worker.cpu.model_runner.CPUModelRunner": "req_states speculator",
     "vllm.v1.worker.cpu_worker.CPUWorker": """
         cache_config device distributed_init_method get_model local_rank model_config model_runner
         parallel_config rank vllm_config""",
@@ -346,7 +348,8 @@ ATTRIBUTES = {
         expanded_idx_mapping expanded_local_pos idx_mapping_np input_ids pos""",
     f"{_RUNNER}.sample.logits_processor.LogitsProcRequestState": """
         all_token_ids device max_num_reqs prompt_len""",
-    f"{_RUNNER}.states.RequestState": "all_token_ids max_num_reqs prompt_len total_len",
+    f"{_RUNNER}.states.RequestState": """
+        all_token_ids max_num_reqs prompt_len req_id_to_index total_len""",
 }
 
 # The Triton kernels that our CPU platform replaces, by module.

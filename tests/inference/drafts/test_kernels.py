@@ -85,6 +85,7 @@ def test_the_kernels_agree_at_every_token_of_a_box(tokenizer):
     end = [at for at, token in enumerate(row) if token == tokenizer.vocab["<|/det|>"]][1]
     plain, fused = (Drafter(tokenizer, len(tokenizer), 1, DEVICE) for _ in "12")
     for drafter in (plain, fused):
+        drafter.indexer.box_end = row[end]
         drafter.begin(0, Draft.of(text, BLOCKS), prompt)
     slots, new = on_device([0]), on_device([1])
     for total in range(end - 14, end + 3):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vllm_deepseek_ocr.core.drafts import Draft
+from vllm_deepseek_ocr.core.drafts import MOST_COORDINATE, Draft
 from vllm_deepseek_ocr.inference.drafts.guesses import ANY_NUMBER, GUESSES, choose_style, guesses
 
 # A place in a text is identified by its last letters, packed into one integer, newest lowest.
@@ -102,7 +102,9 @@ class Indexer:
         self._tokenizer = tokenizer
         self.vocabulary = Vocabulary.of(tokenizer, vocab_size)
         self.number: int = tokenizer.encode(ANY_NUMBER, add_special_tokens=False)[-1]
-        self.box_end = self.vocabulary.ids.get(_BOX_END, NOTHING)
+        # The last box's coordinates can be found from its end only if each is one token.
+        is_whole = self.vocabulary.values.max() == MOST_COORDINATE
+        self.box_end = self.vocabulary.ids.get(_BOX_END, NOTHING) if is_whole else NOTHING
 
     def index(self, draft: Draft, prompt: Sequence[int]) -> Index:
         known = self.vocabulary

@@ -27,9 +27,11 @@ MOST_ROWS = 128  # Drafts stop at this many rows in a step, each of which has 0.
 # Each row brings some experts of its own, until all are read. DeepSeek's rows each take 6 of 64.
 _EXPERT_SHARE = 6 / 64
 # A step's cost is a weighted sum of `_terms`. These weights hold until there are timings, and then
-# count for as much as this many of them.
-_UNTIMED, _PRIOR_STEPS = np.array([0.45, 0.1, 0.1, 0.35]), 0.2
+# count for this share of one.
+_UNTIMED, _PRIOR_STEPS = np.array([0.45, 0.1, 0.1, 0.35]), 0.02
 _STEPS_KEPT, _STEPS_BETWEEN_FITS = 256, 8
+# Now and then a step gets half of its drafts, since steps of one size do not show what a row costs.
+_STEPS_BETWEEN_TRIALS = 16
 _MOST_SURPRISE = 1.5  # A step that stalled, as when a loop is compiled, counts as only so slow.
 _MEMORY = 0.97  # The decay of the running rate at each step: it spans a few blocks of a page.
 
@@ -69,6 +71,8 @@ class LengthChooser:
         costs = terms @ self._weights
         lately = self._tokens / (self._spent @ self._weights) if self._tokens else 0
         best = int((tokens - max(lately, requests / costs[0]) * costs).argmax())
+        if (self._timed + 1) % _STEPS_BETWEEN_TRIALS == 0:
+            best //= 2
         self._tokens = _MEMORY * self._tokens + tokens[best]
         self._spent = _MEMORY * self._spent + terms[best]
         return np.bincount(order[:best] // chances.shape[1], minlength=requests)
