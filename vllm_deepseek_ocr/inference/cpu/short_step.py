@@ -18,8 +18,7 @@ from vllm_deepseek_ocr.inference.cpu.adapted_layers import LoopedRotation
 from vllm_deepseek_ocr.inference.cpu.linear import FEW_ROWS
 from vllm_deepseek_ocr.inference.cpu.loops import decoder, paged, products
 from vllm_deepseek_ocr.inference.cpu.loops.jit import Floats
-
-_MOST_TOKENS = FEW_ROWS[torch.float32]
+from vllm_deepseek_ocr.inference.drafts.lengths import MOST_ROWS
 
 
 def supports_model(config: VllmConfig, ocr_model: Any) -> bool:
@@ -59,7 +58,7 @@ class ShortStep:
     def __call__(self, positions: Tensor, embeddings: Tensor) -> Tensor | None:
         """Return the hidden states, or None to leave the step to vLLM's layers."""
         context: Any = get_forward_context()
-        if len(embeddings) > _MOST_TOKENS or not context.attn_metadata:
+        if len(embeddings) > MOST_ROWS or not context.attn_metadata:
             return None
         x, step = _floats(embeddings).copy(), self._step(positions, context)
         for layer in self.layers:

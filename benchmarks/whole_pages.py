@@ -1,12 +1,12 @@
-"""Whole pages on a CPU: a scan's picture goes to `/v1/ocr`, and its Markdown comes back.
+"""Whole pages on a CPU: a PDF's page or a scan of it goes to `/v1/ocr`, and Markdown comes back.
 
-Full-size DeepSeek-OCR has random weights, and is made to write each page's recorded output. One
-server drafts from Tesseract's reading. The other has no drafts, and never runs Tesseract. They take
-turns, a page at a time, and together need 20 GB of memory.
+Full-size DeepSeek-OCR has random weights, and is made to write each page's recorded output. Pages
+are sent one at a time. Other flags go to the server, such as `--no-drafts`.
 """
 
 import json
 import os
+import statistics
 import tempfile
 import time
 from contextlib import ExitStack
@@ -15,7 +15,6 @@ from pathlib import Path
 from benchmarks.pages import rendered
 from benchmarks.replay import add_recording_arguments, full_size_checkpoint, recorded_pages
 from benchmarks.report import argument_parser, report
-from benchmarks.sides import spread
 from testkit import replay
 from testkit.command import PROGRAM
 from testkit.data import ROOT, blotches, data_url
@@ -23,10 +22,6 @@ from testkit.scans import write_scan
 from testkit.servers import serve
 from testkit.service import Service
 
-SIDES = {
-    "drafts": ["--second-reader=tesseract"],
-    "plain": ["--no-drafts", "--second-reader=none"],
-}
 # A region that is read again would get the whole page's output. One page needs little cache.
 _FLAGS = ["--no-repair", "--max-model-len=4096", "--kv-cache-memory-bytes=520000000"]
 _PHASES = {"encoder_and_prompt": "prefill", "decoding": "decode"}
@@ -53,15 +48,17 @@ def counters(service):
     return figures | {"tokens": service.metric("vllm:generation_tokens_total")}
 
 
-def read(service, scan, raw):
+def read(service, document, raw, **fields):
     service.record(raw, raw)
     before, started = counters(service), time.perf_counter()
-    [page] = service.pages(data_url(scan.read_bytes(), "image/jpeg"))
+    [page] = service.pages(document, **fields)
     seconds = time.perf_counter() - started
     if page["status"] == "failed":
         raise SystemExit(f"A page failed: {page}")
     figures = {name: value - before[name] for name, value in counters(service).items()}
-    return {"seconds": seconds, **figures, "rest": seconds - sum(map(figures.get, _PHASES))}
+    figures = {"seconds": seconds, **figures, "rest": seconds - sum(map(figures.get, _PHASES))}
+    print(json.dumps(figures), flush=True)
+    return figures
 
 
 def main():
@@ -69,29 +66,25 @@ def main():
     add_recording_arguments(parser)
     parser.add_argument("--pages", type=int, default=3, help="spread over the recorded ones")
     parser.add_argument("--dtype", choices=("auto", "float32", "bfloat16"), default="auto")
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
     if not (args.replay.exists() and args.checkpoint.exists()):
         parser.error("give --replay and --checkpoint that exist")
-    pages = list(
-        zip(rendered(args.replay / "source.pdf"), recorded_pages(args.replay), strict=False)
-    )
-    runs = {name: [] for name in SIDES}
+    source = args.replay / "source.pdf"
+    pages = list(enumerate(zip(rendered(source), recorded_pages(args.replay), strict=False)))
+    pages = pages[:: max(1, len(pages) // args.pages)][: args.pages]
+    pdf, runs = data_url(source.read_bytes(), "application/pdf"), {"born_digital": [], "scan": []}
     with full_size_checkpoint(args.checkpoint) as model, ExitStack() as stack:
-        dtype = f"--dtype={args.dtype}"
-        services = {name: start(stack, model, [*flags, dtype]) for name, flags in SIDES.items()}
-        for (picture, _), (_, raw) in pages[:: max(1, len(pages) // args.pages)][: args.pages]:
-            scan = write_scan(picture, Path(model, "scan.jpg"), degrees=0.5)
-            for name, service in services.items():
-                runs[name].append(read(service, scan, raw))
-                print(name, json.dumps(runs[name][-1]), flush=True)
-    totals = {name: sum(run["seconds"] for run in own) for name, own in runs.items()}
+        service = start(stack, model, [f"--dtype={args.dtype}", *flags])
+        for index, ((picture, _), (_, raw)) in pages:
+            scan = write_scan(picture, Path(model, "scan.jpg"), degrees=0.5).read_bytes()
+            runs["born_digital"].append(read(service, pdf, raw, pages=[index]))
+            runs["scan"].append(read(service, data_url(scan, "image/jpeg"), raw))
     figures = {
-        name: {key: spread([run[key] for run in own], 1) for key in own[0]}
+        name: {key: round(statistics.mean(run[key] for run in own), 1) for key in own[0]}
         for name, own in runs.items()
     }
     weights = f"random, {args.dtype}, made to write recorded outputs"
-    speedup = round(totals["plain"] / totals["drafts"], 2)
-    report({"speedup": speedup, **figures}, weights=weights, as_json=args.json)
+    report(figures, weights=weights, as_json=args.json)
 
 
 if __name__ == "__main__":
