@@ -5,22 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import FailFast, Field, TypeAdapter, ValidationError
 
 MAX_DRAFT_CHARACTERS = 65_536
 MAX_LAYOUT_CHARACTERS = 2 * MAX_DRAFT_CHARACTERS
 MOST_COORDINATE = 999  # A box is in thousandths of the page, as DeepSeek-OCR writes it.
 BlockKind = Literal["text", "heading", "caption", "table"]
 _Coordinate = Annotated[int, Field(ge=0, le=MOST_COORDINATE)]
+_Rows = Annotated[list[Annotated[list[str], FailFast()]], FailFast()]
 
 
 class DraftBlock(NamedTuple):
     kind: BlockKind
     box: tuple[_Coordinate, _Coordinate, _Coordinate, _Coordinate]  # Left, top, right and bottom.
-    rows: list[list[str]]  # A table's cells, with a line for each paragraph. Or else [[text]].
+    rows: _Rows  # A table's cells, with a line for each paragraph. Or else [[text]].
 
 
-_LAYOUT = TypeAdapter(list[DraftBlock])
+_LAYOUT = TypeAdapter[list[DraftBlock]](Annotated[list[DraftBlock], FailFast()])
 
 
 @dataclass(frozen=True)

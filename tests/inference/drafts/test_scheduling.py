@@ -144,7 +144,7 @@ def choose_with(core, widths, lengths):
 
 def read_at_fitted_widths(llm, run, right):
     core = llm.llm_engine.engine_core.engine_core
-    run.widths = {}
+    run.widths, run.cached = {}, None
     for name, text in {"right": right, "wrong": right[::-1]}.items():
         chooser = choose_with(core, CostlyWidths, CostlyLengths)
         read(llm, [text])
@@ -154,7 +154,17 @@ def read_at_fitted_widths(llm, run, right):
     # A text whose index is never ready.
     speculator_of(core)._pool.submit = lambda *_: Future()
     run.unindexed = read(llm, [right])
-    run.remembered = len(getattr(core.scheduler, "_acceptance", ()))
+    run.remembered = None if speculator_of(core).lengths else len(core.scheduler._acceptance)
+    # The cache holds all but the last token of this prompt, and another request is running.
+    prompt, refusing = {"prompt_token_ids": [70] * 33}, sampling(llm, guard={"no_drafts": 1})
+    llm.generate(prompt, refusing, use_tqdm=False)
+    llm.llm_engine.add_request("running", {"prompt_token_ids": [71] * 5}, refusing)
+    llm.llm_engine.step()
+    llm.llm_engine.add_request("cached", prompt, refusing)
+    while llm.llm_engine.has_unfinished_requests():
+        run.cached = next(
+            (o for o in llm.llm_engine.step() if o.request_id == "cached"), run.cached
+        )
 
 
 def run_engine(model, settings, plain):
@@ -243,6 +253,27 @@ def test_steps_are_wide_while_drafts_hit_and_narrow_while_they_miss(run):
 def test_a_request_with_a_seed_gets_no_drafts(run):
     assert len(tokens(run.seeded)) == 12
     assert run.seeded.outputs[0].spec_decode_metrics.num_draft_tokens == 0
+
+
+@pytest.mark.full
+@with_drafts
+def test_a_cached_prompt_is_not_padded_with_drafts(run):
+    assert run.cached.num_cached_tokens == 32
+    assert run.cached.outputs[0].spec_decode_metrics.num_draft_tokens == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "width"),
+    [
+        ({}, 48),
+        ({"spec_tokens": 4}, 4),
+        ({"async_scheduling": True}, 8),
+        ({"scheduler_cls": "vllm.v1.core.sched.scheduler.Scheduler"}, 4),
+    ],
+)
+def test_drafts_are_long_only_where_each_is_cut(checkpoints, settings, width):
+    config = EngineArgs(checkpoints[1], **DRAFTS, **settings).create_engine_config()
+    assert config.num_speculative_tokens == width
 
 
 @pytest.mark.full

@@ -58,8 +58,6 @@ _STEP_TOKENS = 1280  # Room for one page's prompt, and the other requests' next 
 
 
 class TorchCpuPlatform(CpuPlatform):
-    cuts_drafts = True  # Its worker gives each request as long a draft as pays.
-
     @property
     def supported_dtypes(self) -> list[torch.dtype]:
         """The types for `--dtype auto`, without bfloat16 where it would be slowly emulated."""
@@ -111,6 +109,16 @@ class TorchCpuPlatform(CpuPlatform):
         if os.environ.get("VLLM_CPU_OMP_THREADS_BIND") == "nobind":
             parallel.distributed_executor_backend = executor
         vllm_config.compilation_config.custom_ops = ["none"]
+        _fit_drafts(vllm_config)
+
+
+def _fit_drafts(vllm_config: "VllmConfig") -> None:
+    """Let any model's drafts vary in length, since no graphs need a fixed one."""
+    from vllm_deepseek_ocr.inference.drafts import config, lengths, widths
+
+    widths.fit_widths(vllm_config)
+    is_cut = lengths.chooses_lengths(vllm_config)
+    widths.widen(vllm_config, config.LONGEST if is_cut else config.WIDEST)
 
 
 def _asks_for_async_scheduling(vllm_config: "VllmConfig") -> bool:

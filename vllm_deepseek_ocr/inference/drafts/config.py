@@ -3,13 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
-from vllm.platforms import current_platform
 from vllm.sampling_params import SamplingParams, SamplingType
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
 from vllm_deepseek_ocr.core.drafts import Draft
-from vllm_deepseek_ocr.core.names import DRAFT_METHOD, MODELS, NO_DRAFTS
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, NO_DRAFTS
 
 if TYPE_CHECKING:
     from vllm.config import SpeculativeConfig
@@ -18,6 +17,7 @@ _CHECK = f"{__name__}:DraftTextCheck"
 # The most draft tokens in a request's step: if each gets its own length, as on our CPU platform; if
 # each step's width is chosen; and if the width is fixed. docs/performance.md has the figures.
 LONGEST, WIDEST, FIXED_WIDTH = 48, 8, 4
+WIDTH_IS_UNSET = "ocr_width_is_unset"  # Marks a config whose width is ours to raise.
 
 
 class TextLayerConfig(SpeculatorConfig):
@@ -28,7 +28,8 @@ class TextLayerConfig(SpeculatorConfig):
     def configure(cls, spec: "SpeculativeConfig") -> None:
         super().configure(spec)
         if spec.num_speculative_tokens is None:
-            spec.num_speculative_tokens = _default_width(spec)
+            spec.num_speculative_tokens = FIXED_WIDTH
+            setattr(spec, WIDTH_IS_UNSET, True)
         model = spec.target_model_config
         if model.skip_tokenizer_init:
             raise ValueError(
@@ -43,15 +44,6 @@ class TextLayerConfig(SpeculatorConfig):
             )
         if _CHECK not in (processors := model.logits_processors or []):
             model.logits_processors = [*processors, _CHECK]
-
-
-def _default_width(spec: "SpeculativeConfig") -> int:
-    parallel, model = spec.target_parallel_config, spec.target_model_config
-    if spec.num_speculative_tokens_per_batch_size or parallel.data_parallel_size > 1:
-        return FIXED_WIDTH
-    if getattr(type(current_platform), "cuts_drafts", False):
-        return LONGEST
-    return WIDEST if model.architecture in MODELS else FIXED_WIDTH
 
 
 def takes_no_drafts(sampling: SamplingParams | None) -> bool:

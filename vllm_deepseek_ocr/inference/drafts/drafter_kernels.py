@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vllm_deepseek_ocr.core.drafts import Draft
+from vllm_deepseek_ocr.core.drafts import Draft, DraftBlock
 from vllm_deepseek_ocr.inference.drafts import drafter as plain
 from vllm_deepseek_ocr.inference.drafts import guesses, index
 
@@ -36,6 +36,9 @@ SCORE, INDEX, LETTER_MATCH, TOKEN_MATCH, CURSOR, FIELDS = (tl.constexpr(n) for n
 _SLICED = ["slots", "new", "prompt_lengths", "total_lengths"]  # Slices, which may be unaligned.
 _TEXT = "Three gauges were read every morning, and the river rose twice above its summer bank."
 _LOOP = "Round and round it goes. " * 3
+_BLOCKS = [DraftBlock("text", (5, top, 9, 9), [[_TEXT[top:]]]) for top in (1, 8)]
+_BOX = "<|ref|>text<|/ref|><|det|>[[4, 7"
+_OUTPUTS = _TEXT[:28], _LOOP, _BOX, f"{_BOX}, 8, 9]]<|/det|>\n{_TEXT[1:]}  \n\n<|ref|>text<|/ref|>"
 
 
 def propose(
@@ -57,7 +60,7 @@ def propose(
 
 
 def agrees(drafter: plain.Drafter, tokenizer: Any, width: int) -> bool:
-    """Whether the kernels draft the same as the torch version, from a text and as an echo.
+    """Whether the kernels draft the same as the torch version, from a text, a box and an echo.
 
     This borrows the drafter's first slot, so call it before any request has one.
     """
@@ -66,14 +69,15 @@ def agrees(drafter: plain.Drafter, tokenizer: Any, width: int) -> bool:
         return torch.tensor(values, dtype=torch.int32, device=drafter.keys.device)
 
     slots, new, is_same = ints([0]), ints([1]), True
-    for output in (_TEXT[:28], _LOOP):
+    draft, prompt = Draft.of(_TEXT, _BLOCKS), tokenizer.encode("<|grounding|>")
+    for output in _OUTPUTS:
         tokens = tokenizer.encode(output, add_special_tokens=False)
         history = ints([tokens + [0] * (256 - len(tokens))])
         outputs = plain.Outputs(history, ints([0]), ints([len(tokens)]))
-        drafter.begin(0, Draft(_TEXT), ())
+        drafter.begin(0, draft, prompt)
         recent = outputs.recent(slots.long(), len(tokens))
         expected = drafter.propose(slots.long(), np.array([0]), recent, new, width).tokens
-        drafter.begin(0, Draft(_TEXT), ())
+        drafter.begin(0, draft, prompt)
         is_same &= torch.equal(propose(drafter, outputs, slots, new, width), expected)
     return is_same
 

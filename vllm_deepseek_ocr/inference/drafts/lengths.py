@@ -16,7 +16,7 @@ from vllm.config import VllmConfig
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.outputs import DraftTokenIds
 
-from vllm_deepseek_ocr.core.names import CPU_WORKER
+from vllm_deepseek_ocr.core.names import CPU_WORKER, DRAFT_SCHEDULER
 from vllm_deepseek_ocr.inference.drafts.drafter import Proposal
 from vllm_deepseek_ocr.inference.drafts.hit_rates import HitRates
 from vllm_deepseek_ocr.inference.drafts.index import Column
@@ -38,10 +38,11 @@ _MEMORY = 0.97  # The decay of the running rate at each step: it spans a few blo
 
 def chooses_lengths(config: VllmConfig) -> bool:
     """Whether drafts are cut here. It takes our worker, and steps that wait for the one before."""
-    spec = config.speculative_config
+    spec, scheduler = config.speculative_config, config.scheduler_config
     is_fixed = spec is None or spec.num_speculative_tokens_per_batch_size
     is_ours = config.parallel_config.worker_cls == CPU_WORKER
-    return is_ours and not is_fixed and not config.scheduler_config.async_scheduling
+    is_ours &= scheduler.scheduler_cls == DRAFT_SCHEDULER
+    return is_ours and not is_fixed and not scheduler.async_scheduling
 
 
 def _terms(requests: int, rows: NDArray[np.int64]) -> Floats:

@@ -19,16 +19,23 @@ from vllm_deepseek_ocr.inference.drafts.widths import Acceptance, WidthChooser
 def make_scheduler(vllm_config: VllmConfig, **arguments: Any) -> Scheduler:
     """Stand in for the scheduler's class, since vLLM decides on async only after our hooks."""
     if chooses_lengths(vllm_config):
-        return Scheduler(vllm_config, **arguments)
+        return UnpaddedScheduler(vllm_config, **arguments)
     is_async = vllm_config.scheduler_config.async_scheduling
     return (AsyncWidthScheduler if is_async else WidthScheduler)(vllm_config, **arguments)
 
 
-class WidthScheduler(Scheduler):
+class UnpaddedScheduler(Scheduler):
+    """Adds no drafts of its own. vLLM's pads a prompt's lone last token to the full width."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # The drafter always proposes the full width. The table of widths only serves to get graphs.
+        # Any table turns padding off. In this one, the drafter always proposes the full width.
         self.dynamic_sd_lookup = [self.num_spec_tokens] * (self.scheduler_config.max_num_seqs + 1)
+
+
+class WidthScheduler(UnpaddedScheduler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self._chooser = WidthChooser(self.num_spec_tokens)
         self._acceptance: dict[str, Acceptance] = {}
         # Each step under way, with its width and when it was scheduled.

@@ -20,6 +20,7 @@ from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
+from vllm_deepseek_ocr.inference.drafts.config import WIDEST, WIDTH_IS_UNSET
 
 # The acceptance rates assumed for a new request, and how many observed tokens they count as.
 _CHANCE_WITH_TEXT, _CHANCE_WITHOUT, _PRIOR_TOKENS = 0.7, 0.2, 1.5
@@ -116,17 +117,28 @@ def _size_class(requests: int) -> int:
     return round(4 * math.log2(requests))
 
 
+def _varies_width(config: VllmConfig) -> bool:
+    spec = config.speculative_config
+    return (
+        spec is not None
+        and spec.custom_method == DRAFT_METHOD
+        and not spec.num_speculative_tokens_per_batch_size  # The user's widths, or already ours.
+        and config.scheduler_config.scheduler_cls in (None, DRAFT_SCHEDULER)
+        and config.parallel_config.data_parallel_size == 1  # The ranks would have to agree.
+    )
+
+
+def widen(config: VllmConfig, most: int = WIDEST) -> None:
+    """Allow wider drafts than a fixed width could afford, unless the user gave a width."""
+    spec = config.speculative_config
+    if spec and _varies_width(config) and getattr(spec, WIDTH_IS_UNSET, False):
+        spec.num_speculative_tokens = most
+
+
 def fit_widths(config: VllmConfig) -> None:
     """Configure varying widths. Call this after setting `max_num_seqs`, and before graph sizes."""
     spec, scheduler = config.speculative_config, config.scheduler_config
-    if (
-        spec is None
-        or spec.custom_method != DRAFT_METHOD
-        or spec.num_speculative_tokens_per_batch_size  # The user's own widths, or already ours.
-        or scheduler.scheduler_cls not in (None, DRAFT_SCHEDULER)
-        # The ranks would have to agree on a width.
-        or config.parallel_config.data_parallel_size > 1
-    ):
+    if not (spec and _varies_width(config)):
         return
     scheduler.scheduler_cls = DRAFT_SCHEDULER
     if current_platform.is_cpu():

@@ -9,7 +9,7 @@ from vllm.platforms import current_platform
 from vllm.utils.math_utils import round_up
 
 from vllm_deepseek_ocr.core.imaging.modes import family_of
-from vllm_deepseek_ocr.inference.drafts.widths import fit_widths
+from vllm_deepseek_ocr.inference.drafts.widths import fit_widths, widen
 
 if TYPE_CHECKING:
     from vllm_deepseek_ocr.inference.model.memory import Memory
@@ -69,6 +69,7 @@ def set_gpu_defaults(config: VllmConfig) -> None:
     # Imported late, since it imports the encoder, which only a GPU's front end needs.
     from vllm_deepseek_ocr.inference.model.memory import Memory
 
+    widen(config)
     scheduler, memory = config.scheduler_config, Memory.of(config)
     if is_unset(config.model_config, "max_num_seqs"):
         fitting = (one for one in _BATCH_SIZES if _is_affordable(config, memory, one))

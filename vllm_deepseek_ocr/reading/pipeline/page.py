@@ -83,7 +83,7 @@ async def read_page(
 
 async def _draft(config: PipelineConfig, page: RenderedPage) -> Draft:
     source = page.reference
-    if not (config.options.drafts and config.task.transcribes and source.text):
+    if not (config.wants_drafts and source.text):
         return NO_DRAFT
     try:
         return await config.workers.run(draft_of, source.text, source.words, page.size)
