@@ -163,5 +163,5 @@ class PipelineConfig:
 
     @property
     def wants_drafts(self) -> bool:
-        """Whether pages get drafts, and our own engine starts with them. A scan's come from the answer so far."""
+        """Whether pages get drafts, and our own engine starts with them."""
         return self.options.drafts and self.task.transcribes and self.family.suits_drafts
