@@ -96,13 +96,13 @@ def real_drafter():
 @pytest.mark.parametrize(
     ("written", "expected"),
     [
-        (block("text", "", (61, 502, 938, 531))[:-2], LINES[2]),
+        (block("title", "Logo") + block("text", "", (61, 502, 938, 531))[:-2], LINES[2]),
         (
             block("text", LINES[0], (57, 99, 941, 130)) + "<|ref|>text<|/ref|><|det|>[[",
             "57, 300, 941",
         ),
     ],
-    ids=["a box finds its block", "a flush edge repeats the model's own"],
+    ids=["a box finds its block where the letters cannot", "a flush edge repeats the model's own"],
 )
 def test_what_boxes_tell(real_drafter, written, expected):
     tokenizer, drafter = real_drafter
