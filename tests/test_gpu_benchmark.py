@@ -69,6 +69,7 @@ def small_form(folder, *arguments):
 
 def rate(pages_per_second):
     others = ["concurrency", "mean_draft_width", "tokens_a_step", "decode_steps_in_full_graphs"]
+    others += ["pages_an_encoder_call", "steps_with_prefill"]
     return {"pages_per_second": pages_per_second, **dict.fromkeys(others, 1)}
 
 

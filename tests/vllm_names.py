@@ -174,7 +174,7 @@ OVERRIDDEN = {
     "vllm.v1.attention.backend.AttentionImpl": "__init__ forward",
     "vllm.v1.attention.backend.AttentionMetadataBuilder": "__init__ build",
     "vllm.v1.core.sched.async_scheduler.AsyncScheduler": "schedule update_from_output",
-    "vllm.v1.core.sched.scheduler.Scheduler": "schedule update_from_output",
+    "vllm.v1.core.sched.scheduler.Scheduler": "schedule",
     "vllm.v1.worker.cpu_worker.CPUWorker": """
         determine_available_memory execute_model init_device load_model""",
     f"{_RUNNER}.sample.logits_processor.LogitsProcessor": """
@@ -323,18 +323,24 @@ ATTRIBUTES = {
     "vllm.v1.attention.backend.CommonAttentionMetadata": """
         block_table_tensor num_reqs query_start_loc seq_lens""",
     "vllm.v1.attention.selector.AttentionSelectorConfig": "use_mla use_sparse",
+    "vllm.v1.core.block_pool.BlockPool": "get_num_free_blocks",
+    "vllm.v1.core.kv_cache_manager.KVCacheManager": "block_pool",
     "vllm.v1.core.sched.output.NewRequestData": "prompt_token_ids sampling_params",
     "vllm.v1.core.sched.output.SchedulerOutput": """
         num_scheduled_tokens scheduled_encoder_inputs scheduled_new_reqs
         scheduled_spec_decode_tokens total_num_scheduled_tokens""",
     "vllm.v1.core.sched.scheduler.Scheduler": """
+        block_size kv_cache_manager max_num_active_reqs max_num_scheduled_tokens
+        num_waiting_for_streaming_input vllm_config waiting
         dynamic_sd_lookup finished_req_ids num_spec_tokens running scheduler_config""",
     "vllm.v1.engine.async_llm.AsyncLLM": "collective_rpc from_engine_args shutdown",
     "vllm.v1.kv_cache_interface.KVCacheSpec": "block_size",
     "vllm.v1.kv_cache_layout.KVCacheLayout": "LBNHC",
     "vllm.v1.metrics.stats.RequestSpecDecodeMetrics": "to_dict",
     "vllm.v1.outputs.ModelRunnerOutput": "req_ids sampled_token_ids",
-    "vllm.v1.request.Request": "request_id sampling_params spec_token_ids",
+    "vllm.v1.request.Request": """
+        has_encoder_inputs num_computed_tokens num_output_placeholders num_preemptions num_tokens
+        num_tokens_with_spec priority request_id sampling_params spec_token_ids""",
     "vllm.v1.worker.cpu_worker.CPUWorker": """
         cache_config device distributed_init_method get_model local_rank model_config model_runner
         parallel_config rank vllm_config""",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from benchmarks.verify import FP8
-from vllm_deepseek_ocr.core.names import DRAFT_METHOD, GUARD, UNLIMITED_GUARD
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, GUARD, PAGE_GROUP, UNLIMITED_GUARD
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ CASES = {
     "encoder_graphs": Case(("encoder", "born_digital"), _DRAFTS, _ENCODER_GRAPHS),
     "encoder_compiled": Case(("encoder", "born_digital"), _DRAFTS, {"compile_mm_encoder": True}),
     "width_8": Case(_WIDTH, pinned_width=8),
+    "no_groups": Case(_PAGES, _DRAFTS | {"additional_config": {PAGE_GROUP: 1}}),
     "no_drafts": Case(("scans", "tokens", "scans_at_eighth")),
     "ours_float32": Case(("tokens",), _DRAFTS | _EXACT),
     "builtin_float32": Case(("tokens",), _EXACT, built_in=True),
@@ -56,6 +57,10 @@ CASES = {
     "routing": Case(("routing",), {"enable_return_routed_experts": True, "enforce_eager": True}),
     "width_4": Case(_WIDTH, pinned_width=4),
     "width_2": Case(_WIDTH, pinned_width=2),
+    **{
+        f"groups_of_{size}": Case(_PAGES, _DRAFTS | {"additional_config": {PAGE_GROUP: size}})
+        for size in (4, 8)  # By default, a group is as large as a step.
+    },
     "more_pages": Case(("born_digital",), _DRAFTS, concurrency_scale=1.5),
     # In case one of builtin_tuned's settings is a loss, or stops it from starting.
     "builtin_graphs": Case(

@@ -40,6 +40,7 @@ async def throughput(driver, *, share=1, **how):
         "mean_draft_width": _share(counts["draft_tokens"], counts["decoding_requests"]),
         "mean_batch": _share(counts["decoding_requests"], steps),
         "pages_encoded": counts["pages_encoded"],  # More than `pages` if some were preempted.
+        "pages_an_encoder_call": _share(counts["pages_encoded"], counts["encoder_batches"]),
         "steps_with_prefill": _share(counts["prefill_steps"], steps),
         "steps_in_no_graph": _share(counts["decode_NONE"] + counts["prefill_NONE"], steps),
         "decode_steps_in_full_graphs": _share(counts["decode_FULL"], counts["decode_steps"]),

@@ -23,6 +23,8 @@ _SWEEP = (
     "mean_draft_width",
     "tokens_a_step",
     "decode_steps_in_full_graphs",
+    "pages_an_encoder_call",
+    "steps_with_prefill",
 )
 
 

@@ -16,4 +16,7 @@ EIGHT_BITS = "cpu_int8"  # The value of --quantization for 8-bit weights on a CP
 DRAFT_METHOD = "text_layer"  # The value of --spec-method that drafts from a page's own text.
 # The value of --scheduler-cls that chooses how many draft tokens each step checks.
 DRAFT_SCHEDULER = "vllm_deepseek_ocr.inference.drafts.scheduler.make_scheduler"
+# The value of --scheduler-cls that admits pages in groups. The one above does that too.
+GROUP_SCHEDULER = "vllm_deepseek_ocr.inference.groups.make_scheduler"
+PAGE_GROUP = "page_group"  # The key of --additional-config that sets a group's size.
 NO_DRAFTS = "no_drafts"  # The key in a request's `extra_args` that turns its drafts off.

@@ -8,7 +8,7 @@ from testkit.checkpoints import make_config, write_checkpoint
 from testkit.data import ROOT
 from testkit.engines import in_fresh_process
 from tests.support.cuda_stub import CARDS, GIB, Case, resolve_all
-from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER
+from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER, GROUP_SCHEDULER
 
 A4_PROMPT = 910
 DEFAULT_WIDTHS = (0, 1, 2, 4)
@@ -24,6 +24,7 @@ OWN_WIDTHS = {
     "num_speculative_tokens": 3,
     "num_speculative_tokens_per_batch_size": [[1, 8, 3], [9, 256, 1]],
 }
+OWN_SCHEDULER = "vllm.v1.core.sched.async_scheduler.AsyncScheduler"
 USUAL_LIMITS = {"max_num_seqs": 256, "max_num_batched_tokens": 8192}  # vLLM's own on that card.
 BY_MEMORY = {
     (card, version): Case(command, card, version=version)
@@ -37,6 +38,7 @@ OTHERS = {
     "own budget": Case("serve", settings={"max_num_batched_tokens": 3000}),
     "own graphs": Case("serve", settings={"max_cudagraph_capture_size": 64}),
     "own widths": Case("serve", settings={"speculative_config": OWN_WIDTHS}),
+    "own scheduler": Case("serve", settings={"scheduler_cls": OWN_SCHEDULER}),
     "usual budget": Case("serve", "T4", settings={"max_num_batched_tokens": 2048}),
     "usual limits": Case("LLM", "3060", settings=USUAL_LIMITS),
     "usual requests": Case("convert", settings={"max_num_seqs": 1024}),
@@ -92,7 +94,7 @@ def test_a_full_batch_and_two_new_pages_have_a_graph(configs, name):
 
 @pytest.mark.parametrize(
     ("name", "budget"),
-    [("serve", 8192), ("convert", 16384), ("LLM", 16384), ("wide", 12288)],
+    [("serve", 14336), ("convert", 16384), ("LLM", 16384), ("wide", 18432)],
 )
 def test_a_step_has_room_for_many_pages_beside_a_full_batch(configs, name, budget):
     config = configs[name]
@@ -156,6 +158,7 @@ def test_a_given_number_is_kept_even_if_it_is_vllms_default(configs):
 def test_the_users_own_settings_are_kept(configs):
     assert configs["own budget"].budget == 3000
     assert max(configs["own graphs"].mixed_graphs) == 64
-    assert configs["own widths"].scheduler is None
+    assert configs["own widths"].scheduler == GROUP_SCHEDULER
     assert configs["own widths"].full_graphs == steps(8, [3]) | steps(256, [1])
-    assert configs["no drafts"].scheduler is None
+    assert configs["no drafts"].scheduler == GROUP_SCHEDULER
+    assert configs["own scheduler"].scheduler == OWN_SCHEDULER

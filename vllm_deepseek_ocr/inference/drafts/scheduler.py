@@ -13,6 +13,7 @@ from vllm.v1.request import Request
 
 from vllm_deepseek_ocr.inference.drafts.config import takes_no_drafts
 from vllm_deepseek_ocr.inference.drafts.widths import Acceptance, WidthChooser
+from vllm_deepseek_ocr.inference.groups import GroupScheduler
 
 
 def make_scheduler(vllm_config: VllmConfig, **arguments: Any) -> Scheduler:
@@ -21,7 +22,7 @@ def make_scheduler(vllm_config: VllmConfig, **arguments: Any) -> Scheduler:
     return (AsyncWidthScheduler if is_async else WidthScheduler)(vllm_config, **arguments)
 
 
-class WidthScheduler(Scheduler):
+class WidthScheduler(GroupScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # The drafter always proposes the full width. The table of widths only serves to get graphs.

@@ -88,6 +88,9 @@ class Defaults(VerifyAndUpdateConfig):
 
     @staticmethod
     def verify_and_update_config(vllm_config: VllmConfig) -> None:
+        # Imported late, since it imports vLLM's scheduler, and every vLLM process imports us.
+        from vllm_deepseek_ocr.inference.groups import admit_in_groups
+
         config = vllm_config.model_config.hf_text_config
         devices = vllm_config.parallel_config.tensor_parallel_size
         if config.num_attention_heads % devices or config.intermediate_size % devices:
@@ -104,8 +107,9 @@ class Defaults(VerifyAndUpdateConfig):
             return
         if current_platform.is_cuda_alike():
             set_gpu_defaults(vllm_config)
-            return
-        fit_widths(vllm_config)
+        else:
+            fit_widths(vllm_config)
+        admit_in_groups(vllm_config)
         if current_platform.is_cpu() and vllm_config.scheduler_config.async_scheduling is None:
             # There is no GPU to overlap with.
             vllm_config.scheduler_config.async_scheduling = False

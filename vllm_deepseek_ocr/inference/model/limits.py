@@ -22,7 +22,7 @@ _UNSET = "ocr_unset_limits"
 # need more CUDA graphs.
 _BATCH_SIZES = (256, 192, 128, 96, 64, 48, 32, 24, 16, 12, 8, 4, 2, 1)
 _PAGE_TOKENS = 1500  # The longest usual prompt. An A4 page has about 900.
-_MOST_PAGES_IN_A_STEP = 4
+_MOST_PAGES_IN_A_STEP = 8  # Their tokens hold a full batch's group of A4 pages, or nearly.
 _REQUESTS_PER_NEW_PAGE = 32  # A smaller batch has room for a new page less often.
 _PAGES_IN_A_GRAPH = 2  # A step with more new pages is long enough to need no CUDA graph.
 _BUDGET_MULTIPLE = 2048

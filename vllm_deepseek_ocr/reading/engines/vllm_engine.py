@@ -28,6 +28,9 @@ from vllm_deepseek_ocr.reading.engines.engine import (
 
 # A waiting page holds its preprocessed views, and a CPU gains nothing from a longer queue.
 _MOST_PAGES_ON_CPU = 8
+# The pages beyond a full batch, as a share of it. They cover those being rendered or checked, and
+# the rest are the backlog without which the engine forms no groups.
+_BACKLOG = 1 / 8
 # A chunk of an answer costs the event loop the same time, however few tokens it has.
 _TOKENS_A_CHUNK = 32
 _QUEUE_PAUSE = 0.5  # Seconds to wait when the queue is full.
@@ -56,7 +59,8 @@ class VllmEngine:
         fitting = (config.cache_config.kv_cache_size_tokens or 0) // DENSE_PAGE_TOKENS
         if self.is_on_cpu:
             return max(2, min(fitting, _MOST_PAGES_ON_CPU))
-        return min(max(2, fitting), config.scheduler_config.max_num_seqs)
+        places = config.scheduler_config.max_num_active_seqs or config.scheduler_config.max_num_seqs
+        return with_backlog(places) if fitting >= places else min(max(2, fitting), places)
 
     async def close(self) -> None:
         """Do nothing, since whoever started the engine stops it."""
@@ -130,6 +134,11 @@ class VllmEngine:
             output_kind=RequestOutputKind.DELTA,
             stream_interval=_TOKENS_A_CHUNK,
         )
+
+
+def with_backlog(places: int) -> int:
+    """Return how many pages to have under way for a batch of this size."""
+    return places + int(places * _BACKLOG)
 
 
 def _pieces(part: CompletionOutput) -> list[tuple[str, float]]:
