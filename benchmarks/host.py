@@ -185,22 +185,23 @@ def breakdown(spent, runner_seconds, pages):
     return {"busiest_thread_ms": ms(max(counted)), **figures}
 
 
-def compare(folder, version, work):
-    model, pages = write_model(folder / "model", version), len(work[1][1])
-    family, boards, envs = (OCR, OCR2)[version - 1], {}, {}
+def free_environment(folder, family):
+    """The board of one engine whose model is free, and that engine's environment."""
+    folder.mkdir()
     (folder / "replay.json").write_text(json.dumps({"plain": ECHO, "guarded": ECHO}))
-    for name in ("convert", "serve", "builtin"):
-        (folder / name).mkdir()
-        boards[name] = open_board(path := folder / name / "board", "w+")
-        boards[name][PAGE_TOKENS] = family.count_tokens(Options(family).layout(*A4))
-        envs[name] = os.environ | {
-            "HOST_BOARD": str(path),
-            "REPLAY_FILE": str(folder / "replay.json"),
-            "PYTHONPATH": str(ROOT),
-            "CUDA_VISIBLE_DEVICES": "",  # The free model is one for the CPU.
-            "OMP_NUM_THREADS": "1",
-        }
-    flags = [
+    board = open_board(folder / "board", "w+")
+    board[PAGE_TOKENS] = family.count_tokens(Options(family).layout(*A4))
+    return board, os.environ | {
+        "HOST_BOARD": str(folder / "board"),
+        "REPLAY_FILE": str(folder / "replay.json"),
+        "PYTHONPATH": str(ROOT),
+        "CUDA_VISIBLE_DEVICES": "",  # The free model is one for the CPU.
+        "OMP_NUM_THREADS": "1",
+    }
+
+
+def free_flags(pages):
+    return [
         *replay.FLAGS,
         "--load-format=dummy",
         "--skip-mm-profiling",
@@ -208,6 +209,14 @@ def compare(folder, version, work):
         f"--max-num-seqs={pages}",
         f"--kv-cache-memory-bytes={max(pages, 8) * 2**22}",
     ]
+
+
+def compare(folder, version, work):
+    model, pages = write_model(folder / "model", version), len(work[1][1])
+    family, boards, envs = (OCR, OCR2)[version - 1], {}, {}
+    for name in ("convert", "serve", "builtin"):
+        boards[name], envs[name] = free_environment(folder / name, family)
+    flags = free_flags(pages)
     own_flags = [*flags, f"--concurrency={pages}"]
     sides = (
         apart(converter, model, flags, pages, envs["convert"]),

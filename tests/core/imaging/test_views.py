@@ -12,6 +12,7 @@ from testkit.data import A4, pattern
 from tests.support.real_data import real_data
 from vllm_deepseek_ocr.core.imaging.modes import BASE, GUNDAM, OCR, OCR2, Options
 from vllm_deepseek_ocr.core.imaging.pictures import to_page
+from vllm_deepseek_ocr.core.imaging.pixels import picture_threads
 from vllm_deepseek_ocr.core.imaging.views import cut_views
 
 families = st.sampled_from([OCR, OCR2])
@@ -81,6 +82,17 @@ def test_letterbox_equals_pillows(size):
     page = pattern(*size)
     expected = ImageOps.pad(page, (1024, 1024), color=(127, 127, 127))
     assert np.array_equal(cut_views(to_page(page), OCR.layout(BASE, 6, *size)).overview, expected)
+
+
+@pytest.mark.parametrize("size", [A4, (1191, 1500), (1684, 1191), (700, 2900), (40, 9000), (9, 9)])
+@pytest.mark.parametrize("mode", ["small", "gundam"])
+def test_threads_cut_the_same_bytes(size, mode):
+    page = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+    layout = Options(OCR).updated({"mode": mode}).layout(*size)
+    with picture_threads() as pool:
+        shared, alone = cut_views(page, layout, pool), cut_views(page, layout)
+    assert np.array_equal(shared.overview, alone.overview)
+    assert np.array_equal(shared.tiles, alone.tiles)
 
 
 def test_tiles_are_cut_row_by_row():

@@ -5,12 +5,13 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from PIL import Image
 from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm.exceptions import VLLMValidationError
 
 from testkit.checkpoints import EOS, TAGS, make_config, write_checkpoint
-from testkit.data import A4, blotches
+from testkit.data import A4, blotches, saved
 from testkit.engines import TASK, generate, request, tokens
 from testkit.pictures import clean
 from vllm_deepseek_ocr import prepare
@@ -80,6 +81,24 @@ def test_offline_helper_takes_tasks_options_and_several_images(llm1):
     assert params.max_tokens is None
     [output] = llm1.generate(*prepare(clean(), "text", options={"mode": "tiny"}, max_tokens=16))
     assert tokens(output) == tokens(generate(llm1, request(clean(), mode="tiny"))[0])
+
+
+def test_offline_helper_keeps_the_order_of_files_and_of_a_reused_picture():
+    widths, picture = range(900, 0, -100), Image.new("L", (8, 8))
+
+    def repainted():
+        for grey in (50, 100, 150):
+            picture.paste(grey, (0, 0, 8, 8))
+            yield picture
+
+    def pages(images):
+        return [prompt["multi_modal_data"]["image"][0] for prompt in prepare(images)[0]]
+
+    files = [saved(Image.new("L", (width, width))) for width in widths]
+    assert [len(page) for page in pages(files)] == list(widths)
+    assert [page.max() for page in pages(repainted())] == [50, 100, 150]
+    with pytest.raises(ValueError, match=r"Cannot read missing\.png"):
+        prepare([*files, "missing.png"])
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """Preparing images for `LLM.generate` in the way that a server prepares a chat request."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any
 
 from vllm import SamplingParams, TextPrompt
 
 from vllm_deepseek_ocr.core.imaging.pictures import load_page
+from vllm_deepseek_ocr.core.imaging.pixels import Page, picture_threads
 from vllm_deepseek_ocr.core.prompts import build_prompt, task_text
 from vllm_deepseek_ocr.inference.decoding.guard import read_guard_options
 from vllm_deepseek_ocr.inference.model.defaults import SAMPLING
@@ -43,12 +45,20 @@ def prepare(
     prompts = [
         TextPrompt(
             prompt=text,
-            multi_modal_data={"image": [load_page(image)]},
+            multi_modal_data={"image": [page]},
             mm_processor_kwargs=dict(options or {}),
         )
-        for image in ([images] if _is_one_image(images) else images)
+        for page in _load_pages([images] if _is_one_image(images) else images)
     ]
     return prompts, params
+
+
+def _load_pages(images: Iterable[Any]) -> list[Page]:
+    """Decode a list of files in threads. A generator may reuse an image once it has yielded it."""
+    if isinstance(images, Sequence) and all(isinstance(i, str | bytes | PathLike) for i in images):
+        with picture_threads() as pool:
+            return list(pool.map(load_page, images))
+    return list(map(load_page, images))
 
 
 def _is_one_image(images: Any) -> bool:

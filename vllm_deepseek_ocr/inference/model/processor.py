@@ -26,6 +26,7 @@ from vllm.multimodal.processing import (
 from vllm.utils.cache import LRUCache
 
 from vllm_deepseek_ocr.core.imaging.modes import BASE, Layout, Options
+from vllm_deepseek_ocr.core.imaging.pixels import picture_threads
 from vllm_deepseek_ocr.core.imaging.views import Views, cut_views
 from vllm_deepseek_ocr.core.prompts import IMAGE_TOKEN, placeholder_error
 from vllm_deepseek_ocr.inference.model.defaults import server_options
@@ -107,7 +108,8 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
         page = page_of(picture)
         content = self._hash(item=page)
         is_known = is_cached(self._key(content, page.shape, options))
-        return Prepared(picture, content, page.shape, None if is_known else _views(page, options))
+        views = None if is_known else cut_views(page, _layout(options, page.shape))
+        return Prepared(picture, content, page.shape, views)
 
     def get_dummy_inputs(
         self, seq_len: int, mm_counts: Mapping[str, int], mm_options: MultiModalDummyOptions
@@ -199,7 +201,8 @@ class Processor(BaseMultiModalProcessor[ProcessingInfo]):
 def _views(item: Any, options: Options) -> Views:
     if isinstance(item, Prepared):  # If it has no views, they have left the cache since.
         return item.views or _views(page_of(item.picture), options)
-    return cut_views(item, _layout(options, item.shape))
+    with picture_threads() as pool:  # Offline, vLLM brings one page at a time.
+        return cut_views(item, _layout(options, item.shape), pool)
 
 
 def _layout(options: Options, page_shape: tuple[int, ...]) -> Layout:
