@@ -19,6 +19,7 @@ from benchmarks.host import free_environment, free_flags, write_model
 from benchmarks.pages import rendered
 from benchmarks.report import argument_parser, report
 from benchmarks.sides import apart, spread
+from testkit.command import PROGRAM
 from testkit.data import A4
 from testkit.engines import BUILT_IN, TASK, request
 from testkit.servers import serve
@@ -66,8 +67,9 @@ def offline(model, flags, is_ours):
 
 
 @contextmanager
-def chatting(model, folder, flags, env):
-    with serve(model, folder, *flags, env=env) as server, ThreadPoolExecutor(8) as clients:
+def chatting(model, folder, flags, is_ours, env):
+    serving = serve(model, folder, *flags, program=PROGRAM if is_ours else None, env=env)
+    with serving as server, ThreadPoolExecutor(8) as clients:
 
         def ask(file):
             server.chat(file.read_bytes(), TASK, max_tokens=1, temperature=0)
@@ -114,7 +116,7 @@ def main():
         flags = [*free_flags(args.pages), "--mm-processor-cache-gb=0"]
         sides = {
             "generate": apart(offline, model, flags, not args.built_in, env=env),
-            "chat": chatting(model, folder, flags, env),
+            "chat": chatting(model, folder, flags, not args.built_in, env),
         }
         figures = {name: measure(side, pictures, args.runs) for name, side in sides.items()}
     report(figures, weights="none", as_json=args.json)

@@ -15,11 +15,13 @@ def register() -> None:
     from vllm.tokenizers import TokenizerRegistry
     from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
 
+    from vllm_deepseek_ocr.core.garbage import end_engine_imports
     from vllm_deepseek_ocr.core.processes import end_with_parent_if_asked
     from vllm_deepseek_ocr.inference.cpu.eight_bits_config import EightBits
     from vllm_deepseek_ocr.inference.model.defaults import Defaults, register_saved_configs
 
     end_with_parent_if_asked()
+    end_engine_imports()
     for architecture, model_class in MODELS.items():
         ModelRegistry.register_model(architecture, model_class)
         # Remove vLLM's hook, which `Defaults` calls, so that registering ours does not warn.
@@ -43,8 +45,10 @@ def routes() -> object:
 
 def cpu_platform() -> str | None:
     """Return the class path of our CPU platform, or None if vLLM has another platform to use."""
+    from vllm_deepseek_ocr.core.garbage import begin_engine_imports
     from vllm_deepseek_ocr.core.processes import end_with_parent_if_asked
     from vllm_deepseek_ocr.inference.cpu.detect import is_needed
 
     end_with_parent_if_asked()
+    begin_engine_imports()  # vLLM asks for a platform early in its imports.
     return "vllm_deepseek_ocr.inference.cpu.platform.TorchCpuPlatform" if is_needed() else None

@@ -28,9 +28,15 @@ def children_ending_with_us() -> Iterator[None]:
         os.environ.pop(_ASKED_BY, None)
 
 
+def parent_command() -> int | None:
+    """Return the id of our command's process, if that started this one."""
+    parent = int(os.environ.get(_ASKED_BY, os.getpid()))
+    return None if parent == os.getpid() else parent
+
+
 @cache
 def end_with_parent_if_asked() -> None:
-    if (parent := int(os.environ.get(_ASKED_BY, os.getpid()))) != os.getpid():
+    if parent := parent_command():
         threading.Thread(target=_watch, args=(parent,), daemon=True).start()
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -34,6 +35,25 @@ def test_only_our_own_architectures_are_touched():
     ours = {"DeepseekOCRForCausalLM", "DeepseekOCR2ForCausalLM", "UnlimitedOCRForCausalLM"}
     ours.add("DeepseekOcr2ForConditionalGeneration")  # As transformers saves a fine-tune.
     assert in_fresh_process(changed_by_registering, env={}) == [ours, ours]
+
+
+def collector_while_starting():
+    """The first threshold after each of vLLM's calls, and whether objects end up frozen."""
+    from vllm_deepseek_ocr.plugin import cpu_platform, register
+
+    cpu_platform()
+    importing = gc.get_threshold()[0]
+    register()
+    return importing, gc.get_threshold()[0], gc.get_freeze_count() > 100_000
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_ours", [True, False], ids=["our command's engine", "a user's script"])
+def test_only_our_own_processes_collect_less_and_only_while_importing(is_ours):
+    env = {"DEEPSEEK_OCR_PARENT_PID": str(os.getpid())} if is_ours else {}
+    importing, later, is_frozen = in_fresh_process(collector_while_starting, env=env)
+    assert later == gc.get_threshold()[0]
+    assert (importing > later, is_frozen) == (is_ours, is_ours)
 
 
 def test_the_log_names_our_class_and_platform_once(server):

@@ -1,12 +1,14 @@
 """`vllm-ocr serve`."""
 
 import argparse
+import gc
 import os
 from importlib.metadata import entry_points
 from typing import Any
 
 from vllm_deepseek_ocr.apps.cli.arguments import add_options
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
+from vllm_deepseek_ocr.core.garbage import collecting_seldom
 from vllm_deepseek_ocr.core.installation import require_engine
 from vllm_deepseek_ocr.reading.families.catalog import DEFAULT_MODEL
 
@@ -52,7 +54,8 @@ def _run(arguments: argparse.Namespace) -> int:
     settings = ServerSettings.taken_from(arguments)
     settings.find_tesseract()  # If Tesseract is missing, fail before the model loads.
     os.environ["VLLM_PLUGINS"] = plugin_names(os.environ.get("VLLM_PLUGINS"))
-    from vllm_deepseek_ocr.apps.server.launch import launch
-
+    with collecting_seldom():
+        from vllm_deepseek_ocr.apps.server.launch import launch
+    gc.freeze()  # vLLM's modules are never garbage.
     launch(arguments.vllm_flags, settings)
     return 0

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from vllm_deepseek_ocr.core import vllm_log
 from vllm_deepseek_ocr.core.errors import EngineError, UsageError
+from vllm_deepseek_ocr.core.garbage import collecting_seldom
 from vllm_deepseek_ocr.core.processes import children_ending_with_us, interruptible
 from vllm_deepseek_ocr.reading.engines.engine import Answer, Engine, EngineStats, Listener, Request
 
@@ -26,7 +27,7 @@ class LocalEngine:
 
     def start(self, drafts: bool) -> int:
         vllm_log.announce(self.model)
-        with interruptible(), children_ending_with_us():
+        with interruptible(), children_ending_with_us(), collecting_seldom():
             self.llm = _start(self.model, self._flags, drafts)
         from vllm_deepseek_ocr.reading.engines.vllm_engine import VllmEngine
 
