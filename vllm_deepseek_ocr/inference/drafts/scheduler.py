@@ -14,6 +14,7 @@ from vllm.v1.request import Request
 from vllm_deepseek_ocr.inference.drafts.config import takes_no_drafts
 from vllm_deepseek_ocr.inference.drafts.lengths import chooses_lengths
 from vllm_deepseek_ocr.inference.drafts.widths import Acceptance, WidthChooser
+from vllm_deepseek_ocr.inference.groups import GroupScheduler
 
 
 def make_scheduler(vllm_config: VllmConfig, **arguments: Any) -> Scheduler:
@@ -24,7 +25,7 @@ def make_scheduler(vllm_config: VllmConfig, **arguments: Any) -> Scheduler:
     return (AsyncWidthScheduler if is_async else WidthScheduler)(vllm_config, **arguments)
 
 
-class UnpaddedScheduler(Scheduler):
+class UnpaddedScheduler(GroupScheduler):
     """Adds no drafts of its own. vLLM's pads a prompt's lone last token to the full width."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
