@@ -48,6 +48,8 @@ CASES = {
     ),
     "encoder_graphs": Case(("encoder", "born_digital"), _DRAFTS, _ENCODER_GRAPHS),
     "encoder_compiled": Case(("encoder", "born_digital"), _DRAFTS, {"compile_mm_encoder": True}),
+    "no_layout": Case(("born_digital_without_layout", "born_digital"), _DRAFTS),
+    "up_to_4": Case(_WIDTH, _DRAFTS | {"spec_tokens": 4}),
     "width_8": Case(_WIDTH, pinned_width=8),
     "no_groups": Case(_PAGES, _DRAFTS | {"additional_config": {PAGE_GROUP: 1}}),
     "no_drafts": Case(("scans", "tokens", "scans_at_eighth")),

@@ -5,7 +5,7 @@ import itertools
 import time
 import uuid
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmarks.gpu.workload import load_pages, stamped
 from vllm_deepseek_ocr.core.prompts import IMAGE_TOKEN, TASKS
@@ -101,10 +101,11 @@ class Driver:
         return answer
 
 
-def _parameters(page, *, text=False, forced=True, max_tokens=None, logprobs=None):
-    """With `text`, the page brings its text layer. With `forced`, it gets its recorded output."""
+def _parameters(page, *, text=False, layout=True, forced=True, max_tokens=None, logprobs=None):
+    """With `text`, the page brings its draft. With `forced`, it gets its recorded output."""
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+    draft = page.draft if layout else replace(page.draft, layout="")
     return SamplingParams(
         temperature=0,
         max_tokens=max_tokens or len(page.output),
@@ -112,5 +113,5 @@ def _parameters(page, *, text=False, forced=True, max_tokens=None, logprobs=None
         skip_special_tokens=False,
         output_kind=RequestOutputKind.FINAL_ONLY,
         trace_decode_token_ids=page.output if forced else None,
-        extra_args=page.draft.as_extra_args() if text else None,
+        extra_args=draft.as_extra_args() if text else None,
     )

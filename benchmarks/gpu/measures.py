@@ -122,6 +122,7 @@ MEASURES = {
     "born_digital": partial(throughput, text=True),
     "born_digital_at_half": partial(throughput, text=True, share=1 / 2),
     "born_digital_at_eighth": partial(throughput, text=True, share=1 / 8),
+    "born_digital_without_layout": partial(throughput, text=True, layout=False),
     "scans": throughput,
     "scans_at_eighth": partial(throughput, share=1 / 8),
     # As if there were so many front ends (--api-server-count) that preprocessing cost nothing.

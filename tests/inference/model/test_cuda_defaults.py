@@ -11,7 +11,7 @@ from tests.support.cuda_stub import CARDS, GIB, Case, resolve_all
 from vllm_deepseek_ocr.core.names import DRAFT_METHOD, DRAFT_SCHEDULER, GROUP_SCHEDULER
 
 A4_PROMPT = 910
-DEFAULT_WIDTHS = (0, 1, 2, 4)
+DEFAULT_WIDTHS = (0, 1, 2, 4, 8)
 DEFAULTS = {
     "serve": Case("serve"),
     "convert": Case("convert"),
@@ -33,7 +33,7 @@ BY_MEMORY = {
 }
 OTHERS = {
     "no drafts": Case("serve", drafts=False),
-    "wide": Case("serve", settings={"max_num_seqs": 512, "spec_tokens": 8}),
+    "wide": Case("serve", settings={"max_num_seqs": 512, "spec_tokens": 12}),
     "one request": Case("serve", settings={"max_num_seqs": 1}),
     "own budget": Case("serve", settings={"max_num_batched_tokens": 3000}),
     "own graphs": Case("serve", settings={"max_cudagraph_capture_size": 64}),
@@ -79,7 +79,7 @@ def test_what_a_gpu_turns_on(configs, name):
     config = configs[name]
     assert config.dtype == "torch.bfloat16"
     assert (config.is_async, config.graph_mode) == (True, "FULL_AND_PIECEWISE")
-    assert (config.requests, config.width, config.scheduler) == (256, 4, DRAFT_SCHEDULER)
+    assert (config.requests, config.width, config.scheduler) == (256, 8, DRAFT_SCHEDULER)
 
 
 @pytest.mark.parametrize("name", [*DEFAULTS, "named method"])
@@ -89,12 +89,12 @@ def test_every_decoding_step_has_a_full_graph_at_every_width(configs, name):
 
 @pytest.mark.parametrize("name", DEFAULTS)
 def test_a_full_batch_and_two_new_pages_have_a_graph(configs, name):
-    assert configs[name].mixed_graphs >= set(range(1, 256 * 5 + 2 * A4_PROMPT))
+    assert configs[name].mixed_graphs >= set(range(1, 256 * 9 + 2 * A4_PROMPT))
 
 
 @pytest.mark.parametrize(
     ("name", "budget"),
-    [("serve", 14336), ("convert", 16384), ("LLM", 16384), ("wide", 18432)],
+    [("serve", 14336), ("convert", 16384), ("LLM", 16384), ("wide", 20480)],
 )
 def test_a_step_has_room_for_many_pages_beside_a_full_batch(configs, name, budget):
     config = configs[name]
@@ -105,7 +105,7 @@ def test_a_step_has_room_for_many_pages_beside_a_full_batch(configs, name, budge
 
 @pytest.mark.parametrize(
     ("name", "requests", "widths"),
-    [("no drafts", 256, [0]), ("wide", 512, [0, 1, 4, 8]), ("one request", 1, DEFAULT_WIDTHS)],
+    [("no drafts", 256, [0]), ("wide", 512, [0, 1, 2, 4, 8, 12]), ("one request", 1, DEFAULT_WIDTHS)],
 )
 def test_graphs_follow_the_users_batch_and_width(configs, name, requests, widths):
     assert configs[name].requests == requests
@@ -152,7 +152,7 @@ def test_a_given_number_is_kept_even_if_it_is_vllms_default(configs):
     assert configs["usual limits"].encoder_batch < 1500
     assert configs["usual cache"].encoder_cache == configs["own step"].encoder_budget == 8192
     assert configs["usual requests"].requests == 1024
-    assert (configs["small budget"].budget, configs["small budget"].requests) == (512, 96)
+    assert (configs["small budget"].budget, configs["small budget"].requests) == (512, 48)
 
 
 def test_the_users_own_settings_are_kept(configs):
