@@ -34,6 +34,9 @@ class InlineWorkers:
     def for_whole_document(self, pages):
         return self
 
+    def for_slow_jobs(self):
+        return self
+
     async def close(self):
         pass
 
@@ -74,7 +77,7 @@ class SeenRequest:
 class MemoryEngine(_Scripted):
     """A token is a character. Those of the nth request have the logprob -n."""
 
-    model, checkpoint, is_on_cpu = MODEL, "", False
+    model, checkpoint = MODEL, ""
 
     def __init__(self):
         super().__init__()

@@ -140,10 +140,9 @@ def test_a_second_reading_that_the_engine_refuses_is_tried_in_the_next_run(read,
 
 
 @needs_tesseract
-def test_with_a_cpu_engine_tesseract_reads_every_scan_and_gives_the_draft(
+def test_tesseract_reads_a_scan_once_for_the_draft_and_the_check(
     read, page, memory_engine, tesseract_runs
 ):
-    memory_engine.is_on_cpu = True
     spelled = RIVER.replace("school", "School")  # So that it cannot be Tesseract's.
     result = read("a.png", changed(page.blocks, LOST, ""), again=spelled)
     assert (result.status, result.checked_against) == ("recovered", "tesseract")
@@ -154,10 +153,8 @@ def test_with_a_cpu_engine_tesseract_reads_every_scan_and_gives_the_draft(
 
 @pytest.mark.full
 @needs_tesseract
-def test_with_any_other_engine_it_reads_them_too_and_its_words_stay_out(
-    read, page, out, tesseract_runs
-):
-    sound = read("a.png", page.blocks)
+def test_without_drafts_it_reads_them_too_and_its_words_stay_out(read, page, out, tesseract_runs):
+    sound = read("a.png", page.blocks, drafts=False)
     assert (sound.status, sound.checked_against, len(tesseract_runs)) == ("ok", "tesseract", 1)
     shutil.rmtree(out)
     result = read("a.png", wrong := changed(page.blocks[::2], "nine", "mine"))
@@ -199,7 +196,7 @@ def test_without_tesseract_auto_says_so_once(
     in_virtual_time, memory_engine, page, monkeypatch, caplog
 ):
     monkeypatch.setenv("PATH", "")
-    memory_engine.is_on_cpu, memory_engine.answer = True, lambda seen: grounded(page.blocks)
+    memory_engine.answer = lambda seen: grounded(page.blocks)
     shutil.copy(page.path.with_name("a.png"), page.path.with_name("b.png"))
     documents = in_virtual_time(sorted(page.path.parent.glob("*.png")), progress=False)
     assert [(d.pages[0].status, d.pages[0].checked_against) for d in documents] == [

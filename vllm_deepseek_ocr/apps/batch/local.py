@@ -10,7 +10,7 @@ from vllm_deepseek_ocr.apps.batch.conversion import Conversion, RunContext, plan
 from vllm_deepseek_ocr.reading.pipeline.scheduler import Job, Scheduler
 
 _MOST_OPEN_DOCUMENTS, _DOWNLOADS_AHEAD = 500, 8
-_ENOUGH_FILES, _SPARE_FILES, _FILES_A_WORKER = 65_536, 24, 3
+_ENOUGH_FILES, _SPARE_FILES, _FILES_A_WORKER = 65_536, 24, 5
 _FILES_A_PAGE = 5  # Its connection, its document's lock, and the files that are being written.
 
 

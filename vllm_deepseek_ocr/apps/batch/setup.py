@@ -27,7 +27,8 @@ async def open_pipeline(
         workers = WorkerPool(settings.render_timeout, worker_count, settings.render_memory_mb)
         stack.push_async_callback(workers.close)
         options = replace(settings, reader=family.name)
-        yield PipelineConfig(engine, workers, options, family, task, settings.find_tesseract())
+        tesseract = settings.find_tesseract(workers.count)
+        yield PipelineConfig(engine, workers, options, family, task, tesseract)
 
 
 def _family_and_task(settings: Settings, engine: Engine) -> tuple[Family, Task]:

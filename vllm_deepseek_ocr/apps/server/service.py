@@ -71,7 +71,7 @@ class Service:
         self._scheduler = Scheduler(self.concurrency, self.workers.count, on_read=metrics.count)
         # Jobs have their own, so that their slow downloads hold up no other request.
         self._fetchers = {is_job: Fetcher(config, settings.max_bytes) for is_job in (False, True)}
-        self._tesseract = settings.find_tesseract()
+        self._tesseract = settings.find_tesseract(self.workers.count)
         self.admission = Admission(settings)
 
     async def check(self, request: OcrRequest, path: Path, is_job: bool = False) -> CheckedRequest:

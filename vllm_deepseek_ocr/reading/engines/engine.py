@@ -139,10 +139,6 @@ class Engine(Protocol):
     checkpoint: str  # The folder or hub name behind `model`, if a server tells it.
     stats: EngineStats
 
-    @property
-    def is_on_cpu(self) -> bool:
-        """Whether the started engine runs on a CPU. A server is assumed to have a GPU."""
-
     def start(self, drafts: bool) -> int:
         """Start, with drafts if we can choose. Return how many pages keep the batch full."""
 

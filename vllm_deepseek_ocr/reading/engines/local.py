@@ -20,10 +20,6 @@ class LocalEngine:
         self.llm: AsyncLLM | None = None
         self._running: Engine | None = None
 
-    @property
-    def is_on_cpu(self) -> bool:
-        return self._running is not None and self._running.is_on_cpu
-
     def start(self, drafts: bool) -> int:
         vllm_log.announce(self.model)
         with interruptible(), children_ending_with_us():

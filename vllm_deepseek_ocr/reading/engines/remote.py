@@ -72,8 +72,6 @@ class _RequestError(Exception):
 
 
 class RemoteEngine:
-    is_on_cpu = False
-
     def __init__(
         self, client: openai.AsyncOpenAI, model: str, checkpoint: str, timeout: float
     ) -> None:

@@ -46,15 +46,11 @@ class VllmEngine:
     chat_template: str | None = None
     has_many_clients: bool = False  # Then a refusal may be the fault of one client's options.
 
-    @property
-    def is_on_cpu(self) -> bool:
-        return self.client.vllm_config.device_config.device_type == "cpu"
-
     def start(self, drafts: bool) -> int:
         config = self.client.vllm_config
         # A page that is pushed out of the cache may have to be encoded again.
         fitting = (config.cache_config.kv_cache_size_tokens or 0) // DENSE_PAGE_TOKENS
-        if self.is_on_cpu:
+        if config.device_config.device_type == "cpu":
             return max(2, min(fitting, _MOST_PAGES_ON_CPU))
         return min(max(2, fitting), config.scheduler_config.max_num_seqs)
 

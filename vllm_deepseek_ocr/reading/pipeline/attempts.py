@@ -155,7 +155,7 @@ async def read_with_retries(sender: Sender, page: RenderedPage) -> PageReading:
     """Have the family read a page, or each part of an oversized one."""
     task, family = sender.config.task, sender.config.family
     parts = parts_of(page) if task.transcribes else [(Box.whole(page.size), page)]
-    draft = page.reference.text if task.transcribes else ""
+    draft = page.draft_source.text if task.transcribes else ""
     read = family.read if task.transcribes and page.pixels is not None else read_whole
     readings, planned = [], 0
     for box, part in parts:

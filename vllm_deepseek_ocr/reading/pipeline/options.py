@@ -97,9 +97,9 @@ class ReadingOptions(OptionSet):
         except ValueError as error:
             raise UsageError(str(error)) from None
 
-    def find_tesseract(self) -> TesseractReader:
+    def find_tesseract(self, at_once: int = 1) -> TesseractReader:
         choice = self.second_reader if self.check else "none"
-        return TesseractReader.found(choice, self.tesseract_languages)
+        return TesseractReader.found(choice, self.tesseract_languages, at_once)
 
     def added_to(self, key: Key) -> list[tuple[str, Any]]:
         """List the names and values that a key holds besides its fixed part.
@@ -163,5 +163,5 @@ class PipelineConfig:
 
     @property
     def wants_drafts(self) -> bool:
-        """Whether our own engine starts with drafts. A scan's come from the answer so far."""
+        """Whether our own engine starts with drafts."""
         return self.options.drafts and self.task.transcribes and self.family.suits_drafts

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 
 from vllm_deepseek_ocr.core.geometry import Box
@@ -61,22 +62,24 @@ async def read_page(
     config: PipelineConfig,
     source: Source,
     number: int,
-    on_rendered: Callable[[int], Awaitable[None]],
+    on_rendered: Callable[[int, bool], Awaitable[None]],
+    place_in_engine: AbstractAsyncContextManager[None],
 ) -> PageOutput:
-    """Render, read and check a page. `on_rendered` is told how many bytes its pixels take."""
+    """Render, read and check a page. `on_rendered` is told its bytes, and whether it is a scan."""
     try:
         file, may_turn = source.file_of(number), not config.options.keep_orientation
         page = await config.workers.run(render, file, number, may_turn, config.checks)
     except WorkerError as error:
         status, reason = status_of(Outcome("nothing", fault=str(error)))
         return PageOutput(PageResult(number, 0, 0, status, reason=reason))
-    if page.is_scan and config.tesseract.reads_first(config.engine.is_on_cpu):
-        page = await config.tesseract.read(config.workers, page)
-    await on_rendered(page.byte_count)
+    await on_rendered(page.byte_count, page.is_scan)
     if not page.byte_count:
         return blank_output(number, page)
-    reading = await read_with_retries(Sender(config), page)
-    return await output_of(Sender(config), number, page, reading)
+    if page.is_scan and config.options.drafts:
+        page = await config.tesseract.read_ahead(config.workers, page)
+    async with place_in_engine:
+        reading = await read_with_retries(Sender(config), page)
+        return await output_of(Sender(config), number, page, reading)
 
 
 def blank_output(number: int, page: RenderedPage) -> PageOutput:

@@ -33,6 +33,7 @@ class Slot:
     is_rendered: asyncio.Event = field(default_factory=asyncio.Event)
     is_released: bool = False
     is_set_aside: bool = False
+    is_scan: bool = False
 
     def set_aside(self) -> None:
         """Stop counting a page that is slow to render, until it has been rendered."""
@@ -53,8 +54,10 @@ class Slot:
 class PageLimiter:
     """Limits the pages under way. Slots are given in order of asking, so documents take turns."""
 
-    def __init__(self, pages: int, rendered_at_once: int) -> None:
+    def __init__(self, pages: int, rendered_at_once: int, scans_ahead: int = 0) -> None:
         self.most_pages, self._most_rendering = pages, rendered_at_once
+        # So many scans more are let in, for Tesseract to read while the engine's places are taken.
+        self._scans_ahead, self.place_in_engine = scans_ahead, asyncio.Semaphore(pages)
         self._most_bytes = min(max(pages * _BYTES_A_PAGE, _LEAST_BYTES), _MOST_BYTES)
         self._slots: list[Slot] = []
         self._queue, self._changed = asyncio.Lock(), asyncio.Event()
@@ -64,7 +67,8 @@ class PageLimiter:
         self._slots.append(slot := Slot(self._changed.set))
         return slot
 
-    async def note_rendered(self, slot: Slot, size: int) -> None:
+    async def note_rendered(self, slot: Slot, size: int, is_scan: bool = False) -> None:
+        slot.is_scan = is_scan
         if slot.is_set_aside:
             await self._wait_for_room()
             slot.is_set_aside = False
@@ -79,8 +83,9 @@ class PageLimiter:
     def _is_full(self) -> bool:
         self._slots = [slot for slot in self._slots if not slot.is_released]
         slots = [slot for slot in self._slots if not slot.is_set_aside]
+        ahead = min(sum(slot.is_scan for slot in slots), self._scans_ahead)
         return (
-            len(slots) >= self.most_pages
+            len(slots) >= self.most_pages + ahead
             or sum(not slot.is_rendered.is_set() for slot in slots) >= self._most_rendering
             or sum(slot.size for slot in slots) >= self._most_bytes
         )
@@ -142,9 +147,13 @@ class Scheduler:
     """Reads any number of jobs at once. Cancelling a job aborts its pages that are under way."""
 
     def __init__(
-        self, concurrency: int, workers: int, on_read: Callable[[PageOutput], None] | None = None
+        self,
+        concurrency: int,
+        workers: int,
+        on_read: Callable[[PageOutput], None] | None = None,
+        scans_ahead: int = 0,
     ) -> None:
-        self._limiter = PageLimiter(concurrency, workers + 1)
+        self._limiter = PageLimiter(concurrency, workers + 1, scans_ahead)
         self._workers, self._on_read = workers, on_read  # `on_read` also sees undelivered pages.
         self._background = asyncio.Lock()
 
@@ -152,7 +161,8 @@ class Scheduler:
     def start(cls, config: PipelineConfig, concurrency: int | None, most: int) -> "Scheduler":
         """Start the engine, and return a scheduler that keeps its batch full."""
         pages = config.engine.start(config.wants_drafts)
-        return cls(min(concurrency or pages, most), config.workers.count)
+        workers = config.workers.count
+        return cls(min(concurrency or pages, most), workers, scans_ahead=workers)
 
     async def read(
         self, job: Job, deliver: Deliver, all_started: asyncio.Event | None = None
@@ -184,8 +194,9 @@ class Scheduler:
     ) -> Slot:
         async def read() -> None:
             on_rendered = partial(self._limiter.note_rendered, slot)
+            place = self._limiter.place_in_engine
             with job.around_page():
-                output = await read_page(job.config, job.source, number, on_rendered)
+                output = await read_page(job.config, job.source, number, on_rendered, place)
             logger.debug("%s, page %d: %s.", job.source.path, number, output.result.status)
             for on_read in filter(None, (self._on_read, job.on_read)):
                 on_read(output)

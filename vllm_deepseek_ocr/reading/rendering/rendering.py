@@ -52,6 +52,12 @@ class RenderedPage:
     losses: tuple[Loss, ...] = ()
     links: tuple[Link, ...] = ()
     parts: tuple[tuple[Box, "RenderedPage"], ...] = ()  # If it is too large to be read whole.
+    early_reading: ReferenceText | None = None  # Tesseract's, in languages that were guessed.
+
+    @property
+    def draft_source(self) -> ReferenceText:
+        """The text that the model's draft is made from."""
+        return self.early_reading or self.reference
 
     @property
     def byte_count(self) -> int:

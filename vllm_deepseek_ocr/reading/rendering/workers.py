@@ -114,8 +114,9 @@ class WorkerPool:
         """Make a pool in which each job may take so many seconds and megabytes."""
         self.count = count or usual_count()
         self._seconds, self._megabytes = seconds, megabytes
-        self._turns = Turns(self.count)
+        self._turns, self._slow_turns = Turns(self.count), Turns(self.count)
         self._idle: deque[_Worker] = deque()
+        self._slow_idle: deque[_Worker] = deque()
 
     async def run(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         job = function, args, kwargs, self._seconds, self._megabytes
@@ -150,6 +151,12 @@ class WorkerPool:
         pool._megabytes += pages * _MEGABYTES_A_PAGE
         return pool
 
+    def for_slow_jobs(self) -> "WorkerPool":
+        """Return as many workers again, with their own queue, so that they hold up no other job."""
+        pool = copy.copy(self)
+        pool._turns, pool._idle = self._slow_turns, self._slow_idle
+        return pool
+
     async def _keep(self, worker: "_Worker") -> None:
         if len(self._idle) < self.count:
             self._idle.append(worker)
@@ -165,8 +172,8 @@ class WorkerPool:
         return f"The process that was rendering it crashed ({cause})."
 
     async def close(self) -> None:
-        while self._idle:
-            await self._idle.pop().end()
+        while idle := self._idle or self._slow_idle:
+            await idle.pop().end()
 
 
 def _raise(function: object, cause: str, trace: str, is_expected: bool) -> NoReturn:
