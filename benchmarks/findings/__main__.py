@@ -4,7 +4,6 @@ Real models' readings come from --replay, and faithful ones from poppler, for th
 gathers from Debian's packages. With neither, pages are generated.
 """
 
-import os
 import random
 import shutil
 import tempfile
@@ -156,7 +155,6 @@ def main():
     if args.fetch:
         debian.fetch(args.fetch)
         return
-    os.environ["OMP_THREAD_LIMIT"] = "1"  # Tesseract's threads only slow it.
     with tempfile.TemporaryDirectory() as scratch:
         figures = measure(open_sets(args, Path(scratch)), args)
         if "ms_a_page" in args.only:

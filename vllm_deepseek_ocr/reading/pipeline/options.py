@@ -163,5 +163,5 @@ class PipelineConfig:
 
     @property
     def wants_drafts(self) -> bool:
-        """Whether our own engine starts with drafts."""
+        """Whether our own engine starts with drafts, and scans are read ahead to give them."""
         return self.options.drafts and self.task.transcribes and self.family.suits_drafts

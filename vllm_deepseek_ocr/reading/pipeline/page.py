@@ -75,7 +75,7 @@ async def read_page(
     await on_rendered(page.byte_count, page.is_scan)
     if not page.byte_count:
         return blank_output(number, page)
-    if page.is_scan and config.options.drafts:
+    if page.is_scan and config.wants_drafts:
         page = await config.tesseract.read_ahead(config.workers, page)
     async with place_in_engine:
         reading = await read_with_retries(Sender(config), page)

@@ -56,7 +56,7 @@ class RenderedPage:
 
     @property
     def draft_source(self) -> ReferenceText:
-        """The text that the model's draft is made from."""
+        """The text, and its words with their boxes, that the model's draft is made from."""
         return self.early_reading or self.reference
 
     @property

@@ -17,11 +17,15 @@ from vllm_deepseek_ocr.core.imaging.packing import Packed
 from vllm_deepseek_ocr.core.text.letters import UNSPACED_LETTER
 from vllm_deepseek_ocr.core.text.spans import without_markup
 from vllm_deepseek_ocr.core.words import DOUBTFUL, GLUED, Word, Words
-from vllm_deepseek_ocr.reading.ink.masks import grey_of
+from vllm_deepseek_ocr.reading.ink.masks import Mask, find_components, find_ink, grey_of
 from vllm_deepseek_ocr.reading.pdf.reference import ReferenceText
+from vllm_deepseek_ocr.reading.rendering.tesseract_process import TESSERACT
 
-_SECONDS = 60
 _SIDE, _MOST_ENLARGED = 2500, 2  # Tesseract reads an A4 page best at 200 dpi or more.
+# Latin print needs less: so many pixels for the height of its small letters, which are the marks at
+# this quantile. The least side, about what a model sees, keeps a few small lines among large ones.
+_LETTER_HEIGHT, _SMALL_LETTERS, _LEAST_SIDE = 11, 0.25, 1900
+_SMALLEST_LETTER = 3  # In pixels. A narrower or lower mark is a dot or a rule.
 # The least confidence, of 100. Lines in a script that Tesseract does not know stay far below it.
 _SURE_LINE, _SURE_WORD = 70, 60
 _REACH = 0.65  # A word's box reaches so many heights of a tall word above and below its middle.
@@ -90,24 +94,26 @@ def installed_languages() -> list[str] | None:
 
 def read(pixels: Packed, size: Size, languages: str) -> ReferenceText:
     """Read a page of `size` with Tesseract. This runs in a worker process."""
-    grey = grey_of(pixels)
-    if (scale := min(_SIDE / max(grey.shape), _MOST_ENLARGED)) > 1:
-        grey = np.asarray(cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC))
-    command = ["tesseract", "stdin", "stdout", "-l", languages, "-c", "tessedit_create_tsv=1"]
-    picture = cv2.imencode(".pgm", grey)[1].tobytes()
-    try:
-        done = subprocess.run(command, input=picture, capture_output=True, timeout=_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise RuntimeError(f"Tesseract took over {_SECONDS} s") from None
-    if done.returncode:
-        raise RuntimeError(f"Tesseract failed: {done.stderr.decode(errors='replace')[-200:]}")
-    reference = _parsed(done.stdout.decode(errors="replace"), size[0] / grey.shape[1])
+    grey = _resized(grey_of(pixels), languages)
+    reference = _parsed(TESSERACT.read(grey, languages), size[0] / grey.shape[1])
     return replace(reference, languages=languages)
 
 
-def _parsed(table: str, scale: float) -> ReferenceText:
+def _resized(grey: Mask, languages: str) -> Mask:
+    """Return the page at the least resolution that reads well, since more takes longer."""
+    scale = min(max(1, _SIDE / max(grey.shape)), _MOST_ENLARGED)
+    if set(languages.split("+")) <= _LANGUAGES["LATIN"].keys():
+        sizes = find_components(find_ink(grey)).sizes
+        if len(heights := sizes[sizes.min(1) >= _SMALLEST_LETTER, 1]):
+            enough = _LETTER_HEIGHT / float(np.quantile(heights, _SMALL_LETTERS))
+            scale = min(scale, max(enough, _LEAST_SIDE / max(grey.shape)))
+    way = cv2.INTER_CUBIC if scale > 1 else cv2.INTER_AREA
+    return np.asarray(cv2.resize(grey, None, fx=scale, fy=scale, interpolation=way))
+
+
+def _parsed(table: list[str], scale: float) -> ReferenceText:
     """Parse Tesseract's rows of level, page, block, paragraph, line, word, box, score and text."""
-    rows = [row.split("\t") for row in table.split("\n")[1:]]
+    rows = [row.split("\t") for row in table]
     rows = [row for row in rows if len(row) == 12 and row[11].strip()]
     words, lines = [], []
     for _, group in groupby(rows, lambda row: row[1:4]):

@@ -11,6 +11,7 @@ import warnings
 from contextlib import suppress
 
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE
+from vllm_deepseek_ocr.reading.rendering.tesseract_process import TESSERACT
 from vllm_deepseek_ocr.reading.rendering.worker_memory import BOUND, keep_freed_memory
 
 Failure = tuple[str, str, bool]  # The cause, the traceback, and whether it was expected.
@@ -55,6 +56,7 @@ def _serve() -> None:
     with connection, suppress(EOFError, ConnectionError):
         while True:
             OPEN_SOURCE.close_if_unused()
+            TESSERACT.close_if_unused()
             if select.select([connection], [], [], _SECONDS_BETWEEN_TIDYING)[0]:
                 send(connection, _answer(receive(connection)))
 
