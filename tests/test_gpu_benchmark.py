@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -163,6 +164,21 @@ def test_speedups_are_against_the_built_in_models_best_run(results):
     assert figures["left"] == [case for case in CASES if case != "builtin_ngrams"]
 
 
+def test_tesseracts_gain_is_bounded_by_the_hosts_pace(results):
+    drafted = rate(30) | {"tesseract": {"scans_a_second": 12, "cores": 16}}
+    saved = {
+        "tesseract": {"scans_with_tesseract": drafted, "scans": rate(15)},
+        "builtin": {"scans": rate(10)},
+    }
+    assert summary_of(results, saved)["tesseract"] == {
+        "speedup_with_enough_cores": 3,
+        "over_no_tesseract_with_enough_cores": 2,
+        "over_no_tesseract_on_this_host": 0.8,
+        "cores_to_keep_up": 40,
+        "cores": 16,
+    }
+
+
 def test_parity_counts_free_tokens_to_the_first_difference_and_choices_throughout(results):
     wrong = {"choices_with_wrong_picture": [[1, 7], [7, 7]]}
     ours = {"free": [[1, 2], [9, 4]], "choices": [[1, 2], [9, 4]], "prompt_tokens": 8, **wrong}
@@ -225,6 +241,14 @@ def test_the_small_form_against_the_built_in_model(tmp_path):
     assert (parity["identical_pages"], parity["choice_agreement"]) == (2, 1)
     assert None not in (figures["speedup_born_digital"], figures["speedup_scans_one_front_end"])
     assert figures["page_time"][figures["builtin_best"]]["device_ms"]["guard"] > 0
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("tesseract"), reason="no tesseract")
+def test_the_small_form_drafts_from_tesseract(tmp_path, checkpoints):
+    sweep = small_form(tmp_path, "--model", checkpoints[1], "--cases", "tesseract")["sweep"]
+    drafted, plain = sweep["tesseract scans_with_tesseract"], sweep["tesseract scans"]
+    assert drafted["tokens_a_step"] > plain["tokens_a_step"]
 
 
 @pytest.mark.full

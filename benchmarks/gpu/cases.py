@@ -46,6 +46,7 @@ CASES = {
         _ENCODER_GRAPHS | _PREFILL_GRAPHS,
         built_in=True,
     ),
+    "tesseract": Case(("scans_with_tesseract", "scans"), _DRAFTS),
     "encoder_graphs": Case(("encoder", "born_digital"), _DRAFTS, _ENCODER_GRAPHS),
     "encoder_compiled": Case(("encoder", "born_digital"), _DRAFTS, {"compile_mm_encoder": True}),
     "width_8": Case(_WIDTH, pinned_width=8),

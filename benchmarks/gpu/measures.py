@@ -1,5 +1,6 @@
 """What can be measured on a started engine. Each measure returns its figures."""
 
+import copy
 import math
 import statistics
 import time
@@ -9,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.gpu.routing import spread
+from benchmarks.gpu.scans import with_tesseracts_drafts
 
 _PARTS = ("encoder", "prefill", "decode", "sampling", "guard", "drafter")
 
@@ -48,6 +50,13 @@ async def throughput(driver, *, share=1, **how):
         "device_ms": device | {"rest": round(1000 * run.seconds / count - sum(device.values()), 2)},
         "host_ms": _by_part(run.clocks["host_ms"], count),
     }
+
+
+async def scans_with_tesseract(driver):
+    """The engine's rate with Tesseract's drafts at hand, and the rate at which they are made."""
+    drafted = copy.copy(driver)
+    drafted.pages, pace = await with_tesseracts_drafts(driver.pages)
+    return await throughput(drafted, text=True) | {"tesseract": pace}
 
 
 async def encoder(driver):
@@ -122,6 +131,7 @@ MEASURES = {
     "born_digital_at_half": partial(throughput, text=True, share=1 / 2),
     "born_digital_at_eighth": partial(throughput, text=True, share=1 / 8),
     "scans": throughput,
+    "scans_with_tesseract": scans_with_tesseract,
     "scans_at_eighth": partial(throughput, share=1 / 8),
     # As if there were so many front ends (--api-server-count) that preprocessing cost nothing.
     "preprocessed": partial(throughput, ahead=True),

@@ -1,6 +1,7 @@
 """The figures that the saved results add up to. What was not measured is None."""
 
 import json
+import math
 
 from benchmarks.gpu.cases import CASES
 from benchmarks.gpu.results import FAILURE, has_failed
@@ -55,6 +56,7 @@ def summarise(results):
         "page_time": {" ".join(key): runs[key] for key in timed},
         "encoder": {case: value for (case, name), value in good.items() if name == "encoder"},
         "sweep": {" ".join(key): {name: runs[key][name] for name in _SWEEP} for key in runs},
+        "tesseract": _tesseract(runs, rates.get(best)),
         "routing": good.get(("routing", "routing")),
         "parity": {name: _parity(good, *cases) for name, cases in _PARITY.items()},
         "drift_from_16_bits": {case: _parity(good, case, "ours") for case in _QUANTISED},
@@ -69,6 +71,22 @@ def summarise(results):
 
 def _ratio(ours, theirs):
     return round(ours / theirs, 2) if ours and theirs else None
+
+
+def _tesseract(runs, built_in):
+    """What its drafts give the engine, and what is left of that when this host must make them."""
+    drafted, plain = (runs.get(("tesseract", name)) for name in CASES["tesseract"].measures)
+    if not (drafted and plain):
+        return None
+    engine, without = drafted["pages_per_second"], plain["pages_per_second"]
+    host, cores = drafted["tesseract"]["scans_a_second"], drafted["tesseract"]["cores"]
+    return {
+        "speedup_with_enough_cores": _ratio(engine, built_in),
+        "over_no_tesseract_with_enough_cores": _ratio(engine, without),
+        "over_no_tesseract_on_this_host": _ratio(min(engine, host), without),
+        "cores_to_keep_up": math.ceil(cores * engine / host),
+        "cores": cores,
+    }
 
 
 def _parity(good, *cases):
