@@ -105,7 +105,11 @@ def test_a_step_has_room_for_many_pages_beside_a_full_batch(configs, name, budge
 
 @pytest.mark.parametrize(
     ("name", "requests", "widths"),
-    [("no drafts", 256, [0]), ("wide", 512, [0, 1, 2, 4, 8, 12]), ("one request", 1, DEFAULT_WIDTHS)],
+    [
+        ("no drafts", 256, [0]),
+        ("wide", 512, [0, 1, 2, 4, 8, 12]),
+        ("one request", 1, DEFAULT_WIDTHS),
+    ],
 )
 def test_graphs_follow_the_users_batch_and_width(configs, name, requests, widths):
     assert configs[name].requests == requests

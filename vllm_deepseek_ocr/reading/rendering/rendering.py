@@ -52,6 +52,7 @@ class RenderedPage:
     losses: tuple[Loss, ...] = ()
     links: tuple[Link, ...] = ()
     parts: tuple[tuple[Box, "RenderedPage"], ...] = ()  # If it is too large to be read whole.
+    early_reading: ReferenceText | None = None  # Tesseract's, in languages that were guessed.
 
     @property
     def byte_count(self) -> int:
