@@ -14,7 +14,7 @@ from vllm_deepseek_ocr.inference import kernel_checks
 from vllm_deepseek_ocr.inference.decoding import guard, guard_kernel
 from vllm_deepseek_ocr.inference.drafts import drafter_kernels, speculator
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
-from vllm_deepseek_ocr.inference.encoder import fused
+from vllm_deepseek_ocr.inference.encoder import fused, operators
 from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.inference.model import vllm_layers
@@ -70,8 +70,8 @@ def test_the_check_of_attention_passes_its_kernel_and_no_other(monkeypatch):
     monkeypatch.setattr(fused, "fused_windows", plain)
     assert fused.agrees(32, 32, 2, 64, torch.bfloat16, DEVICE)  # Which the interpreter lacks.
     for wrong in (
-        lambda qkv, padding, rows, columns: plain(qkv, padding, columns, rows),
-        lambda qkv, padding, rows, columns: plain(qkv, padding * 0, rows, columns),
+        lambda qkv, padding, offsets: plain(qkv, padding, offsets.flip(0)),
+        lambda qkv, padding, offsets: plain(qkv, padding * 0, offsets),
         lambda *tensors: plain(*tensors) * torch.nan,
     ):
         monkeypatch.setattr(fused, "fused_windows", wrong)
@@ -96,6 +96,7 @@ def test_on_a_gpu_a_kernel_is_used_only_if_it_passes(
     monkeypatch.setattr(speculator, "is_pin_memory_available", lambda: False)  # As on WSL.
     for module, name in ((guard, "kernel_agrees"), (drafter_kernels, "agrees"), (fused, "agrees")):
         monkeypatch.setattr(module, name, check)
+    monkeypatch.setattr(operators, "agrees", check)
     logged = []
     monkeypatch.setattr(kernel_checks.logger, "warning", lambda *words: logged.append(words))
 
@@ -103,7 +104,8 @@ def test_on_a_gpu_a_kernel_is_used_only_if_it_passes(
     encoder = vllm_layers.VllmLayers(
         config, read_sizes(make_config(1, full_encoder=True)), "encoder"
     )
-    used = drafts.is_fused, encoder.is_fused, make_guard(named=gpu).uses_kernel
-    assert (used, len(faults), len(logged)) == ((not fault,) * 3, 3, 3 * bool(fault))
+    has_kernels = isinstance(encoder.operators, operators.FusedOperators)
+    used = drafts.is_fused, encoder.is_fused, has_kernels, make_guard(named=gpu).uses_kernel
+    assert (used, len(faults), len(logged)) == ((not fault,) * 4, 4, 4 * bool(fault))
     assert all(fault in found if fault else found is None for found in faults.values())
     assert not drafts._drafter.pins_memory

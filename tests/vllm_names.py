@@ -372,6 +372,7 @@ KERNELS = {
 # What no class declares: hooks that vLLM looks for, registered weights, operators, keywords, keys
 # and messages. Each is found in the text of the module that relies on it.
 MENTIONED = {
+    "vllm._custom_ops": ["fused_add_rms_norm", "rms_norm", "rotary_embedding"],
     "vllm.entrypoints.common.cli_args": ["chat_template", "grpc", "model_tag"],
     "vllm.lora.model_manager": ["get_mm_mapping"],
     f"{_LAYERS}.activation": [

@@ -31,6 +31,7 @@ _NGRAMS = {
 }
 _EXACT = {"dtype": "float32", "enforce_eager": True}
 _ENCODER_GRAPHS = {"cudagraph_mm_encoder": True}
+_UNFUSED_ENCODER = {"additional_config": {"fused_encoder_operators": False}}
 _PREFILL_GRAPHS = {"max_prefill_cudagraph_capture_tokens": 4096}  # About as far as ours reach.
 _PAGES = ("born_digital", "scans")
 _FEWER_PAGES = ("born_digital_at_half", "born_digital_at_eighth", "scans_at_eighth")
@@ -48,6 +49,7 @@ CASES = {
     ),
     "encoder_graphs": Case(("encoder", "born_digital"), _DRAFTS, _ENCODER_GRAPHS),
     "encoder_compiled": Case(("encoder", "born_digital"), _DRAFTS, {"compile_mm_encoder": True}),
+    "encoder_unfused": Case(("encoder", "tokens"), _DRAFTS | _UNFUSED_ENCODER),
     "width_8": Case(_WIDTH, pinned_width=8),
     "no_drafts": Case(("scans", "tokens", "scans_at_eighth")),
     "ours_float32": Case(("tokens",), _DRAFTS | _EXACT),

@@ -28,7 +28,7 @@ def compile_kernel(qualified_name, signature, constants, capability, options=Non
 
 def compiled(cases):
     """SAM's fused attention, for each (capability, dtype, side, window)."""
-    name, tensors = f"{fused.__name__}.kernel", fused.kernel.arg_names[:5]
+    name, tensors = f"{fused.__name__}.kernel", fused.kernel.arg_names[:4]
     return [
         compile_kernel(
             name,

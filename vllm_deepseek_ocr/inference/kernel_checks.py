@@ -1,4 +1,4 @@
-"""Checking each of our Triton kernels against its torch version, on the device, before use."""
+"""Checking each of our GPU kernels against its torch version, on the device, before use."""
 
 import logging
 from collections.abc import Callable

@@ -47,17 +47,17 @@ def test_windows_attend_to_padding_but_never_from_it(side):
     torch.manual_seed(0)
     window, heads, width = 4, 2, 8
     qkv, padding = torch.randn(2, side, side, 3 * heads * width), torch.randn(3 * heads * width)
-    tables = [offset_table(torch.randn(2 * window - 1, width), window) for _ in "yx"]
+    offsets = offset_table(*torch.randn(2, 2 * window - 1, width), window)
     queries = []
 
     def counting(q, *rest):
         queries.append(q.shape[0] * q.shape[1])
         return plain_attention(q, *rest)
 
-    actual = attend_in_windows(qkv, padding, *tables, counting)
+    actual = attend_in_windows(qkv, padding, offsets, counting)
     assert sum(queries) == 2 * heads * side**2
 
     padded = padding.repeat(2, 12, 12, 1)
     padded[:, :side, :side] = qkv
-    expected = attend_in_windows(padded, padding, *tables, plain_attention)
+    expected = attend_in_windows(padded, padding, offsets, plain_attention)
     torch.testing.assert_close(actual, expected[:, :side, :side])

@@ -17,8 +17,11 @@ from vllm_deepseek_ocr.inference.model import vllm_layers
 
 
 def plain_formula(qkv, padding, rows, columns):
+    """The tables are as in a checkpoint: by the query's place less the key's."""
     views, side, _, _ = qkv.shape
-    window, _, d = rows.shape
+    window, d = (len(rows) + 1) // 2, rows.shape[1]
+    offsets = torch.arange(window)[:, None] - torch.arange(window) + window - 1
+    rows, columns = rows[offsets], columns[offsets]
     padded = padding.repeat(views, side + window, side + window, 1)
     padded[:, :side, :side] = qkv
     out = torch.empty(*padded.shape[:3], len(padding) // 3)
@@ -46,10 +49,11 @@ def plain_formula(qkv, padding, rows, columns):
 )
 def test_equals_the_plain_formula(views, side, window, heads, d, dtype):
     torch.manual_seed(0)
-    tables = [offset_table(torch.randn(2 * window - 1, d) / 4, window) for _ in "yx"]
+    tables = torch.randn(2, 2 * window - 1, d) / 4
     inputs = [torch.randn(views, side, side, 3 * heads * d), torch.randn(3 * heads * d), *tables]
     inputs = [tensor.to(dtype) for tensor in inputs]
-    actual = fused.fused_windows(*(t.to(current_platform.device_type) for t in inputs))
+    qkv, padding, *tables = (tensor.to(current_platform.device_type) for tensor in inputs)
+    actual = fused.fused_windows(qkv, padding, offset_table(*tables, window))
     assert actual.dtype == dtype
     expected = plain_formula(*(tensor.float() for tensor in inputs))
     tolerance = 2e-5 if dtype == torch.float32 else 2e-2

@@ -46,21 +46,19 @@ def biased_attention(
 
 
 def attend_in_windows(
-    qkv: Tensor,
-    padding: Tensor,
-    row_table: Tensor,
-    column_table: Tensor,
-    attention: BiasedAttention,
+    qkv: Tensor, padding: Tensor, offsets: Tensor, attention: BiasedAttention
 ) -> Tensor:
     """Attend within square windows. A global layer has one window as large as the view.
 
-    qkv is (view, y, x, 3 * heads * width) and the tables are (query, key, width). Windows that
+    qkv is (view, y, x, 3 * heads * width) and `offsets` is an `offset_table`. Windows that
     overhang the view are filled with `padding`, the qkv of a zero vector. The model was trained
     with the padding as real keys and values, but nothing reads the output of its queries. So the
     overhanging windows are computed separately, with only their real queries.
     """
     views, side, _, channels = qkv.shape
-    window, _, d = row_table.shape
+    window, d = offsets.shape[1] // 2, offsets.shape[2]
+    places = torch.arange(window, device=qkv.device)
+    row_table, column_table = offsets[:, places - places[:, None] + window - 1]  # Query, key, d.
     width = channels // 3
     whole = side - side % window
     spans = [span for span in (slice(0, whole), slice(whole, side)) if span.start < span.stop]

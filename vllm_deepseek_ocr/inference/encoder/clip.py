@@ -41,7 +41,7 @@ class _Embeddings(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         views, count, _ = tokens.shape
         x = torch.cat([repeat(self.class_embedding, "c -> b 1 c", b=views), tokens], dim=1)
-        return x + self.positions(self.position_embedding.weight, isqrt(count))
+        return x + self.positions(self.position_embedding.weight, size=isqrt(count))
 
 
 def _positions(table: Tensor, side: int) -> Tensor:
@@ -81,8 +81,8 @@ class _Mlp(nn.Module):
     def __init__(self, sizes: ClipSizes, layers: Layers, name: str) -> None:
         super().__init__()
         self.fc1 = layers.column(f"{name}.fc1", sizes.width, sizes.mlp_width)
+        self.operators = layers.operators
         self.fc2 = layers.row(f"{name}.fc2", sizes.mlp_width, sizes.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.fc1(x)
-        return self.fc2(torch.sigmoid_(1.702 * x).mul_(x))  # Quick GELU.
+        return self.fc2(self.operators.quick_gelu(self.fc1(x)))

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from einops import einsum, rearrange
+from einops import rearrange
 from torch import Tensor
 
 from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
@@ -21,19 +21,18 @@ _TILE = 64  # How many queries, and how many keys, are taken at a time.
 _MOST_ERROR = 0.05
 
 
-def fused_windows(qkv: Tensor, padding: Tensor, row_table: Tensor, column_table: Tensor) -> Tensor:
+def fused_windows(qkv: Tensor, padding: Tensor, offsets: Tensor) -> Tensor:
     """Compute `attend_in_windows` with the kernel."""
     views, side, _, channels = qkv.shape
-    window, _, d = row_table.shape
+    window, d = offsets.shape[1] // 2, offsets.shape[2]
     heads, qkv = channels // (3 * d), qkv.contiguous()
-    q = rearrange(qkv[..., : heads * d], "b y x (h d) -> b y x h d", d=d)
-    places = torch.arange(side, device=qkv.device) % window
-    row_bias = einsum(q, row_table[places], "b y x h d, y k d -> b y x h k").contiguous()
-    column_bias = einsum(q, column_table[places], "b y x h d, x k d -> b y x h k").contiguous()
+    # One product gives each query's bias for every offset, and reads the queries in place.
+    q = rearrange(qkv[..., : heads * d], "b y x (h d) -> h (b y x) d", d=d)
+    bias = torch.bmm(q, offsets.flatten(0, 1).T.expand(heads, -1, -1))
     out = qkv.new_empty(views, side, side, heads * d)
     grid = (triton.cdiv(window**2, _TILE), triton.cdiv(side, window) ** 2, views * heads)
     sizes = constants(side, window, heads, d)
-    kernel[grid](qkv, padding, row_bias, column_bias, out, **sizes, **options(qkv.element_size()))
+    kernel[grid](qkv, padding, bias, out, **sizes, **options(qkv.element_size()))
     return out
 
 
@@ -46,12 +45,10 @@ def agrees(
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float32, device=device).to(dtype)
 
-    rows, columns = random(2, window, window, head_width) * head_width**-0.5
+    offsets = random(2, 2 * window, head_width) * head_width**-0.5
     qkv, padding = random(1, side, side, channels), random(channels)
-    exact = attend_in_windows(
-        qkv.float(), padding.float(), rows.float(), columns.float(), biased_attention
-    )
-    error = (fused_windows(qkv, padding, rows, columns) - exact).norm(dim=-1) / exact.norm(dim=-1)
+    exact = attend_in_windows(qkv.float(), padding.float(), offsets.float(), biased_attention)
+    error = (fused_windows(qkv, padding, offsets) - exact).norm(dim=-1) / exact.norm(dim=-1)
     return bool(error.max() < _MOST_ERROR)
 
 
@@ -75,8 +72,7 @@ def constants(side: int, window: int, heads: int, head_width: int) -> dict[str, 
 def kernel(
     qkv: tl.tensor,
     padding: tl.tensor,
-    row_bias: tl.tensor,
-    column_bias: tl.tensor,
+    bias: tl.tensor,
     out: tl.tensor,
     SIDE: tl.constexpr,
     WINDOW: tl.constexpr,
@@ -98,8 +94,12 @@ def kernel(
     numbers = tl.program_id(0) * TILE + lanes[:, None]
     real = tl.minimum(numbers, height * breadth - 1)  # Spare lanes repeat the last query.
     corner = (view * SIDE + top) * SIDE + left
-    queries = corner + real // breadth * SIDE + real % breadth
-    biases = (queries * HEADS + head) * WINDOW
+    query_y, query_x = real // breadth, real % breadth
+    queries = corner + query_y * SIDE + query_x
+    # `bias` is (head, query, axis, offset). These point at the window's first row and column.
+    tokens = (tl.num_programs(2) // HEADS).to(tl.int64) * SIDE * SIDE
+    no_offset = bias + (head * tokens + queries) * 4 * WINDOW + WINDOW - 1
+    row_bias, column_bias = no_offset - query_y, no_offset + 2 * WINDOW - query_x
     width = HEADS * D
     q = tl.load(qkv + queries * 3 * width + channels)
 
@@ -109,10 +109,10 @@ def kernel(
     mixed = tl.zeros([TILE, D], tl.float32)
     for first_x in range(0, WINDOW, ACROSS):
         x = first_x + lanes % ACROSS
-        column_term = tl.load(column_bias + biases + x[None, :], x[None, :] < WINDOW, 0.0)
+        column_term = tl.load(column_bias + x[None, :], x[None, :] < WINDOW, 0.0)
         for first_y in range(0, WINDOW, TILE // ACROSS):
             y = first_y + lanes // ACROSS
-            row_term = tl.load(row_bias + biases + y[None, :], y[None, :] < WINDOW, 0.0)
+            row_term = tl.load(row_bias + y[None, :], y[None, :] < WINDOW, 0.0)
             in_view = ((y < height) & (x < breadth))[:, None]
             keys = qkv + (corner + y * SIDE + x)[:, None] * 3 * width + channels
             k = tl.load(keys + width, in_view, 0.0)

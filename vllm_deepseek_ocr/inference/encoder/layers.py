@@ -13,11 +13,12 @@ from vllm_deepseek_ocr.inference.encoder.attention import (
     attend_in_windows,
     biased_attention,
 )
+from vllm_deepseek_ocr.inference.encoder.operators import Operators
 
 
 class Block(Protocol):
     def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
-        """Return the block's output, given its input. `attended` may be overwritten."""
+        """Return the block's output, given its input. Both tensors may be overwritten."""
 
 
 FeedForward = Callable[[Block, Tensor, Tensor], Tensor]
@@ -33,6 +34,7 @@ class Layers:
 
     def __init__(self, is_fused: bool = False) -> None:
         self.is_fused = is_fused
+        self.operators = Operators()
         self.biased_attention: BiasedAttention = biased_attention  # The CPU platform replaces it.
 
     def qkv(self, name: str, width: int, heads: int) -> nn.Module:
@@ -51,17 +53,15 @@ class Layers:
         """Return the function that runs a block's `feed_forward`, which a subclass may compile."""
         return _feed_forward
 
-    def window_attention(
-        self, qkv: Tensor, padding: Tensor, rows: Tensor, columns: Tensor
-    ) -> Tensor:
+    def window_attention(self, qkv: Tensor, padding: Tensor, offsets: Tensor) -> Tensor:
         """Compute SAM's attention, with the arguments of `attend_in_windows`."""
         if self.is_fused:
             from vllm_deepseek_ocr.inference.encoder.fused import fused_windows
 
-            return fused_windows(qkv, padding, rows, columns)
-        is_global = len(rows) == qkv.shape[1]
+            return fused_windows(qkv, padding, offsets)
+        is_global = offsets.shape[1] == 2 * qkv.shape[1]
         attention = self.global_attention if is_global else self.biased_attention
-        return attend_in_windows(qkv, padding, rows, columns, attention)
+        return attend_in_windows(qkv, padding, offsets, attention)
 
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
@@ -89,17 +89,17 @@ class _Attention(nn.Module):
 
 
 class TableCache(nn.Module):
-    """Caches `build(weight, size)` for each size. Sizes come from the modes, so there are few."""
+    """Caches `build(*weights, size)` for each size. The modes have only a few sizes."""
 
-    def __init__(self, build: Callable[[Tensor, int], Tensor]) -> None:
+    def __init__(self, build: Callable[..., Tensor]) -> None:
         super().__init__()
         self.build = build
         self.tables: dict[tuple[int, torch.dtype, torch.device], Tensor] = {}
 
-    def forward(self, weight: Tensor, size: int) -> Tensor:
-        key = (size, weight.dtype, weight.device)
+    def forward(self, *weights: Tensor, size: int) -> Tensor:
+        key = (size, weights[0].dtype, weights[0].device)
         if key not in self.tables:
-            self.tables[key] = self.build(weight, size)
+            self.tables[key] = self.build(*weights, size)
         return self.tables[key]
 
 
@@ -119,11 +119,13 @@ def grid_table(table: Tensor, side: int) -> Tensor:
     return rearrange(planes, "1 c y x -> 1 y x c").to(table.dtype).contiguous()
 
 
-def offset_table(table: Tensor, side: int) -> Tensor:
-    """Resize an (offset, channel) table of relative positions, as (query, key, channel)."""
-    offsets = 2 * side - 1
-    if len(table) != offsets:
-        lines = F.interpolate(rearrange(table.float(), "n c -> 1 c n"), offsets, mode="linear")
-        table = rearrange(lines, "1 c n -> n c").to(table.dtype)
-    places = torch.arange(side, device=table.device)
-    return table[places[:, None] - places + side - 1]
+def offset_table(rows: Tensor, columns: Tensor, side: int) -> Tensor:
+    """Resize the two (offset, channel) tables of relative positions, as (axis, offset, channel).
+
+    The result's offset is `key - query + side - 1`, the reverse of a checkpoint's. One unused
+    offset at the end makes their number even, which keeps a GPU's matrix products aligned.
+    """
+    table, offsets = torch.stack([rows, columns]), 2 * side - 1
+    if len(rows) != offsets:
+        table = F.interpolate(table.float().mT, offsets, mode="linear").mT.to(table.dtype)
+    return F.pad(table.flip(1), (0, 0, 0, 1)).contiguous()

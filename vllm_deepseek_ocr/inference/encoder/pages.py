@@ -46,7 +46,7 @@ class Encoder(nn.Module):
     def forward(self, overviews: Sequence[Tensor], tiles: Sequence[Tensor]) -> list[Tensor]:
         """Return a (token, channel) tensor for each page, from uint8 tensors shaped as `Views`."""
         encoded = {
-            side: self.layers.spread(self.encode_views, torch.cat(views))
+            side: self.layers.spread(self.encode_views, _joined(views))
             for side, views in views_by_side(overviews, tiles).items()
         }
         return self.arrange(overviews, tiles, encoded)
@@ -55,7 +55,7 @@ class Encoder(nn.Module):
     def encode_views(self, views: Tensor) -> Tensor:
         """Encode uint8 (view, y, x, RGB) to (view, token, channel), in bounded working memory."""
         batch = max(1, self.batch_pixels // views.shape[1] ** 2)
-        return torch.cat([self._encode_batch(part) for part in views.split(batch)])
+        return _joined([self._encode_batch(part) for part in views.split(batch)])
 
     def arrange(
         self, overviews: Sequence[Tensor], tiles: Sequence[Tensor], encoded: Mapping[int, Tensor]
@@ -74,7 +74,7 @@ class Encoder(nn.Module):
     def _encode_batch(self, views: Tensor) -> Tensor:
         # One view keeps a CPU busy, and more would only push its data out of the caches.
         grids = [self._sam(part) for part in views.split(1 if views.is_cpu else len(views))]
-        tokens = rearrange(torch.cat(grids), "b y x c -> b (y x) c")
+        tokens = rearrange(_joined(grids), "b y x c -> b (y x) c")
         if isinstance(self.sizes.tower, ClipSizes):
             features = torch.cat([self.vision_model(tokens), tokens], dim=-1)
         else:
@@ -82,7 +82,7 @@ class Encoder(nn.Module):
         return self.projector["layers"](features)
 
     def _sam(self, views: Tensor) -> Tensor:
-        pixels = views.float().div_(255).sub_(0.5).div_(0.5)
+        pixels = views.float().div_(127.5).sub_(1)
         return self.sam_model(pixels.to(self.view_seperator.dtype))
 
     def _as_sequence(self, grid: Tensor) -> Tensor:
@@ -101,6 +101,11 @@ def views_by_side(overviews: Sequence[Tensor], tiles: Sequence[Tensor]) -> dict[
         for views in _grids(overview, grid):
             by_side[views.shape[2]].append(views.flatten(0, 1))
     return dict(sorted(by_side.items()))
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    """Return `torch.cat(parts)`, without copying a lone part."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
 def _grids(overview: Tensor, tiles: Tensor) -> list[Tensor]:

@@ -28,7 +28,7 @@ class QueryTower(nn.Module):
         views, count, _ = tokens.shape
         tables = {table.num_embeddings: table for table in (self.query_768, self.query_1024)}
         queries = repeat(tables[count].weight, "n c -> b n c", b=views)
-        return self.model["model"](torch.cat([tokens, queries], dim=1))[:, count:]
+        return self.model["model"](torch.cat([tokens, queries], dim=1))
 
 
 class _Stack(nn.Module):
@@ -39,34 +39,38 @@ class _Stack(nn.Module):
             _Block(sizes, layers, f"{name}.layers.{i}") for i in range(sizes.layers)
         )
         self.norm = nn.RMSNorm(sizes.width, _EPS)
+        self.operators = layers.operators
         self.rotations = TableCache(_rotations)
         self.masks = TableCache(_mask)
 
     def forward(self, x: Tensor) -> Tensor:
-        one_head = x[0, 0, : self.head_width]
-        rotation, mask = self.rotations(one_head, x.shape[1]), self.masks(x, x.shape[1])
+        """Map the image tokens followed by as many queries to the queries' outputs."""
+        views, length, _ = x.shape
+        positions = torch.arange(length, device=x.device).repeat(views, 1)
+        rotations = self.rotations(x[0, 0, : self.head_width], size=length)
+        mask = self.masks(x, size=length)
         for block in self.layers:
-            x = block(x, rotation, mask)
-        return self.norm(x)
+            first = length // 2 if block is self.layers[-1] else 0
+            x = block(x, positions, rotations, mask, first)
+        return self.operators.norm(x, self.norm)
 
 
 def _rotations(like: Tensor, length: int) -> Tensor:
-    """Return rotary cosines and sines as (2, position, channel), for heads shaped like `like`."""
+    """Return the table of `Operators.rotate`, for heads shaped like `like`."""
     steps = torch.arange(0, len(like), 2, dtype=torch.float32, device=like.device)
     positions = torch.arange(length, dtype=torch.float32, device=like.device)
-    angles = torch.outer(positions, 1 / _ROPE_THETA ** (steps / len(like))).repeat(1, 2)
-    return torch.stack([angles.cos(), angles.sin()]).to(like.dtype)
+    angles = torch.outer(positions, 1 / _ROPE_THETA ** (steps / len(like)))
+    return torch.cat([angles.cos(), angles.sin()], dim=1).to(like.dtype)
 
 
 def _mask(like: Tensor, length: int) -> Tensor:
-    """Return the mask: all see the image tokens (the first half), and the queries are causal."""
+    """Return the mask: all see the image tokens (the first half), and the queries are causal.
+
+    It is a term for the scores, since torch would convert a Boolean mask to that in every layer.
+    """
     place = torch.arange(length, device=like.device)
-    return (place < length // 2) | (place <= place[:, None])
-
-
-def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
-    first, second = x.chunk(2, dim=-1)
-    return x * rotation[0] + torch.cat([-second, first], dim=-1) * rotation[1]
+    is_hidden = (place >= length // 2) & (place > place[:, None])
+    return like.new_zeros(length, length).masked_fill_(is_hidden, -torch.inf)
 
 
 class _Block(nn.Module):
@@ -76,14 +80,20 @@ class _Block(nn.Module):
         self.self_attn = _Attention(sizes, layers, f"{name}.self_attn")
         self.post_attention_layernorm = nn.RMSNorm(sizes.width, _EPS)
         self.mlp = _Mlp(sizes, layers, f"{name}.mlp")
+        self.operators = layers.operators
         self.finish = layers.feed_forward(name)
 
-    def forward(self, x: Tensor, rotation: Tensor, mask: Tensor) -> Tensor:
-        return self.finish(self, x, self.self_attn(self.input_layernorm(x), rotation, mask))
+    def forward(
+        self, x: Tensor, positions: Tensor, rotations: Tensor, mask: Tensor, first: int
+    ) -> Tensor:
+        """Return the outputs of the tokens from `first` on."""
+        normed = self.operators.norm(x, self.input_layernorm)
+        attended = self.self_attn(normed, positions, rotations, mask)
+        return self.finish(self, x[:, first:], attended[:, first:])
 
     def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
-        x = attended.add_(x)
-        return x + self.mlp(self.post_attention_layernorm(x))
+        x, normed = self.operators.add_and_norm(x, attended, self.post_attention_layernorm)
+        return x + self.mlp(normed)
 
 
 class _Attention(nn.Module):
@@ -95,14 +105,14 @@ class _Attention(nn.Module):
         self.q_proj = layers.column(f"{name}.q_proj", sizes.width, sizes.width)
         self.k_proj = layers.column(f"{name}.k_proj", sizes.width, kv_width)
         self.v_proj = layers.column(f"{name}.v_proj", sizes.width, kv_width)
+        self.operators = layers.operators
         self.o_proj = layers.row(f"{name}.o_proj", sizes.width, sizes.width, bias=False)
 
-    def forward(self, x: Tensor, rotation: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, x: Tensor, positions: Tensor, rotations: Tensor, mask: Tensor) -> Tensor:
+        q, k = self.operators.rotate(self.q_proj(x), self.k_proj(x), positions, rotations)
         q, k, v = (
-            rearrange(project(x), "b n (h d) -> b h n d", d=self.head_width)
-            for project in (self.q_proj, self.k_proj, self.v_proj)
+            rearrange(t, "b n (h d) -> b h n d", d=self.head_width) for t in (q, k, self.v_proj(x))
         )
-        q, k = _rotate(q, rotation), _rotate(k, rotation)
         # Not every fused kernel takes grouped heads together with a mask.
         k, v = (repeat(t, "b h n d -> b (h g) n d", g=self.group) for t in (k, v))
         mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)

@@ -44,7 +44,7 @@ class Sam(nn.Module):
     def features(self, pixels: Tensor) -> Tensor:
         """Return the output of the neck, which is where the original SAM's encoder ends."""
         x = self.patch_embed(pixels)
-        x += self.positions(self.pos_embed, x.shape[1])
+        x += self.positions(self.pos_embed, size=x.shape[1])
         return self.neck(self.blocks(x))
 
 
@@ -57,7 +57,8 @@ class _Conv(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         side, stride, margin = self.kernel_size[0], self.stride[0], int(self.padding[0])
-        x = F.pad(x, (0, 0, *[margin] * 4)).unfold(1, side, stride).unfold(2, side, stride)
+        x = F.pad(x, (0, 0, *[margin] * 4)) if margin else x
+        x = x.unfold(1, side, stride).unfold(2, side, stride)
         return F.linear(
             rearrange(x, "b y x c i j -> b y x (c i j)"), self.weight.flatten(1), self.bias
         )
@@ -90,14 +91,12 @@ class _Attention(nn.Module):
         offsets = 2 * (self.window or sizes.trained_side // sizes.patch) - 1
         self.rel_pos_h = nn.Parameter(torch.empty(offsets, sizes.width // sizes.heads))
         self.rel_pos_w = nn.Parameter(torch.empty(offsets, sizes.width // sizes.heads))
-        self.rows = TableCache(offset_table)
-        self.columns = TableCache(offset_table)
+        self.offsets = TableCache(offset_table)
 
     def forward(self, x: Tensor) -> Tensor:
-        window = self.window or x.shape[1]
-        rows, columns = self.rows(self.rel_pos_h, window), self.columns(self.rel_pos_w, window)
+        offsets = self.offsets(self.rel_pos_h, self.rel_pos_w, size=self.window or x.shape[1])
         padding = self.qkv.get_parameter("bias")
-        return self.proj(self.attend(self.qkv(x), padding, rows, columns))
+        return self.proj(self.attend(self.qkv(x), padding, offsets))
 
 
 class _Mlp(nn.Module):

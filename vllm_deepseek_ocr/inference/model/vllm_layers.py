@@ -22,6 +22,7 @@ from vllm.model_executor.models.vision import (
 from vllm.platforms import current_platform
 
 from vllm_deepseek_ocr.inference import kernel_checks
+from vllm_deepseek_ocr.inference.encoder import operators
 from vllm_deepseek_ocr.inference.encoder.attention import HEAD_WIDTHS
 from vllm_deepseek_ocr.inference.encoder.layers import Block, FeedForward, Layers
 from vllm_deepseek_ocr.inference.encoder.sizes import EncoderSizes, QuerySizes
@@ -35,7 +36,7 @@ _compiled: Callable[[type[nn.Module]], type[nn.Module]] = support_torch_compile(
 )
 # The only encoder layers that vLLM's built-in model quantizes.
 QUANTIZED = "vision_model.transformer."
-_FUSED = "fused_sam_attention"  # A key of --additional-config.
+_FUSED, _FUSED_OPERATORS = "fused_sam_attention", "fused_encoder_operators"  # --additional-config.
 
 
 # vLLM caches a compiled graph on disk by class and method, so each tower needs its own class.
@@ -88,6 +89,14 @@ class VllmLayers(Layers):
         if self.is_fused and current_platform.is_cuda_alike():
             check = partial(_fused_agrees, sizes, self.shards, vllm_config.model_config.dtype)
             self.is_fused = kernel_checks.passes("SAM's attention", check)
+        if (
+            _setting(vllm_config, _FUSED_OPERATORS) is not False
+            and current_platform.is_cuda_alike()
+        ):
+            device = torch.device(current_platform.device_type)
+            check = partial(operators.agrees, vllm_config.model_config.dtype, device)
+            if kernel_checks.passes("the encoder's operators", check):
+                self.operators = operators.FusedOperators()
         is_compiled = should_torch_compile_mm_encoder(vllm_config)
         self.graphs = (SamFeedForward(), TowerFeedForward()) if is_compiled else None
 
@@ -136,16 +145,23 @@ class VllmLayers(Layers):
 
 def wants_fused(vllm_config: VllmConfig, sizes: EncoderSizes) -> bool:
     """Whether to use our attention kernel: by default, in 16 bits on NVIDIA's sm_80 or later."""
-    settings, width = vllm_config.additional_config, sizes.sam.width // sizes.sam.heads
-    if not isinstance(settings, dict) or _FUSED not in settings:
+    wanted, width = _setting(vllm_config, _FUSED), sizes.sam.width // sizes.sam.heads
+    if wanted is None:
         is_recent = current_platform.is_cuda() and current_platform.has_device_capability(80)
         is_16_bits = vllm_config.model_config.dtype in (torch.bfloat16, torch.float16)
         return is_recent and is_16_bits and width == 64
-    wanted = settings[_FUSED]
-    if not isinstance(wanted, bool):
-        raise ValueError(f"{_FUSED} must be true or false, not {wanted!r}.")
     if wanted and width not in HEAD_WIDTHS:
         raise ValueError(f"{_FUSED} needs a head width among {HEAD_WIDTHS}, and SAM's is {width}.")
+    return wanted
+
+
+def _setting(vllm_config: VllmConfig, key: str) -> bool | None:
+    """Return a switch of --additional-config, or None if it is not given."""
+    settings = vllm_config.additional_config
+    if not isinstance(settings, dict) or key not in settings:
+        return None
+    if not isinstance(wanted := settings[key], bool):
+        raise ValueError(f"{key} must be true or false, not {wanted!r}.")
     return wanted
 
 
