@@ -15,7 +15,7 @@ from vllm_deepseek_ocr.inference.decoding import guard, guard_kernel
 from vllm_deepseek_ocr.inference.drafts import drafter_kernels, speculator
 from vllm_deepseek_ocr.inference.drafts.drafter import Drafter
 from vllm_deepseek_ocr.inference.encoder import fused, operators
-from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
+from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, grid_attention
 from vllm_deepseek_ocr.inference.encoder.sizes import read_sizes
 from vllm_deepseek_ocr.inference.model import vllm_layers
 
@@ -65,7 +65,7 @@ def test_the_check_of_attention_passes_its_kernel_and_no_other(monkeypatch):
     assert fused.agrees(16, 14, 1, 64, torch.float16, DEVICE)
 
     def plain(*tensors):
-        return attend_in_windows(*tensors, biased_attention)
+        return attend_in_windows(*tensors, grid_attention)
 
     monkeypatch.setattr(fused, "fused_windows", plain)
     assert fused.agrees(32, 32, 2, 64, torch.bfloat16, DEVICE)  # Which the interpreter lacks.

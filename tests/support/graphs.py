@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from vllm_deepseek_ocr.inference.encoder.attention import biased_attention
+from vllm_deepseek_ocr.inference.encoder.layers import Layers
 
 
 class Graph(TorchDispatchMode):
@@ -49,11 +49,12 @@ def capture(worker):
     manager = encoder_cudagraph.EncoderCudaGraphManager(
         worker.vllm_config, worker.device, worker.model_config.dtype, worker.get_model()
     )
+    layers = worker.get_model().encoder.layers
     with (
         patch.multiple(torch.cuda, CUDAGraph=Graph, graph=lambda graph, **_: graph),
         patch.object(encoder_cudagraph, "current_stream"),
         # Only torch's operations are recorded, and the CPU platform's loop is none of them.
-        patch.object(worker.get_model().encoder.layers, "biased_attention", biased_attention),
+        patch.object(layers, "biased_attention", Layers().biased_attention),
     ):
         manager.capture(graph_pool="pool")
     _encoder_runner(worker).cudagraph_manager = manager

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 
 from vllm_deepseek_ocr.inference.cpu.loops import biased, decoder, lanes, paged
 from vllm_deepseek_ocr.inference.cpu.loops.products import Matrices, multiply
+from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, grid_attention
 
 both_types = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 
@@ -70,14 +71,32 @@ def test_attention_over_scattered_blocks(heads, kv_heads, new, length, sharpness
     assert_close(actual, torch.einsum("hnm,mhd->nhd", weights, v), 1e-4)
 
 
-@pytest.mark.parametrize(("queries", "side"), [(1, 2), (84, 14), (196, 14), (256, 16), (9, 3)])
+def windows_and_exact_result(side, window, sharpness, dtype):
+    qkv, padding = torch.randn(2, side, side, 3, 3 * 24), torch.randn(3 * 3 * 24)
+    qkv[..., 0, :] *= sharpness
+    offsets = torch.randn(2, 2 * window, 24) * 0.6 / sharpness
+    inputs = [tensor.to(dtype) for tensor in (qkv.flatten(3), padding, offsets)]
+    return inputs, attend_in_windows(*(tensor.double() for tensor in inputs), grid_attention)
+
+
+WINDOWS = pytest.mark.parametrize(("side", "window"), [(1, 2), (20, 14), (16, 16), (8, 4), (4, 3)])
+
+
+@WINDOWS
 @pytest.mark.parametrize("sharpness", [1, 20])
-def test_attention_with_a_bias_of_rows_and_columns(queries, side, sharpness):
-    q, (k, v) = sharpness * torch.randn(3, queries, 24), torch.randn(2, 3, side * side, 24)
-    row_bias, column_bias = 3 * torch.randn(2, 3, queries, side)
-    bias = (row_bias[..., None] + column_bias[..., None, :]).flatten(2)
-    expected = F.scaled_dot_product_attention(*(t.double() for t in (q, k, v, bias)))
-    assert_close(biased.attend(q, k, v, row_bias, column_bias), expected, 5e-5)
+def test_attention_with_a_bias_of_rows_and_columns(side, window, sharpness):
+    inputs, expected = windows_and_exact_result(side, window, sharpness, torch.float32)
+    assert_close(biased.attend(*inputs), expected, 5e-5)
+
+
+@pytest.mark.full
+@WINDOWS
+@pytest.mark.parametrize("sharpness", [1, 20])
+def test_attention_in_bfloat16_is_as_exact_as_torchs(side, window, sharpness):
+    inputs, expected = windows_and_exact_result(side, window, sharpness, torch.bfloat16)
+    actual, plain = biased.attend(*inputs), attend_in_windows(*inputs, grid_attention)
+    assert actual.dtype == torch.bfloat16
+    assert (actual - expected).norm() <= (plain - expected).norm()
 
 
 def test_swiglu():

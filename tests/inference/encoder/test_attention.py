@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from vllm.platforms import current_platform
 
-from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
+from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, grid_attention
 from vllm_deepseek_ocr.inference.encoder.layers import offset_table
 from vllm_deepseek_ocr.inference.model.vllm_layers import fused_attention
 
@@ -21,7 +21,7 @@ def plain_attention(q, k, v, row_bias, column_bias):
 @pytest.mark.parametrize(("heads", "side"), [(3, 5), (7, 40), (130, 14)])
 def test_piecewise_bias_equals_the_plain_formula(heads, side):
     inputs = attention_inputs(heads, side, 8)
-    torch.testing.assert_close(biased_attention(*inputs), plain_attention(*inputs))
+    torch.testing.assert_close(grid_attention(*inputs), plain_attention(*inputs))
 
 
 def test_vllms_fused_kernel_is_called_rightly():
@@ -38,7 +38,7 @@ def test_the_whole_bias_never_exists(monkeypatch):
         return attend(q, k, v, attn_mask=attn_mask)
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
-    biased_attention(*attention_inputs(2, 64, 8))
+    grid_attention(*attention_inputs(2, 64, 8))
     assert max(sizes) <= 4096**2 // 4
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from einops import einsum, rearrange
 from torch import Tensor
 
-BiasedAttention = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+GridAttention = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
 # The head widths that Triton kernels accept: powers of two, from the least that `tl.dot` takes.
 HEAD_WIDTHS = (16, 32, 64, 128)
@@ -19,7 +19,7 @@ _DEVICE_BIAS_VALUES = 2**26
 _QUERY_CHUNK = 512
 
 
-def biased_attention(
+def grid_attention(
     q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
 ) -> Tensor:
     """Attend over a grid of keys, building the bias piece by piece in one buffer to save memory.
@@ -46,7 +46,7 @@ def biased_attention(
 
 
 def attend_in_windows(
-    qkv: Tensor, padding: Tensor, offsets: Tensor, attention: BiasedAttention
+    qkv: Tensor, padding: Tensor, offsets: Tensor, attention: GridAttention
 ) -> Tensor:
     """Attend within square windows. A global layer has one window as large as the view.
 

@@ -13,7 +13,7 @@ import triton.language as tl
 from einops import rearrange
 from torch import Tensor
 
-from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, biased_attention
+from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, grid_attention
 
 _TILE = 64  # How many queries, and how many keys, are taken at a time.
 # The largest relative error allowed in a token's output, against float32. Rounding to bfloat16
@@ -47,7 +47,7 @@ def agrees(
 
     offsets = random(2, 2 * window, head_width) * head_width**-0.5
     qkv, padding = random(1, side, side, channels), random(channels)
-    exact = attend_in_windows(qkv.float(), padding.float(), offsets.float(), biased_attention)
+    exact = attend_in_windows(qkv.float(), padding.float(), offsets.float(), grid_attention)
     error = (fused_windows(qkv, padding, offsets) - exact).norm(dim=-1) / exact.norm(dim=-1)
     return bool(error.max() < _MOST_ERROR)
 

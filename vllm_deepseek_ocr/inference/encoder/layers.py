@@ -8,11 +8,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from vllm_deepseek_ocr.inference.encoder.attention import (
-    BiasedAttention,
-    attend_in_windows,
-    biased_attention,
-)
+from vllm_deepseek_ocr.inference.encoder.attention import attend_in_windows, grid_attention
 from vllm_deepseek_ocr.inference.encoder.operators import Operators
 
 
@@ -35,7 +31,6 @@ class Layers:
     def __init__(self, is_fused: bool = False) -> None:
         self.is_fused = is_fused
         self.operators = Operators()
-        self.biased_attention: BiasedAttention = biased_attention  # The CPU platform replaces it.
 
     def qkv(self, name: str, width: int, heads: int) -> nn.Module:
         return nn.Linear(width, 3 * width)
@@ -59,15 +54,19 @@ class Layers:
             from vllm_deepseek_ocr.inference.encoder.fused import fused_windows
 
             return fused_windows(qkv, padding, offsets)
+        return self.biased_attention(qkv, padding, offsets)
+
+    def biased_attention(self, qkv: Tensor, padding: Tensor, offsets: Tensor) -> Tensor:
+        """Compute `window_attention` without our Triton kernel. The CPU platform replaces this."""
         is_global = offsets.shape[1] == 2 * qkv.shape[1]
-        attention = self.global_attention if is_global else self.biased_attention
+        attention = self.global_attention if is_global else grid_attention
         return attend_in_windows(qkv, padding, offsets, attention)
 
     def global_attention(
         self, q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
     ) -> Tensor:
-        """Compute SAM's attention over a whole view, with the arguments of `biased_attention`."""
-        return self.biased_attention(q, k, v, row_bias, column_bias)
+        """Compute SAM's attention over a whole view, with the arguments of `grid_attention`."""
+        return grid_attention(q, k, v, row_bias, column_bias)
 
     def spread(self, encode: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
         """Return `encode(views)`. A data-parallel subclass shares the views among its devices."""

@@ -86,15 +86,13 @@ class VllmLayers(Layers):
         self.lacks_tensor_cores = (
             current_platform.is_cuda() and not current_platform.has_device_capability(80)
         )
-        if self.is_fused and current_platform.is_cuda_alike():
-            check = partial(_fused_agrees, sizes, self.shards, vllm_config.model_config.dtype)
+        dtype = cast(torch.dtype, vllm_config.model_config.dtype)
+        is_gpu = current_platform.is_cuda_alike()
+        if self.is_fused and is_gpu:
+            check = partial(_fused_agrees, sizes, self.shards, dtype)
             self.is_fused = kernel_checks.passes("SAM's attention", check)
-        if (
-            _setting(vllm_config, _FUSED_OPERATORS) is not False
-            and current_platform.is_cuda_alike()
-        ):
-            device = torch.device(current_platform.device_type)
-            check = partial(operators.agrees, vllm_config.model_config.dtype, device)
+        if _setting(vllm_config, _FUSED_OPERATORS) is not False and is_gpu:
+            check = partial(operators.agrees, dtype, torch.device(current_platform.device_type))
             if kernel_checks.passes("the encoder's operators", check):
                 self.operators = operators.FusedOperators()
         is_compiled = should_torch_compile_mm_encoder(vllm_config)
@@ -165,7 +163,7 @@ def _setting(vllm_config: VllmConfig, key: str) -> bool | None:
     return wanted
 
 
-def _fused_agrees(sizes: EncoderSizes, shards: int, dtype: Any) -> bool:
+def _fused_agrees(sizes: EncoderSizes, shards: int, dtype: torch.dtype) -> bool:
     """Check the kernel at each size that the encoder uses, since each is compiled separately."""
     from vllm_deepseek_ocr.inference.encoder.fused import agrees
 
@@ -181,7 +179,7 @@ def _fused_agrees(sizes: EncoderSizes, shards: int, dtype: Any) -> bool:
 def fused_attention(
     q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
 ) -> Tensor:
-    """Compute `biased_attention` with vLLM's Triton kernel, which needs as many queries as keys.
+    """Compute `grid_attention` with vLLM's Triton kernel, which needs as many queries as keys.
 
     The kernel is recompiled for each number of heads and each kind of stride. To avoid that, each
     head is passed as an item of the batch, with the same layout however many views there are.

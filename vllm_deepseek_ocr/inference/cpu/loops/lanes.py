@@ -5,7 +5,7 @@ prefetches. The `emit_` functions write LLVM instructions. Each `@intrinsic` mak
 compiled code, without its first parameter: it returns a signature and a code generator.
 
 Arrays here are contiguous, an index counts from an array's start whatever its shape, and uint16
-stands for bfloat16, which NumPy lacks.
+stands for bfloat16, which NumPy lacks. A uint32 is a pair of those, and loads and stores as it is.
 """
 
 import operator
@@ -17,12 +17,16 @@ import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 from vllm_deepseek_ocr.inference.cpu.loops.jit import compiled
 
 LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 LINE_BYTES = 64
+# Whether to multiply pairs of bfloat16. That doubles the rate on AMD, and is untried on Intel.
+_, _CPU, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+MULTIPLIES_PAIRS = LANES == 16 and _CPU.startswith("znver") and "+avx512bf16" in _FEATURES
 
 _INT = ir.IntType(32)
 FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_INT, LANES)
@@ -69,6 +73,12 @@ def emit_broadcast(builder: Any, value: Any) -> Any:
 def emit_total(builder: Any, values: Any) -> Any:
     start, name = ir.FloatType()(-0.0), f"llvm.vector.reduce.fadd.v{LANES}f32"
     return _call(builder, name, start.type, [start, values], ["reassoc"])
+
+
+def emit_pair_products(builder: Any, sums: Any, x: Any, y: Any) -> Any:
+    """Add to each lane's sum the two products of its pairs. This needs MULTIPLIES_PAIRS."""
+    pairs = [builder.bitcast(register, _WORDS) for register in (x, y)]
+    return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, [sums, *pairs])
 
 
 def emit_prefetch(builder: Any, address: Any) -> None:
@@ -142,6 +152,19 @@ def larger(_: Any, x: Any, y: Any) -> Any:
 
     def emit(builder: Any, x: Any, y: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", y, x), y, x)
+
+    return _register(_register, _register), _on_values(emit)
+
+
+@intrinsic
+def paired(_: Any, first: Any, second: Any) -> Any:
+    """Round both to bfloat16, as a pair in each lane. This needs MULTIPLIES_PAIRS."""
+
+    def emit(builder: Any, first: Any, second: Any) -> Any:
+        name, kind = "llvm.x86.avx512bf16.cvtne2ps2bf16.512", ir.VectorType(ir.IntType(16), 32)
+        both = _call(builder, name, kind, [second, first])  # All of the first, then the second.
+        order = ir.VectorType(_INT, 32)([i // 2 + i % 2 * LANES for i in range(32)])
+        return builder.bitcast(builder.shuffle_vector(both, both, order), FLOATS)
 
     return _register(_register, _register), _on_values(emit)
 

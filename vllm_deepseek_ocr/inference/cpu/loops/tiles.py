@@ -90,7 +90,10 @@ def _multiply_tile(_: Any, rows: Any, x: Any, w: Any, out: Any, m: Any, n: Any, 
 
 @intrinsic(prefer_literal=True)
 def add_tile(_: Any, rows: Any, registers: Any, a: Any, b: Any, out: Any, m: Any, n: Any) -> Any:
-    """Compute `out += a @ b` for `rows` rows from m, and `registers` * LANES columns from n."""
+    """Compute `out += a @ b` for `rows` rows from m, and `registers` * LANES columns from n.
+
+    If a and b are uint32, each element is a pair of bfloat16 along the axis that is summed over.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         at = _addresses(context, builder, {"a": a, "b": b, "out": out}, values[2:5])
@@ -104,8 +107,10 @@ def add_tile(_: Any, rows: Any, registers: Any, a: Any, b: Any, out: Any, m: Any
             for n in ns if b.layout != "C" else ():  # A slice of the KV cache.
                 lanes.emit_prefetch(builder, at("b", k, _prefetch_column(builder, n, columns)))
             bs = [lanes.emit_load(builder, at("b", k, n), b.dtype) for n in ns]
-            factors = [lanes.emit_broadcast(builder, builder.load(at("a", m, k))) for m in ms]
-            _accumulate(builder, sums, factors, bs)
+            words = [builder.bitcast(builder.load(at("a", m, k)), FLOATS.element) for m in ms]
+            factors = [lanes.emit_broadcast(builder, word) for word in words]
+            accumulate = _accumulate_pairs if a.dtype == types.uint32 else _accumulate
+            accumulate(builder, sums, factors, bs)
         for (row, column), total in sums.items():
             address = at("out", ms[row], ns[column])
             lanes.emit_store(builder, address, out.dtype, builder.load(total))
@@ -137,6 +142,12 @@ def _accumulators(builder: Any, starts: Sequence[Sequence[Any]]) -> dict[tuple[i
         for row, line in enumerate(starts)
         for column, start in enumerate(line)
     }
+
+
+def _accumulate_pairs(builder: Any, sums: Any, rows: Sequence[Any], columns: Sequence[Any]) -> None:
+    for (row, column), total in sums.items():
+        more = lanes.emit_pair_products(builder, builder.load(total), rows[row], columns[column])
+        builder.store(more, total)
 
 
 def _accumulate(builder: Any, sums: Any, rows: Sequence[Any], columns: Sequence[Any]) -> None:
