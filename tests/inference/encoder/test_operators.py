@@ -87,6 +87,7 @@ def test_a_tower_gives_the_same_with_the_kernels(version, views):
     assert torch.equal(tokens, given)  # DeepSeek-OCR's projector reads them too.
 
 
+@pytest.mark.full
 @torch.inference_mode()
 def test_an_a4_page_takes_few_operations(version, monkeypatch):
     """Views and empty tensors do not count, since they launch nothing. An attention is one."""
