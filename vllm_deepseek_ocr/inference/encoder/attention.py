@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from einops import einsum, rearrange
 from torch import Tensor
 
-BiasedAttention = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+GridAttention = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
 # The head widths that Triton kernels accept: powers of two, from the least that `tl.dot` takes.
 HEAD_WIDTHS = (16, 32, 64, 128)
@@ -19,7 +19,7 @@ _DEVICE_BIAS_VALUES = 2**26
 _QUERY_CHUNK = 512
 
 
-def biased_attention(
+def grid_attention(
     q: Tensor, k: Tensor, v: Tensor, row_bias: Tensor, column_bias: Tensor
 ) -> Tensor:
     """Attend over a grid of keys, building the bias piece by piece in one buffer to save memory.
@@ -46,21 +46,19 @@ def biased_attention(
 
 
 def attend_in_windows(
-    qkv: Tensor,
-    padding: Tensor,
-    row_table: Tensor,
-    column_table: Tensor,
-    attention: BiasedAttention,
+    qkv: Tensor, padding: Tensor, offsets: Tensor, attention: GridAttention
 ) -> Tensor:
     """Attend within square windows. A global layer has one window as large as the view.
 
-    qkv is (view, y, x, 3 * heads * width) and the tables are (query, key, width). Windows that
+    qkv is (view, y, x, 3 * heads * width) and `offsets` is an `offset_table`. Windows that
     overhang the view are filled with `padding`, the qkv of a zero vector. The model was trained
     with the padding as real keys and values, but nothing reads the output of its queries. So the
     overhanging windows are computed separately, with only their real queries.
     """
     views, side, _, channels = qkv.shape
-    window, _, d = row_table.shape
+    window, d = offsets.shape[1] // 2, offsets.shape[2]
+    places = torch.arange(window, device=qkv.device)
+    row_table, column_table = offsets[:, places - places[:, None] + window - 1]  # Query, key, d.
     width = channels // 3
     whole = side - side % window
     spans = [span for span in (slice(0, whole), slice(whole, side)) if span.start < span.stop]
