@@ -139,6 +139,7 @@ def test_docling_loads_its_document(report, tmp_path):
     (path := tmp_path / "docling.json").write_bytes(docling_json(report, "a", read))
     document = DoclingDocument.load_from_json(path)
     assert document.validate_tree(document.body)
+    assert json.loads(path.read_bytes()) == document.export_to_dict()
     markdown = document.export_to_markdown()
     for part in (
         "# Weather",

@@ -1,9 +1,14 @@
-"""The document's elements as docling-core's items."""
+"""The document's elements as docling-core's items.
+
+Cells and places take twenty times the memory as objects that they do as JSON. So an item gets them
+only while it is being written.
+"""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from docling_core.types import doc
 from PIL import Image
@@ -25,6 +30,7 @@ from vllm_deepseek_ocr.documents.formats.writing import ReadFigure
 
 _Label = doc.DocItemLabel
 _DPI = 144
+_ITEM_LISTS = ("texts", "pictures", "tables")
 
 
 def docling_json(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
@@ -33,7 +39,8 @@ def docling_json(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
         writer.document.add_page(number, doc.Size(width=width, height=height))
     items = [writer.add(element) for element in (*document.elements, *document.running)]
     _attach_captions(items)
-    return encoded(writer.document.export_to_dict()) + b"\n"
+    (file := io.BytesIO()).writelines(writer.json_pieces())
+    return file.getvalue()
 
 
 class _Writer:
@@ -41,6 +48,7 @@ class _Writer:
         self.document, self._read = document, read
         # The lists that are open, each with its last item.
         self._lists: list[tuple[doc.ListGroup, doc.ListItem]] = []
+        self._elements: dict[str, Element] = {}  # By the reference of each item made from one.
 
     def add(self, element: Element) -> doc.DocItem:
         if element.type in ("text", "list_item"):
@@ -48,9 +56,29 @@ class _Writer:
         else:
             self._lists.clear()
             items = self._others(element)
-        for item in items:
-            item.prov = _provenance(element, len(getattr(item, "text", "")))
+        self._elements |= {item.self_ref: element for item in items}
         return items[-1] if items else self.document.add_text(_Label.TEXT, "")
+
+    def json_pieces(self) -> Iterator[bytes]:
+        """Yield the JSON of the document's `export_to_dict`, an item at a time."""
+        outline = self.document.model_copy(update={name: [] for name in _ITEM_LISTS})
+        for place, (name, value) in enumerate(outline.export_to_dict().items()):
+            yield (b", " if place else b"{") + encoded(name) + b": "
+            if name in _ITEM_LISTS:
+                yield b"["
+                for index, item in enumerate(getattr(self.document, name)):
+                    yield b", " * bool(index) + encoded(self._exported(item))
+                yield b"]"
+            else:
+                yield encoded(value)
+        yield b"}\n"
+
+    def _exported(self, item: doc.DocItem) -> dict[str, Any]:
+        if element := self._elements.get(item.self_ref):
+            places = _provenance(element, len(getattr(item, "text", "")))
+            cells = {"data": _table(element)} if element.type == "table" else {}
+            item = item.model_copy(update={"prov": places, **cells})
+        return item.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     def _others(self, element: Element) -> list[doc.DocItem]:
         document, text = self.document, writable(element.text)
@@ -59,7 +87,7 @@ class _Writer:
                 pictures = [document.add_picture(image=self._image(one)) for one in element.images]
                 return [*pictures] or [document.add_picture()]
             case "table":
-                return [document.add_table(_table(element))]
+                return [document.add_table(doc.TableData())]
             case "formula":
                 return [document.add_formula(text)]
             case "code":
