@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import tempfile
 import time
 from dataclasses import replace
@@ -65,10 +66,12 @@ def write_read_scan(folder, count):
 
 def timed(path, *flags):
     peak, start = TreePeak(), time.monotonic()
-    before = peak.now()
+    before, used = peak.now(), os.times()
     vllm_ocr("convert", path, "-o", path.parent / "out", "--no-check", *flags, check=True)
     seconds = time.monotonic() - start
-    return f"{seconds:.1f} s, {1000 * peak.stop()['peak_gb'] - before / 1e6:.0f} MB"
+    cpu = sum(os.times()[2:4]) - sum(used[2:4])
+    megabytes = 1000 * peak.stop()["peak_gb"] - before / 1e6
+    return f"{seconds:.1f} s, {cpu:.1f} s of CPU, {megabytes:.0f} MB"
 
 
 def is_shown(browser, number):
@@ -111,7 +114,7 @@ def measure(folder, count):
 
 def main():
     parser = argument_parser(__doc__)
-    parser.add_argument("--pages", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--pages", type=int, nargs="+", default=[1, 200, 2000])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         figures = {f"{count} pages": measure(Path(folder), count) for count in args.pages}

@@ -183,8 +183,7 @@ class PageLayout:
     """Where a page's lines and words are printed, as measured from its ink."""
 
     lines: Mapping[str, tuple[Box, ...]] = field(default_factory=dict)  # By the block's id.
-    words: tuple[WordBox, ...] = ()  # Measured only on request, as is `has_good_text`.
-    has_good_text: bool = False  # Whether the PDF can be searched as it is.
+    words: tuple[WordBox, ...] = ()  # Measured only on request.
 
 
 def with_ids(page: PageResult) -> PageResult:
@@ -227,7 +226,6 @@ def layout_from_json(layout: dict[str, Any]) -> PageLayout:
     return PageLayout(
         {block: tuple(map(Box._make, lines)) for block, lines in layout["lines"].items()},
         tuple(WordBox(text, Box(*box), *rest) for text, box, *rest in layout["words"]),
-        layout["has_good_text"],
     )
 
 

@@ -3,6 +3,7 @@
 import io
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
@@ -13,7 +14,7 @@ from tests.support.real_data import real_data
 from vllm_deepseek_ocr.reading.ink.blank import is_blank
 from vllm_deepseek_ocr.reading.ink.columns import halves
 from vllm_deepseek_ocr.reading.ink.lines import find_marks
-from vllm_deepseek_ocr.reading.ink.masks import find_bands, find_ink
+from vllm_deepseek_ocr.reading.ink.masks import find_bands, find_components, find_ink
 from vllm_deepseek_ocr.reading.rendering import rendering
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
@@ -186,3 +187,15 @@ def test_bands_are_split_only_at_steps_over_the_gap():
     assert np.transpose(find_bands(is_inked)).tolist() == [[1, 3], [4, 5], [7, 8]]
     assert np.transpose(find_bands(is_inked, 2)).tolist() == [[1, 5], [7, 8]]
     assert np.transpose(find_bands(np.zeros(3, bool))).tolist() == []
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (60, 45)])
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_marks_are_measured_as_opencv_measures_them(shape, share):
+    mask = (np.random.default_rng(0).random(shape) < share).view(np.uint8)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask)
+    marks = find_components(mask)
+    assert np.array_equal(marks.labels, labels)
+    assert np.array_equal(
+        np.column_stack([marks.boxes[:, :2], marks.sizes, marks.areas]), stats[1:]
+    )

@@ -15,6 +15,7 @@ from vllm_deepseek_ocr.core.schema import (
     Outline,
     PageLayout,
     PageResult,
+    WordBox,
     digest,
     encoded,
     layout_from_json,
@@ -24,7 +25,7 @@ from vllm_deepseek_ocr.documents.assembly.whole import Assembled, assemble_pages
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
 from vllm_deepseek_ocr.documents.formats import measuring
 from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
-from vllm_deepseek_ocr.documents.formats.searchable.pages import hidden_letters
+from vllm_deepseek_ocr.documents.formats.searchable.own_text import OwnText, judge_own_text
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 from vllm_deepseek_ocr.documents.storage.manifest import CACHE
 from vllm_deepseek_ocr.documents.storage.pages import stored_page
@@ -35,7 +36,8 @@ from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
 R = TypeVar("R")
 _Make = Callable[[Source], Awaitable[bytes]]
 
-_CACHE_VERSION = 2  # Raise it when measuring or previews change.
+_CACHE_VERSION = 3  # Raise it when measuring or previews change.
+_AHEAD = 3  # Pages for each worker, so that a slow page leaves no other worker idle.
 
 
 def corrected_pages(
@@ -58,6 +60,7 @@ class Material:
     with_words: bool = False
     faults: dict[int, str] = field(default_factory=dict)  # Why pages could not be rendered.
     _whole: asyncio.Future[Assembled] | None = None
+    _hidden_letters: dict[int, int] = field(default_factory=dict)  # Of the pages judged so far.
 
     def pages(self) -> Iterator[PageResult]:
         return corrected_pages(self.files, self.numbers, self.corrections)
@@ -79,7 +82,7 @@ class Material:
         try:
             while page := await asyncio.to_thread(next, pages, None):
                 ahead.append((page, asyncio.ensure_future(work(page))))
-                if len(ahead) > self.workers.count:
+                if len(ahead) > _AHEAD * self.workers.count:
                     yield ahead[0][0], await ahead.popleft()[1]
             while ahead:
                 yield ahead[0][0], await ahead.popleft()[1]
@@ -115,24 +118,37 @@ class Material:
 
         return await self._cached("preview", page, None, render)
 
+    async def unsearchable_words(self, page: PageResult) -> tuple[WordBox, ...]:
+        """Return a page's words, or none if a search finds them in the file's own text."""
+        words = (await self.layout(page)).words
+        is_good = words and (await self._own_text(page, "".join(w.text for w in words))).is_good
+        return () if is_good else words
+
     async def pages_with_hidden_text(self) -> list[int]:
         """List the pages of a searchable PDF that hold text which they do not show."""
-        source, found = self.source, []
+        source, judged = self.source, self._hidden_letters
 
         async def look(number: int) -> None:
-            async def count(file: Source) -> bytes:
-                with suppress(WorkerError):  # Such a page has failed already, or was not asked for.
-                    return encoded(await self.workers.run(hidden_letters, file, number))
-                return b"0"
-
-            page = PageResult(number, 1, 1, "ok")  # A placeholder: only its number is used.
-            if int(await self._cached("hidden", page, None, count) or 0):
-                found.append(number)
+            if source.file_of(number).is_pdf and number not in judged:
+                await self._own_text(PageResult(number, 1, 1, "ok"), "")  # Only its number is used.
 
         # A PDF keeps all its pages, even those that were not read.
         numbers = range(1, source.page_count + 1) if source.is_pdf else self.numbers
-        await for_each((n for n in numbers if source.file_of(n).is_pdf), look, self.workers.count)
-        return sorted(found)
+        await for_each(numbers, look, self.workers.count)
+        return sorted(number for number, letters in judged.items() if letters)
+
+    async def _own_text(self, page: PageResult, read: str) -> OwnText:
+        async def judge(file: Source) -> bytes:
+            try:
+                return encoded(await self.workers.run(judge_own_text, file, page.number, read))
+            except WorkerError:
+                if read:
+                    raise
+                return encoded(OwnText())  # Such a page has failed already, or was not asked for.
+
+        own = OwnText(*json.loads(await self._cached("hidden", page, read, judge) or "[]"))
+        self._hidden_letters[page.number] = own.hidden_letters
+        return own
 
     async def _cached(self, kind: str, page: PageResult, inputs: object, make: _Make) -> bytes:
         """Return what `make` gives for a page, from the cache if possible.

@@ -1,8 +1,7 @@
 """Finding where a reading's lines and words are printed. This runs in a worker process."""
 
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,7 +11,6 @@ from vllm_deepseek_ocr.core.imaging.pixels import turned, within
 from vllm_deepseek_ocr.core.schema import Block, PageLayout, PageResult, WordBox
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
-from vllm_deepseek_ocr.core.text.spans import letters_and_digits
 from vllm_deepseek_ocr.core.words import Boxes
 from vllm_deepseek_ocr.documents.assembly.elements import lines_to_fill
 from vllm_deepseek_ocr.documents.formats.latex import to_tree
@@ -23,15 +21,6 @@ from vllm_deepseek_ocr.reading.pdf.pages import MOST_PIXELS
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
 
 _WORD = re.compile(rf"([{UNSPACED}]|[^\s{UNSPACED}]+)(\s*)")
-# What a wrong encoding makes of words: signs inside, mixed case, heaped accents or no vowel.
-_ODD_WORD = re.compile(
-    r"[^\W\d_][;%^<>{}|#$=\\!?\x80-\xac\xae\xb0-\xb3\xb5\xb6\xb9-\xbf]+[^\W\d_]"
-    r"|[a-z][A-Z]+[a-z][A-Z]|^[^\w\s]{3,}\w|[\xc0-\xff]{3}|[\xc2\xc3][\x80-\xbf]"
-    r"|\b(?=[A-Za-z]*[a-z]{2})[^\W\daeiouyAEIOUY_\x80-\U0010ffff]{4,}\b"
-)
-_MOST_ODD = 0.3  # A sound text has a smaller share of such words, even with its names and codes.
-_ENOUGH_TEXT = 0.75  # The share of the reading that a PDF's text must cover. Both have errors.
-_SCRIPT_SAMPLE = 200  # Characters that are enough to tell a text's script.
 _LEAST_COLUMN = 0.3  # A column with a smaller share of the ink is only a margin or an indent.
 _SPACE = 0.3  # The width of a space, in ems.
 _INK_HEIGHT = 0.8  # The share of the distance between lines that their print takes up.
@@ -39,7 +28,7 @@ _NOWHERE = Box(0, 0, 0, 0)
 
 
 def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
-    raw = OPEN_SOURCE.render(source, page.number)
+    raw = OPEN_SOURCE.render(source, page.number, with_text=False)
     size = page.width, page.height
     marks = find_marks(turned(within(raw.pixels, MOST_PIXELS), page.rotation), size)
     regions = list({box: None for block in page.blocks for box in block.boxes})
@@ -60,8 +49,7 @@ def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
             if with_words:
                 texts = [word for block in blocks for word in _block_words(block)]
                 words += _fitted(texts, own, marks, (*boxes, Box.whole(size))[0])
-    has_good_text = _is_good_text(raw.searchable_text, raw.reference.is_hidden, words)
-    return PageLayout(lines, tuple(words), has_good_text)
+    return PageLayout(lines, tuple(words))
 
 
 def _loose_lines(ink: Boxes) -> list[Line]:
@@ -128,7 +116,7 @@ def _fitted(
         return []
     lines = lines or _even_lines(box, sum(ems(word.text) + _SPACE for word in words))
     boxes = fit_words([(word.text, word.space_after) for word in words], lines)
-    return [w._replace(box=marks.on_page(b.tolist())) for w, b in zip(words, boxes, strict=True)]
+    return [word._replace(box=box) for word, box in zip(words, marks.on_page(boxes), strict=True)]
 
 
 def _even_lines(box: Box, length: float) -> list[Line]:
@@ -137,31 +125,3 @@ def _even_lines(box: Box, length: float) -> list[Line]:
     step = box.height / count
     tops = (box.top + index * step for index in range(count))
     return [Line(extent, top, top + _INK_HEIGHT * step) for top in tops]
-
-
-def _is_good_text(text: str, is_hidden: bool, words: Sequence[WordBox]) -> bool:
-    """Whether a search of the PDF's own text would find most of what was read."""
-    read = "".join(word.text for word in words)
-    ours, theirs = _triples(read), _triples(text)
-    # Some PDFs have their right-to-left words backwards.
-    shared = max((ours & theirs).total(), (_triples(read[::-1]) & theirs).total())
-    if shared >= _ENOUGH_TEXT * ours.total():
-        return True
-    is_sound = not (is_hidden or _looks_garbled(text)) and _script_of(text) == _script_of(read)
-    return is_sound and theirs.total() >= _ENOUGH_TEXT * ours.total()
-
-
-def _looks_garbled(text: str) -> bool:
-    words = text.split()
-    return sum(bool(_ODD_WORD.search(word)) for word in words) > _MOST_ODD * len(words)
-
-
-def _script_of(text: str) -> str:
-    letters = filter(str.isalpha, text[:_SCRIPT_SAMPLE])
-    names = Counter(unicodedata.name(letter, "?").split()[0] for letter in letters)
-    return max(names, key=names.__getitem__, default="")
-
-
-def _triples(text: str) -> Counter[str]:
-    letters = letters_and_digits(text)
-    return Counter(letters[index : index + 3] for index in range(max(1, len(letters) - 2)))

@@ -116,7 +116,7 @@ def _mismatch(gap: _Gap, first: int, box: Box, marks: Marks) -> Mismatch:
     block = gap.words[len(gap.words) // 2].block if gap.words else first
     if gap.excess < 0:
         return Mismatch("invented", block, box, " ".join(x.text for x in gap.words if x.text))
-    unread = marks.on_page(Box.around(gap.printed[:, :4].tolist()))
+    [unread] = marks.on_page(Box.around(gap.printed[:, :4].tolist()))
     return Mismatch("omitted", block, unread, letters=gap.difference / _LETTER)
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.imaging.pixels import Page
-from vllm_deepseek_ocr.core.words import Boxes, Indices, around_each, centres_of, heights_of
+from vllm_deepseek_ocr.core.words import Boxes, Floats, Indices, around_each, centres_of, heights_of
 from vllm_deepseek_ocr.reading.ink import masks
 from vllm_deepseek_ocr.reading.ink.masks import Mask, dilated
 
@@ -65,11 +66,12 @@ class Marks:
         centre = self._turned(np.array(box.centre), -self.skew)
         return np.hstack([centre - sides / 2, centre + sides / 2])
 
-    def on_page(self, box: Sequence[float]) -> Box:
-        """Move a box from the levelled page to its place on the skewed one, keeping its size."""
-        centre = np.add(box[:2], box[2:]) / 2
-        moved = np.reshape(box, (2, 2)) + self._turned(centre, self.skew) - centre
-        return Box.rounded(moved.clip(0, self.size).ravel().tolist())
+    def on_page(self, boxes: ArrayLike) -> list[Box]:
+        """Move boxes from the levelled page to their places on the skewed one, at the same size."""
+        corners = np.reshape(boxes, (-1, 2, 2))
+        centres = corners.mean(1, keepdims=True)
+        moved = corners + self._turned(centres, self.skew) - centres
+        return list(map(Box.rounded, moved.clip(0, self.size).reshape(-1, 4).tolist()))
 
     def _turned(self, point: Boxes, angle: float) -> Boxes:
         middle, cos, sin = np.divide(self.size, 2), math.cos(angle), math.sin(angle)
@@ -92,9 +94,9 @@ def find_marks(page: Page, size: Size) -> Marks:
 
 def _skew(ink: Mask) -> float:
     """Return the angle, in radians, at which the ink gathers best into rows."""
-    y, x = np.nonzero(ink[:, ::4])
-    step = 1 + len(y) // _SKEW_SAMPLES
-    y, x = y[::step], 4 * x[::step]
+    inked = np.flatnonzero(sample := ink[:, ::4] != 0)
+    y, x = np.divmod(inked[:: 1 + len(inked) // _SKEW_SAMPLES], sample.shape[1])
+    y, x = y.astype(float), 4.0 * x
 
     def sharpness(degrees: float) -> float:
         rows = (y - x * math.tan(math.radians(degrees)) + ink.shape[1]).round().astype(int)
@@ -150,8 +152,16 @@ def lines_of(marks: Boxes) -> list[Line]:
         left, top, right, bottom = marks[(nearest == index) & is_letter].T
         own, reach = marks[(nearest == index) & is_kept][:, [0, 2]], _DOT_BESIDE * usual
         spans = _merged(own[(own[:, 1] > left.min() - reach) & (own[:, 0] < right.max() + reach)])
-        lines.append(Line(spans, np.quantile(top, _LINE_TOP), np.quantile(bottom, _LINE_BOTTOM)))
+        lines.append(Line(spans, _quantile(top, _LINE_TOP), _quantile(bottom, _LINE_BOTTOM)))
     return lines
+
+
+def _quantile(values: Floats, share: float) -> float:
+    """Return what `np.quantile` does, which for one line's letters takes twenty times as long."""
+    ordered: list[float] = np.sort(values).tolist()
+    index, part = divmod((len(ordered) - 1) * share, 1)
+    low, high = ordered[int(index)], ordered[min(int(index) + 1, len(ordered) - 1)]
+    return low + (high - low) * part if 2 * part < 1 else high - (high - low) * (1 - part)
 
 
 def _centres(middles: Boxes, height: float) -> Boxes:

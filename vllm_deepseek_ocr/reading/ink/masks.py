@@ -31,10 +31,26 @@ class Components(NamedTuple):
 
 
 def find_components(mask: cv2.typing.MatLike) -> Components:
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask)
-    corners, sizes, areas = np.hsplit(np.asarray(stats[1:], np.int64), [2, 4])
-    boxes = np.hstack([corners, corners + sizes])
-    return Components(np.asarray(labels, np.int32), boxes, sizes, areas[:, 0])
+    """Label the marks, and measure them by their runs. OpenCV's statistics visit every pixel."""
+    count, found = cv2.connectedComponents(mask)
+    labels, (rows, starts, ends) = np.asarray(found, np.int32), _runs(mask)
+    owners = labels[rows, starts] - 1
+    edges = np.zeros((4, count - 1), np.int64)
+    edges[:2] = max(mask.shape)
+    for edge, values in zip(edges[:2], (starts, rows), strict=True):
+        np.minimum.at(edge, owners, values)
+    for edge, values in zip(edges[2:], (ends, rows + 1), strict=True):
+        np.maximum.at(edge, owners, values)
+    boxes, areas = edges.T.copy(), np.bincount(owners, ends - starts).astype(np.int64)
+    return Components(labels, boxes, sizes_of(boxes), areas)
+
+
+def _runs(mask: cv2.typing.MatLike) -> tuple[Indices, Indices, Indices]:
+    """Return the row, the start and the end of each stretch of ink along a row."""
+    is_inked = np.pad(mask != 0, ((0, 0), (1, 1)))
+    changes = np.flatnonzero(np.diff(is_inked.ravel()))
+    rows, starts = np.divmod(changes[::2], is_inked.shape[1])
+    return rows, starts, starts + changes[1::2] - changes[::2]
 
 
 def find_bands(is_inked: ArrayLike, gap: float = 1) -> tuple[Indices, Indices]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from vllm_deepseek_ocr.core.text.letters import ems, is_right_to_left
 from vllm_deepseek_ocr.core.words import Boxes, Flags, Floats, Indices
@@ -46,7 +47,7 @@ class _Strip:
     spaces: Floats  # How much the gap before it is like a space, from 0 to 1.
 
 
-def fit_words(words: Sequence[tuple[str, bool]], lines: Sequence[Line]) -> list[Floats]:
+def fit_words(words: Sequence[tuple[str, bool]], lines: Sequence[Line]) -> Boxes:
     """Return a box for each word. Each is given as its text, and whether a space follows it."""
     strip = _strip(lines, is_right_to_left("".join(text for text, _ in words)))
     widths = np.array([max(_NARROWEST_WORD, ems(text)) for text, _ in words], float)
@@ -54,13 +55,15 @@ def fit_words(words: Sequence[tuple[str, bool]], lines: Sequence[Line]) -> list[
     gaps = strip.starts[1:] - strip.ends[:-1]
     between = np.where(is_spaced, _SPACE, np.median(gaps) if len(gaps) else 0)[:-1].sum()
     widths *= max(strip.ends[-1] - between, strip.ends[-1] / 2) / widths.sum()
-    return [_box(strip, lines, *cut) for cut in _cuts(strip, widths, is_spaced)]
+    return _boxes(strip, lines, _cuts(strip, widths, is_spaced))
 
 
 def _strip(lines: Sequence[Line], backwards: bool) -> _Strip:
     height = max(1, float(np.median([line.bottom - line.top for line in lines])))
-    rows = [_in_pieces(line.spans, height)[:: -1 if backwards else 1] for line in lines]
-    spans, owners = np.concatenate(rows), np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    spans, counts = _in_pieces(np.concatenate([line.spans for line in lines]), height)
+    owners = np.arange(len(lines)).repeat([len(line.spans) for line in lines]).repeat(counts)
+    if backwards:
+        spans = spans[np.lexsort((-np.arange(len(spans)), owners))]
     gaps = np.maximum(spans[1:, 0] - spans[:-1, 1], spans[:-1, 0] - spans[1:, 1]) / height
     gaps = np.append(0, np.where(np.diff(owners), _SPACE, gaps.clip(0, _SPACE)))
     lengths = np.diff(spans)[:, 0] / height
@@ -69,58 +72,77 @@ def _strip(lines: Sequence[Line], backwards: bool) -> _Strip:
     return _Strip(spans, owners, ends - lengths, ends, spaces)
 
 
-def _in_pieces(spans: Boxes, height: float) -> Boxes:
+def _in_pieces(spans: Boxes, height: float) -> tuple[Boxes, Indices]:
+    """Cut long spans. Return the pieces, and how many each span became."""
     lengths = np.diff(spans)[:, 0]
     counts = np.maximum(1, (lengths / (_LONGEST_PIECE * height)).round()).astype(int)
     steps = np.repeat(lengths / counts, counts)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     starts = np.repeat(spans[:, 0], counts) + within * steps
-    return np.stack([starts, starts + steps], 1)
+    return np.stack([starts, starts + steps], 1), counts
 
 
 def _cuts(strip: _Strip, widths: Floats, is_spaced: Flags) -> list[tuple[int, int]]:
-    """Return each word's first piece, and the piece after its last, by dynamic programming."""
+    """Return each word's first piece, and the piece after its last, by dynamic programming.
+
+    A word's table has a column for each cut where it may end, and a row for each count of pieces.
+    """
     starts, ends = np.append(strip.starts, strip.ends[-1]), np.append(0, strip.ends)
     is_break = np.append(False, np.diff(strip.lines) > 0)
     inside = np.append(0, np.cumsum(np.where(is_break, _HYPHEN, _WRONG_GAP * strip.spaces)))
-    no_space = _WRONG_GAP * np.append(1 - strip.spaces, 0)
+    at_end = inside, inside + _WRONG_GAP * np.append(1 - strip.spaces, 0)
     unread = _UNREAD_INK * starts
+    counts = np.minimum(_PIECES_A_UNIT * widths, _MOST_PIECES).astype(int) + _PIECES_A_UNIT
+    word_starts, inside_before = (_delayed(one, counts.max(), 0) for one in (starts, inside))
+    costs_before = _delayed(np.zeros(len(starts)), counts.max(), np.inf)
     first, costs, steps = 0, np.zeros(1), []
-    for width, wants_space in zip(widths.tolist(), is_spaced.tolist(), strict=True):
-        longest = int(min(_PIECES_A_UNIT * width, _MOST_PIECES)) + _PIECES_A_UNIT
-        cuts = np.arange(first, min(first + _BEHIND + _AHEAD + longest, len(starts)))
+    for width, count, wants_space in zip(
+        widths.tolist(), counts.tolist(), is_spaced.tolist(), strict=True
+    ):
+        cuts = slice(first, min(first + _BEHIND + _AHEAD + count, len(starts)))
         # Before a word, some ink may be passed over.
-        ahead = np.append(costs, np.full(len(cuts), np.inf))[: len(cuts)] - unread[cuts]
-        least = np.minimum.accumulate(ahead)
-        last_ends = np.maximum.accumulate(np.where(ahead == least, cuts, first))
-        costs = least + unread[cuts]
-        begins = np.maximum(cuts[:, None] - np.arange(longest), first)
+        ahead = np.full(cuts.stop - first, np.inf)
+        ahead[: len(costs)] = costs[: len(ahead)]
+        ahead -= unread[cuts]
+        costs_before[0, cuts] = np.minimum.accumulate(ahead) + unread[cuts]
         spread = _WIDTH_ERROR + _ERROR_GROWTH * width**0.5
-        error = (ends[cuts, None] - starts[begins] - width) / spread
-        own = _WIDTH_COST * np.log1p(error**2 / _WIDTH_TAIL)
-        own += (inside[cuts] + wants_space * no_space[cuts])[:, None]
-        own -= inside[np.minimum(begins + 1, cuts[:, None])]
-        totals = costs[begins - first] + np.where(begins < cuts[:, None], own, _UNPRINTED_WORD)
-        rows, best = np.arange(len(cuts)), totals.argmin(1)
-        costs, chosen = totals[rows, best], begins[rows, best]
-        steps.append((first, chosen, last_ends[chosen - first]))
+        error = (ends[cuts] - word_starts[:count, cuts] - width) / spread
+        totals = _WIDTH_COST * np.log1p(error**2 / _WIDTH_TAIL)
+        totals += at_end[wants_space][cuts]
+        totals[1:] -= inside_before[: count - 1, cuts]
+        totals[0] = _UNPRINTED_WORD
+        totals += costs_before[:count, cuts]
+        steps.append((first, totals.argmin(0), ahead))
+        costs = totals.min(0)
         dropped = max(0, int(costs.argmin()) - _BEHIND)
+        costs_before[0, first : first + dropped] = np.inf
         first, costs = first + dropped, costs[dropped:]
     cut, found = first + int(np.argmin(costs - unread[first : first + len(costs)])), []
-    for first, chosen, last_ends in reversed(steps):
-        found.append((int(chosen[cut - first]), cut))
-        cut = int(last_ends[cut - first])
+    for first, pieces, ahead in reversed(steps):
+        found.append((start := cut - int(pieces[cut - first]), cut))
+        cut = start - int(ahead[start - first :: -1].argmin())
     return found[::-1]
 
 
-def _box(strip: _Strip, lines: Sequence[Line], start: int, end: int) -> Floats:
-    """Return the box of some pieces. A word broken over two lines goes where most of it is."""
-    start = min(start, len(strip.lines) - 1)
-    pieces = slice(start, max(end, start + 1))
-    owners = strip.lines[pieces]
-    line = owners[(len(owners) - 1) // 2]
-    spans = strip.spans[pieces][owners == line]
-    return np.array([spans.min(), lines[line].top, spans.max(), lines[line].bottom])
+def _delayed(values: Floats, rows: int, filler: float) -> Floats:
+    """Return a table whose nth row is the values, n places later. All rows share their memory."""
+    padded = np.append(np.full(rows - 1, filler), values)
+    return sliding_window_view(padded, len(values), writeable=True)[::-1]
+
+
+def _boxes(strip: _Strip, lines: Sequence[Line], cuts: Sequence[tuple[int, int]]) -> Boxes:
+    """Return the box of each run of pieces. A word broken over two lines goes where most is."""
+    starts, ends = np.array(cuts).T
+    starts = starts.clip(max=len(strip.lines) - 1)
+    ends = ends.clip(starts + 1)
+    own = strip.lines[(starts + ends - 1) // 2]
+    starts = starts.clip(strip.lines.searchsorted(own))
+    ends = ends.clip(max=strip.lines.searchsorted(own, "right"))
+    # Every other run lies between two words. The last may start at the end, so a row is added.
+    runs, spans = np.stack([starts, ends], 1).ravel(), np.vstack([strip.spans, strip.spans[:1]])
+    left, right = np.minimum.reduceat(spans[:, 0], runs), np.maximum.reduceat(spans[:, 1], runs)
+    top, bottom = np.array([(line.top, line.bottom) for line in lines])[own].T
+    return np.stack([left[::2], top, right[::2], bottom], 1)
 
 
 def find_anchors(widths: Floats, lengths: Floats) -> tuple[float, Indices]:

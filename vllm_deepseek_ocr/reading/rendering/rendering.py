@@ -175,8 +175,8 @@ def preview(source: Source, number: int, rotation: int) -> bytes:
 
 
 def _is_plain_print(page: Page) -> bool:
-    sample = page[::3, ::3]
-    marks = sample[sample[:, :, 1] < 255]
-    is_mostly_paper = len(marks) < _MOST_INK * sample[:, :, 0].size
+    sample = page[::3, ::3].transpose(2, 0, 1).copy()  # NumPy is slow along a short last axis.
+    marks = sample[:, sample[1] < 255]
+    is_mostly_paper = marks.shape[1] < _MOST_INK * sample[0].size
     is_dark = 5 * (marks < 128).sum() >= marks.size  # Pale print would be lost in so few greys.
-    return bool(is_mostly_paper and is_dark and (np.ptp(sample, axis=2) < _TINT).all())
+    return bool(is_mostly_paper and is_dark and (np.ptp(sample, axis=0) < _TINT).all())

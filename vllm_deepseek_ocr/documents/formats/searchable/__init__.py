@@ -25,8 +25,7 @@ async def _write(order: Order, file: BinaryIO) -> None:
         own = source.file_of(page.number)
         is_picture = page.width and not own.is_pdf
         picture = await material.workers.run(picture_of, own, page.number) if is_picture else None
-        layout = await material.layout(page)
-        words = () if layout.has_good_text else layout.words
+        words = await material.unsearchable_words(page)
         return PageContent(page.number, (page.width, page.height), page.rotation, words, picture)
 
     title = ""

@@ -64,8 +64,3 @@ class PageContent:
     rotation: int
     words: tuple[WordBox, ...]
     picture: Picture | None = None  # For a page of an image file.
-
-
-def hidden_letters(source: Source, number: int) -> int:
-    """Count the letters and digits that a page does not show. This runs in a worker process."""
-    return OPEN_SOURCE.render(source, number).reference.hidden_letters
