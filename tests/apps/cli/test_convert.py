@@ -30,15 +30,27 @@ def pdf(tmp_path):
     return write_pdf(tmp_path / "a.pdf", [1, None])
 
 
-def test_a_server_run_prints_plain_lines_and_imports_neither_vllm_nor_torch(stand_in, pdf, out):
-    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    done = vllm_ocr("convert", pdf, "-o", out, "--server", stand_in.url, "--review", env=env)
+def with_slow_imports(*arguments):
+    """Run `convert`. Also return which of the slowest libraries it imported."""
+    done = vllm_ocr("convert", *arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
-    assert imported & {"openai", "vllm", "torch"} == {"openai"}
+    return done, imported & {"openai", "vllm", "torch"}
+
+
+def test_a_server_run_prints_plain_lines_and_imports_neither_vllm_nor_torch(stand_in, pdf, out):
+    done, imported = with_slow_imports(pdf, "-o", out, "--server", stand_in.url, "--review")
+    assert imported == {"openai"}
     assert "Pages: 1 ok, 1 blank." in done.stdout
     assert "\n2/2 pages, " in done.stderr
     assert "\x1b" not in done.stderr
+
+
+@pytest.mark.full
+def test_adding_a_format_imports_no_engine_and_no_client(run, pdf, out):
+    run([pdf])
+    _, imported = with_slow_imports(pdf, "-o", out, "--format", "joined")
+    assert (imported, (out / "a.pdf/joined.md").exists()) == (set(), True)
 
 
 @pytest.mark.full

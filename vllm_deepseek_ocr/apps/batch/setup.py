@@ -8,7 +8,6 @@ from dataclasses import replace
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.reading.engines.engine import Engine
 from vllm_deepseek_ocr.reading.engines.local import LocalEngine
-from vllm_deepseek_ocr.reading.engines.remote import connect
 from vllm_deepseek_ocr.reading.families.catalog import DEFAULT_MODEL, architectures_of, family_for
 from vllm_deepseek_ocr.reading.families.family import Family, Task
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
@@ -43,4 +42,6 @@ def _family_and_task(settings: Settings, engine: Engine) -> tuple[Family, Task]:
 async def _open_engine(settings: Settings) -> Engine:
     if settings.server is None:
         return LocalEngine(settings.model or DEFAULT_MODEL, settings.vllm_flags)
+    from vllm_deepseek_ocr.reading.engines.remote import connect  # openai is slow to import.
+
     return await connect(settings.server, settings.api_key, settings.model, settings.timeout)
