@@ -7,9 +7,9 @@ import tempfile
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from vllm_deepseek_ocr.core.schema import (
     Outline,
@@ -96,21 +96,27 @@ class Material:
         return await self._whole
 
     async def _assembled(self) -> Assembled:
+        async def lines_of(page: PageResult) -> PageLayout:
+            return layout_from_json(await self._measured(page) | {"words": ()})
+
         with tempfile.NamedTemporaryFile() as file:
-            async for page, measured in self.each(self.layout):
-                pickle.dump((page, replace(measured, words=())), file)
+            async for page_and_lines in self.each(lines_of):
+                pickle.dump(page_and_lines, file)
             file.flush()
             workers = self.workers.for_whole_document(len(self.numbers))
             return await workers.run(assemble_pages, Path(file.name), await self._outline())
 
     async def layout(self, page: PageResult) -> PageLayout:
+        return layout_from_json(await self._measured(page))
+
+    async def _measured(self, page: PageResult) -> dict[str, Any]:
         async def measure(file: Source) -> bytes:
             layout = await self.workers.run(measuring.measure, file, page, self.with_words)
             return encoded(vars(layout))
 
         blocks = [(one.id, one.type, one.boxes, one.text) for one in page.blocks]
         content = blocks and await self._cached("layout", page, [blocks, self.with_words], measure)
-        return layout_from_json(json.loads(content)) if content else PageLayout()
+        return json.loads(content) if content else vars(PageLayout())
 
     async def preview(self, page: PageResult) -> bytes:
         def render(file: Source) -> Awaitable[bytes]:
