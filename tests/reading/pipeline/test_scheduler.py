@@ -80,6 +80,24 @@ def test_background_jobs_together_take_turns_as_one(engine, job):
     assert client.times == [3, 5, 7]
 
 
+def test_background_pages_leave_room_until_no_other_has_come_for_a_while(engine, job):
+    engine.answer, client, background = taking(lambda m: 45 if m == 1 else 10), Client(), Client()
+
+    async def compete():
+        scheduler = Scheduler(4, workers=2)
+        long = replace(job(range(10, 40)), is_background=True)
+        reading = asyncio.create_task(scheduler.read_in_order(long, background))
+        await asyncio.sleep(5)
+        await scheduler.read_in_order(job([1]), client)
+        await asyncio.sleep(7)
+        await scheduler.read_in_order(job([2]), client)
+        await reading
+
+    run_in_virtual_time(compete())
+    assert client.times == [55, 72]  # Only the first waits for a place.
+    assert [background.times.count(time) for time in range(10, 130, 10)] == [4, *[2] * 10, 4]
+
+
 def test_a_page_keeps_its_slot_until_it_is_saved(job):
     client = Client(seconds=5)
     run_in_virtual_time(Scheduler(2, workers=2).read(job([1, 2, 3]), client))

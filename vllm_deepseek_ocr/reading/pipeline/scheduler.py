@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -21,6 +22,9 @@ _BYTES_A_PAGE, _LEAST_BYTES, _MOST_BYTES = 8 * 2**20, 128 * 2**20, 2 * 2**30
 # How far a document is read ahead of a slow page or client: so many times the concurrency, or
 # until the waiting pages have so many bytes of figures.
 _READ_AHEAD, _MOST_FIGURE_BYTES = 2, 32 * 2**20
+# The more pages the engine has, the longer each takes. So background pages keep to this share of
+# the places while any other page is under way, and for so long after it, since more tend to follow.
+_BACKGROUND_SHARE, _QUIET_SECONDS = 0.5, 30
 Deliver = Callable[[PageOutput], Awaitable[None]]
 
 
@@ -29,6 +33,7 @@ class Slot:
     """A page's place in the limiter, from before it is rendered until its result is handed on."""
 
     _changed: Callable[[], None]
+    is_background: bool = False
     size: int = 0
     is_rendered: asyncio.Event = field(default_factory=asyncio.Event)
     is_released: bool = False
@@ -51,17 +56,23 @@ class Slot:
 
 
 class PageLimiter:
-    """Limits the pages under way. Slots are given in order of asking, so documents take turns."""
+    """Limits the pages under way. Slots are given in order of asking, so documents take turns.
+
+    All background documents take turns as one, and leave room while others are being read.
+    """
 
     def __init__(self, pages: int, rendered_at_once: int) -> None:
         self.most_pages, self._most_rendering = pages, rendered_at_once
         self._most_bytes = min(max(pages * _BYTES_A_PAGE, _LEAST_BYTES), _MOST_BYTES)
         self._slots: list[Slot] = []
         self._queue, self._changed = asyncio.Lock(), asyncio.Event()
+        self._background_queue, self._quiet_from = asyncio.Lock(), -math.inf
 
-    async def acquire(self) -> Slot:
-        await self._wait_for_room()
-        self._slots.append(slot := Slot(self._changed.set))
+    async def acquire(self, is_background: bool = False) -> Slot:
+        on_change = self._changed.set if is_background else self._note_foreground
+        on_change()
+        await (self._wait_in_background() if is_background else self._wait_for_room())
+        self._slots.append(slot := Slot(on_change, is_background))
         return slot
 
     async def note_rendered(self, slot: Slot, size: int) -> None:
@@ -72,9 +83,29 @@ class PageLimiter:
 
     async def _wait_for_room(self) -> None:
         async with self._queue:
-            while self._is_full():
-                self._changed.clear()
-                await self._changed.wait()
+            await self._wait_while(self._is_full)
+
+    async def _wait_in_background(self) -> None:
+        async with self._background_queue:
+            await self._wait_for_room()
+            while self._must_make_way():  # It waits outside the main queue, to hold up nobody.
+                await self._wait_while(self._must_make_way)
+                await self._wait_for_room()
+
+    async def _wait_while(self, condition: Callable[[], bool]) -> None:
+        while condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _note_foreground(self) -> None:
+        self._quiet_from = asyncio.get_running_loop().time() + _QUIET_SECONDS
+        self._changed.set()
+
+    def _must_make_way(self) -> bool:
+        slots = [slot for slot in self._slots if not (slot.is_released or slot.is_set_aside)]
+        background = sum(slot.is_background for slot in slots)
+        is_quiet = background == len(slots) and asyncio.get_running_loop().time() > self._quiet_from
+        return not is_quiet and background >= _BACKGROUND_SHARE * self.most_pages
 
     def _is_full(self) -> bool:
         self._slots = [slot for slot in self._slots if not slot.is_released]
@@ -133,7 +164,7 @@ class Job:
     config: PipelineConfig
     source: Source
     numbers: Sequence[int]
-    is_background: bool = False  # All such jobs together take turns with the others as one.
+    is_background: bool = False  # Nobody is waiting for it. See `PageLimiter`.
     around_page: Callable[[], AbstractContextManager[None]] = nullcontext
     on_read: Callable[[PageOutput], None] | None = None  # Sees a page before it waits its turn.
 
@@ -146,7 +177,6 @@ class Scheduler:
     ) -> None:
         self._limiter = PageLimiter(concurrency, workers + 1)
         self._workers, self._on_read = workers, on_read  # `on_read` also sees undelivered pages.
-        self._background = asyncio.Lock()
 
     @classmethod
     def start(cls, config: PipelineConfig, concurrency: int | None, most: int) -> "Scheduler":
@@ -191,7 +221,6 @@ class Scheduler:
                 on_read(output)
             await deliver(output)
 
-        async with self._background if job.is_background else nullcontext():
-            slot = await self._limiter.acquire()
+        slot = await self._limiter.acquire(job.is_background)
         tasks.create_task(read()).add_done_callback(slot.release)
         return slot
