@@ -38,7 +38,7 @@ def test_drift_compares_logprobs_only_while_the_tokens_agree():
 
 def test_verify_gives_each_page_its_own_text_layer(tmp_path):
     pages = pages_in([write_pdf(tmp_path / "a.pdf", (1, None, 3), lines=1)])
-    assert [(mark_of(picture), text) for picture, text in pages] == [
+    assert [(mark_of(picture), draft.text) for picture, draft in pages] == [
         (mark, *sentences(mark, 1)) for mark in (1, 3)
     ]
 
