@@ -65,7 +65,7 @@ class TesseractProcess:
         ours, theirs = os.openpty()  # Tesseract 4 holds back what it prints to a mere pipe.
         self._output = keep(os.fdopen(ours, encoding="utf-8", errors="replace", newline="\n"))
         with open(theirs, "wb") as terminal:
-            tty.setraw(terminal)
+            tty.setraw(theirs)
             command = ["tesseract", "stdin", "stdout", "-l", languages, *_SETTINGS]
             process = Popen(
                 command,
