@@ -2,7 +2,7 @@
 FROM vllm/vllm-openai:v0.36.0
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends tesseract-ocr \
+    && apt-get install --yes --no-install-recommends tesseract-ocr tini \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md LICENSE /src/
@@ -12,4 +12,5 @@ RUN python3 -m pip install --no-cache-dir '/src[docx,pdf]' && rm -rf /src
 VOLUME /data
 EXPOSE 8000
 # A container's loopback cannot be reached from outside it. `docker run -p` says who can connect.
-ENTRYPOINT ["vllm-ocr", "serve", "--host=0.0.0.0", "--data-dir=/data"]
+# tini collects the Tesseracts of workers that were ended.
+ENTRYPOINT ["tini", "--", "vllm-ocr", "serve", "--host=0.0.0.0", "--data-dir=/data"]

@@ -87,7 +87,8 @@ def test_on_a_gpu_a_kernel_is_used_only_if_it_passes(
     checkpoints, monkeypatch, faults, check, fault
 ):
     gpu = SimpleNamespace(type="cuda")
-    config = EngineArgs(checkpoints[1], spec_method="text_layer").create_engine_config()
+    arguments = EngineArgs(checkpoints[1], spec_method="text_layer", async_scheduling=True)
+    config = arguments.create_engine_config()
     config.model_config.dtype = torch.float16
     card = SimpleNamespace(device_type="cuda", has_device_capability=lambda least: True)
     card.is_cuda = card.is_cuda_alike = lambda: True

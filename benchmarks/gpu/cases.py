@@ -51,6 +51,8 @@ CASES = {
     "encoder_graphs": Case(("encoder", "born_digital"), _DRAFTS, _ENCODER_GRAPHS),
     "encoder_compiled": Case(("encoder", "born_digital"), _DRAFTS, {"compile_mm_encoder": True}),
     "encoder_unfused": Case(("encoder", "tokens"), _DRAFTS | _UNFUSED_ENCODER),
+    "ocr_2": Case(("encoder", "tokens"), variant="ocr_2"),
+    "ocr_2_unfused": Case(("encoder", "tokens"), _UNFUSED_ENCODER, variant="ocr_2"),
     "no_layout": Case(("born_digital_without_layout", "born_digital"), _DRAFTS),
     "up_to_4": Case(_WIDTH, _DRAFTS | {"spec_tokens": 4}),
     "width_8": Case(_WIDTH, pinned_width=8),
@@ -103,6 +105,8 @@ def engine_settings(case, workload, given):
     if workload.small:
         settings["skip_mm_profiling"] = True
     settings |= given | case.settings
+    if own := case.settings.get("additional_config"):
+        settings["additional_config"] = given.get("additional_config", {}) | own
     if settings.get("speculative_config"):
         settings["per_request_spec_decode_metrics"] = "summary"
     compilation |= given.get("compilation_config", {}) | case.compilation

@@ -12,6 +12,7 @@ _PARITY = {
     "with_builtin_in_float32": ("ours_float32", "builtin_float32"),
     "with_drafts_off": ("ours", "no_drafts"),
     "with_encoder_unfused": ("ours", "encoder_unfused"),
+    "of_ocr_2_with_encoder_unfused": ("ocr_2", "ocr_2_unfused"),
     "of_builtin_with_itself_tuned": ("builtin", "builtin_tuned"),  # What rounding alone does.
     **{
         f"of_{name}_with_builtin": (name, f"builtin_{name}")

@@ -34,7 +34,7 @@ def config_for(workload, variant=None):
     """The built-in model's encoder comes in one size only."""
     sizes = {"full_encoder": True, "full_decoder": not workload.small}
     if variant not in ("unlimited", "unlimited_2"):
-        return make_config(1, **sizes)
+        return make_config(2 if variant == "ocr_2" else 1, **sizes)
     config = unlimited_config(2 if variant == "unlimited_2" else 1, **sizes)
     if sparse := config.get("sparse_attention_config"):
         # The start token stands for <PAGE>, so that DeepSeek's tokenizer and prompt will do.

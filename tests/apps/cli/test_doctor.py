@@ -55,7 +55,7 @@ def test_a_server_that_reads_rightly_passes(doctor, stand_in, right):
     code, checks = doctor("--server", stand_in.url)
     assert (code, [*checks]) == (0, ["versions", "tesseract", "model", "text", "drafts", "speed"])
     kinds = [sorted(seen.extra_args) for seen in stand_in.seen]
-    assert kinds == [["no_drafts"]] * 2 + [["draft_text"]] * 4
+    assert kinds == [["no_drafts"]] * 2 + [["draft_layout", "draft_text"]] * 4
     assert len({seen.picture.tobytes() for seen in stand_in.seen}) == 4  # Timed pages are new.
 
 

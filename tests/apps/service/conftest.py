@@ -26,7 +26,8 @@ def service(running):
     yield running
     wait_until(lambda: not running.metric("vllm_ocr_documents_in_flight"), 30)
     wait_until(lambda: running.http.get("/load").json() == {"server_load": 0}, 30)
-    assert running.temporary_files() == []
+    # A job is reported as ended while its cancelled requests are still tidying up.
+    wait_until(lambda: running.temporary_files() == [], 30)
     assert running.metric("http_requests_total", status="5xx") == failures
     assert "Traceback" not in running.server.log.read_text()
 

@@ -90,6 +90,7 @@ def test_is_off_unless_asked_for_and_leaves_quantised_blocks_alone(wanted, quant
     config = SimpleNamespace(
         additional_config={"fused_sam_attention": False},
         compilation_config=SimpleNamespace(compile_mm_encoder=wanted),
+        model_config=SimpleNamespace(dtype=torch.float32),
         parallel_config=SimpleNamespace(tensor_parallel_size=1),
         quant_config=quantised,
     )

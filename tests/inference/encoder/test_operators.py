@@ -88,6 +88,20 @@ def test_a_tower_gives_the_same_with_the_kernels(version, views):
 
 
 @pytest.mark.full
+@torch.no_grad()
+def test_the_compiler_is_given_plain_torch(monkeypatch):
+    for kernel in KERNELS:
+        monkeypatch.setattr(torch.ops._C, kernel.__name__, None)
+    x, norm = torch.randn(2, 8, device=DEVICE), torch.nn.RMSNorm(8, device=DEVICE)
+
+    def feed_forward(chosen):
+        return chosen.quick_gelu(chosen.add_and_norm(x, x.clone(), norm)[1])
+
+    compiled = torch.compile(feed_forward, backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(FusedOperators()), feed_forward(Operators()))
+
+
+@pytest.mark.full
 @torch.inference_mode()
 def test_an_a4_page_takes_few_operations(version, monkeypatch):
     """Views and empty tensors do not count, since they launch nothing. An attention is one."""

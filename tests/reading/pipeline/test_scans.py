@@ -106,6 +106,11 @@ def test_a_scan_is_read_ahead_in_the_latest_languages_and_again_if_they_were_wro
     assert workers.runs == ["eng", "eng", "rus", "rus", "rus"]
 
 
+def test_a_scan_without_letters_leaves_the_guess_alone(found):
+    languages_checked_in(found(MANY), workers := Workers(), RUSSIAN, "12 345", RUSSIAN)
+    assert workers.runs == ["eng", "rus", "rus", "eng", "rus"]
+
+
 @pytest.mark.parametrize("before", [ENGLISH, RUSSIAN * 3 + ENGLISH, JAPANESE])
 @pytest.mark.parametrize(("text", "chosen"), [(RUSSIAN, "rus"), ("12 345", "eng"), (CHINESE, "")])
 def test_what_a_scan_is_checked_against_does_not_depend_on_the_one_before(

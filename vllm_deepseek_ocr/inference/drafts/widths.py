@@ -28,7 +28,7 @@ _MEMORY = 0.95  # The decay per drafted step: slow enough to outlast a box's mis
 _UNTIMED_COST = 0.15  # A draft token's cost before timing, as a share of a step without drafts.
 _RATIOS_KEPT = 9
 # The share of time that may be lost on trying a neighbouring width, to see if it has got better.
-_TRIAL_SHARE, _STEPS_BETWEEN_TRIALS = 0.015, 4
+_TRIAL_SHARE, _STEPS_BETWEEN_TRIALS = 0.014, 4
 
 
 def ladder(widest: int) -> list[int]:

@@ -28,7 +28,7 @@ class TesseractReader:
     choice: str = "none"
     languages: str = "eng"  # Those that the user named, or else those for a page without letters.
     _turns: Turns = field(default_factory=lambda: Turns(1))
-    _latest: str | None = None  # Those of the latest scan, or empty if they are not installed.
+    _latest: str | None = None  # Those of the latest scan with letters, or empty if not installed.
     _choosable: list[str] = field(default_factory=list)  # Empty if the user named the languages.
     _problem: str | None = None  # Why it cannot read.
     _warnings: set[str] = field(default_factory=set)
@@ -70,7 +70,9 @@ class TesseractReader:
         if self._problem:
             self._warn_once(f"Scans are checked only against their ink: {self._problem}")
             return page
-        languages = self._latest = self._languages_for(text)
+        languages = self._languages_for(text)
+        if any(map(str.isalpha, text)):
+            self._latest = languages
         # A guess depends on which pages came first, so only a right one may reach the result.
         if (early := page.early_reading) and early.languages == languages:
             return replace(page, reference=early)

@@ -11,7 +11,6 @@ import time
 import tty
 from contextlib import ExitStack, suppress
 from subprocess import PIPE, Popen
-from tempfile import TemporaryFile
 
 import cv2
 import numpy as np
@@ -60,8 +59,9 @@ class TesseractProcess:
     def _start(self, languages: str) -> None:
         self.close()
         keep = self._stack.enter_context
-        # The files have no names, so a worker that is killed leaves no page behind.
-        self._page, self._dot, self._log = (keep(TemporaryFile()) for _ in range(3))  # noqa: SIM115
+        # The files are in memory, so they need no disk and leave no page behind.
+        files = (os.fdopen(os.memfd_create(name), "w+b") for name in ("page", "dot", "log"))
+        self._page, self._dot, self._log = map(keep, files)
         ours, theirs = os.openpty()  # Tesseract 4 holds back what it prints to a mere pipe.
         self._output = keep(os.fdopen(ours, encoding="utf-8", errors="replace", newline="\n"))
         with open(theirs, "wb") as terminal:

@@ -28,7 +28,7 @@ from vllm_deepseek_ocr.reading.rendering.worker_process import Failure, receive,
 # A server sets this for each request, and the request's tasks inherit it.
 OWNER: ContextVar[object] = ContextVar("owner", default=None)
 SLOW_SECONDS = 2
-_MOST_EXTRA_WORKERS = 16
+_MOST_EXTRA_WORKERS = 16  # For each of a pool's two queues.
 logger = logging.getLogger(__name__)
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -34,7 +34,8 @@ from vllm_deepseek_ocr.reading.rendering.sources import Input, Source
 _CONNECT_SECONDS = 5
 _MOST_CPUS_BESIDE_A_GPU = 16
 # How many pages are sent at once. A worker reads fewer at a time if its engine lacks room.
-_PAGES_ON_A_SERVER, _PAGES_ON_A_GPU, _PAGES_ON_A_CPU = 256, 256, 8
+# A GPU gets an eighth more than its batch, so that pages can start in groups.
+_PAGES_ON_A_SERVER, _PAGES_ON_A_GPU, _PAGES_ON_A_CPU = 256, 288, 8
 _MOST_PAGES_A_TASK, _LEAST_TASKS_A_WORKER = 8, 8
 _MOST_RETRIES = 5  # For a task whose worker dies. A page that kills every engine must end the run.
 
