@@ -184,9 +184,9 @@ def test_a_wrong_address_gives_3_at_once(stand_in, tmp_path, out):
 
 def test_one_engine_for_each_gpu_or_machine():
     head, small, large = {"CPU": 2}, {"CPU": 6, "GPU": 3}, {"CPU": 64, "GPU": 8}
-    assert pool_for(Settings(), [head, small, large]) == Pool(11, 256, cpus=2, gpus=1)
+    assert pool_for(Settings(), [head, small, large]) == Pool(11, 288, cpus=2, gpus=1)
     assert pool_for(Settings(vllm_flags=["-tp", "2"]), [small, large]) == Pool(
-        5, 256, cpus=6, gpus=2
+        5, 288, cpus=6, gpus=2
     )
     assert pool_for(Settings(), [{}, {"CPU": 8}, {"CPU": 12}]) == Pool(2, 8, cpus=8)
     assert pool_for(Settings(server="url"), [head, small]) == Pool(8, 32, cpus=1)
