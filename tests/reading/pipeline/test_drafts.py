@@ -80,6 +80,11 @@ def test_two_columns_of_prose_are_no_table(blocks):
     assert [block.kind for block in blocks((short, 40, 700), (short, 310, 700))] == ["text"] * 2
 
 
+def test_a_word_that_is_hyphenated_over_two_lines_is_whole():
+    words = Words.of([Word("thunder-", (0, 0, 80, 10)), Word("storms", (0, 12, 60, 22))])
+    assert draft_of("text", words, (200, 200)).blocks()[0].rows == [["thunderstorms"]]
+
+
 _EDGE = st.floats(-50, 300)
 _WORD = st.builds(
     lambda text, x, y, width, height: Word(text, (x, y, x + width, y + height)),

@@ -3,6 +3,7 @@
 This only makes a draft, so a mistake here costs a decoding step and never a word.
 """
 
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -17,6 +18,7 @@ from vllm_deepseek_ocr.reading.checking.layout import Layout, ends_clause
 _MOST_WORDS = 10_000  # The drafter has no room for more.
 _ROW_GAP = 3  # A wider gap, in heights of a line, ends a table.
 _HEADING_WORDS = 12  # A lone line of more words is a paragraph.
+_HYPHENATED = re.compile(r"[^\W\d]-$")  # Tesseract keeps the hyphen of a word that is broken.
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,12 @@ def _pieces(words: Words, size: Size) -> list[_Piece]:
     spaced = [t if joins else f"{t} " for t, joins in zip(words.texts, is_joined, strict=True)]
     runs = [[0]]
     for before, line in pairwise(range(len(layout.boxes))):
-        last_word = words.texts[layout.words_in(before)[-1]]
+        last_word = words.texts[last := layout.words_in(before)[-1]]
         is_item = layout.starts_item(line) and ends_clause(last_word)
         if layout.next_line(before, 1) == line and layout.continues(before, line) and not is_item:
             runs[-1].append(line)
+            if _HYPHENATED.search(last_word) and words.texts[last + 1][:1].islower():
+                spaced[last] = last_word[:-1]
         else:
             runs.append([line])
     pieces = []
