@@ -5,10 +5,19 @@ from dataclasses import replace
 import pytest
 
 from testkit.typesetting import HEIGHT, Typesetter
-from tests.support.checking import NOTE, RAIN, RIVER, changed, checked, texts
+from tests.support.checking import NOTE, RAIN, RIVER, changed, checked, rendered, texts
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block, Finding
-from vllm_deepseek_ocr.reading.checking.repair import NewBlock, Proposal, Splice, repair
+from vllm_deepseek_ocr.core.words import Word, Words
+from vllm_deepseek_ocr.reading.checking.check import check
+from vllm_deepseek_ocr.reading.checking.repair import (
+    NewBlock,
+    Proposal,
+    Splice,
+    repair,
+    with_second_reading,
+)
+from vllm_deepseek_ocr.reading.pdf.reference import ReferenceText
 
 ITEMS = ["1. Keep the gauges clean and level.", "2. Report each flood to the council by noon."]
 ITEMS += ["3. Mend the road before the autumn rains."]
@@ -51,6 +60,27 @@ def test_a_line_goes_beside_its_neighbour_even_if_the_box_cuts_that_short(page, 
     box = (left, top, right - 250, bottom) if kept == 0 else (left + 250, top, right, bottom)
     blocks, _ = checked(page, [replace(whole, text=lines[kept], boxes=(box,))])
     assert texts(blocks) == texts([whole])
+
+
+@pytest.mark.parametrize("skew", [0, 0.035])
+def test_a_line_never_goes_between_two_words_that_are_printed_side_by_side(page, skew):
+    """Tesseract may break a line of a skewed scan in two, and list the next line in between."""
+    kept = "Two switches may be set to work many of the functions that are most used,"
+    lost = "such as those which start the tape."
+    page.width = 310
+    page.paragraph(f"{kept} {lost}")
+    drawn, count = rendered(page), len(kept.split())
+    known = drawn.reference.words
+    boxes = known.boxes + skew * known.boxes[:, :1] * [0, 1, 0, 1]
+    words = [Word(text, tuple(box)) for text, box in zip(known.texts, boxes, strict=True)]
+    words = Words.of([*words[:9], *words[count:], *words[9:count]])
+    drawn = replace(drawn, reference=ReferenceText(words=words, source="tesseract"))
+    blocks = [replace(page.blocks[0], text=kept)]
+    again = [Block("text", text=lost)]
+    proposals = [with_second_reading(one, blocks, again) for one in check(blocks, drawn).proposals]
+    repaired, findings = repair(blocks, proposals)
+    assert repaired[0].text.startswith(kept)
+    assert lost in [finding.reference_text for finding in findings]
 
 
 @pytest.mark.parametrize("index", [0, 1, 3, 4, 6, 7])

@@ -116,3 +116,22 @@ def test_latin_print_is_shown_only_as_large_as_its_small_letters_need(
     monkeypatch.setattr(tesseract.TESSERACT, "read", lambda grey, _: sizes.append(len(grey)) or [])
     tesseract.read(page, (400, side), languages)
     assert sizes == [shown]
+
+
+@pytest.mark.parametrize(
+    ("left", "top", "text"),
+    [
+        (308, 104, "start rest\nbelow"),
+        (340, 104, "start\nbelow\nrest"),  # The next column.
+        (308, 70, "start\nbelow\nrest"),
+    ],
+)
+def test_a_line_that_tesseract_breaks_in_two_is_joined(monkeypatch, left, top, text):
+    words = [("start", 100, 100), ("below", 100, 130), ("rest", left, top)]
+    rows = [
+        f"5\t1\t{block}\t1\t1\t1\t{x}\t{y}\t200\t20\t95\t{word}"
+        for block, (word, x, y) in enumerate(words)
+    ]
+    monkeypatch.setattr(tesseract.TESSERACT, "read", lambda *_: rows)
+    reference = tesseract.read(np.full((2500, 1800), 255, np.uint8), (1800, 2500), "eng")
+    assert (reference.text, list(reference.words.texts)) == (text, text.split())

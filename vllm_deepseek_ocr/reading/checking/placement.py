@@ -165,6 +165,9 @@ class Placer:
         between = model.text[start:limit]
         if is_taken or not self._is_in_place(block, anchor, words, between):
             return ()
+        partner = alignment.to_page[following] if following in rest else -1
+        if partner >= 0 and self._leave_no_room(anchor, page.owners[partner], words):
+            return ()
 
         end, word_end = (_end_of(p, model.text, start, stop) for p in (_PUNCTUATION, AFTER_WORD))
         line_end = _LINE_END.match(model.text, word_end, stop)
@@ -182,7 +185,7 @@ class Placer:
         # Otherwise the punctuation on both sides becomes the page's, if that is vouched for too.
         marks = range(anchor + 1, words[0]) if words[0] - anchor <= _FEW else ()
         chosen = [anchor, *(word for word in marks if not page.of(word)), *words]
-        partner, until = alignment.to_page[following] if following in rest else -1, None
+        until = None
         is_next = partner >= 0 and 0 < page.owners[partner] - words[-1] <= _FEW
         if is_next and not (re.search(r"[\w&]", between) or has_markup(between)):
             chosen += range(words[-1] + 1, page.owners[partner] + 1)
@@ -193,6 +196,15 @@ class Placer:
         if is_lost or (self.comparison.is_pdf and not self.comparison.is_vouched_for(around).all()):
             return ()
         return (self.comparison.splice(block, start, end, text, words),)
+
+    def _leave_no_room(self, first: int, second: int, words: Sequence[int]) -> bool:
+        """Whether two words are printed side by side, and `words` are not between them."""
+        known, pair = self.comparison.words, [first, second]
+        (x, y), height = known.centres, known.heights[pair].min()
+        space = known.boxes[pair, 0].max() - known.boxes[pair, 2].min()
+        are_neighbours = 0 < space < height and abs(y[first] - y[second]) < height / 2
+        are_between = (x[pair].min() < x[words]) & (x[words] < x[pair].max())
+        return bool(are_neighbours and not are_between.all())
 
     def at_start(self, segment: int, words: Sequence[int], anchor: int | None) -> tuple[Edit, ...]:
         """Return the edit that starts a segment with words: before `anchor`, or as all its text."""

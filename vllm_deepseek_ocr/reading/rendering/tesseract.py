@@ -29,6 +29,9 @@ _SMALLEST_LETTER = 3  # In pixels. A narrower or lower mark is a dot or a rule.
 # The least confidence, of 100. Lines in a script that Tesseract does not know stay far below it.
 _SURE_LINE, _SURE_WORD = 70, 60
 _REACH = 0.65  # A word's box reaches so many heights of a tall word above and below its middle.
+# In heights of a word's box: two words of one line are this nearly level, and a space is narrower
+# than this, unlike the gap between columns. A line's start is sought among so many earlier lines.
+_LEVEL, _SPACE, _SEARCHED_LINES = 0.3, 0.5, 50
 
 # Each script's languages, by the first word of its letters' names in Unicode, with the letters that
 # tell them apart. Of two that fit equally well, the earlier is taken.
@@ -115,16 +118,29 @@ def _parsed(table: list[str], scale: float) -> ReferenceText:
     """Parse Tesseract's rows of level, page, block, paragraph, line, word, box, score and text."""
     rows = [row.split("\t") for row in table]
     rows = [row for row in rows if len(row) == 12 and row[11].strip()]
-    words, lines = [], []
+    lines: list[list[Word]] = []
     for _, group in groupby(rows, lambda row: row[1:4]):
         paragraph = list(group)
         # Tesseract's boxes hug the letters. A paragraph's words get one height, as in a PDF.
         reach = _REACH * scale * sorted(int(row[9]) for row in paragraph)[3 * len(paragraph) // 4]
         for _, line in groupby(paragraph, lambda row: row[4]):
-            words += (own := _words(list(line), scale, reach))
-            lines.append("".join(word.text + " " * (not word.traits & GLUED) for word in own))
-    text = "\n".join(map(str.strip, lines))
-    return ReferenceText(text, words=Words.of(words), source="tesseract")
+            _add_line(lines, _words(list(line), scale, reach))
+    texts = ("".join(word.text + " " * (not word.traits & GLUED) for word in one) for one in lines)
+    words = Words.of([word for one in lines for word in one])
+    return ReferenceText("\n".join(map(str.strip, texts)), words=words, source="tesseract")
+
+
+def _add_line(lines: list[list[Word]], line: list[Word]) -> None:
+    """Add a line, or the rest of an earlier one: Tesseract may break a skewed line in two."""
+    left, top, _, bottom = line[0].box
+    for earlier in lines[-_SEARCHED_LINES:]:
+        _, other_top, right, other_bottom = earlier[-1].box
+        height = min(bottom - top, other_bottom - other_top)
+        is_level = abs(top + bottom - other_top - other_bottom) / 2 < _LEVEL * height
+        if is_level and abs(left - right) < _SPACE * height:
+            earlier += line
+            return
+    lines.append(line)
 
 
 def _words(line: list[list[str]], scale: float, reach: float) -> list[Word]:
