@@ -184,6 +184,7 @@ class PageLayout:
 
     lines: Mapping[str, tuple[Box, ...]] = field(default_factory=dict)  # By the block's id.
     words: tuple[WordBox, ...] = ()  # Measured only on request.
+    columns: Mapping[str, tuple[Box, ...]] = field(default_factory=dict)  # By the table's id.
 
 
 def with_ids(page: PageResult) -> PageResult:
@@ -223,10 +224,12 @@ def _without_empty(items: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def layout_from_json(layout: dict[str, Any]) -> PageLayout:
     """Build a layout by hand, which for its hundreds of words is quicker than `from_json`."""
-    return PageLayout(
-        {block: tuple(map(Box._make, lines)) for block, lines in layout["lines"].items()},
-        tuple(WordBox(text, Box(*box), *rest) for text, box, *rest in layout["words"]),
+    lines, columns = (
+        {block: tuple(map(Box._make, boxes)) for block, boxes in layout[name].items()}
+        for name in ("lines", "columns")
     )
+    words = tuple(WordBox(text, Box(*box), *rest) for text, box, *rest in layout["words"])
+    return PageLayout(lines, words, columns)
 
 
 def from_json(kind: type[T], value: Any) -> T:

@@ -33,6 +33,7 @@ class Place:
     lines: tuple[Box, ...] = ()  # If they have been measured.
     start: int = 0  # Where this part starts: an offset in the element's text, or a table's row.
     starts_in_row: bool = False  # Whether that row begins in the previous place.
+    columns: tuple[Box, ...] = ()  # Of a table, if they have been measured.
 
     @property
     def box(self) -> Box:
@@ -74,7 +75,8 @@ def elements_of(page: PageResult, layout: PageLayout) -> Iterator[Element]:
         if block.type == "text":
             block = replace(block, text=_BULLET.sub("- ", block.text))
         if block.text.strip() or block.type == "figure":
-            place = Place(page.number, size, block.boxes, layout.lines.get(block.id or "", ()))
+            lines, columns = (one.get(block.id or "", ()) for one in (layout.lines, layout.columns))
+            place = Place(page.number, size, block.boxes, lines, columns=columns)
             own = {field.name: getattr(block, field.name) for field in fields(Block)}
             yield Element(**own, places=(place,))
 

@@ -36,7 +36,7 @@ from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
 R = TypeVar("R")
 _Make = Callable[[Source], Awaitable[bytes]]
 
-_CACHE_VERSION = 3  # Raise it when measuring or previews change.
+_CACHE_VERSION = 4  # Raise it when measuring or previews change.
 _AHEAD = 3  # Pages for each worker, so that a slow page leaves no other worker idle.
 
 

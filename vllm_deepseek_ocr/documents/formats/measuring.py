@@ -15,6 +15,7 @@ from vllm_deepseek_ocr.core.words import Boxes
 from vllm_deepseek_ocr.documents.assembly.elements import lines_to_fill
 from vllm_deepseek_ocr.documents.formats.latex import to_tree
 from vllm_deepseek_ocr.documents.formats.runs import runs_of, writable
+from vllm_deepseek_ocr.documents.formats.table_columns import printed_columns
 from vllm_deepseek_ocr.reading.ink.lines import Line, Marks, columns_of, find_marks, lines_of
 from vllm_deepseek_ocr.reading.ink.word_fitting import fit_words
 from vllm_deepseek_ocr.reading.pdf.pages import MOST_PIXELS
@@ -37,11 +38,13 @@ def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
     groups: dict[tuple[Box, ...], list[Block]] = defaultdict(list)
     for block in page.blocks:
         groups[block.boxes] += [block] * bool(block.text.strip() and block.type != "figure")
-    lines, words = {}, list[WordBox]()
+    lines, words, columns = {}, list[WordBox](), {}
     for boxes, blocks in groups.items():
         inks = [marks.boxes[owners == indices.get(box, -1)] for box in boxes or [_NOWHERE]]
         if [block.type for block in blocks] == ["table"]:
-            words += _table_words(blocks[0], np.concatenate(inks), marks) if with_words else ()
+            table, ink = blocks[0], np.concatenate(inks)
+            columns[str(table.id)] = printed_columns(table, ink, marks)
+            words += _table_words(table, ink, marks) if with_words else ()
         elif blocks:
             own = [line for ink in inks for line in (lines_of if boxes else _loose_lines)(ink)]
             if boxes and len(blocks) == 1:
@@ -49,7 +52,7 @@ def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
             if with_words:
                 texts = [word for block in blocks for word in _block_words(block)]
                 words += _fitted(texts, own, marks, (*boxes, Box.whole(size))[0])
-    return PageLayout(lines, tuple(words))
+    return PageLayout(lines, tuple(words), columns)
 
 
 def _loose_lines(ink: Boxes) -> list[Line]:
