@@ -36,7 +36,7 @@ from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
 R = TypeVar("R")
 _Make = Callable[[Source], Awaitable[bytes]]
 
-_CACHE_VERSION = 4  # Raise it when measuring or previews change.
+_CACHE_VERSION = 5  # Raise it when measuring or previews change.
 _AHEAD = 3  # Pages for each worker, so that a slow page leaves no other worker idle.
 
 
@@ -125,10 +125,12 @@ class Material:
         return await self._cached("preview", page, None, render)
 
     async def unsearchable_words(self, page: PageResult) -> tuple[WordBox, ...]:
-        """Return a page's words, or none if a search finds them in the file's own text."""
+        """Return those of a page's words that a search does not find in the file's own text."""
         words = (await self.layout(page)).words
-        is_good = words and (await self._own_text(page, "".join(w.text for w in words))).is_good
-        return () if is_good else words
+        if not (words and self.source.file_of(page.number).is_pdf):
+            return words
+        found = set((await self._own_text(page, words)).found)
+        return tuple(word for index, word in enumerate(words) if index not in found)
 
     async def pages_with_hidden_text(self) -> list[int]:
         """List the pages of a searchable PDF that hold text which they do not show."""
@@ -136,23 +138,24 @@ class Material:
 
         async def look(number: int) -> None:
             if source.file_of(number).is_pdf and number not in judged:
-                await self._own_text(PageResult(number, 1, 1, "ok"), "")  # Only its number is used.
+                await self._own_text(PageResult(number, 1, 1, "ok"), ())  # Only its number is used.
 
         # A PDF keeps all its pages, even those that were not read.
         numbers = range(1, source.page_count + 1) if source.is_pdf else self.numbers
         await for_each(numbers, look, self.workers.count)
         return sorted(number for number, letters in judged.items() if letters)
 
-    async def _own_text(self, page: PageResult, read: str) -> OwnText:
+    async def _own_text(self, page: PageResult, read: Sequence[WordBox]) -> OwnText:
         async def judge(file: Source) -> bytes:
             try:
-                return encoded(await self.workers.run(judge_own_text, file, page.number, read))
+                return encoded(await self.workers.run(judge_own_text, file, page, read))
             except WorkerError:
                 if read:
                     raise
                 return encoded(OwnText())  # Such a page has failed already, or was not asked for.
 
-        own = OwnText(*json.loads(await self._cached("hidden", page, read, judge) or "[]"))
+        inputs = [read, [block.corrected_from for block in page.blocks]]
+        own = OwnText(*json.loads(await self._cached("hidden", page, inputs, judge) or "[]"))
         self._hidden_letters[page.number] = own.hidden_letters
         return own
 

@@ -3,9 +3,18 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
+from itertools import compress, groupby
 from typing import NamedTuple
 
+import numpy as np
+
+from vllm_deepseek_ocr.core.schema import PageResult, WordBox
+from vllm_deepseek_ocr.core.text.letters import is_right_to_left
 from vllm_deepseek_ocr.core.text.spans import letters_and_digits
+from vllm_deepseek_ocr.core.words import PALE, SLANTED, Flags
+from vllm_deepseek_ocr.reading.ink import masks
+from vllm_deepseek_ocr.reading.pdf.reference import RawPage
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
 
 # What a wrong encoding makes of words: signs inside, mixed case, heaped accents or no vowel.
@@ -16,21 +25,57 @@ _ODD_WORD = re.compile(
 )
 _MOST_ODD = 0.3  # A sound text has a smaller share of such words, even with its names and codes.
 _ENOUGH_TEXT = 0.75  # The share of the reading that a PDF's text must cover. Both have errors.
+_SOME_TEXT = 0.3  # On a page with that much, a block is left as it is if it has this share.
+_ON_TEXT = 0.25  # A word is typeset if the page's own words cover this share of its box.
 _SCRIPT_SAMPLE = 200  # Characters that are enough to tell a text's script.
 
 
 class OwnText(NamedTuple):
     hidden_letters: int = 0  # How many of its letters and digits the page does not show.
-    is_good: bool = False  # Whether the page can be searched as it is.
+    found: Sequence[int] = ()  # The indices of the words that can be searched for already.
 
 
-def judge_own_text(source: Source, number: int, read: str) -> OwnText:
-    """Compare a page's own text with `read`, the words of its reading."""
-    if not source.is_pdf:
-        return OwnText(0, _is_good_text("", False, read))
-    raw = OPEN_SOURCE.render(source, number)
-    is_good = _is_good_text(raw.searchable_text, raw.reference.is_hidden, read)
-    return OwnText(raw.reference.hidden_letters, is_good)
+def judge_own_text(source: Source, page: PageResult, words: Sequence[WordBox]) -> OwnText:
+    """Compare the own text of a PDF's page with the words of its reading."""
+    raw = OPEN_SOURCE.render(source, page.number)
+    if not (words and raw.searchable_text.strip()):
+        return OwnText(raw.reference.hidden_letters)
+    text, is_typeset = raw.searchable_text, _are_typeset(words, raw, page.rotation)
+    typeset = "".join(word.text for word in compress(words, is_typeset))
+    is_found = is_typeset & _is_good_text(text, False, typeset)
+
+    # The other words are in pictures, where an earlier OCR may have put hidden text.
+    read = "".join(word.text for word in words)
+    is_good = _is_good_text(text, raw.reference.is_hidden, read)
+    keys = [letters_and_digits(word.text) for word in words]
+    own, taken = letters_and_digits(text), "".join(compress(keys, is_found))
+    for _, run in groupby(np.flatnonzero(~is_typeset).tolist(), lambda index: words[index].block):
+        block = list(run)
+        spare = [keys[i] for i in block if _count(keys[i], own) > _count(keys[i], taken)]
+        least = (_SOME_TEXT if is_good else _ENOUGH_TEXT) * sum(len(keys[i]) for i in block)
+        is_found[block] = sum(map(len, spare)) >= least
+
+    # A person's correction is searchable only if it agrees with the PDF's text.
+    before = {b.id: b.corrected_from for b in page.blocks if b.corrected_from is not None}
+    before = {block: letters_and_digits(text) for block, text in before.items()}
+    letters = "".join(keys)
+    for index, (word, key) in enumerate(zip(words, keys, strict=True)):
+        if word.block in before and key not in before[word.block]:
+            is_found[index] &= _count(key, own) >= _count(key, letters)
+    return OwnText(raw.reference.hidden_letters, np.flatnonzero(is_found).tolist())
+
+
+def _are_typeset(words: Sequence[WordBox], raw: RawPage, rotation: int) -> Flags:
+    """Return which words lie on the page's visible text. A watermark does not count."""
+    own = raw.reference.words.turned(rotation, raw.size)
+    size = raw.size[::-1] if rotation % 180 else raw.size
+    mask = masks.painted(own.boxes[~own.are(PALE | SLANTED)], size).clip(max=1)
+    return masks.share_on(mask, np.array([word.box for word in words], float), size) > _ON_TEXT
+
+
+def _count(key: str, letters: str) -> int:
+    """Count a word in a text, which may have it backwards if it runs from right to left."""
+    return sum(map(letters.count, {key, key[::-1]} if is_right_to_left(key) else {key}))
 
 
 def _is_good_text(text: str, is_hidden: bool, read: str) -> bool:
