@@ -1,18 +1,20 @@
 """How well pages are put together, and how near to its print each word of a scan is placed."""
 
 import random
+import shutil
 import tempfile
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.assembly import corpus
-from benchmarks.assembly.scores import score_structure, score_words
+from benchmarks.assembly import corpus, manuals
+from benchmarks.assembly.scores import judge, score_structure, score_words
 from benchmarks.report import argument_parser, report
 from testkit.data import REAL_DATA
 from testkit.pdfs import scan
 from testkit.scans import skewed_blocks, skewed_point, write_scan
+from vllm_deepseek_ocr.core.text.tables import plain
 from vllm_deepseek_ocr.documents.formats.measuring import measure
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
@@ -44,13 +46,34 @@ def figures_of(counts):
     return {name: share(*pair) for name, pair in shares.items() if counts[pair[1]]}
 
 
-def main():
-    parser = argument_parser(__doc__)
-    add, folders = parser.add_argument, [REAL_DATA / "drafts", REAL_DATA / "gazette"]
-    add("--documents", type=int, default=64, help="to generate")
-    add("--seed", type=int, default=0)
-    add("--no-words", dest="words", action="store_false")
-    args = parser.parse_args()
+def judged(sample, label, with_misses):
+    """Count the judgements of a real document, by what is counted and whether it holds."""
+    verdicts = sorted(judge(sample, sample.assembled()))
+    texts = {(page.number, b.boxes[0]): b.text for page in sample.pages for b in page.blocks}
+    for what, holds, name in verdicts if with_misses else ():
+        if not holds:
+            print(f"{label}, page {name[0]}: not among the {what}: {plain(texts[name])[:70]}")
+    return Counter((what, holds) for what, holds, _ in verdicts)
+
+
+def shares_of(counts):
+    pairs = {what: (counts[what, True], counts[what, False]) for what, _ in sorted(counts)}
+    return {what: f"{a} of {a + b} ({a / (a + b):.1%})" for what, (a, b) in pairs.items()}
+
+
+def manual_figures(args):
+    sets, counts = ("tuning", "held-out") if args.held_out else ("tuning",), defaultdict(Counter)
+    for manual in manuals.listed():
+        if manual.set in sets and manual.name in (args.only or [manual.name]):
+            for variant, sample in manuals.samples(manual, args.debian).items():
+                is_listed = args.misses and manual.set == "tuning"
+                own = judged(sample, f"{manual.name}, {variant}", is_listed)
+                counts[f"{manual.set}, {variant}"] += own
+    return {group: shares_of(counts[group]) for group in sorted(counts, reverse=True)}
+
+
+def sample_figures(args):
+    folders = [REAL_DATA / "drafts", REAL_DATA / "gazette"]
     chance, counts = random.Random(args.seed), defaultdict(Counter)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -65,7 +88,39 @@ def main():
     figures = {group: figures_of(own) for group, own in counts.items()}
     figures["joins_made"] = round(total["right"] / total["true_joins"], 4)
     figures["joins_wrong"] = round(total["wrong"] / total["made"], 4)
-    report(figures, weights="none: recorded and generated outputs", as_json=args.json)
+    return figures
+
+
+def parse_arguments():
+    parser = argument_parser(__doc__)
+    add = parser.add_argument
+    add("--documents", type=int, default=64, help="to generate")
+    add("--seed", type=int, default=0)
+    add("--no-words", dest="words", action="store_false")
+    add("--fetch", type=Path, metavar="FOLDER", help="download Debian's manuals, and stop")
+    add("--debian", type=Path, metavar="FOLDER", help="score the manuals there, and nothing else")
+    add("--held-out", action="store_true", help="also score the manuals that nothing is tuned on")
+    add("--only", nargs="+", choices=[one.name for one in manuals.listed()], metavar="MANUAL")
+    add("--misses", action="store_true", help="list each miss and wrong join, unless held out")
+    args = parser.parse_args()
+    if (args.held_out or args.only) and not args.debian:
+        parser.error("--held-out and --only need --debian.")
+    if args.debian and not shutil.which("pdftotext"):
+        parser.error("--debian needs pdftotext, from poppler-utils.")
+    if args.debian and not all(one.file(args.debian).exists() for one in manuals.listed()):
+        parser.error(f"Manuals are missing from {args.debian}. Fill it with --fetch.")
+    return args
+
+
+def main():
+    args = parse_arguments()
+    if args.fetch:
+        manuals.fetch(args.fetch)
+    elif args.debian:
+        report(manual_figures(args), weights="none: poppler's readings", as_json=args.json)
+    else:
+        weights = "none: recorded and generated outputs"
+        report(sample_figures(args), weights=weights, as_json=args.json)
 
 
 if __name__ == "__main__":

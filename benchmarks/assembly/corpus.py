@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from testkit.books import write_book
 from vllm_deepseek_ocr.core.schema import PageResult, with_ids
@@ -28,6 +29,11 @@ _PAPER = {
 }
 
 
+@lru_cache(100)  # Two readings of a manual have most pages in common.
+def _layout(source, page):
+    return measure(source, page, False)
+
+
 @dataclass(frozen=True)
 class Sample:
     """A block is named by its page and its box."""
@@ -37,9 +43,10 @@ class Sample:
     pages: list
     continuing: set  # The blocks that go on from an earlier one.
     book: object = None
+    truth: object = None  # Of a manual.
 
     def assembled(self):
-        measured = ((page, measure(self.source, page, False)) for page in self.pages)
+        measured = ((page, _layout(self.source, page)) for page in self.pages)
         return assemble(measured, read_outline(self.source))
 
 

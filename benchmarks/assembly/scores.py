@@ -1,11 +1,42 @@
 """Holding an assembled document, and the places of its words, against the truth."""
 
+import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 
 from testkit.books import rows_of
+from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.reading.rendering.rendering import render
 
 _ALONG, _ACROSS = 40, 14  # 20 and 7 points, in pixels.
+
+
+@dataclass
+class Truth:
+    """What is known of a real document's blocks, each of which is named by its page and its box."""
+
+    joins: dict = field(default_factory=dict)  # For a block that goes on from another: its kind.
+    body: set = field(default_factory=set)  # Those known to be the document's own text.
+    running: set = field(default_factory=set)
+    levels: dict = field(default_factory=dict)
+    tables: dict = field(default_factory=dict)  # Each one's `grid_of`, by its first part.
+    notes: dict = field(default_factory=dict)  # The blocks of the paragraph with each one's mark.
+    note_parts: set = field(default_factory=set)
+
+
+def grid_of(rows):
+    """Return each row's texts with their columns, less spaces, hyphens and all that is empty."""
+    texts = (
+        (row, column, re.sub(r"[\s\xad\u2010-]", "", cell.text))
+        for row, column, cell in tables.placed(rows)
+    )
+    cells = [cell for cell in texts if cell[2]]
+    columns = sorted({column for _, column, _ in cells})
+    return [
+        [(columns.index(column), text) for _, column, text in row]
+        for _, row in groupby(cells, lambda cell: cell[0])
+    ]
 
 
 def name_of(place):
@@ -30,6 +61,44 @@ def score_structure(sample, whole):
             exact_tables=sum(table in rows for table in book.tables),
         )
     return counts
+
+
+def judge(sample, whole):
+    """Yield each judgement of a real document: what is counted, if it holds, and of which block."""
+    truth, elements = sample.truth, whole.elements
+    yield from _judge_joins(truth, elements)
+    kept = {name_of(place) for one in elements for place in one.places}
+    yield from (("running headers removed", name not in kept, name) for name in truth.running)
+    yield from (("body blocks kept", name in kept, name) for name in truth.body)
+    by_name = {name_of(one.places[0]): one for one in elements}
+    for name, grid in truth.tables.items():
+        is_exact = name in by_name and grid_of(tables.from_html(by_name[name].text)) == grid
+        yield "tables exact", is_exact, name
+    yield from _judge_levels(truth, by_name)
+
+
+def _judge_joins(truth, elements):
+    """A join is not judged if nothing is known of one of its blocks."""
+    made, known = set(), truth.body | truth.running
+    for element in elements:
+        kind = "table" if element.type == "table" else "text"
+        for before, after in pairwise(map(name_of, element.places)):
+            made.add(after)
+            if before in known and after in known:
+                is_right = after in truth.joins and before not in truth.running
+                yield f"{kind} joins right", is_right, after
+    yield from (
+        (f"true {kind} joins made", name in made, name) for name, kind in truth.joins.items()
+    )
+
+
+def _judge_levels(truth, by_name):
+    """HTML starts at any level, so all of a document's may differ from it by the same number."""
+    ours = {name: by_name[name].level for name in truth.levels if name in by_name}
+    shifts = Counter(level - truth.levels[name] for name, level in ours.items() if level)
+    shift = max(shifts, key=shifts.get, default=0)
+    for name, level in truth.levels.items():
+        yield "heading levels right", ours.get(name) == level + shift, name
 
 
 def score_words(source, page, words, move=lambda x, y: (x, y)):

@@ -8,6 +8,7 @@ import csv
 import gzip
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,16 +44,23 @@ def fetch(folder):
     """Download the packages, without installing them, and copy the missing PDFs to the folder."""
     missing = [one for one in documents() if not one.file(folder).exists()]
     for package in sorted({one.package for one in missing}):
-        with tempfile.TemporaryDirectory() as scratch:
-            subprocess.run(["apt-get", "download", "-qq", package], cwd=scratch, check=True)
-            [archive] = Path(scratch).glob("*.deb")
-            subprocess.run(["dpkg", "-x", archive, scratch], check=True)
+        with unpacked(package) as root:
             for document in (one for one in missing if one.package == package):
                 document.file(folder).parent.mkdir(parents=True, exist_ok=True)
-                document.file(folder).write_bytes(_content(Path(scratch, document.path)))
+                document.file(folder).write_bytes(content(root / document.path))
 
 
-def _content(path):
+@contextmanager
+def unpacked(package):
+    """Download a package, and yield a temporary folder with its files."""
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run(["apt-get", "download", "-qq", package], cwd=scratch, check=True)
+        [archive] = Path(scratch).glob("*.deb")
+        subprocess.run(["dpkg", "-x", archive, scratch], check=True)
+        yield Path(scratch)
+
+
+def content(path):
     if path.exists():
         return path.read_bytes()
     return gzip.decompress(Path(f"{path}.gz").read_bytes())

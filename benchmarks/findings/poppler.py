@@ -67,19 +67,18 @@ class Reader:
         self._pages = {number: _paragraphs(path, number) for number in numbers}
         pages = self._pages.values()
         self._patterns = Counter(one for page in pages for one in {p.pattern for p in page})
-        text = " ".join(line for page in pages for one in page for line in one.lines)
-        self._words = Counter(re.findall(r"\w+(?:-\w+)*", text.lower()))
+        self._words = spellings(line for page in pages for one in page for line in one.lines)
 
     def blocks(self, number, page, with_headers=False):
         """Return the reading, with boxes in the pixels of the rendered `page`."""
         paragraphs = self._pages[number]
         if not with_headers:
             paragraphs = self._without_headers(paragraphs)
-        parts = [("text", one.box, self._joined(one.lines)) for one in paragraphs]
-        for box in _figures(self._path, number):
-            if sum(len(text) for _, other, text in parts if _holds(box, other)) > _MOST_LABELS:
+        parts = [("text", one.box, joined(one.lines, self._words)) for one in paragraphs]
+        for box in figures(self._path, number):
+            if sum(len(text) for _, other, text in parts if holds(box, other)) > _MOST_LABELS:
                 continue
-            if any(kind == "figure" and _holds(other, box) for kind, other, _ in parts):
+            if any(kind == "figure" and holds(other, box) for kind, other, _ in parts):
                 continue
             below = (index for index, (_, other, _) in enumerate(parts) if other[1] >= box[1])
             parts.insert(next(below, len(parts)), ("figure", box, ""))
@@ -101,52 +100,64 @@ class Reader:
                 paragraphs = [one for one in paragraphs if one not in row]
         return paragraphs
 
-    def _joined(self, lines):
-        text = lines[0]
-        for line in lines[1:]:
-            if (broken := _BROKEN.search(text[-80:])) and line[0].isalnum():
-                text = text[:-1] + "-" * self._keeps_hyphen(broken[1], line) + line
-            elif _UNSPACED.match(text[-1]) and _UNSPACED.match(line[0]):
-                text += line
-            else:
-                text += " " + line
-        return text.replace("\xad", "-")
 
-    def _keeps_hyphen(self, start, line):
-        """Say whether a word broken at a line's end has a hyphen of its own."""
-        end = re.match(r"\w+", line)[0]
-        if not end[0].islower() and not (start.isupper() and end.isupper()):
-            return True
-        return self._words[f"{start}-{end}".lower()] > self._words[f"{start}{end}".lower()]
+def spellings(lines):
+    """Count the words, with the hyphens inside them."""
+    return Counter(re.findall(r"\w+(?:-\w+)*", " ".join(lines).lower()))
+
+
+def joined(lines, words):
+    """Make a paragraph of lines. `words` are the document's `spellings`."""
+    text = lines[0]
+    for line in lines[1:]:
+        if (broken := _BROKEN.search(text[-80:])) and line[0].isalnum():
+            text = text[:-1] + "-" * _keeps_hyphen(broken[1], line, words) + line
+        elif _UNSPACED.match(text[-1]) and _UNSPACED.match(line[0]):
+            text += line
+        else:
+            text += " " + line
+    return text.replace("\xad", "-")
+
+
+def _keeps_hyphen(start, line, words):
+    """Say whether a word broken at a line's end has a hyphen of its own."""
+    end = re.match(r"\w+", line)[0]
+    if not end[0].islower() and not (start.isupper() and end.isupper()):
+        return True
+    return words[f"{start}-{end}".lower()] > words[f"{start}{end}".lower()]
+
+
+def pages_of(path, *options):
+    """Yield the `page` elements that pdftotext writes."""
+    command = ["pdftotext", "-q", "-cropbox", *options, path, "-"]
+    markup = subprocess.check_output(command, stderr=subprocess.DEVNULL).decode(errors="replace")
+    for page in re.findall("(?s)<page.*?</page>", markup.translate(_TEX_CODES)):
+        if re.search("[\xc0-\xff]{5}", page):
+            page = page.translate(_TEX_CYRILLIC)
+        yield ElementTree.fromstring(_UNPRINTABLE.sub("", page))
 
 
 def _paragraphs(path, number):
-    pages = ["-f", str(number), "-l", str(number)]
-    command = ["pdftotext", "-q", "-bbox-layout", "-cropbox", *pages, path, "-"]
-    markup = subprocess.check_output(command).decode(errors="replace")
-    markup = markup.translate(_TEX_CODES)
-    if re.search("[\xc0-\xff]{5}", markup):
-        markup = markup.translate(_TEX_CYRILLIC)
-    page = ElementTree.fromstring(_UNPRINTABLE.sub("", re.search("(?s)<page.*</page>", markup)[0]))
+    [page] = pages_of(path, "-bbox-layout", "-f", str(number), "-l", str(number))
     height = float(page.get("height"))
     side, paragraphs = max(float(page.get("width")), height), []
     for block in page.iter("block"):
         box = [float(block.get(name)) for name in ("xMin", "yMin", "xMax", "yMax")]
-        if lines := [*filter(None, map(_line, block.iter("line")))]:
+        if lines := [*filter(None, map(text_of, block.iter("line")))]:
             is_in_margin = box[3] < _MARGIN * height or box[1] > (1 - _MARGIN) * height
             is_in_margin &= box[3] - box[1] < _TALLEST_HEADER * side * len(lines)
             paragraphs.append(_Paragraph(tuple(edge / side for edge in box), lines, is_in_margin))
     return paragraphs
 
 
-def _line(element):
+def text_of(element):
     text = " ".join("".join(element.itertext()).split())
     text = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
     # TeX puts an accent on a dotless i.
     return unicodedata.normalize("NFC", re.sub("\u0131(?=[\u0300-\u036f])", "i", text))
 
 
-def _figures(path, number):
+def figures(path, number):
     with closing(pypdfium2.PdfDocument(path)) as document:
         page = document[number - 1]
         if page.get_rotation():
@@ -203,7 +214,7 @@ def _has_area(box):
     return box[0] < box[2] and box[1] < box[3]
 
 
-def _holds(box, other):
+def holds(box, other):
     return (
         box[0] < (other[0] + other[2]) / 2 < box[2] and box[1] < (other[1] + other[3]) / 2 < box[3]
     )
