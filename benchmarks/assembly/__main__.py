@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.assembly import corpus, manuals
-from benchmarks.assembly.scores import judge, score_structure, score_words
+from benchmarks.assembly import corpus, labelled, manuals
+from benchmarks.assembly.scores import is_miss, judge, score_structure, score_words
 from benchmarks.report import argument_parser, report
 from testkit.data import REAL_DATA
 from testkit.pdfs import scan
@@ -47,13 +47,14 @@ def figures_of(counts):
 
 
 def judged(sample, label, with_misses):
-    """Count the judgements of a real document, by what is counted and whether it holds."""
+    """Count the judgements of a real document, by what is counted and whether it is so."""
     verdicts = sorted(judge(sample, sample.assembled()))
     texts = {(page.number, b.boxes[0]): b.text for page in sample.pages for b in page.blocks}
-    for what, holds, name in verdicts if with_misses else ():
-        if not holds:
-            print(f"{label}, page {name[0]}: not among the {what}: {plain(texts[name])[:70]}")
-    return Counter((what, holds) for what, holds, _ in verdicts)
+    for what, is_so, name in verdicts:
+        if with_misses and is_miss(what, is_so):
+            among = "among" if is_so else "not among"
+            print(f"{label}, page {name[0]}: {among} the {what}: {plain(texts[name])[:70]}")
+    return Counter((what, is_so) for what, is_so, _ in verdicts)
 
 
 def shares_of(counts):
@@ -64,7 +65,7 @@ def shares_of(counts):
 def manual_figures(args):
     sets, counts = ("tuning", "held-out") if args.held_out else ("tuning",), defaultdict(Counter)
     for manual in manuals.listed():
-        if manual.set in sets and manual.name in (args.only or [manual.name]):
+        if manual.set in sets and (not args.only or manual.name in args.only):
             for variant, sample in manuals.samples(manual, args.debian).items():
                 is_listed = args.misses and manual.set == "tuning"
                 own = judged(sample, f"{manual.name}, {variant}", is_listed)
@@ -86,6 +87,9 @@ def sample_figures(args):
                 counts[group] += words_on_scan(sample, page, folder, chance)
     total = sum(counts.values(), Counter())
     figures = {group: figures_of(own) for group, own in counts.items()}
+    found = (path for name in labelled.LABELS if (path := REAL_DATA / "corpus" / name).exists())
+    if judgements := [judged(labelled.sample(path), path.name, args.misses) for path in found]:
+        figures["corpus, model-labelled"] = shares_of(sum(judgements, Counter()))
     figures["joins_made"] = round(total["right"] / total["true_joins"], 4)
     figures["joins_wrong"] = round(total["wrong"] / total["made"], 4)
     return figures
@@ -100,11 +104,14 @@ def parse_arguments():
     add("--fetch", type=Path, metavar="FOLDER", help="download Debian's manuals, and stop")
     add("--debian", type=Path, metavar="FOLDER", help="score the manuals there, and nothing else")
     add("--held-out", action="store_true", help="also score the manuals that nothing is tuned on")
-    add("--only", nargs="+", choices=[one.name for one in manuals.listed()], metavar="MANUAL")
+    names = [one.name for one in manuals.listed() if one.set == "tuning"]
+    add("--only", nargs="+", choices=names, metavar="MANUAL", help="of the tuning set")
     add("--misses", action="store_true", help="list each miss and wrong join, unless held out")
     args = parser.parse_args()
     if (args.held_out or args.only) and not args.debian:
         parser.error("--held-out and --only need --debian.")
+    if args.fetch and not shutil.which("soffice"):
+        parser.error("--fetch needs LibreOffice, which prints some of the manuals.")
     if args.debian and not shutil.which("pdftotext"):
         parser.error("--debian needs pdftotext, from poppler-utils.")
     if args.debian and not all(one.file(args.debian).exists() for one in manuals.listed()):

@@ -43,7 +43,7 @@ class Sample:
     pages: list
     continuing: set  # The blocks that go on from an earlier one.
     book: object = None
-    truth: object = None  # Of a manual.
+    truth: object = None  # Of a manual, or of a labelled document.
 
     def assembled(self):
         measured = ((page, _layout(self.source, page)) for page in self.pages)
@@ -60,14 +60,20 @@ def generated(folder, seed, **settings):
     return Sample(f"generated {seed}", inspect(book.path, None), pages, later, book)
 
 
-def recorded(folder):
-    """The paper or the gazette, in which each page starts with the rest of a table."""
+def read_pages(folder):
+    """A folder's `source.pdf`, with a real model's `page_NNNN.txt` for each page."""
     source, pages = inspect(folder / "source.pdf", None), []
     for file in sorted(folder.glob("page_*.txt")):
         size = OPEN_SOURCE.render(source, number := int(re.sub(r"\D", "", file.stem))).size
         blocks = tuple(parse(file.read_text("utf-8"), size, "markdown"))
         pages.append(with_ids(PageResult(number, *size, "ok", blocks=blocks)))
-    sample = Sample(folder.name, source, pages, set())
+    return Sample(folder.name, source, pages, set())
+
+
+def recorded(folder):
+    """The paper or the gazette, in which each page starts with the rest of a table."""
+    sample = read_pages(folder)
+    pages = sample.pages
     if folder.name == "gazette":
         firsts = ((p, next(b for b in p.blocks if b.type == "table")) for p in pages[1:])
         return replace(sample, continuing={(p.number, b.boxes[0]) for p, b in firsts})

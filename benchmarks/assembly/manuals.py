@@ -7,6 +7,8 @@ import csv
 import hashlib
 import math
 import pickle
+import subprocess
+import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +34,7 @@ class Manual:
     body: str  # The heights between the running headers and footers, in points: "60-780".
     pages: str  # Those that are scored: "3-9 20-31".
     packages: str
-    pdf: str  # In a package, where it may also end in ".gz".
+    pdf: str  # In a package, where it may also end in ".gz". An HTML file is printed first.
     html: str  # Patterns, from the PDF's folder.
 
     @property
@@ -65,7 +67,23 @@ def _copy(manual, pdf, beside, folder):
     files = (file for pattern in manual.html.split() for file in natsorted(beside.glob(pattern)))
     for index, file in enumerate(files):
         target.with_name(f"{index:04}.html").write_bytes(file.read_bytes())
-    target.write_bytes(content(pdf))
+    target.write_bytes(_printed(pdf) if pdf.suffix == ".html" else content(pdf))
+
+
+def _printed(file):
+    """Debian's Chinese and Japanese PDFs seldom break a table. The breaks depend on the fonts."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["soffice", f"-env:UserInstallation={Path(scratch).as_uri()}", "--headless"]
+        command += [
+            "--infilter=HTML (StarWriter)",
+            "--convert-to",
+            "pdf",
+            "--outdir",
+            scratch,
+            file,
+        ]
+        subprocess.run(command, check=True, capture_output=True)
+        return Path(scratch, file.name).with_suffix(".pdf").read_bytes()
 
 
 def samples(manual, folder):
@@ -92,5 +110,6 @@ def _cached(manual, path):
         pages = printed.read(path, *map(float, manual.body.split("-")))
         html = markup.read(sorted(path.parent.glob("*.html")))
         sizes = {p.number: [math.ceil(readings.SCALE * side) for side in p.size] for p in pages}
-        file.write_bytes(pickle.dumps((*readings.read(path, pages, html, manual.numbers), sizes)))
+        numbers = [number for number in manual.numbers if number in sizes]
+        file.write_bytes(pickle.dumps((*readings.read(path, pages, html, numbers), sizes)))
     return pickle.loads(file.read_bytes())

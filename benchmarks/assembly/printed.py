@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from benchmarks.findings import poppler
 
+_BARE = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
+
 
 class Word(NamedTuple):
     text: str
@@ -49,7 +51,7 @@ def read(path, top, bottom):
         page = Page(number, (float(element.get("width")), float(element.get("height"))), [], [])
         for word in element:
             box = tuple(float(word.get(name)) for name in ("xMin", "yMin", "xMax", "yMax"))
-            if text := poppler.text_of(word):
+            if text := poppler.text_of(word).translate(_BARE):
                 is_body = top < (box[1] + box[3]) / 2 < bottom
                 (page.body if is_body else page.margins).append(Word(text, box))
         pages.append(page)

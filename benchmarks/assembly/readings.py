@@ -6,6 +6,7 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from statistics import mode
 
 import pypdfium2
 import pypdfium2.raw
@@ -23,6 +24,9 @@ _SPACE, _BLANK, _APART = 0.1, 0.55, 3
 _THIN, _PADDING = 3, 12  # In points: a rule's thickness, and its distance from a table's text.
 _NEAR = 300  # A line is looked for within so many letters after the last one that was found,
 _DISTINCT = 25  # and anywhere if it has so many letters.
+_LARGE = 17  # A higher line, in points, is a chapter's heading, which HTML words differently.
+_MARK = re.compile(r"\d{1,3}(?![\d.])")
+_NUMBER = re.compile(r"(?:\d+|[A-Z])((?:\.\d+)+)")
 
 
 @dataclass(eq=False)
@@ -69,6 +73,7 @@ def read(path, pages, markup, numbers):
         prose += (block for block in blocks if block.passage)
         truth.running.update(line.name for line in running)
     _add_prose(truth, prose)
+    _drop_odd_levels(truth, prose)
     words = poppler.spellings(word.text for page in pages for word in page.body)
     return truth, {n: [_block(one, words) for one in _in_order(pieces[n])] for n in numbers}
 
@@ -100,8 +105,17 @@ def _add_prose(truth, blocks):
             truth.joins |= {b.name: kind for a, b in pairwise(own) if b.page == a.page + 1}
         if passage.kind == "note":
             truth.note_parts.update(block.name for block in own)
-        if bearers := by_passage.get(passage.bearer):
+        if (bearers := by_passage.get(passage.bearer)) and own[0].lines[0][0].isdigit():
             truth.notes[own[0].name] = {block.name for block in bearers}
+
+
+def _drop_odd_levels(truth, blocks):
+    """Leave out a level that its number belies, as where each HTML file starts its levels anew."""
+    numbers = {one.name: _NUMBER.match(one.lines[0]) for one in blocks if one.name in truth.levels}
+    shifts = {name: truth.levels[name] - n[1].count(".") for name, n in numbers.items() if n}
+    for name, shift in shifts.items():
+        if shift != mode(shifts.values()):
+            del truth.levels[name]
 
 
 def _table(path, table, part):
@@ -155,7 +169,8 @@ def _blocks(lines):
         if last and line.passage and blocks[-1].passage:
             goes_on = line.passage is blocks[-1].passage
         else:
-            goes_on = is_close
+            is_in_note = last and blocks[-1].passage and blocks[-1].passage.kind == "note"
+            goes_on = is_close and not (is_in_note and _MARK.match(line.lines[0]))
         if goes_on:
             block = blocks[-1]
             block.area, block.passage = (
@@ -169,6 +184,8 @@ def _blocks(lines):
     for block in blocks:
         if block.passage and block.passage.kind in ("heading", "code"):
             block.kind = block.passage.kind
+        elif not block.passage and block.height > _LARGE * len(block.lines):
+            block.kind = "heading"
     return blocks
 
 

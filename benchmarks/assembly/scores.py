@@ -10,6 +10,15 @@ from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.reading.rendering.rendering import render
 
 _ALONG, _ACROSS = 40, 14  # 20 and 7 points, in pixels.
+_FAULTS = (
+    "blocks of the body lost",
+    "footnotes left loose",
+    "footnotes on a wrong one",
+    "other blocks hung as footnotes",
+    "running headers left in",
+    "wrong table joins",
+    "wrong text joins",
+)
 
 
 @dataclass
@@ -64,17 +73,25 @@ def score_structure(sample, whole):
 
 
 def judge(sample, whole):
-    """Yield each judgement of a real document: what is counted, if it holds, and of which block."""
-    truth, elements = sample.truth, whole.elements
-    yield from _judge_joins(truth, elements)
-    kept = {name_of(place) for one in elements for place in one.places}
-    yield from (("running headers removed", name not in kept, name) for name in truth.running)
-    yield from (("body blocks kept", name in kept, name) for name in truth.body)
+    """Yield each judgement of a real document: what is counted, if it is so, and of which block."""
+    truth = sample.truth
+    hung = [(one, note.element) for one in whole.elements for note in getattr(one, "notes", ())]
+    elements = [*whole.elements, *(note for _, note in hung)]
     by_name = {name_of(one.places[0]): one for one in elements}
+    yield from set(_judge_joins(truth, elements))
+    kept = {name_of(place) for one in elements for place in one.places}
+    yield from (("running headers left in", name in kept, name) for name in truth.running)
+    yield from (("blocks of the body lost", name not in kept, name) for name in truth.body)
     for name, grid in truth.tables.items():
         is_exact = name in by_name and grid_of(tables.from_html(by_name[name].text)) == grid
         yield "tables exact", is_exact, name
     yield from _judge_levels(truth, by_name)
+    yield from _judge_notes(truth, hung)
+
+
+def is_miss(what, is_so):
+    """A loose or misplaced footnote counts once, as what it is."""
+    return is_so == (what in _FAULTS) and what != "footnotes on their paragraph"
 
 
 def _judge_joins(truth, elements):
@@ -83,13 +100,25 @@ def _judge_joins(truth, elements):
     for element in elements:
         kind = "table" if element.type == "table" else "text"
         for before, after in pairwise(map(name_of, element.places)):
-            made.add(after)
+            is_right = after in truth.joins and before not in truth.running
+            made.update([after] * is_right)
             if before in known and after in known:
-                is_right = after in truth.joins and before not in truth.running
-                yield f"{kind} joins right", is_right, after
-    yield from (
-        (f"true {kind} joins made", name in made, name) for name, kind in truth.joins.items()
-    )
+                yield f"wrong {kind} joins", not is_right, after
+    for name, kind in truth.joins.items():
+        yield f"true {kind} joins made", name in made, name
+
+
+def _judge_notes(truth, hung):
+    bearers = defaultdict(set)
+    for element, note in hung:
+        bearers[name_of(note.places[0])].update(map(name_of, element.places))
+    for name, true in truth.notes.items():
+        is_right = bool(true & bearers.get(name, set()))
+        yield "footnotes on their paragraph", is_right, name
+        yield "footnotes on a wrong one", name in bearers and not is_right, name
+        yield "footnotes left loose", name not in bearers, name
+    for name in bearers.keys() & (truth.body | truth.running):
+        yield "other blocks hung as footnotes", name not in truth.note_parts, name
 
 
 def _judge_levels(truth, by_name):
