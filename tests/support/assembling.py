@@ -1,8 +1,22 @@
-"""Whole documents from blocks, with no file and so no measured lines."""
+"""Whole documents from blocks. Without a file, no lines are measured."""
 
-from vllm_deepseek_ocr.core.schema import Block, Outline, PageLayout, PageResult, with_ids
+from functools import partial
+
+from vllm_deepseek_ocr.core.schema import (
+    Block,
+    DocumentInfo,
+    Outline,
+    PageLayout,
+    PageResult,
+    with_ids,
+)
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.documents.assembly.whole import assemble
+from vllm_deepseek_ocr.documents.formats.measuring import measure
+from vllm_deepseek_ocr.reading.rendering.rendering import printed_words
+from vllm_deepseek_ocr.reading.rendering.sources import inspect, read_outline
+
+INFO = DocumentInfo("in/a.pdf", "a model", "deepseek", "markdown", "ab" * 32, 2)
 
 
 def at(top, text, kind="text", height=60, left=100, right=900, **fields):
@@ -25,6 +39,16 @@ def whole(*pages, **outline):
     """Each page is a result, or a list of blocks."""
     pages = (p if isinstance(p, PageResult) else page_of(n, p) for n, p in enumerate(pages, 1))
     return assemble(((page, PageLayout()) for page in pages), Outline(**outline))
+
+
+def typeset_whole(path, *pages):
+    """Assemble readings of a PDF's pages, with measured lines and the PDF's own words."""
+    source = inspect(path, None)
+    read = [
+        with_ids(PageResult(n, 1191, 1684, "ok", blocks=tuple(p))) for n, p in enumerate(pages, 1)
+    ]
+    measured = ((page, measure(source, page, with_words=False)) for page in read)
+    return assemble(measured, read_outline(source), partial(printed_words, source, {}))
 
 
 def texts(document):

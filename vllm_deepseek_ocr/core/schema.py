@@ -40,7 +40,8 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 FORMAT_VERSION = 1
 FIGURES = "figures"
 PDF_TEXT = "pdf_text"  # The label of a block that comes from the PDF's text, not from the model.
-_OPTIONAL = ("reason", "attempts", "links", "file", "model", "label", "level", "images", "problem")
+_OPTIONAL = {"reason", "attempts", "links", "file", "model", "margins"}  # Of a page.
+_OPTIONAL |= {"label", "level", "images", "problem"}  # Of a block or an attempt.
 _SAFE_URL = re.compile(r"(?:https?|ftp)://[^/]|(?:mailto|tel):.", re.IGNORECASE)
 _LONGEST_URL = 4000
 
@@ -120,6 +121,7 @@ class PageResult:
     links: tuple[Link, ...] = ()
     file: str | None = None  # The file that it is from, in a folder that is one document.
     model: str | None = None  # Set if `--redo` read it with other settings than the rest.
+    margins: tuple[Block, ...] = ()  # Headers and footers that only the PDF's text has.
 
     @property
     def is_whole(self) -> bool:
@@ -167,8 +169,12 @@ class Bookmark:
 
 @dataclass(frozen=True)
 class Outline:
+    """What a PDF states about itself."""
+
     title: str = ""
     bookmarks: tuple[Bookmark, ...] = ()
+    author: str = ""  # Often only who saved the file, so it is believed only if it is printed.
+    labels: Mapping[int, str] = field(default_factory=dict)  # Of its pages, by number.
 
 
 class WordBox(NamedTuple):

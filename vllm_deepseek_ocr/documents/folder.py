@@ -16,7 +16,6 @@ from vllm_deepseek_ocr.core.schema import (
     encoded,
 )
 from vllm_deepseek_ocr.core.tasks import for_each, in_thread
-from vllm_deepseek_ocr.documents.assembly.running_headers import running_ids
 from vllm_deepseek_ocr.documents.corrections.ledger import CORRECTIONS, Save
 from vllm_deepseek_ocr.documents.corrections.merging import note_replacements, replacements
 from vllm_deepseek_ocr.documents.corrections.saves import (
@@ -206,13 +205,14 @@ class ResultFolder:
         async def words_of(page: PageResult) -> Sequence[WordBox] | None:
             return (await material.layout(page)).words if material.with_words else None
 
-        running = await asyncio.to_thread(running_ids, material.pages())
+        async with self.plan.with_input():
+            survey = await material.survey()
         async with (
             in_thread(self.stored.manifest.rewriting([MARKDOWN, JSON])),
-            in_thread(writing_document(self.files, info)) as add,
+            in_thread(writing_document(self.files, info, survey)) as add,
         ):
             async for page, words in material.each(words_of):
-                add(page, running[page.number], words)
+                add(page, words)
         await asyncio.to_thread(self.stored.remove_stale)
         if material.with_words and not material.faults:
             await asyncio.to_thread(self.stored.manifest.note_derived, WORDS.file)

@@ -119,3 +119,21 @@ def test_any_answer_can_be_scored(parts):
     raw = "".join(parts)
     for one in with_confidence(scored(raw)).blocks:
         assert {score for _, score in one.confidence_scores} <= {None, 1}
+
+
+def test_headers_are_extracted_from_the_pdfs_text_and_from_what_repeats():
+    def page(number):
+        masthead = Block("page_header", ((50, 10, 500, 30),), "The Valley Gazette, 1 May 2020")
+        blocks = (
+            Block("text", ((50, 300, 900, 400),), f"Rain fell on day {number}."),
+            Block("text", ((50, 960, 500, 980),), "Printed at the mill"),
+        )
+        result = PageResult(number, 999, 999, "ok", blocks=blocks, margins=(masthead,))
+        return PageOutput(with_ids(result), dpi=144)
+
+    builder = PageBuilder(OcrRequest(extract_header=True, extract_footer=True))
+    first, second = builder.build(page(1)), builder.build(page(2))
+    assert first.header == second.header == "The Valley Gazette, 1 May 2020"
+    assert first.markdown == "Rain fell on day 1.\n\nPrinted at the mill"
+    assert (second.markdown, second.footer) == ("Rain fell on day 2.", "Printed at the mill")
+    assert PageBuilder(OcrRequest()).build(page(1)).markdown == first.markdown

@@ -77,7 +77,7 @@ def test_how_a_link_is_written(block, words, markdown):
     ("text", "words", "markdown"),
     [
         ("[1] See <img a=b>. [2] Next", "img a=b. 2 Next", "[1] See &#60;img a=b>.\n\n[2] Next\n"),
-        ("[1] One. [2] Two [b](a b)", "One. 2 Two [b]", "[1] One.\n\n[2] Two [b&#93;(a b)\n"),
+        ("[1] One. [2] Two [b](a b)", "One. 2 Two [b]", "[1] One.\n\n[2] Two [b&#93;&#40;a b)\n"),
     ],
 )
 def test_a_link_that_is_cut_in_two_leaves_no_markup_of_the_page(text, words, markdown):

@@ -1,59 +1,14 @@
-"""Running headers, the title and heading levels."""
+"""The title and heading levels."""
 
 import pytest
 
 from testkit.pdfs import page_text
-from tests.support.assembling import at, texts, whole
-from vllm_deepseek_ocr.core.schema import Block, Bookmark
+from tests.support.assembling import at, whole
+from vllm_deepseek_ocr.core.schema import Bookmark
 
 
 def body(number):
     return at(300, page_text(number, 2))
-
-
-def test_running_headers_and_page_numbers_are_taken_out():
-    pages = [
-        [
-            at(30, "Rainfall Report" if n % 2 else f"{n + 40} Upper Valley Board", "heading", 20),
-            body(n),
-            at(950, f"Page {n} of 6", height=20),
-        ]
-        for n in range(1, 7)
-    ]
-    document = whole(*pages)
-    assert texts(document) == [page_text(n, 2) for n in range(1, 7)]
-    assert [one.type for one in document.running] == ["page_header", "page_footer"] * 6
-
-
-@pytest.mark.parametrize(
-    "block",
-    [
-        lambda n: at(90, f"Chapter {n}", "heading", 25),
-        lambda n: at(30, f"Invoice {1000 + 7 * n}", height=20),
-        lambda n: at(30, f"Invoice No. {1000 + n}", height=20),
-        lambda n: at(30, f"Question {n}", "heading", 20),
-        lambda n: at(890, ["42", "I", "75%", "$250", "7", "12"][n - 1], height=20),
-        lambda n: at(890, f"{n} Ibid., p. 44.", height=20),
-        lambda n: at(820, "Total due: EUR 450.00", height=20),
-        lambda n: at(500, "Signed for the board", height=20),
-        lambda n: at(900, "Ibid.", "footnote", 20),
-    ],
-)
-def test_what_only_looks_like_them_stays(block):
-    assert whole(*([block(n), body(n)] for n in range(1, 7))).running == []
-
-
-def test_a_page_is_never_emptied_and_a_repeated_title_stays_once():
-    assert len(whole(*[[at(30, "Sorry, we are closed.", height=20)]] * 4).elements) == 4
-    document = whole(*([at(100, "Results", "heading", 30), body(n)] for n in range(4)))
-    assert texts(document).count("Results") == 1
-
-
-def test_page_numbers_are_found_without_boxes():
-    pages = (
-        [Block("text", text=page_text(n, 2)), Block("text", text=f"- {n} -")] for n in (1, 2, 3)
-    )
-    assert len(whole(*pages).running) == 3
 
 
 def levels(*headings, **outline):
@@ -93,16 +48,9 @@ def test_bookmarks_come_first_and_make_headings_of_plain_lines():
     assert whole([body(1), at(500, "Rain")], bookmarks=marks).elements[1].level == 2
 
 
-@pytest.mark.parametrize(
-    ("stated", "title"),
-    [
-        ("Rain in 2020", "Rain in 2020"),
-        ("Microsoft Word - a.doc", None),
-        ("untitled", None),
-        ("", None),
-    ],
-)
-def test_the_title_of_a_pdfs_properties(stated, title):
-    document = whole([at(250, "1 Rain", "heading"), body(1)], title=stated)
-    assert document.title == title
-    assert [one.text for one in document.elements if one.level == 1] == [title] * bool(title)
+def test_the_title_of_a_pdfs_properties_heads_a_document_that_prints_none():
+    pages = [[at(250, "1 Rain", "heading"), body(1)]]
+    document = whole(*pages, title="Rain in 2020")
+    assert document.title == document.citation.title == "Rain in 2020"
+    assert [one.text for one in document.elements if one.level == 1] == ["Rain in 2020"]
+    assert whole(*pages).title is None

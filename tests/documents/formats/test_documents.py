@@ -9,10 +9,11 @@ import pytest
 from docling_core.types.doc import DoclingDocument
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from testkit.data import blotches, saved
 from testkit.pdfs import page_text
-from tests.support.assembling import at, page_of, table_at, whole
+from tests.support.assembling import INFO, at, page_of, table_at, whole
 from vllm_deepseek_ocr.core.schema import Link
 from vllm_deepseek_ocr.core.text.tables import Cell
 from vllm_deepseek_ocr.documents.formats.chunks import chunk_lines
@@ -97,7 +98,7 @@ def test_aligned_formulas_keep_their_rows_and_bullets_are_a_list():
         at(300, r"\begin{aligned} a&=b\\ c&=d \end{aligned}", "formula"),
         at(400, "\u2022 Dry"),
     ]
-    word = docx.Document(io.BytesIO(word_document(whole(blocks), "a", read)))
+    word = docx.Document(io.BytesIO(word_document(whole(blocks), INFO, read)))
     assert (len(word.element.xpath("//m:mr")), word.paragraphs[-1].style.name) == (2, "List Bullet")
 
 
@@ -128,15 +129,15 @@ def test_any_text_is_written_in_every_format_and_none_is_lost(blocks, size):
     chunks = chunks_of(document, size)
     assert all(0 < len(chunk["text"]) <= size for chunk in chunks)
     assert sum("".join([one["text"], *one["headings"]]).count("ω") for one in chunks) >= count
-    word = docx.Document(io.BytesIO(word_document(document, "a", read)))
+    word = docx.Document(io.BytesIO(word_document(document, INFO, read)))
     assert word.element.xml.count("ω") == count
-    loaded = DoclingDocument.model_validate_json(docling_json(document, "a", read))
+    loaded = DoclingDocument.model_validate_json(docling_json(document, INFO, read))
     cells = [cell for table in loaded.tables for cell in table.data.table_cells]
     assert sum(item.text.count("ω") for item in (*loaded.texts, *cells)) == count
 
 
 def test_docling_loads_its_document(report, tmp_path):
-    (path := tmp_path / "docling.json").write_bytes(docling_json(report, "a", read))
+    (path := tmp_path / "docling.json").write_bytes(docling_json(report, INFO, read))
     document = DoclingDocument.load_from_json(path)
     assert document.validate_tree(document.body)
     assert json.loads(path.read_bytes()) == document.export_to_dict()
@@ -161,7 +162,7 @@ def test_docling_loads_its_document(report, tmp_path):
 
 
 def test_word_has_real_headings_lists_tables_figures_and_formulas(report):
-    word = docx.Document(io.BytesIO(word_document(report, "a", read)))
+    word = docx.Document(io.BytesIO(word_document(report, INFO, read)))
     styles = {one.text: one.style.name for one in word.paragraphs}
     expected = {
         "Weather": "Title",
@@ -192,6 +193,51 @@ def test_the_note_of_a_partial_page_is_a_quotation():
     text = "Rain.\n\n> **Page 2: partial. A line is missing.**\n\n\\> 5 mm fell.\n\nIt stopped."
     assert joined_markdown(document).decode().strip() == text
     assert json.loads(chunk_lines(document, "a.pdf", 2000))["text"] == text
-    notes = [docx.Document(io.BytesIO(word_document(document, "a", read))).paragraphs[1].text]
-    notes += [json.loads(docling_json(document, "a", read))["texts"][1]["text"]]
+    notes = [docx.Document(io.BytesIO(word_document(document, INFO, read))).paragraphs[1].text]
+    notes += [json.loads(docling_json(document, INFO, read))["texts"][1]["text"]]
     assert notes == ["Page 2: partial. A line is missing."] * 2
+
+
+def test_pictures_have_their_captions_as_alt_text_and_docling_its_origin(report):
+    assert b"![Figure 1. The ridge.](figures/page-1-1.png)" in joined_markdown(report)
+    word = docx.Document(io.BytesIO(word_document(report, INFO, read)))
+    assert word.element.xpath("//wp:docPr/@descr") == ["Figure 1. The ridge."]
+    origin = DoclingDocument.model_validate_json(docling_json(report, INFO, read)).origin
+    assert (origin.filename, origin.mimetype) == ("a.pdf", "application/pdf")
+
+
+def test_a_caption_cannot_leave_its_pictures_alt_text():
+    figure = at(300, "", "figure", images=("figures/page-1-1.png",))
+    document = whole([figure, at(400, "Figure 1. a](//example.org) <img src=x> \\", "caption")])
+    html = MarkdownIt().render(joined_markdown(document).decode())
+    assert re.findall('<img src="?([^ "]*)|<a ', html) == ["figures/page-1-1.png"]
+
+
+@pytest.mark.parametrize("size", range(120, 400, 20))
+def test_a_caption_is_in_the_chunk_of_its_figure_or_of_its_tables_start(size):
+    rows = [["Site", "mm"], *([f"Mill {index}", index] for index in range(30))]
+    blocks = [
+        at(210, page_text(1, 2)),
+        at(300, "", "figure", images=("figures/page-1-1.png",)),
+        at(370, "Figure 1. The ridge.", "caption"),
+        at(440, "Table 1. All the totals.", "caption"),
+        table_at(510, rows),
+    ]
+    texts = [one["text"] for one in chunks_of(whole(blocks), size)]
+    assert any("png)\n\nFigure 1. The ridge." in text for text in texts)
+    assert any("All the totals.\n\n| Site" in text for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("latex", "number"),
+    [
+        (r"a = b \quad (1)", "(1)"),
+        (r"a = b, \qquad \text{(A.2)}", "(A.2)"),
+        (r"a = b \tag{3a}", "(3a)"),
+        (r"a = f(1)", ""),
+    ],
+)
+def test_an_equations_number_stands_at_the_right_margin_in_word(latex, number):
+    word = docx.Document(io.BytesIO(word_document(whole([at(300, latex, "formula")]), INFO, read)))
+    assert word.paragraphs[0].text == f"\t\t{number}" * bool(number)
+    assert ("(" in "".join(word.element.xpath("//m:t/text()"))) == (not number)

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from testkit.command import pages_in, report_in
 from testkit.outputs import REPORT, block, table
 from testkit.pdfs import write_pdf, write_report_pdf
-from tests.support.assembling import at, page_of, table_at, whole
+from tests.support.assembling import INFO, at, page_of, table_at, whole
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.tables import Cell
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
@@ -70,7 +70,7 @@ def test_a_table_loses_no_more_than_it_must():
     "markup", [SPANS, table(RAGGED), LONG_TEXT], ids=["spans", "ragged", "long"]
 )
 def test_docling_writes_a_stored_table_in_proportion(markup):
-    content = docling_json(whole([at(100, markup, "table")]), "a", None)
+    content = docling_json(whole([at(100, markup, "table")]), INFO, None)
     [written] = json.loads(content)["tables"]
     assert sum(one["text"].count("ω") for one in written["data"]["table_cells"]) == markup.count(
         "ω"
@@ -80,7 +80,7 @@ def test_docling_writes_a_stored_table_in_proportion(markup):
 
 def test_the_other_formats_write_a_stored_table_without_its_huge_spans():
     document = whole([stored := at(100, SPANS, "table")])
-    [grid] = docx.Document(io.BytesIO(word_document(document, "a", None))).tables
+    [grid] = docx.Document(io.BytesIO(word_document(document, INFO, None))).tables
     assert [[cell.text for cell in row.cells] for row in grid.rows] == [["ω"]] * 100
     chunks = chunk_lines(document, "a", 2000).decode()
     for text in (joined_markdown(document).decode(), chunks, block_html(stored)):

@@ -83,6 +83,10 @@ def test_output_that_stops_anywhere_leaves_no_tag_or_coordinate():
         (block("equation", "\\[a\n\nb\\]"), [("formula", "a\nb")]),
         (block("table", "Just words"), [("text", "Just words")]),
         (
+            block("text", "[75]- [77], Q.- F. Li, straight- through gates, 1- through 5- day"),
+            [("text", "[75]-[77], Q.-F. Li, straight-through gates, 1- through 5-day")],
+        ),
+        (
             block("text", "Multi- step, pre- and post- war"),
             [("text", "Multi-step, pre- and post-war")],
         ),

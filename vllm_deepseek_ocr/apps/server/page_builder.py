@@ -1,7 +1,10 @@
 """Converts a page's result to a page of Mistral's API, as the request's options ask."""
 
 import base64
+from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import compress
 
 from vllm_deepseek_ocr.apps.server.confidence import Confidence
 from vllm_deepseek_ocr.apps.server.protocol import (
@@ -15,8 +18,10 @@ from vllm_deepseek_ocr.apps.server.protocol import (
     OcrTable,
 )
 from vllm_deepseek_ocr.core.geometry import Box
-from vllm_deepseek_ocr.core.schema import Block, BlockType
+from vllm_deepseek_ocr.core.schema import Block, BlockType, PageLayout, PageResult
+from vllm_deepseek_ocr.documents.assembly.elements import RUNNING, elements_of, with_margins
 from vllm_deepseek_ocr.documents.assembly.links import with_links
+from vllm_deepseek_ocr.documents.assembly.running_headers import NEARBY, mark_running
 from vllm_deepseek_ocr.documents.formats.markdown import (
     html_with_links,
     linked_markdown,
@@ -44,6 +49,7 @@ class PageBuilder:
     def __init__(self, request: OcrRequest) -> None:
         self._request = request
         self._images = self._tables = 0
+        self._recent: deque[PageResult] = deque(maxlen=NEARBY + 1)
 
     def build(self, output: PageOutput) -> OcrPage:
         result, request = output.result, self._request
@@ -58,7 +64,7 @@ class PageBuilder:
         )
         if result.width:
             page.dimensions = Dimensions(dpi=output.dpi, height=result.height, width=result.width)
-        whole, blocks = Box(0, 0, result.width, result.height), with_links(result)
+        whole, blocks = Box(0, 0, result.width, result.height), self._blocks(result)
         groups = [
             self._figures(block, output.figures, page)
             if block.type == "figure"
@@ -87,6 +93,23 @@ class PageBuilder:
         # Mistral's clients drop our `status` field, so the Markdown itself warns of lost text.
         page.markdown = with_warning(result, markdown.body)
         return page
+
+    def _blocks(self, page: PageResult) -> list[Block]:
+        """Return a page's blocks, with all its headers or footers if the request extracts them.
+
+        One that the model did not label is known only by the pages before, which are sent first.
+        """
+        request, blocks = self._request, with_links(page)
+        wanted = [*compress(RUNNING, (request.extract_header, request.extract_footer))]
+        if not wanted:
+            return blocks
+        self._recent.append(page)
+        elements = {one.number: [*elements_of(one, PageLayout())] for one in self._recent}
+        running = (one for one in mark_running(elements)[page.number] if one.type in wanted)
+        kinds = {one.id: one.type for one in running if one.id}
+        blocks = [replace(block, type=kinds.get(block.id or "", block.type)) for block in blocks]
+        margins = tuple(block for block in page.margins if block.type in wanted)
+        return with_margins(replace(page, margins=margins), blocks)
 
     def _figures(self, block: Block, files: Mapping[str, bytes], page: OcrPage) -> list[OcrBlock]:
         request, blocks = self._request, []

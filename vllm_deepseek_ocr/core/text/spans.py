@@ -4,7 +4,7 @@ Every span knows its offsets in the block's own text, so that an edit can go aro
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Literal, NamedTuple
 
 from vllm_deepseek_ocr.core.schema import Block
@@ -43,11 +43,16 @@ _COMMAND = re.compile(r"\\(?:begin|end)\{[^{}]*+\}|\\[A-Za-z]+")
 
 # On its way to an output, a link is held in the text between three of Unicode's noncharacters,
 # with its address in hexadecimal. It then stays on its words when the text is joined or escaped.
-LINK_START, LINK_ADDRESS, _LINK_END = "\ufdd0", "\ufdd1", "\ufdd2"
-_LINK_MARKS = LINK_START + LINK_ADDRESS + _LINK_END
+LINK_START, LINK_ADDRESS, LINK_END = "\ufdd0", "\ufdd1", "\ufdd2"
+_LINK_MARKS = LINK_START + LINK_ADDRESS + LINK_END
 LONGEST_LINK = 9000  # Characters that hold a link with the longest address that a page may have.
-_LINK = re.compile(rf"{LINK_START}([^{_LINK_MARKS}]*+){LINK_ADDRESS}([0-9a-f]*+){_LINK_END}")
-_LINK_PARTS = re.compile(rf"{LINK_ADDRESS}[0-9a-f]*+{_LINK_END}|[{_LINK_MARKS}]")
+_LINK = re.compile(rf"{LINK_START}([^{_LINK_MARKS}]*+){LINK_ADDRESS}([0-9a-f]*+){LINK_END}")
+# A footnote's mark is a link to the note's label. No address from a PDF starts like this.
+NOTE = "note:"
+_NOTE_MARK = re.compile(
+    rf"{LINK_START}[^{_LINK_MARKS}]*+{LINK_ADDRESS}{NOTE.encode().hex()}([0-9a-f]*+){LINK_END}"
+)
+_LINK_PARTS = re.compile(rf"{LINK_ADDRESS}[0-9a-f]*+{LINK_END}|[{_LINK_MARKS}]")
 
 
 class Span(NamedTuple):
@@ -181,7 +186,36 @@ def join_tags(text: str) -> str:
 
 
 def as_link(text: str, url: str) -> str:
-    return f"{LINK_START}{text}{LINK_ADDRESS}{url.encode().hex()}{_LINK_END}"
+    return f"{LINK_START}{text}{LINK_ADDRESS}{url.encode().hex()}{LINK_END}"
+
+
+def as_note(mark: str, label: str) -> str:
+    """Return a footnote's mark, which every format but Markdown shows raised."""
+    return as_link("<sup>" + mark.replace("*", r"\*") + "</sup>", NOTE + label)
+
+
+def note_labels(text: str) -> list[str]:
+    return [bytes.fromhex(label).decode() for label in _NOTE_MARK.findall(text)]
+
+
+def without_notes(text: str) -> str:
+    """Remove the marks of footnotes."""
+    return _NOTE_MARK.sub("", text)
+
+
+def unlinked_notes(text: str, labels: Container[str]) -> str:
+    """Make plain superscripts of the marks of these footnotes."""
+
+    def written(mark: re.Match[str]) -> str:
+        return without_links(mark[0]) if bytes.fromhex(mark[1]).decode() in labels else mark[0]
+
+    return _NOTE_MARK.sub(written, text)
+
+
+def outside_link_marks(text: str) -> list[int]:
+    """Return the offset of each character that `without_links` keeps."""
+    hidden = {at for part in _LINK_PARTS.finditer(text) for at in range(*part.span())}
+    return [at for at in range(len(text)) if at not in hidden]
 
 
 def disarm_links(text: str) -> str:

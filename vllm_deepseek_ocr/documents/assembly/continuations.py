@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -186,6 +187,25 @@ class Vocabulary:
         self._counts: Counter[str] = Counter()
         for text in texts:
             self._counts.update(_WORD.findall(text.casefold()))
+
+    def count(self, word: str) -> int:
+        """Count a word in lower case, also where it is a part of a longer compound."""
+        return self._counts[word] + self._parts[word]
+
+    def closed_compounds(self) -> set[str]:
+        """Return the words that the document also has with a hyphen inside."""
+        pairs = (word for word in (*self._counts, *self._parts) if word.count("-") == 1)
+        return {closed for pair in pairs if self.count(closed := pair.replace("-", ""))}
+
+    @cached_property
+    def _parts(self) -> Counter[str]:
+        """The words, and the pairs of words, within the compounds."""
+        parts: Counter[str] = Counter()
+        for compound, times in self._counts.items():
+            words = compound.split("-") if "-" in compound else []
+            pairs = map("-".join, pairwise(words)) if compound.count("-") > 1 else ()
+            parts.update(dict.fromkeys((*words, *pairs), times))
+        return parts
 
     def prepare_join(self, text: str, following: str) -> str:
         """Return `text` as it must end before `following`: with a space, or without its hyphen."""

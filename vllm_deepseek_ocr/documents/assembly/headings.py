@@ -3,7 +3,6 @@
 The PDF's bookmarks decide first, then the numbering, and then the size of the print.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +10,24 @@ from itertools import pairwise
 from statistics import median, median_high
 
 from vllm_deepseek_ocr.core.schema import Bookmark
-from vllm_deepseek_ocr.documents.assembly.elements import Element, print_size, similarity
-from vllm_deepseek_ocr.documents.assembly.numbering import STYLES, Number, read_numbers
+from vllm_deepseek_ocr.documents.assembly.elements import (
+    Element,
+    print_size,
+    similarity,
+    size_in_box,
+)
+from vllm_deepseek_ocr.documents.assembly.numbering import (
+    STYLES,
+    Number,
+    read_numbers,
+    without_number,
+)
 
 _TOP_LEVEL, _LOWEST_LEVEL = 2, 6  # Level 1 is the title's.
 _SAME_SIZE = 1.11  # Sizes within this ratio are one size. Those of 12 and 14 points are not.
 _SIZE_CLUSTER = _SAME_SIZE**1.5  # Wider, since it is measured from the largest and not the middle.
 _SAME_TITLE = 90  # Above this `similarity`, a heading is a bookmark's text, with a misread letter.
-_LONGEST_HEADING, _LONGEST_TITLE = 200, 300  # In characters. More is a paragraph.
+_LONGEST_HEADING = 200  # In characters. More is a paragraph.
 _LONGEST_ACRONYM = 5  # A heading such as "FAQ" does not show that its style is in capitals.
 # A stated title is looked for in so many elements and pages, which allows for a cover.
 _EARLY_ELEMENTS, _EARLY_PAGES = 60, 3
@@ -26,13 +35,6 @@ _EARLY_ELEMENTS, _EARLY_PAGES = 60, 3
 _FIRST_ELEMENTS, _MOST_TEXT_BEFORE = 8, 400
 # It is this much larger than this share of the other headings. The rest may be mismeasured.
 _LARGER, _MOST_HEADINGS = 1.12, 0.9
-_LEADING_NUMBER = re.compile(r"(?:(?:chapter|part|appendix) )?(?:[\d.]++|[ivxl]++|[a-z])[.:)]? ")
-# What programs put in a PDF's properties when nobody gave a title.
-_NO_TITLE = re.compile(
-    r"^(?:untitled|unknown|none|title|document|presentation|slide|scan(?:ned)?|image)\b.{0,12}$"
-    r"|^microsoft |^powerpoint |\.\w{2,4}$|\\|^/|^[^ ]*[_\d][^ ]*$|^\W*$",
-    re.IGNORECASE,
-)
 
 
 @dataclass(eq=False)
@@ -76,9 +78,9 @@ def with_levels(
 def _is_same_title(one: str, other: str) -> bool:
     """Whether two titles match, even if only one of them is numbered."""
     texts = [" ".join(text.casefold().strip("* ").split()) for text in (one, other)]
-    numbers = [_LEADING_NUMBER.match(text) for text in texts]
-    if numbers.count(None) == 1:
-        texts = [text[n.end() :] if n else text for text, n in zip(texts, numbers, strict=True)]
+    bare = list(map(without_number, texts))
+    if (bare[0] == texts[0]) != (bare[1] == texts[1]):
+        texts = bare
     return similarity(*texts) > _SAME_TITLE
 
 
@@ -160,28 +162,25 @@ def _in_capitals(elements: Sequence[Element], members: Sequence[int]) -> bool:
     return sum(elements[index].words.isupper() for index in members) > len(members) / 2
 
 
-def stated_title(text: str) -> str:
-    """Clean up the title from a PDF's properties. A placeholder gives an empty text."""
-    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    return "" if len(text) > _LONGEST_TITLE or _NO_TITLE.search(text) else text
-
-
 def find_title(elements: Sequence[Element], stated: str) -> int | None:
-    """Return the index of the element that is the stated title, or else looks like a title."""
-    start = elements[:_EARLY_ELEMENTS]
-    early = [i for i, one in enumerate(start) if one.page <= _EARLY_PAGES and one.words]
+    """Return the index of the element that is the stated title, or else looks like a title.
+
+    It goes by boxes alone, so that `document.json`, for which nothing is measured, agrees.
+    """
+    start = [(i, one) for i, one in enumerate(elements[:_EARLY_ELEMENTS]) if not one.is_aside]
+    early = [i for i, one in start if one.page <= _EARLY_PAGES and one.words]
     for kind in ("heading", "text"):
         for index in early:
             if elements[index].type == kind and _is_same_title(elements[index].words, stated):
                 return index
-    headings = {i: print_size(one) for i, one in enumerate(elements) if one.type == "heading"}
+    headings = {i: size_in_box(one) for i, one in enumerate(elements) if one.type == "heading"}
     first = [i for i in early[:_FIRST_ELEMENTS] if i in headings]
     first = [i for i in first if elements[i].page == elements[early[0]].page]
     if not first:
         return None
     index = max(first, key=headings.__getitem__)
     element, size = elements[index], headings.pop(index)
-    text_before = sum(len(one.words) for one in elements[:index])
+    text_before = sum(len(one.words) for one in elements[:index] if not one.is_aside)
     if read_numbers([element.words])[0] or text_before > _MOST_TEXT_BEFORE:
         return None
     others = sorted(headings.values())
@@ -189,4 +188,6 @@ def find_title(elements: Sequence[Element], stated: str) -> int | None:
     is_only_one = element.level == 1 and not any(elements[i].level == 1 for i in headings)
     numbers = read_numbers([elements[i].words for i in headings])
     are_others_numbered = bool(numbers) and all(numbers)
-    return index if is_largest or is_only_one or (are_others_numbered and index == 0) else None
+    return (
+        index if is_largest or is_only_one or (are_others_numbered and index == early[0]) else None
+    )

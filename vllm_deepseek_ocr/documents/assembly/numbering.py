@@ -25,6 +25,10 @@ _DECIMAL = re.compile(
 )
 _BRACKETED = re.compile(r"\(?(\d{1,2})\) ")
 _LETTERS = re.compile(r"\(?([A-Za-z]|[IVXL]{2,6}|[ivxl]{2,6})[.)] ")
+_LEADING = re.compile(
+    rf"^(?:(?:{'|'.join(_NAMES.values())}) )?(?:[\d.]++|[ivxl]++|[a-z](?:\.\d++)*+)[.:)]? "
+    r"|^(?:第 ?)?\d+ ?章\.? ?"
+)
 _ROMAN_DIGITS = {"i": 1, "v": 5, "x": 10, "l": 50}
 
 
@@ -62,6 +66,11 @@ def _number(text: str, last: dict[str, int]) -> Number | None:
     as_roman = Number(styles[1], 0, roman_value(letters))
     misses = [abs(one.value - last.get(one.style, 0) - 1) for one in (as_letter, as_roman)]
     return as_letter if len(letters) == 1 and misses[0] <= misses[1] else as_roman
+
+
+def without_number(heading: str) -> str:
+    """Remove the number from a heading in lower case."""
+    return _LEADING.sub("", heading)
 
 
 def roman_value(letters: str) -> int:

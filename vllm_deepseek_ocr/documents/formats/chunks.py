@@ -3,14 +3,19 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, BinaryIO
 
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, encoded
 from vllm_deepseek_ocr.core.text import spans, tables
 from vllm_deepseek_ocr.documents.assembly.elements import Element, Place
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
-from vllm_deepseek_ocr.documents.formats.joined import element_markdown, elements_markdown
+from vllm_deepseek_ocr.documents.formats.joined import (
+    element_markdown,
+    elements_markdown,
+    for_markdown,
+    with_loose_notes,
+)
 from vllm_deepseek_ocr.documents.formats.markdown import paragraphs
 from vllm_deepseek_ocr.documents.formats.runs import plain, runs_of
 from vllm_deepseek_ocr.documents.formats.writing import Format, Order
@@ -19,21 +24,22 @@ USUAL_CHUNK = 2000  # The most characters of a chunk, unless --chunk-size says o
 Fits = Callable[[Element], bool]
 _CUTS = [  # Where to cut a text, from the best place to the worst.
     re.compile(r"\n"),
-    re.compile(r"[.!?][\"')\u201d]? (?![a-z\d])|[\u3002\uff01\uff1f]"),
-    re.compile(r"[,;:] |[\uff0c\u3001]"),
+    re.compile(r"[.!?][\"')\u201d]?\0* (?![a-z\d])|[\u3002\uff01\uff1f]\0*"),
+    re.compile(r"[,;:]\0* |[\uff0c\u3001]\0*"),
     re.compile(r"\s"),
 ]
 _MARKER = re.compile(rf"\s*{spans.LIST_MARKER}\s")
 _INSIDE = "\0"  # In a masked text, a character before which there must be no cut.
 _MOST_MARKUP = 30  # With its tags, a text is at most so many times as long as its Markdown.
+_LONGEST_NOTE = 0.7  # A note longer than this share of a chunk leaves no room for its mark's text.
 _SHRINK = 0.8  # A piece that grew too long as Markdown is tried again at this share of its length.
 
 
 def chunk_lines(document: WholeDocument, source: str, size: int) -> bytes:
     """Write a line for each chunk, which has at most `size` characters, all of one section."""
     return b"".join(
-        encoded(_chunk(elements, headings, source)) + b"\n"
-        for headings, section in _sections(document.elements)
+        encoded(_chunk(elements, headings, document, source)) + b"\n"
+        for headings, section in _sections(list(for_markdown(document.elements)))
         for elements in _packed(section, size)
     )
 
@@ -49,37 +55,89 @@ def _sections(elements: Sequence[Element]) -> Iterator[tuple[list[str], list[Ele
         outer = [pair for pair in above if (pair[0].level or 0) < (element.level or 0)]
         if section or len(outer) < len(above):
             yield [text for _, text in above], section or [above[-1][0]]
-        above, section = [*outer, (element, " ".join(plain(runs_of(element.text)).split()))], []
+        text = " ".join(plain(runs_of(spans.without_notes(element.text))).split())
+        # A heading with a footnote is text as well, so that the note has its mark.
+        above, section = [*outer, (element, text)], [element] * bool(element.notes)
 
 
 def _packed(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
-    def fits(element: Element) -> bool:
-        may_fit = len(element.text) < _MOST_MARKUP * size + spans.LONGEST_LINK  # Saves writing it.
-        return may_fit and len(elements_markdown([element])) <= size
-
     chunk: list[Element] = []
     length = 0
-    for piece in (one for element in section for one in _pieces(element, size, fits)):
-        # Allow for a blank line, and for a backslash on each line of a list that is broken up.
-        own = len(elements_markdown([piece])) + 3
-        if chunk and length + own > size:
+    for group in _groups(section, size):
+        if chunk and length + sum(map(_length, group)) > size:
             yield chunk
             chunk, length = [], 0
-        chunk.append(piece)
-        length += own + piece.text.count("\n")
+        chunk += group
+        length += sum(map(_length, group))
     if chunk:
         yield chunk
 
 
-def _chunk(elements: Sequence[Element], headings: list[str], source: str) -> dict[str, Any]:
-    places = [place for element in elements for place in element.places]
+def _length(piece: Element) -> int:
+    """Allow for a blank line, and for a backslash on each line of a list that is broken up."""
+    return len(elements_markdown([piece])) + 3 + piece.text.count("\n")
+
+
+def _groups(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
+    """Cut a section into pieces, and group each caption with the nearest pieces of its owner."""
+    group: list[Element] = []
+    for index, element in enumerate(section):
+        before, after = section[max(0, index - 1) : index], section[index + 1 : index + 2]
+        captions = [one for one in before if one.captions_next]
+        is_bound = bool(captions) or element.captions_next is False
+        is_bound |= any(one.caption == element.caption != "" for one in before)
+        captions += [one for one in after if one.captions_next is False]
+        reserved = sum(_length(one) + 3 for one in captions if element.type == "table")
+        for piece in _with_notes(element, size - reserved * (2 * reserved < size)):
+            if group and not (is_bound and sum(map(_length, [*group, piece])) <= size):
+                yield group
+                group = []
+            group, is_bound = [*group, piece], False
+    if group:
+        yield group
+
+
+def _with_notes(element: Element, size: int) -> Iterator[Element]:
+    """Cut an element into pieces, each with its own footnotes. A long note follows as text."""
+
+    def fits(piece: Element) -> bool:
+        may_fit = len(piece.text) < _MOST_MARKUP * size + spans.LONGEST_LINK  # Saves writing it.
+        return may_fit and len(elements_markdown([_with_own_notes(piece)])) <= size
+
+    if fits(element):
+        yield element
+        return
+    long = {one.label for one in element.notes if _length(one.element) > _LONGEST_NOTE * size}
+    body, *loose = with_loose_notes(replace(element, caption=""), long)
+    pieces = [_with_own_notes(piece) for piece in _pieces(body, size, fits)]
+    lost = {note.label for note in body.notes} - {n.label for one in pieces for n in one.notes}
+    yield from pieces
+    for note in (*loose, *list(with_loose_notes(body, lost))[1:]):
+        yield from _pieces(note, size, fits)
+
+
+def _with_own_notes(piece: Element) -> Element:
+    if not piece.notes:
+        return piece
+    labels = spans.note_labels(piece.text)
+    return replace(piece, notes=tuple(note for note in piece.notes if note.label in labels))
+
+
+def _chunk(
+    elements: Sequence[Element], headings: list[str], document: WholeDocument, source: str
+) -> dict[str, Any]:
+    notes = [note.element for element in elements for note in element.notes]
+    places = [place for element in (*elements, *notes) for place in element.places]
     boxes = {(place.page, box): None for place in places for box in place.boxes or [place.box]}
+    pages = sorted({place.page for place in places})
     return {
         "text": elements_markdown(elements).encode(errors="replace").decode(),
         "headings": headings,
-        "pages": sorted({place.page for place in places}),
+        "pages": pages,
+        "page_labels": [document.labels.get(page) for page in pages],
         "boxes": [{"page": page, "box": box} for page, box in boxes],
         "source": source,
+        **asdict(document.citation),
         "format_version": FORMAT_VERSION,
     }
 
@@ -130,7 +188,8 @@ def _masked(text: str) -> str:
     """Turn each formula and link into one long letter, so that no cut falls inside it."""
     letters = list(text)
     for start, end in [one[:2] for one in spans.find_formulas(text)] + spans.find_links(text):
-        letters[start:end] = "x".ljust(end - start, _INSIDE)
+        is_mark = start and spans.note_labels(text[start:end])  # It stays with its word.
+        letters[start:end] = ("" if is_mark else "x").ljust(end - start, _INSIDE)
     return "".join(letters)
 
 
@@ -140,7 +199,9 @@ def _best_cut(masked: str, start: int, room: int) -> int:
         return len(masked)
     if masked[limit] == _INSIDE:
         before = start + len(masked[start:limit].rstrip(_INSIDE)) - 1
-        return before if before > start else len(masked) - len(masked[limit:].lstrip(_INSIDE))
+        if before <= start:
+            return len(masked) - len(masked[limit:].lstrip(_INSIDE))
+        limit = before
     for pattern in _CUTS:
         for found in reversed([*pattern.finditer(masked, start + room // 3, limit)]):
             # A dash or a number from the middle of a line would look like an item at a start.

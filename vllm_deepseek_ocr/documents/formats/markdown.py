@@ -8,7 +8,14 @@ from itertools import groupby
 
 from vllm_deepseek_ocr.core.schema import Block, PageResult
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.spans import LINK_ADDRESS, LINK_START, write_links
+from vllm_deepseek_ocr.core.text.spans import (
+    CODE,
+    LINK_ADDRESS,
+    LINK_END,
+    LINK_START,
+    NOTE,
+    write_links,
+)
 from vllm_deepseek_ocr.documents.assembly.links import with_links
 from vllm_deepseek_ocr.documents.formats.inline import escaped
 from vllm_deepseek_ocr.documents.formats.latex import (
@@ -21,6 +28,11 @@ from vllm_deepseek_ocr.documents.formats.line_breaks import laid_out
 # Signs that could act at a link's edge: as a picture, an escape, or a tag or link of the page's own
 # if the link was cut and is dropped. Both patterns also match escapes, in order to skip them.
 _AT_LINK_EDGE = re.compile(rf"(?P<mark>[!<\]\\])(?=[{LINK_START}{LINK_ADDRESS}])|\\.")
+# What would make a footnote's mark of the page's own text, or a link or definition of a real mark.
+_LIKE_NOTE = re.compile(
+    rf"{CODE}|\$[^$\n]+\$|\\."
+    rf"|(?P<mark>(?<=[\[{LINK_START}])\^|(?<={LINK_END})[(\[]|\^(?=[\[{LINK_START}]))"
+)
 _BRACKET = re.compile(r"(?P<mark>[\[\]])|\\.")
 _IN_ADDRESS = str.maketrans({"(": "%28", ")": "%29", "$": "%24"})
 _NOT_PROSE = ("figure", "heading", "table", "formula", "code")
@@ -72,20 +84,29 @@ def _pipe_cell(text: str) -> str:
     return "<br>".join(escaped(text).replace("|", "\\|").splitlines())
 
 
-def linked_markdown(block: Block) -> str:
-    """Write a block in which `with_links` has marked the links."""
+def linked_markdown(block: Block, with_notes: bool = False) -> str:
+    """Write a block whose links are marked. `with_notes` writes a footnote's mark as "[^1]"."""
     markdown = block_markdown(block)
-    if block.type == "table" and markdown.startswith("<table>"):
+    if is_html(block, markdown):
         return html_with_links(markdown)
-    return markdown_with_links(markdown)
+    return markdown_with_links(markdown, with_notes and block.type not in ("code", "formula"))
+
+
+def is_html(block: Block, markdown: str) -> bool:
+    return block.type == "table" and markdown.startswith("<table>")
 
 
 def html_with_links(html: str) -> str:
     return write_links(html, lambda text, url: f'<a href="{escape(url)}">{text}</a>')
 
 
-def markdown_with_links(markdown: str) -> str:
-    return write_links(_AT_LINK_EDGE.sub(_as_entity, markdown), _markdown_link)
+def markdown_with_links(markdown: str, with_notes: bool = False) -> str:
+    def written(text: str, url: str) -> str:
+        is_note = with_notes and url.startswith(NOTE)
+        return f"[^{url.removeprefix(NOTE)}]" if is_note else _markdown_link(text, url)
+
+    markdown = _AT_LINK_EDGE.sub(_as_entity, markdown)
+    return write_links(_LIKE_NOTE.sub(_as_entity, markdown) if with_notes else markdown, written)
 
 
 def _markdown_link(text: str, url: str) -> str:

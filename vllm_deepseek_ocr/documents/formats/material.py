@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +23,7 @@ from vllm_deepseek_ocr.core.schema import (
     layout_from_json,
 )
 from vllm_deepseek_ocr.core.tasks import for_each
+from vllm_deepseek_ocr.documents.assembly.survey import FIRST_PAGES, Survey, survey
 from vllm_deepseek_ocr.documents.assembly.whole import Assembled, assemble_pages
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
 from vllm_deepseek_ocr.documents.formats import measuring
@@ -59,6 +62,7 @@ class Material:
     workers: WorkerPool
     with_words: bool = False
     faults: dict[int, str] = field(default_factory=dict)  # Why pages could not be rendered.
+    _stated: Outline | None = None
     _whole: asyncio.Future[Assembled] | None = None
     _hidden_letters: dict[int, int] = field(default_factory=dict)  # Of the pages judged so far.
 
@@ -90,6 +94,9 @@ class Material:
             for _, task in ahead:
                 task.cancel()
 
+    async def survey(self) -> Survey:
+        return await asyncio.to_thread(survey, self.pages(), await self._outline())
+
     async def whole(self) -> Assembled:
         """Have a worker assemble the pages. That is tried once, however many formats need it."""
         self._whole = self._whole or asyncio.ensure_future(self._assembled())
@@ -99,12 +106,17 @@ class Material:
         async def lines_of(page: PageResult) -> PageLayout:
             return layout_from_json(await self._measured(page) | {"words": ()})
 
+        rotations: dict[int, int] = {}
+        printed = partial(rendering.printed_words, self.source, rotations)
         with tempfile.NamedTemporaryFile() as file:
-            async for page_and_lines in self.each(lines_of):
-                pickle.dump(page_and_lines, file)
+            async for page, lines in self.each(lines_of):
+                pickle.dump((page, lines), file)
+                rotations[page.number] = page.rotation
             file.flush()
             workers = self.workers.for_whole_document(len(self.numbers))
-            return await workers.run(assemble_pages, Path(file.name), await self._outline())
+            return await workers.run(
+                assemble_pages, Path(file.name), await self._outline(), printed
+            )
 
     async def layout(self, page: PageResult) -> PageLayout:
         return layout_from_json(await self._measured(page))
@@ -184,7 +196,13 @@ class Material:
         return content
 
     async def _outline(self) -> Outline:
-        if self.source.is_pdf:
+        def first_pages() -> str:
+            return " ".join(page.markdown for page in islice(self.pages(), FIRST_PAGES))
+
+        if self._stated is None:
+            self._stated = Outline()
             with suppress(WorkerError):  # Headings can still be ranked by numbering and size.
-                return await self.workers.run(read_outline, self.source)
-        return Outline()
+                if self.source.is_pdf:
+                    read = await asyncio.to_thread(first_pages)
+                    self._stated = await self.workers.run(read_outline, self.source, read)
+        return self._stated

@@ -5,13 +5,15 @@ They are parsed from our own Markdown, so that every format shows the same text.
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from vllm_deepseek_ocr.core.schema import Block
+from vllm_deepseek_ocr.core.text.spans import NOTE
+from vllm_deepseek_ocr.documents.assembly.elements import Element
 from vllm_deepseek_ocr.documents.formats.inline import escaped
 from vllm_deepseek_ocr.documents.formats.markdown import linked_markdown, markdown_with_links
 
@@ -19,6 +21,7 @@ _MARKDOWN = MarkdownIt("commonmark", {"maxNesting": 200}).enable("strikethrough"
 _MARKDOWN.disable(["html_block", "code", "reference"])
 _MARKDOWN.use(dollarmath_plugin, double_inline=True, allow_labels=False)
 _MARKDOWN.disable("math_block")
+_LONGEST_ALT = 150
 _STYLES = {"strong": "b", "em": "i"}
 _UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -29,6 +32,7 @@ class Run:
     styles: frozenset[str] = frozenset()  # Of b, i, u, s, sub, sup and code.
     url: str | None = None
     is_formula: bool = False
+    note: str | None = None  # If it is a footnote's mark, that note's label.
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,12 @@ def runs_of(text: str) -> list[Run]:
     return [run for token in _MARKDOWN.parseInline(markdown) for run in _runs(token)]
 
 
+def alt_text(figure: Element) -> str:
+    """Return a figure's caption as plain words, cut to a length that suits a screen reader."""
+    words = " ".join(plain(runs_of(figure.caption)).split())
+    return words if len(words) <= _LONGEST_ALT else words[: _LONGEST_ALT - 1] + "\u2026"
+
+
 def plain(runs: Iterable[Run]) -> str:
     return "".join(f"${run.text}$" if run.is_formula else run.text for run in runs)
 
@@ -81,4 +91,6 @@ def _runs(inline: Token) -> Iterator[Run]:
             styles = styles | own if opens else styles - own
         elif token.content:
             own = {"code"} if tag == "code" else set()
-            yield Run(writable(token.content), styles | own, url, is_formula=tag == "math")
+            run = Run(writable(token.content), styles | own, url, is_formula=tag == "math")
+            is_note = url and url.startswith(NOTE)
+            yield replace(run, url=None, note=url.removeprefix(NOTE)) if url and is_note else run

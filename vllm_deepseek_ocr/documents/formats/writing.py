@@ -79,8 +79,8 @@ def from_document(render: Callable[[WholeDocument], bytes]) -> Writer:
     return lambda order, file: order.write(file, render)
 
 
-def with_figures(render: Callable[[WholeDocument, str, ReadFigure], bytes]) -> Writer:
-    """Like `from_document`, for a function that also takes the input's name and its figures."""
+def with_figures(render: Callable[[WholeDocument, DocumentInfo, ReadFigure], bytes]) -> Writer:
+    """Like `from_document`, for a function that also takes the input's details and figures."""
 
     async def write(order: Order, file: BinaryIO) -> None:
         names = (await order.material.whole()).figures
@@ -92,7 +92,7 @@ def with_figures(render: Callable[[WholeDocument, str, ReadFigure], bytes]) -> W
                     path.write_bytes(order.material.files.read(name))
 
             await asyncio.to_thread(copy)
-            await order.write(file, _render_from_copies, render, order.info.source, copies)
+            await order.write(file, _render_from_copies, render, order.info, copies)
 
     return write
 
@@ -104,7 +104,10 @@ def _render_to_path(
 
 
 def _render_from_copies(
-    document: WholeDocument, render: Callable[..., bytes], source: str, copies: dict[str, Path]
+    document: WholeDocument,
+    render: Callable[..., bytes],
+    info: DocumentInfo,
+    copies: dict[str, Path],
 ) -> bytes:
     BOUND.allow_more(sum(path.stat().st_size for path in copies.values()))
-    return render(document, Path(source).stem, lambda name: copies[name].read_bytes())
+    return render(document, info, lambda name: copies[name].read_bytes())

@@ -8,6 +8,7 @@ import numpy as np
 from vllm_deepseek_ocr.core.schema import Block, Evidence
 from vllm_deepseek_ocr.reading.checking.comparison import Comparison
 from vllm_deepseek_ocr.reading.checking.invented import find_invented
+from vllm_deepseek_ocr.reading.checking.margins import find_margins
 from vllm_deepseek_ocr.reading.checking.misread import find_misread
 from vllm_deepseek_ocr.reading.checking.omitted import find_omitted
 from vllm_deepseek_ocr.reading.checking.repair import Proposal
@@ -21,6 +22,7 @@ _LEAST_KNOWN = 0.5  # If the reference text covers less of the print, the ink is
 class Verdict:
     checked_against: Evidence
     proposals: tuple[Proposal, ...]
+    margins: tuple[Block, ...] = ()
 
 
 def check(blocks: Sequence[Block], page: RenderedPage) -> Verdict:
@@ -37,7 +39,8 @@ def check(blocks: Sequence[Block], page: RenderedPage) -> Verdict:
     is_known = _is_known(comparison)
     if page.pixels is not None and (page.is_scan or not is_known):
         proposals += find_by_word_lengths(comparison, page.pixels, proposals)
-    return Verdict(page.reference.source if is_known else "ink", tuple(proposals))
+    margins = find_margins(comparison, [one.finding.box for one in proposals])
+    return Verdict(page.reference.source if is_known else "ink", tuple(proposals), margins)
 
 
 def _is_known(comparison: Comparison) -> bool:

@@ -11,6 +11,10 @@ _CONJUNCTION = re.compile(
     r"|und|oder|bis|bzw|sowie|en|och|og|et|ou)\b"
 )
 _ENDS_IN_TO = {"go", "how", "lean"}
+# "Through" suspends a hyphen only before another compound, as in "first- through third-grade".
+_NO_RANGE = re.compile(r"through\b(?! \w+-)")
+# A range of citations, and the initials of a double name.
+_BETWEEN_MARKS = re.compile(r"(?<=\d\])- (?=\[\d)|(?<=(?<!\w)[^\W\d_a-z]\.)- (?=[^\W\d_]\.)")
 # A dash after one of these may be a minus sign.
 _SYMBOL = re.compile(r"[A-Z][A-Za-z]{0,3}\d{0,3}[a-z]?")
 _BLOOD_GROUP, _BLOOD = re.compile("A|B|O"), re.compile(r"\b(?:blood|donor|transfus|Rh\b)", re.I)
@@ -56,10 +60,11 @@ def close_hyphens(text: str) -> str:
         if not left:
             return found[0]
         is_suspended = _CONJUNCTION.match(text, found.end()) and left.lower() not in _ENDS_IN_TO
+        is_suspended = is_suspended and not _NO_RANGE.match(text, found.end())
         is_open = not found["goes_on"] and (is_suspended or is_minus(left, right))
         return found[0] if is_open else f"{left}-"
 
-    return _HYPHEN.sub(written, text)
+    return _BETWEEN_MARKS.sub("-", _HYPHEN.sub(written, text))
 
 
 def split_list_items(text: str) -> str:

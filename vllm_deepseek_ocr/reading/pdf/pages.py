@@ -42,6 +42,15 @@ _SCALE = 2  # 144 dpi, as the model's authors render.
 _SMALLEST_SIDE, _A4_SIDE = 1024, 1684
 MOST_PIXELS = 4096**2  # This bounds the memory. A larger page is drawn smaller, and then in parts.
 _TITLE_PAGES = 3  # So many pages are searched for hidden words that the title would give away.
+_LONGEST_PROPERTY = 300  # In characters. More is a paragraph.
+# What programs put in a PDF's properties when nobody gave a title.
+_NO_TITLE = re.compile(
+    r"^(?:untitled|unknown|none|title|document|presentation|slide|scan(?:ned)?|image)\b.{0,12}$"
+    r"|^microsoft |^powerpoint |\.\w{2,4}$|\\|^/|^[^ ]*[_\d][^ ]*$|^\W*$",
+    re.IGNORECASE,
+)
+# A page's label such as "12", "xiv" or "A-3". Others may be a file's name or an editor's note.
+_LABEL = re.compile(r"(?:\w{1,3}[-.]?)?\d{1,5}\w?|[ivxlcIVXLC]{1,8}|\w")
 _DEEPEST_BOOKMARK = 15  # Headings have six levels, so deeper bookmarks could tell no more.
 
 
@@ -76,6 +85,11 @@ def _is_body(
     return bool(is_wide or (has_body and is_usual[is_inside].mean() >= _NEARLY_ALL))
 
 
+def _tidied_property(text: str) -> str:
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return text if len(text) <= _LONGEST_PROPERTY else ""
+
+
 class Pdf:
     def __init__(self, path: Path, password: str | None) -> None:
         self._open = partial(_open, path, password)
@@ -89,20 +103,31 @@ class Pdf:
         if self._copy is not None:
             self._copy.close()
 
-    def outline(self) -> Outline:
+    def outline(self, read: str) -> Outline:
+        """`read` is what the model read on the first pages, whose words are surely not hidden."""
         bookmarks = []
         for item in self._document.get_toc(_DEEPEST_BOOKMARK):
             with suppress(UnicodeError):
                 if (target := item.get_dest()) and (index := target.get_index()) is not None:
                     bookmarks.append(Bookmark(item.get_title(), item.level, index + 1))
-        title = ""
-        with suppress(UnicodeError):
-            title = self._document.get_metadata_value("Title")
-        return Outline("" if self._gives_away(title) else title, tuple(bookmarks))
+        properties = {"Title": "", "Author": ""}
+        for name in properties:
+            with suppress(UnicodeError):
+                properties[name] = _tidied_property(self._document.get_metadata_value(name))
+        title = "" if _NO_TITLE.search(properties["Title"]) else properties["Title"]
+        title = "" if self._gives_away(title, read) else title
+        return Outline(title, tuple(bookmarks), properties["Author"], self._labels())
 
-    def _gives_away(self, title: str) -> bool:
+    def _labels(self) -> dict[int, str]:
+        labels = {}
+        for index in range(self.page_count):
+            with suppress(UnicodeError):
+                labels[index + 1] = _tidied_property(self._document.get_page_label(index))
+        return {number: label for number, label in labels.items() if _LABEL.fullmatch(label)}
+
+    def _gives_away(self, title: str, read: str) -> bool:
         """Whether the title has a word that one of the first pages has only as hidden text."""
-        words = set(re.findall(r"\w{3,}", title.casefold()))
+        words = {*re.findall(r"\w{3,}", title.casefold())} - {*re.findall(r"\w+", read.casefold())}
         count = min(self.page_count, _TITLE_PAGES) if words else 0
         for page in map(self.render, range(1, count + 1)):
             shown, whole = page.reference.text.casefold(), page.searchable_text.casefold()

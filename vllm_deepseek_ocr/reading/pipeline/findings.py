@@ -31,6 +31,7 @@ class Checked:
     blocks: tuple[Block, ...]
     findings: tuple[Finding, ...] = ()
     against: Evidence | None = None  # None if they were not checked.
+    margins: tuple[Block, ...] = ()
 
 
 async def checked(
@@ -44,6 +45,7 @@ async def checked(
     rest = iter(blocks)
     repaired: list[Block] = []
     findings: list[Finding] = []
+    margins: tuple[Block, ...] = ()
     letters: Counter[Evidence | None] = Counter()
     # Each part is checked as a page of its own, since only there can its print be seen.
     for (box, part), count in zip(parts_of(page), reading.blocks_of_parts, strict=True):
@@ -52,7 +54,8 @@ async def checked(
             repaired += [block.moved(box.left, box.top) for block in done.blocks]
             findings += [replace(f, box=f.box.moved(box.left, box.top)) for f in done.findings]
             letters[done.against] += part.letters
-    return Checked(tuple(repaired), tuple(findings), letters.most_common(1)[0][0])
+            margins = () if page.parts else done.margins  # A part's edges are not the page's.
+    return Checked(tuple(repaired), tuple(findings), letters.most_common(1)[0][0], margins)
 
 
 async def _checked_part(
@@ -62,13 +65,14 @@ async def _checked_part(
     verdict = await _verdict(config, part[1], blocks)
     proposals = list(verdict.proposals)
     if not config.options.repair:
-        return Checked(tuple(blocks), tuple(p.finding for p in proposals), verdict.checked_against)
+        findings = tuple(one.finding for one in proposals)
+        return Checked(tuple(blocks), findings, verdict.checked_against, verdict.margins)
     gaps = [(index, one, one.gap.box) for index, one in enumerate(proposals) if one.gap]
     for index, one, box in gaps[:most_gaps]:
         if again := await sender.read_gap(part, box, Draft.of(one.finding.reference_text)):
             with suppress(WorkerError):
                 proposals[index] = await config.workers.run(with_second_reading, one, blocks, again)
-    return Checked(*repair(blocks, proposals), verdict.checked_against)
+    return Checked(*repair(blocks, proposals), verdict.checked_against, verdict.margins)
 
 
 async def _verdict(config: PipelineConfig, page: RenderedPage, blocks: Sequence[Block]) -> Verdict:

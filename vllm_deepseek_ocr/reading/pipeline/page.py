@@ -151,6 +151,7 @@ async def output_of(
         checked_against=done.against,
         findings=done.findings,
         links=page.links,
+        margins=done.margins,
     )
     has_fault = reading.fault or gaps.fault or figure_error
     is_answered = bool(raw.strip()) and not was_left_unanswered(result)

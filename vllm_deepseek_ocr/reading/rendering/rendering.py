@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -154,6 +155,14 @@ def pixels(source: Source, number: int) -> tuple[Page, bool]:
     """Return a page's pixels without turning them, and whether it is blank."""
     page = OPEN_SOURCE.render(source, number, with_text=False).pixels
     return page, is_blank(within(page, MOST_PIXELS))
+
+
+def printed_words(source: Source, rotations: Mapping[int, int], number: int) -> Words:
+    """Return the visible words of a PDF's upright page. `rotations` has those that were turned."""
+    if not (file := source.file_of(number)).is_pdf:
+        return Words()
+    raw = OPEN_SOURCE.render(file, number)
+    return raw.reference.words.turned(rotations.get(number, 0), raw.size)
 
 
 def turned_links(raw: RawPage, clockwise: int) -> tuple[Link, ...]:

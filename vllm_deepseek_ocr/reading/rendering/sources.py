@@ -131,10 +131,10 @@ def combined_digest(digests: Iterable[str]) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
-def read_outline(source: Source) -> Outline:
-    """Read a PDF's bookmarks and title. A title that only repeats the file's name is dropped."""
+def read_outline(source: Source, read: str = "") -> Outline:
+    """Read what a PDF states about itself. A title that is only the file's name is dropped."""
     with closing(Pdf(source.path, source.password)) as pdf:
-        outline = pdf.outline()
+        outline = pdf.outline(read)
     return replace(outline, title="") if outline.title == source.path.stem else outline
 
 

@@ -5,18 +5,19 @@ only while it is being written.
 """
 
 import io
-from collections.abc import Iterator, Sequence
+import mimetypes
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from docling_core.types import doc
 from PIL import Image
 from pydantic import AnyUrl, ValidationError
 
-from vllm_deepseek_ocr.core.schema import encoded
+from vllm_deepseek_ocr.core.schema import DocumentInfo, encoded
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.documents.assembly.elements import Element
+from vllm_deepseek_ocr.documents.assembly.elements import Element, Note
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
 from vllm_deepseek_ocr.documents.formats.runs import (
     Paragraph,
@@ -33,12 +34,21 @@ _DPI = 144
 _ITEM_LISTS = ("texts", "pictures", "tables")
 
 
-def docling_json(document: WholeDocument, name: str, read: ReadFigure) -> bytes:
-    writer = _Writer(doc.DoclingDocument(name=writable(document.title or name)), read)
+def docling_json(document: WholeDocument, info: DocumentInfo, read: ReadFigure) -> bytes:
+    path = Path(writable(info.source))
+    kind = mimetypes.types_map.get(path.suffix.lower(), "application/octet-stream")
+    origin = doc.DocumentOrigin.model_validate(
+        {"mimetype": kind, "binary_hash": info.sha256, "filename": path.name}
+    )
+    name = writable(document.title or path.stem)
+    writer = _Writer(doc.DoclingDocument(name=name, origin=origin), read)
     for number, (width, height) in document.sizes.items():
         writer.document.add_page(number, doc.Size(width=width, height=height))
     items = [writer.add(element) for element in (*document.elements, *document.running)]
-    _attach_captions(items)
+    for index, element in enumerate(document.elements):
+        if element.captions_next is not None:
+            owner = items[index + (1 if element.captions_next else -1)]
+            cast(doc.FloatingItem, owner).captions.append(items[index].get_ref())
     (file := io.BytesIO()).writelines(writer.json_pieces())
     return file.getvalue()
 
@@ -57,7 +67,21 @@ class _Writer:
             self._lists.clear()
             items = self._others(element)
         self._elements |= {item.self_ref: element for item in items}
-        return items[-1] if items else self.document.add_text(_Label.TEXT, "")
+        items = items or [self.document.add_text(_Label.TEXT, "")]
+        for note in element.notes:
+            bearers = (one for one in items if f"[^{note.label}]" in getattr(one, "orig", ""))
+            self._add_note(note, next(bearers, items[-1]))
+        return items[-1]
+
+    def _add_note(self, note: Note, bearer: doc.DocItem) -> None:
+        """Add a footnote as a child of the item that has its mark."""
+        runs = runs_of(" ".join(note.element.text.split()))
+        text = f"[^{note.label}]: {_text(runs)}"
+        item = self.document.add_text(_Label.FOOTNOTE, text, parent=bearer)
+        item.hyperlink = next(filter(None, map(_address, runs)), None)
+        self._elements[item.self_ref] = note.element
+        if isinstance(bearer, doc.FloatingItem):
+            bearer.footnotes.append(item.get_ref())
 
     def json_pieces(self) -> Iterator[bytes]:
         """Yield the JSON of the document's `export_to_dict`, an item at a time."""
@@ -94,20 +118,20 @@ class _Writer:
                 return [document.add_code(text)]
         runs = runs_of(" ".join(text.split()))
         if element.type == "heading" and element.level == 1:
-            item = document.add_title(plain(runs))
+            item = document.add_title(_text(runs))
         elif element.type == "heading":
-            item = document.add_heading(plain(runs), level=(element.level or 2) - 1)
+            item = document.add_heading(_text(runs), level=(element.level or 2) - 1)
         else:
             label = _Label("text" if element.type == "line" else element.type)
             is_running = element.type.startswith("page_")
             layer = doc.ContentLayer.FURNITURE if is_running else doc.ContentLayer.BODY
-            item = document.add_text(label, plain(runs), content_layer=layer)
+            item = document.add_text(label, _text(runs), content_layer=layer)
         item.hyperlink = next(filter(None, map(_address, runs)), None)
         return [item]
 
     def _paragraph(self, paragraph: Paragraph) -> doc.DocItem:
         document, lists, marker = self.document, self._lists, paragraph.marker
-        is_numbered, text = marker[:1].isdigit(), plain(paragraph.runs)
+        is_numbered, text = marker[:1].isdigit(), _text(paragraph.runs)
         del lists[paragraph.depth :]
         if not marker:
             item = document.add_text(_Label.TEXT, text, parent=lists[-1][1] if lists else None)
@@ -127,13 +151,19 @@ class _Writer:
         group = self.document.add_inline_group(parent=parent)
         for run in (one for one in runs if one.text.strip()):
             label = _Label.FORMULA if run.is_formula else _Label.TEXT
-            item = self.document.add_text(label, run.text.strip(), parent=group)
+            item = self.document.add_text(
+                label, (_text([run]) if run.note else run.text).strip(), parent=group
+            )
             item.formatting, item.hyperlink = _formatting(run), _address(run)
 
     def _image(self, path: str) -> doc.ImageRef:
         width, height = Image.open(io.BytesIO(self._read(path))).size
         size = doc.Size(width=width, height=height)
         return doc.ImageRef(mimetype="image/png", dpi=_DPI, size=size, uri=Path(path))
+
+
+def _text(runs: Iterable[Run]) -> str:
+    return "".join(f"[^{run.note}]" if run.note else plain([run]) for run in runs)
 
 
 def _address(run: Run) -> AnyUrl | None:
@@ -144,7 +174,13 @@ def _address(run: Run) -> AnyUrl | None:
 
 
 def _formatting(run: Run) -> doc.Formatting:
-    script = "super" if "sup" in run.styles else "sub" if "sub" in run.styles else "baseline"
+    script = (
+        "super"
+        if "sup" in run.styles and not run.note
+        else "sub"
+        if "sub" in run.styles
+        else "baseline"
+    )
     is_bold, is_italic = "b" in run.styles, "i" in run.styles
     return doc.Formatting(bold=is_bold, italic=is_italic, script=doc.Script(script))
 
@@ -166,7 +202,7 @@ def _table(element: Element) -> doc.TableData:
     placed, header_rows = tables.placed(rows), tables.header_rows(rows)
     cells = [
         doc.TableCell(
-            text=plain(runs_of(cell.text)),
+            text=_text(runs_of(cell.text)),
             row_span=cell.rows,
             col_span=cell.columns,
             start_row_offset_idx=row,
@@ -179,15 +215,3 @@ def _table(element: Element) -> doc.TableData:
     ]
     columns = tables.column_count(placed)
     return doc.TableData(table_cells=cells, num_rows=len(rows), num_cols=columns)
-
-
-def _attach_captions(items: Sequence[doc.DocItem]) -> None:
-    """Give each caption to a neighbour: preferably a table after it, or else what is before it."""
-    for index, item in enumerate(items):
-        if item.label == _Label.CAPTION:
-            before, after = items[max(0, index - 1)], items[min(index + 1, len(items) - 1)]
-            owners = [after, before] if after.label == _Label.TABLE else [before, after]
-            for owner in owners:
-                if isinstance(owner, doc.FloatingItem) and not owner.captions:
-                    owner.captions.append(item.get_ref())
-                    break

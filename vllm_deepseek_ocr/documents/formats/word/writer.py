@@ -1,12 +1,12 @@
 """The document's elements as Word's headings, lists, tables, pictures and equations."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
-from typing import Any
-from xml.etree.ElementTree import Element as MathML
+from pathlib import Path
+from typing import Any, cast
 
 import docx
 from docx.document import Document
@@ -14,43 +14,32 @@ from docx.enum.style import WD_STYLE_TYPE
 from docx.image.image import Image
 from docx.opc.constants import RELATIONSHIP_TYPE
 from docx.opc.packuri import PackURI
-from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.oxml.shape import CT_Inline
 from docx.parts.image import ImagePart
+from docx.parts.story import StoryPart
 from docx.shared import Emu, Inches, Mm, Pt, RGBColor
 from docx.text.run import Run as WordRun
 
+from vllm_deepseek_ocr.core.schema import DocumentInfo
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.letters import is_right_to_left
 from vllm_deepseek_ocr.core.text.tables import Cell, Placed, Table
-from vllm_deepseek_ocr.documents.assembly.elements import Element
+from vllm_deepseek_ocr.documents.assembly.elements import Element, Note
 from vllm_deepseek_ocr.documents.assembly.whole import WholeDocument
-from vllm_deepseek_ocr.documents.formats.latex import to_tree
-from vllm_deepseek_ocr.documents.formats.runs import Run, paragraphs_of, plain, runs_of, writable
+from vllm_deepseek_ocr.documents.formats.runs import (
+    Run,
+    alt_text,
+    paragraphs_of,
+    plain,
+    runs_of,
+    writable,
+)
+from vllm_deepseek_ocr.documents.formats.word.equations import equation, split_number
+from vllm_deepseek_ocr.documents.formats.word.footnotes import Footnotes
+from vllm_deepseek_ocr.documents.formats.word.nodes import node
 from vllm_deepseek_ocr.documents.formats.writing import ReadFigure
 
-# MathML's elements with a fixed number of children: their names in OMML, and their children's.
-_FIXED = {
-    "mfrac": ("f", ("num", "den")),
-    "msub": ("sSub", ("e", "sub")),
-    "msup": ("sSup", ("e", "sup")),
-    "msubsup": ("sSubSup", ("e", "sub", "sup")),
-    "munder": ("limLow", ("e", "lim")),
-    "mover": ("limUpp", ("e", "lim")),
-}
-_ACCENTS = {
-    "^": "\u0302",
-    "~": "\u0303",
-    "\xaf": "\u0305",
-    "\u2015": "\u0305",
-    "\u02d9": "\u0307",
-    "\xa8": "\u0308",
-    "\u02c7": "\u030c",
-    "\u2192": "\u20d7",
-}
-_VARIANTS = {"normal": "p", "bold": "b", "bold-italic": "bi"}
-_PAIRS = {"(": ")", "[": "]", "{": "}", "|": "|", "\u2016": "\u2016"}
 _LINK_BLUE = RGBColor(0x05, 0x63, 0xC1)
 _DEEPEST, _MOST_COLUMNS = 9, 63  # Word's limits for lists and tables.
 _INDENT = 360  # For each level of a list, in twips: twentieths of a point.
@@ -60,10 +49,10 @@ _EMUS_PER_TWIP = 635
 _PARAGRAPH_STYLES = {"caption": "Caption", "footnote": "Note"}
 
 
-def word_document(whole: WholeDocument, name: str, read: ReadFigure) -> bytes:
+def word_document(whole: WholeDocument, info: DocumentInfo, read: ReadFigure) -> bytes:
     width, height = next((size for size in whole.sizes.values() if size[0]), _A4)
     paper = min(_A4, _LETTER, key=lambda size: abs(size[1] / size[0] - height / width))
-    document = _empty(writable(whole.title or name), paper)
+    document = _empty(whole.title or Path(info.source).stem, whole.citation.authors, paper)
     writer, end = _Writer(document, paper, read), document.element.body[-1]
     for element in whole.elements:
         for part in writer.write(element):
@@ -72,16 +61,19 @@ def word_document(whole: WholeDocument, name: str, read: ReadFigure) -> bytes:
     return file.getvalue()
 
 
-def _empty(title: str, paper: tuple[Any, Any]) -> Document:
+def _empty(title: str, authors: Sequence[str], paper: tuple[Any, Any]) -> Document:
     document = docx.Document()
     about, section = document.core_properties, document.sections[0]
-    about.title, about.author, about.comments = title[:255], "", ""
+    about.title, about.author = (writable(text)[:255] for text in (title, "; ".join(authors)))
+    about.comments = ""
     about.created = about.modified = datetime.now(UTC)
     section.page_width, section.page_height = paper
     section.left_margin = section.right_margin = _MARGIN
-    for name, font in (("Note", None), ("Code", "Courier New")):
+    for name, font in (("Note", None), ("Footnote Text", None), ("Code", "Courier New")):
         style = document.styles.add_style(name, WD_STYLE_TYPE.PARAGRAPH)
         style.base_style, style.font.size, style.font.name = document.styles["Normal"], Pt(9), font
+    document.styles["Footnote Text"].paragraph_format.space_after = 0
+    document.styles.add_style("Footnote Reference", WD_STYLE_TYPE.CHARACTER).font.superscript = True
     return document
 
 
@@ -92,6 +84,7 @@ class _Writer:
 
     def write(self, element: Element) -> Iterator[Any]:
         text = self._text
+        text.notes |= {note.label: note for note in element.notes}
         match element.type:
             case "heading":
                 self._lists.close()
@@ -103,15 +96,25 @@ class _Writer:
             case "figure":
                 for box, path in zip(element.boxes, element.images, strict=False):
                     width = self._paper[0] * box.width // element.places[0].size[0]
-                    yield text.picture(self._read(path), min(width, self._room[0]), self._room[1])
+                    size = min(width, self._room[0]), self._room[1]
+                    yield text.picture(self._read(path), *size, alt_text(element))
             case "formula":
-                yield node("w:p", _equation(element.text, is_displayed=True))
+                yield self._formula(*split_number(element.text))
             case "code":
                 yield text.paragraph([Run(writable(element.text))], "Code")
             case _ if element.is_warning:
                 yield text.paragraph([Run(writable(element.text))], "IntenseQuote")
             case _:
                 yield from self._prose(element)
+
+    def _formula(self, latex: str, number: str) -> Any:
+        """Write a displayed formula in the middle, with its number at the right margin."""
+        if not number:
+            return node("w:p", equation(latex, is_displayed=True))
+        width = self._room[0] // _EMUS_PER_TWIP
+        stops = node("w:tab", val="center", pos=width // 2), node("w:tab", val="right", pos=width)
+        runs = [Run("\t"), Run(latex, is_formula=True), Run(f"\t{number}")]
+        return self._text.paragraph(runs, "", node("w:tabs", *stops))
 
     def _prose(self, element: Element) -> Iterator[Any]:
         for one in paragraphs_of(element):
@@ -125,22 +128,13 @@ class _Writer:
                 )
 
 
-def node(tag: str, *children: Any, **attributes: object) -> Any:
-    """Make an XML element, with its attributes in the tag's namespace.
-
-    For much of this, python-docx has no call, or one that slows down as the document grows.
-    """
-    prefix = tag.partition(":")[0]
-    element = OxmlElement(tag, {qn(f"{prefix}:{k}"): str(v) for k, v in attributes.items()})
-    element.extend(children)
-    return element
-
-
 class _Paragraphs:
     """Writes paragraphs of styled runs, with their links, formulas and pictures."""
 
     def __init__(self, document: Document) -> None:
         self._document, self._numbers = document, count(1)
+        self._footnotes, self._part = Footnotes(document), cast(StoryPart, document.part)
+        self.notes: dict[str, Note] = {}  # Those whose first mark is still to come, by label.
 
     def paragraph(self, runs: Sequence[Run], style: str = "", *properties: Any) -> Any:
         named = [node("w:pStyle", val=style)] if style else []
@@ -149,14 +143,23 @@ class _Paragraphs:
         if is_backwards:
             paragraph[0].insert_element_before(node("w:bidi"), "w:ind", "w:jc")
         for run in runs:
-            content = _equation(run.text) if run.is_formula else self._run(run, is_backwards)
+            content = equation(run.text) if run.is_formula else self._run(run, is_backwards)
+            if note := self.notes.pop(run.note or "", None):
+                content = self._footnote(note)
             if run.url:
                 content = node("w:hyperlink", content)
                 content.set(qn("r:id"), self._related(RELATIONSHIP_TYPE.HYPERLINK, run.url))
             paragraph.append(content)
         return paragraph
 
-    def picture(self, content: bytes, width: int, most_height: int) -> Any:
+    def _footnote(self, note: Note) -> Any:
+        body, self._part = self._part, self._footnotes.part  # Each part has links of its own.
+        lines = filter(str.strip, note.element.text.split("\n\n"))
+        paragraphs = [self.paragraph(runs_of(line), "FootnoteText") for line in lines]
+        self._part = body
+        return self._footnotes.add(note.mark, paragraphs)
+
+    def picture(self, content: bytes, width: int, most_height: int, alt: str) -> Any:
         """Write a centred picture. The sizes are in EMUs, Word's unit."""
         image, number = Image.from_blob(content), next(self._numbers)
         part = ImagePart.from_image(image, PackURI(f"/word/media/figure{number}.png"))
@@ -164,12 +167,14 @@ class _Paragraphs:
         sides = (Emu(max(1, round(side * scale))) for side in (image.px_width, image.px_height))
         link = self._related(RELATIONSHIP_TYPE.IMAGE, part)
         inline = CT_Inline.new_pic_inline(number, link, f"figure{number}.png", *sides)
+        if alt:
+            inline.docPr.set("descr", alt)
         centred = node("w:pPr", node("w:jc", val="center"))
         return node("w:p", centred, node("w:r", node("w:drawing", inline)))
 
     def _related(self, kind: str, target: str | ImagePart) -> str:
         name = f"rId{_FIRST_ID + next(self._numbers)}"
-        self._document.part.rels.add_relationship(kind, target, name, isinstance(target, str))
+        self._part.rels.add_relationship(kind, target, name, isinstance(target, str))
         return name
 
     def _run(self, run: Run, is_backwards: bool) -> Any:
@@ -268,73 +273,3 @@ def _row(index: int, cells: dict[int, Placed], columns: range, writer: _Paragrap
         row.append(node("w:tc", node("w:tcPr", *properties), writer.paragraph(runs)))
         column += span
     return row
-
-
-def _equation(latex: str, is_displayed: bool = False) -> Any:
-    """Write a formula in Word's OMML, by way of MathML. LaTeX that fails is shown as text."""
-    tree = to_tree(latex, is_displayed)
-    try:
-        parts = [_math_text(latex, "p")] if tree is None else _converted(tree)
-    except RecursionError:
-        parts = [_math_text(latex, "p")]
-    return node("m:oMathPara", node("m:oMath", *parts)) if is_displayed else node("m:oMath", *parts)
-
-
-def _converted(element: MathML) -> list[Any]:
-    tag, children = element.tag, list(element)
-    if tag in ("mi", "mn", "mo", "mtext"):
-        text = element.text or ""
-        is_upright = tag != "mi" or len(text) > 1
-        return [_math_text(text, _VARIANTS.get(element.get("mathvariant", ""), "p" * is_upright))]
-    if tag == "mspace":
-        return [_math_text(" ", "p")]
-    if tag == "mover" and len(children) == 2 and (accent := _ACCENTS.get(children[1].text or "")):
-        return [node("m:acc", node("m:accPr", node("m:chr", val=accent)), _part("e", children[:1]))]
-    if tag == "munderover" and len(children) == 3:
-        low = node("m:limLow", _part("e", children[:1]), _part("lim", children[1:2]))
-        return [node("m:limUpp", node("m:e", low), _part("lim", children[2:]))]
-    if tag in _FIXED and len(children) == len(_FIXED[tag][1]):
-        name, roles = _FIXED[tag]
-        parts = [_part(role, [child]) for role, child in zip(roles, children, strict=True)]
-        if element.get("linethickness") == "0":
-            parts.insert(0, node("m:fPr", node("m:type", val="noBar")))
-        return [node(f"m:{name}", *parts)]
-    if tag == "msqrt":
-        hidden = node("m:radPr", node("m:degHide", val=1))
-        return [node("m:rad", hidden, node("m:deg"), _part("e", children))]
-    if tag == "mroot":
-        return [node("m:rad", _part("deg", children[1:]), _part("e", children[:1]))]
-    if tag == "mtable" and (columns := max(map(len, children), default=0)):
-        rows = ([_part("e", row[i : i + 1]) for i in range(columns)] for row in children)
-        return [node("m:m", *(node("m:mr", *cells) for cells in rows))]
-    return _bracketed(children) or _all(children)
-
-
-def _bracketed(children: list[MathML]) -> list[Any]:
-    """Convert a row in brackets that grow (\\left and \\right, or a matrix's), if it is one."""
-    if len(children) < 2 or children[0].tag != "mo":
-        return []
-    opening, last = children[0].text or "", children[-1]
-    is_matrix = opening in _PAIRS and children[1].tag == "mtable"
-    if children[0].get("fence") != "true" and not is_matrix:
-        return []
-    is_partner = last.get("fence") == "true" or last.text == _PAIRS.get(opening)
-    is_closed = last.tag == "mo" and is_partner
-    closing = (last.text or "")[:1] if is_closed else ""
-    ends = node("m:begChr", val=opening[:1]), node("m:endChr", val=closing)
-    return [node("m:d", node("m:dPr", *ends), _part("e", children[1 : -1 if is_closed else None]))]
-
-
-def _all(elements: Iterable[MathML]) -> list[Any]:
-    return [part for element in elements for part in _converted(element)]
-
-
-def _part(role: str, elements: Iterable[MathML]) -> Any:
-    return node(f"m:{role}", *_all(elements))
-
-
-def _math_text(text: str, style: str) -> Any:
-    content = node("m:t")
-    content.text = writable(text)
-    content.set(qn("xml:space"), "preserve")
-    return node("m:r", *[node("m:rPr", node("m:sty", val=style))] * bool(style), content)

@@ -1,0 +1,211 @@
+"""Finding each footnote's mark in the text of its page, and hanging the note there."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from vllm_deepseek_ocr.core.text import roles, spans
+from vllm_deepseek_ocr.core.words import RAISED, Words
+from vllm_deepseek_ocr.documents.assembly.elements import Element, Note, PrintedWords
+
+_MOST_NOTES = 100  # On one page. It bounds the time that looking for their marks takes.
+_CONTEXT = 3  # A raised mark of the PDF is looked for in the reading after so many of its words.
+_BOX_SLACK = 0.015  # How far print may lie outside its block's box, as a share of the page.
+_BEFORE = 12  # Characters before a superscript that show whether it is a power.
+_BEARERS = ("text", "list_item", "heading", "caption", "table")
+
+_SIGN = r"(?:\\?[*\u2217\u22c6]){1,3}|[†‡§¶]{1,2}|[\u2460-\u2473]"
+_RAISED = re.compile(
+    r"<sup>(?P<tag>[^<>]{1,20})</sup>"
+    r"|(?:\\\(|\$) ?(?:\{ ?\})?\^ ?(?P<latex>\{(?:[^{}$]|\{[^{}$]{1,5}\}){1,30}\}|\\[a-z]+|[\w*])"
+    r" ?(?:\\\)|\$)"
+    r"|(?P<letters>[\xb9\xb2\xb3\u2070\u2074-\u2079]{1,3})"
+)
+_PLAIN = re.compile(rf"(?P<sign>{_SIGN})|\[(?P<bracketed>\d{{1,3}})\]|(?P<number>\d{{1,3}})[.)]?")
+_MARK = re.compile(rf"\d{{1,3}}|[a-z]|[ivx]{{2,4}}|{_SIGN}")
+_COMMANDS = {"dagger": "†", "dag": "†", "ddagger": "‡", "ddag": "‡", "ast": "*", "star": "*"}
+# What a power follows: a unit, a variable or ten. After another number, it may be either.
+_BASE = re.compile(r"(?:(?<![^\W\d_])(?:[b-zA-Z]|[cdkmn\xb5]m|ft|sin|cos|tan)|(?<![\d.,])10) ?$")
+# Without a PDF's text, a number is a mark only right against a word's end or its punctuation.
+_WORD_END = (
+    r"(?:(?<=[a-z]{4})|(?<=[^\W\d_]{2}[.,;:!?)\"\u201d])|(?<=[.,][\"\u201d)])"
+    r"|(?<=[\u3002\uff0c\uff1b]))"
+)
+_NUMBER_END = r"(?![^\W\u2e80-\u9fff]|[.,:/-]\w|[%(])"
+
+
+class _Spot(NamedTuple):
+    """Where marks stand in an element's text. It is empty where the model left one out."""
+
+    element: int
+    start: int
+    end: int
+    marks: tuple[str, ...]
+
+
+def opening_mark(text: str) -> tuple[str, str]:
+    """Return the mark that a note starts with, or an empty one, and the rest of its text."""
+    text = text.lstrip()
+    if found := _RAISED.match(text):
+        marks = _marks(found)
+        return (marks[0], text[found.end() :].lstrip()) if len(marks) == 1 else ("", text)
+    found = _PLAIN.match(text)
+    is_marked = found and (found["bracketed"] or roles.starts_with_note_mark(text) or found["sign"])
+    if not (found and is_marked and (rest := text[found.end() :].lstrip())):
+        return "", text
+    is_emphasis = found["sign"] and re.match(r"\*+[^*\s][^*]*\*(?!\w)", text)
+    return ("", text) if is_emphasis else (_plain_mark(found[found.lastgroup or 0]), rest)
+
+
+def _plain_mark(mark: str) -> str:
+    return re.sub("[\u2217\u22c6]", "*", mark).replace("\\", "").strip("[]() ")
+
+
+def _marks(raised: re.Match[str]) -> tuple[str, ...]:
+    """Return the marks in a superscript such as "1,3", or none if it holds anything else."""
+    text = unicodedata.normalize("NFKC", raised["letters"] or "") or raised["tag"] or ""
+    latex = re.sub(r"\\([a-z]+)", lambda name: _COMMANDS.get(name[1], ""), raised["latex"] or "")
+    marks = tuple(map(_plain_mark, (text or re.sub("[{}]", "", latex)).split(",")))
+    return marks if all(map(_MARK.fullmatch, marks)) else ()
+
+
+class Footnotes:
+    """The notes whose marks have been found, each under a label that is unique in its document."""
+
+    def __init__(self, printed: PrintedWords) -> None:
+        self._printed = printed
+        self._notes: dict[str, Note] = {}
+
+    def with_marks(self, page: Sequence[Element]) -> list[Element]:
+        """Turn the marks in a page's text into links to its notes."""
+        notes = [(i, *opening_mark(one.text)) for i, one in enumerate(page) if one.is_note]
+        counts = Counter(mark for _, mark, text in notes[:_MOST_NOTES] if mark and text)
+        wanted = {mark for mark, times in counts.items() if times == 1}
+        spots = sorted(set(_spots(page, wanted, self._printed))) if wanted else []
+        found, labels = {mark for spot in spots for mark in spot.marks} & wanted, {}
+        elements = list(page)
+        for index, mark, text in (note for note in notes[:_MOST_NOTES] if note[1] in found):
+            element, cut = page[index], len(page[index].text) - len(text)
+            labels[mark] = label = self._new_label(mark, element.page)
+            places = tuple(replace(one, start=max(0, one.start - cut)) for one in element.places)
+            self._notes[label] = Note(label, mark, replace(element, text=text, places=places))
+            elements[index] = replace(element, note_label=label)
+        for index, start, end, marks in reversed(spots):
+            own = (spans.as_note(m, labels[m]) if m in labels else f"<sup>{m}</sup>" for m in marks)
+            text = elements[index].text
+            before, after = text[:start].rstrip(" "), re.sub(r"\A (?=[,.;:)])", "", text[end:])
+            elements[index] = replace(page[index], text=before + "<sup>,</sup>".join(own) + after)
+        return elements
+
+    def hung(self, elements: Sequence[Element]) -> list[Element]:
+        """Move each note from the flow of the text to the first element that has its mark."""
+        bearers, free = [], dict(self._notes)
+        for one in elements:
+            notes = tuple(free.pop(label) for label in spans.note_labels(one.text) if label in free)
+            bearers.append(replace(one, notes=notes) if notes else one)
+        return [one for one in bearers if one.note_label is None or one.note_label in free]
+
+    def _new_label(self, mark: str, page: int) -> str:
+        name = mark if mark.isascii() and mark.isalnum() else "note"
+        if name == mark and name not in self._notes:
+            return name
+        labels = (f"{name}-p{page}" + f"-{number}" * (number > 1) for number in count(1))
+        return next(label for label in labels if label not in self._notes)
+
+
+class _Prose:
+    """An element's words without markup, formulas or addresses, in which marks are looked for."""
+
+    def __init__(self, index: int, element: Element) -> None:
+        self.index, self.element, self._links = index, element, spans.find_links(element.text)
+        blanked = spans.prose_only(element)
+        self._offsets = spans.outside_link_marks(element.text)
+        self.text = "".join(blanked[offset] for offset in self._offsets)
+
+    def spot(self, start: int, end: int, mark: str) -> Iterator[_Spot]:
+        """Yield the spot at these positions of the prose. It is never inside a link."""
+        first, last = self._offsets[min(start, end - 1)], self._offsets[end - 1] + 1
+        if start == end:
+            behind = next((b for a, b in self._links if a < last < b), last)
+            yield _Spot(self.index, behind, behind, (mark,))
+        elif not any(first < b and a < last for a, b in self._links):
+            yield _Spot(self.index, first, last, (mark,))
+
+
+def _spots(page: Sequence[Element], wanted: set[str], printed: PrintedWords) -> Iterator[_Spot]:
+    """Find each mark by the best evidence that there is for it."""
+    texts = [_Prose(index, one) for index, one in enumerate(page) if one.type in _BEARERS]
+    missing = set(wanted)
+
+    def taken(spots: Iterable[_Spot]) -> list[_Spot]:
+        found = [spot for spot in spots if missing & set(spot.marks)]
+        missing.difference_update(mark for spot in found for mark in spot.marks)
+        return found
+
+    yield from taken(spot for text in texts for spot in _raised_spots(text))
+    yield from taken(spot for text in texts for spot in _sign_spots(text))
+    words = printed(page[0].page) if missing else Words()
+    yield from taken(_printed_spots(texts, words, missing))
+    if not words.are(RAISED).any():
+        yield from taken(_glued_spots(texts, missing))
+
+
+def _raised_spots(prose: _Prose) -> Iterator[_Spot]:
+    """Yield the superscripts that follow some text, and are no powers."""
+    text = prose.element.text
+    closed = [*spans.find_links(text), *(code.span() for code in re.finditer(spans.CODE, text))]
+    for found in _RAISED.finditer(text):
+        before, marks = text[max(0, found.start() - _BEFORE) : found.start()], _marks(found)
+        is_first = re.search(r"(?:\A|\n|<br>) *\Z", before)
+        is_power = _BASE.search(before) and all(map(str.isdecimal, marks))
+        if not (is_first or is_power or any(a <= found.start() < b for a, b in closed)):
+            yield _Spot(prose.index, *found.span(), marks)
+
+
+def _sign_spots(prose: _Prose) -> Iterator[_Spot]:
+    """Yield the stars and daggers that stand against the end of a word, and are no emphasis."""
+    has_emphasis = re.search(r"(?<![^\s(])\*+[^\s*]", prose.text)
+    for found in re.finditer(rf"(?<=[^\s*\\])(?:{_SIGN})(?![*A-Za-z0-9])", prose.text):
+        if not (has_emphasis and "*" in found[0]):
+            yield from prose.spot(*found.span(), _plain_mark(found[0]))
+
+
+def _printed_spots(texts: Sequence[_Prose], words: Words, missing: set[str]) -> Iterator[_Spot]:
+    """Yield the marks that are raised in the PDF, and in the reading are level or left out."""
+    for word in np.flatnonzero(words.are(RAISED) & ~words.starts_line).tolist():
+        mark, earlier = _plain_mark(words.texts[word]), range(max(0, word - _CONTEXT), word)
+        own = [words.texts[one] for one in earlier if words.lines[one] == words.lines[word]]
+        before = unicodedata.normalize("NFKC", " ".join(own))
+        letters = [letter for letter in before if letter.isalnum()]
+        if mark not in missing or not letters or (mark.isdecimal() and _BASE.search(before)):
+            continue
+        # The model may space these words in another way, and write other kinds of quotes.
+        stops = len(re.split(r"[^\W_]", before)[-1].replace(" ", ""))
+        context = r"[\W_]{0,4}".join(letters) + rf"(?: ?[^\w\s]){{0,{stops}}}"
+        written = rf"\s?(\[{re.escape(mark)}\]|{re.escape(mark)}(?!\d))"
+        pattern = re.compile(rf"{context}(?:{written}|(?![A-Za-z0-9]))")
+        for prose in (one for one in texts if _holds(one.element, *words.centres[:, word])):
+            found = list(pattern.finditer(prose.text))
+            if len(found := [one for one in found if one[1]] or found) == 1:
+                end = found[0].end()
+                yield from prose.spot(found[0].start(1) if found[0][1] else end, end, mark)
+
+
+def _holds(element: Element, x: float, y: float) -> bool:
+    slack = _BOX_SLACK * max(element.places[0].size)
+    return not element.boxes or any(box.grown(slack).holds(x, y) for box in element.boxes)
+
+
+def _glued_spots(texts: Sequence[_Prose], missing: set[str]) -> Iterator[_Spot]:
+    """Yield each number that stands against a word's end in only one place on the page."""
+    for mark in filter(str.isdecimal, sorted(missing)):
+        search = re.compile(_WORD_END + mark + _NUMBER_END).finditer
+        found = [(prose, one) for prose in texts for one in search(prose.text)]
+        if len(found) == 1:
+            yield from found[0][0].spot(*found[0][1].span(), mark)
