@@ -91,7 +91,7 @@ def test_a_page_has_the_cells_that_are_printed_on_it(samples):
 def test_the_truth_is_that_of_the_html(samples):
     truth = samples["as printed"].truth
     assert {page: kind for (page, _), kind in truth.joins.items()} == {2: "table", 4: "paragraph"}
-    assert (len(truth.running), len(truth.notes), [*truth.levels.values()]) == (4, 1, [2])
+    assert (len(truth.running), len(truth.notes), [*truth.levels.values()]) == (4, 1, [1])
 
 
 def test_a_cell_in_another_column_is_not_exact():

@@ -75,7 +75,9 @@ def _rows(table):
 
 
 def _block_of(element):
-    return next((one for one in (element, *element.iterancestors()) if one.tag in _BLOCKS), None)
+    """Return the heading that an element is in, or else the smallest block."""
+    blocks = [one for one in (element, *element.iterancestors()) if one.tag in _BLOCKS]
+    return next((one for one in blocks if one.tag in _HEADINGS), blocks[0])
 
 
 def _holder(text):

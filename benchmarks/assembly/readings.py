@@ -6,7 +6,6 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from statistics import mode
 
 import pypdfium2
 import pypdfium2.raw
@@ -26,7 +25,6 @@ _NEAR = 300  # A line is looked for within so many letters after the last one th
 _DISTINCT = 25  # and anywhere if it has so many letters.
 _LARGE = 17  # A higher line, in points, is a chapter's heading, which HTML words differently.
 _MARK = re.compile(r"\d{1,3}(?![\d.])")
-_NUMBER = re.compile(r"(?:\d+|[A-Z])((?:\.\d+)+)")
 
 
 @dataclass(eq=False)
@@ -73,7 +71,6 @@ def read(path, pages, markup, numbers):
         prose += (block for block in blocks if block.passage)
         truth.running.update(line.name for line in running)
     _add_prose(truth, prose)
-    _drop_odd_levels(truth, prose)
     words = poppler.spellings(word.text for page in pages for word in page.body)
     return truth, {n: [_block(one, words) for one in _in_order(pieces[n])] for n in numbers}
 
@@ -97,9 +94,10 @@ def _add_prose(truth, blocks):
     for block in blocks:
         by_passage[block.passage].append(block)
         truth.body.add(block.name)
+    levels = sorted({one.level for one in by_passage if one.level})  # HTML may skip some.
     for passage, own in by_passage.items():
         if passage.kind == "heading":
-            truth.levels[own[-1].name] = passage.level
+            truth.levels[own[-1].name] = levels.index(passage.level) + 1
         elif passage.kind != "code":
             kind = "footnote" if passage.kind == "note" else "paragraph"
             truth.joins |= {b.name: kind for a, b in pairwise(own) if b.page == a.page + 1}
@@ -107,15 +105,6 @@ def _add_prose(truth, blocks):
             truth.note_parts.update(block.name for block in own)
         if (bearers := by_passage.get(passage.bearer)) and own[0].lines[0][0].isdigit():
             truth.notes[own[0].name] = {block.name for block in bearers}
-
-
-def _drop_odd_levels(truth, blocks):
-    """Leave out a level that its number belies, as where each HTML file starts its levels anew."""
-    numbers = {one.name: _NUMBER.match(one.lines[0]) for one in blocks if one.name in truth.levels}
-    shifts = {name: truth.levels[name] - n[1].count(".") for name, n in numbers.items() if n}
-    for name, shift in shifts.items():
-        if shift != mode(shifts.values()):
-            del truth.levels[name]
 
 
 def _table(path, table, part):

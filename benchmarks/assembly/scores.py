@@ -75,7 +75,7 @@ def score_structure(sample, whole):
 def judge(sample, whole):
     """Yield each judgement of a real document: what is counted, if it is so, and of which block."""
     truth = sample.truth
-    hung = [(one, note.element) for one in whole.elements for note in getattr(one, "notes", ())]
+    hung = [(one, note.element) for one in whole.elements for note in one.notes]
     elements = [*whole.elements, *(note for _, note in hung)]
     by_name = {name_of(one.places[0]): one for one in elements}
     yield from set(_judge_joins(truth, elements))
