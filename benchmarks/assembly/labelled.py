@@ -82,5 +82,5 @@ def sample(folder):
     running = {name for name, text in blocks if re.fullmatch(labels.running, text)} & clear
     notes = {named(page, note): {named(page, bearer)} for page, note, bearer in labels.notes}
     joins = {named(*one): "paragraph" for one in labels.joins.items()}
-    truth = Truth(joins, clear - running, running, notes=notes, note_parts={*notes})
+    truth = Truth(joins, clear - running, running, notes=notes, note_parts={n: n for n in notes})
     return replace(read, continuing={*joins}, truth=truth)

@@ -1,6 +1,7 @@
 """What a manual's HTML says is true: its tables, headings, paragraphs and footnotes."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -38,6 +39,7 @@ class Passage:
     kind: str  # "heading", "text", "code" or "note".
     text: str
     level: int | None = None
+    anchor: str | None = None  # The name of the footnote that it is part of.
     bearer: "Passage | None" = None  # Of a footnote's first passage: the one with its mark.
 
 
@@ -62,6 +64,10 @@ def read(files):
                 markup.tables.append(rows)
                 table.drop_tree()
         markup.passages += _passages(root)
+    # Some manuals skip a level, or all but skip it.
+    used = Counter(passage.level for passage in markup.passages if passage.level)
+    for passage in (one for one in markup.passages if one.level):
+        passage.level = 1 + sum(level < passage.level and used[level] > 1 for level in used)
     return markup
 
 
@@ -98,7 +104,7 @@ def _passages(root):
             inside = {block for part in _note_at(target) for block in part.iter()}
             own = [one for block, one in passages if block in inside]
             for passage in own:
-                passage.kind, passage.level = "note", None
+                passage.kind, passage.level, passage.anchor = "note", None, name
             for passage in [one for one in own if re.search(r"[^\W\d]", one.text)][:1]:
                 passage.bearer = bearer
     return [passage for _, passage in passages]

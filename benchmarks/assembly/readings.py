@@ -94,15 +94,14 @@ def _add_prose(truth, blocks):
     for block in blocks:
         by_passage[block.passage].append(block)
         truth.body.add(block.name)
-    levels = sorted({one.level for one in by_passage if one.level})  # HTML may skip some.
     for passage, own in by_passage.items():
         if passage.kind == "heading":
-            truth.levels[own[-1].name] = levels.index(passage.level) + 1
+            truth.levels[own[-1].name] = passage.level
         elif passage.kind != "code":
             kind = "footnote" if passage.kind == "note" else "paragraph"
             truth.joins |= {b.name: kind for a, b in pairwise(own) if b.page == a.page + 1}
         if passage.kind == "note":
-            truth.note_parts.update(block.name for block in own)
+            truth.note_parts |= {block.name: passage.anchor for block in own}
         if (bearers := by_passage.get(passage.bearer)) and own[0].lines[0][0].isdigit():
             truth.notes[own[0].name] = {block.name for block in bearers}
 
@@ -158,7 +157,7 @@ def _blocks(lines):
         if last and line.passage and blocks[-1].passage:
             goes_on = line.passage is blocks[-1].passage
         else:
-            is_in_note = last and blocks[-1].passage and blocks[-1].passage.kind == "note"
+            is_in_note = any(one.passage and one.passage.anchor for one in (line, *blocks[-1:]))
             goes_on = is_close and not (is_in_note and _MARK.match(line.lines[0]))
         if goes_on:
             block = blocks[-1]

@@ -16,6 +16,7 @@ _FAULTS = (
     "footnotes on a wrong one",
     "other blocks hung as footnotes",
     "running headers left in",
+    "running headers left in again",
     "wrong table joins",
     "wrong text joins",
 )
@@ -31,7 +32,7 @@ class Truth:
     levels: dict = field(default_factory=dict)
     tables: dict = field(default_factory=dict)  # Each one's `grid_of`, by its first part.
     notes: dict = field(default_factory=dict)  # The blocks of the paragraph with each one's mark.
-    note_parts: set = field(default_factory=set)
+    note_parts: dict = field(default_factory=dict)  # For each block of a footnote, which note.
 
 
 def grid_of(rows):
@@ -80,7 +81,7 @@ def judge(sample, whole):
     by_name = {name_of(one.places[0]): one for one in elements}
     yield from set(_judge_joins(truth, elements))
     kept = {name_of(place) for one in elements for place in one.places}
-    yield from (("running headers left in", name in kept, name) for name in truth.running)
+    yield from _judge_running(sample, kept)
     yield from (("blocks of the body lost", name not in kept, name) for name in truth.body)
     for name, grid in truth.tables.items():
         is_exact = name in by_name and grid_of(tables.from_html(by_name[name].text)) == grid
@@ -95,17 +96,29 @@ def is_miss(what, is_so):
 
 
 def _judge_joins(truth, elements):
-    """A join is not judged if nothing is known of one of its blocks."""
-    made, known = set(), truth.body | truth.running
+    """A join is not judged if nothing is known of one of its blocks, or within a footnote."""
+    made, known, notes = set(), truth.body | truth.running, truth.note_parts
     for element in elements:
         kind = "table" if element.type == "table" else "text"
         for before, after in pairwise(map(name_of, element.places)):
             is_right = after in truth.joins and before not in truth.running
             made.update([after] * is_right)
-            if before in known and after in known:
+            is_in_note = after in notes and notes.get(before) == notes[after]
+            if before in known and after in known and not is_in_note:
                 yield f"wrong {kind} joins", not is_right, after
     for name, kind in truth.joins.items():
         yield f"true {kind} joins made", name in made, name
+
+
+def _judge_running(sample, kept):
+    """A line that says something may stay once, so those that stay again are also counted."""
+    texts = {(page.number, b.boxes[0]): b.text for page in sample.pages for b in page.blocks}
+    said = {""}
+    for name in sorted(sample.truth.running):
+        yield "running headers left in", name in kept, name
+        letters = re.sub(r"[\W\d]", "", texts[name])
+        yield "running headers left in again", name in kept and letters in said, name
+        said.update([letters] * (name in kept))
 
 
 def _judge_notes(truth, hung):
