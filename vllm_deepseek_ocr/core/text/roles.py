@@ -29,7 +29,7 @@ _CAPTION = re.compile(
 _RAISED_MARK = re.compile(
     r"<sup>.{1,3}</sup>|(?:\\\(|\$) ?(?:\{\})?\^|[\xb9\xb2\xb3\u2070-\u2079\u2020\u2021]"
 )
-_PLAIN_MARK = re.compile(r"(?:\d{1,3}[.)]?|\\?[*\u2217§¶]{1,3})(?: \S|[^\W\d_]|[\"\u201c])")
+_PLAIN_MARK = re.compile(r"(?:\d{1,3}[.)]?|\\?[*\u2217§¶]{1,3})(?: \S|[^\W\d_]|[\"\u201c/(])")
 # A stop, and whatever may follow it: closing quotes and tags, a footnote's mark or a citation.
 _SENTENCE_END = re.compile(
     r"[.!?\u2026\u3002\uff01\uff1f\uff0e\u061f\u06d4\u0964]"

@@ -8,13 +8,20 @@ from statistics import median
 
 from vllm_deepseek_ocr.core.text import roles
 from vllm_deepseek_ocr.documents.assembly.continuations import (
+    ITEM,
     Vocabulary,
     goes_on,
     goes_on_after_a_stop,
     starts_small,
 )
-from vllm_deepseek_ocr.documents.assembly.elements import RUNNING, Element, is_at_break, print_size
-from vllm_deepseek_ocr.documents.assembly.note_marks import opening_mark
+from vllm_deepseek_ocr.documents.assembly.elements import (
+    RUNNING,
+    Element,
+    PrintedWords,
+    is_at_break,
+    print_size,
+)
+from vllm_deepseek_ocr.documents.assembly.note_marks import opening_mark, starts_raised
 from vllm_deepseek_ocr.documents.assembly.paragraphs import joined
 
 # A footnote starts below the first share of its page, or the second if its size is not known.
@@ -24,13 +31,13 @@ _PARAGRAPH_GAP = 0.02  # The most room between two paragraphs of a note, as a sh
 _NEAR = 60  # Characters on either side of a space that show whether a new note starts there.
 
 
-def mark_footnotes(page: Sequence[Element]) -> list[Element]:
+def mark_footnotes(page: Sequence[Element], printed: PrintedWords) -> list[Element]:
     """Label the footnotes of a page that the model called plain text, and give each an element."""
     elements, usual, below = list(page), _usual_size(page), None
     for index, element in reversed(list(enumerate(page))):
         is_last = below is None or is_at_break(element.places[0], below.places[0])
         is_plain = element.type == "text" and not element.is_aside
-        if is_plain and index and is_last and _is_footnote(element, usual):
+        if is_plain and index and is_last and _is_footnote(element, usual, printed):
             elements[index] = replace(element, type="footnote")
         elif element.type not in ("footnote", *RUNNING) and not element.is_aside:
             # Small print between two notes is a paragraph of the first, or the rest of one.
@@ -61,15 +68,15 @@ def _is_small_and_low(element: Element, usual_size: float | None) -> bool:
     return bool(is_measured and print_size(element) < roles.SMALL_PRINT * (usual_size or 0))
 
 
-def _is_footnote(element: Element, usual_size: float | None) -> bool:
+def _is_footnote(element: Element, usual_size: float | None, printed: PrintedWords) -> bool:
     place, text = element.places[0], element.words
-    if place.boxes and place.top < _LOW:
+    if (place.boxes and place.top < _LOW) or not roles.starts_with_note_mark(text):
         return False
-    if roles.starts_with_raised_mark(text):
+    if roles.starts_with_raised_mark(text) or _is_small_and_low(element, usual_size):
         return True
-    if usual_size and place.lines:
-        return _is_small_and_low(element, usual_size) and bool(opening_mark(text)[0])
-    return place.top > _LOWEST and bool(_BARE_NUMBER.match(text))
+    if not (usual_size and place.lines) and place.top > _LOWEST and _BARE_NUMBER.match(text):
+        return True
+    return not ITEM.match(text) and starts_raised(element, printed(element.page))
 
 
 def _split(note: Element) -> Iterator[Element]:

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from vllm_deepseek_ocr.core.text import roles, spans
-from vllm_deepseek_ocr.core.words import RAISED, Words
+from vllm_deepseek_ocr.core.words import RAISED, Flags, Words
 from vllm_deepseek_ocr.documents.assembly.elements import Element, Note, PrintedWords
 
 _MOST_NOTES = 100  # On one page. It bounds the time that looking for their marks takes.
 _CONTEXT = 3  # A raised mark of the PDF is looked for in the reading after so many of its words.
 _BOX_SLACK = 0.015  # How far print may lie outside its block's box, as a share of the page.
+_LEAST_RISE = 0.2  # Of a mark's foot above that of its word, in heights of the word.
 _BEFORE = 12  # Characters before a superscript that show whether it is a power.
 _BEARERS = ("text", "list_item", "heading", "caption", "table")
 
@@ -152,7 +153,7 @@ def _spots(page: Sequence[Element], wanted: set[str], printed: PrintedWords) -> 
     yield from taken(spot for text in texts for spot in _sign_spots(text))
     words = printed(page[0].page) if missing else Words()
     yield from taken(_printed_spots(texts, words, missing))
-    if not words.are(RAISED).any():
+    if not _are_raised(words, step=-1).any():
         yield from taken(_glued_spots(texts, missing))
 
 
@@ -178,7 +179,7 @@ def _sign_spots(prose: _Prose) -> Iterator[_Spot]:
 
 def _printed_spots(texts: Sequence[_Prose], words: Words, missing: set[str]) -> Iterator[_Spot]:
     """Yield the marks that are raised in the PDF, and in the reading are level or left out."""
-    for word in np.flatnonzero(words.are(RAISED) & ~words.starts_line).tolist():
+    for word in np.flatnonzero(_are_raised(words, step=-1)).tolist():
         mark, earlier = _plain_mark(words.texts[word]), range(max(0, word - _CONTEXT), word)
         own = [words.texts[one] for one in earlier if words.lines[one] == words.lines[word]]
         before = unicodedata.normalize("NFKC", " ".join(own))
@@ -195,6 +196,21 @@ def _printed_spots(texts: Sequence[_Prose], words: Words, missing: set[str]) -> 
             if len(found := [one for one in found if one[1]] or found) == 1:
                 end = found[0].end()
                 yield from prose.spot(found[0].start(1) if found[0][1] else end, end, mark)
+
+
+def starts_raised(element: Element, words: Words) -> bool:
+    """Whether the PDF's text shows that the number at an element's start is raised."""
+    mark, raised = opening_mark(element.text)[0], np.flatnonzero(_are_raised(words, step=1))
+    own = (one for one in raised.tolist() if words.starts_line[one] and words.texts[one] == mark)
+    return any(_holds(element, *words.centres[:, one]) for one in own)
+
+
+def _are_raised(words: Words, step: int) -> Flags:
+    """Return which words are raised beside the next (1) or last (-1), even after a space."""
+    others = np.roll(np.arange(len(words)), -step)
+    rise = (words.boxes[others, 3] - words.boxes[:, 3]) / np.maximum(words.heights[others], 1)
+    is_above = (words.heights < roles.SMALL_PRINT * words.heights[others]) & (rise > _LEAST_RISE)
+    return (words.are(RAISED) | is_above) & (words.lines == words.lines[others])
 
 
 def _holds(element: Element, x: float, y: float) -> bool:

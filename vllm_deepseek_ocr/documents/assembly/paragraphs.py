@@ -11,7 +11,7 @@ from vllm_deepseek_ocr.documents.assembly.continuations import (
     goes_on_after_a_stop,
     indent,
 )
-from vllm_deepseek_ocr.documents.assembly.elements import Element, is_at_break
+from vllm_deepseek_ocr.documents.assembly.elements import Element, Place, is_at_break
 
 _ASIDES = ("figure", "table", "caption", "footnote")
 _PROSE = ("text", "list_item")
@@ -55,9 +55,17 @@ def _continues(
         return False
     if not (is_at_break(last.places[-1], element.places[0]) or previous is not last):
         return False
+    if _are_in_one_row(last.places[-1], element.places[0]):
+        return False
     return goes_on(first, last, element, following) or goes_on_after_a_stop(
         last, element, is_indented
     )
+
+
+def _are_in_one_row(one: Place, other: Place) -> bool:
+    """Whether a single line has the next block beside it, as a form's fields do. No column ends."""
+    is_line = one.page == other.page and len(one.lines) == 1
+    return is_line and one.box.top < other.box.centre[1] < one.box.bottom
 
 
 def joined(parts: Sequence[Element], vocabulary: Vocabulary) -> Element:

@@ -79,6 +79,7 @@ class _Line:
     numbers: list[int]
     label: str = ""  # The page's number in it, once that is known.
     message: str = ""  # What it says besides.
+    is_repeated: bool = False  # Whether a page nearby says the same here.
 
     @property
     def page(self) -> int:
@@ -141,8 +142,11 @@ class _Margins:
             for index, one in enumerate(pages.get(first, ())[:_OPENING_LINES])
             if _is_line(one)
         ]
-        for line in (one for own in self._lines.values() for one in own):
+        lines = [one for own in self._lines.values() for one in own]
+        for line in lines:
             line.label, line.message = self._split(line)
+        for line in lines:
+            line.is_repeated = any(one.message == line.message for one in self._around(line))
 
     def marked(self, number: int) -> list[Element]:
         elements = list(self._pages[number])
@@ -202,7 +206,7 @@ class _Margins:
         elif _LABEL.fullmatch(text) and not is_heading:
             is_own = line.depth is not None and is_lone and line.numbers == [line.page]
             is_only = line.is_labelled and not any(o.pattern == "0" for o in self._around(line))
-            if counts or is_own or is_only:
+            if counts or is_own or is_only or (line.is_outermost and self._has_facing_number(line)):
                 return re.sub(r"^\W+|\W+$", "", without_formatting(line.element.words)), ""
         elif not line.may_be_title and line.is_within(MARGIN) and not _NAMES_NUMBER.search(text):
             for found in _AT_END.finditer(text):
@@ -216,12 +220,15 @@ class _Margins:
         if len(line.numbers) != len(other.numbers) or not _is_alike(line.pattern, other.pattern):
             return False
         steps = [b - a for a, b in zip(line.numbers, other.numbers, strict=True) if a != b]
+        distance = other.page - line.page
+        return steps == [distance] or (steps == [2 * distance] and self._has_facing_number(line))
+
+    def _has_facing_number(self, line: _Line) -> bool:
+        """Whether a sheet holds two pages, and the other's number follows or precedes this one."""
         width, height = line.element.places[0].size
-        twins = (one for one in self._lines[line.page] if one is not line and one.numbers)
-        is_spread = width > height and any(map(line.is_level_with, twins))  # Two pages to a sheet.
-        return steps == [other.page - line.page] or (
-            is_spread and steps == [2 * (other.page - line.page)]
-        )
+        beside = filter(line.is_level_with, self._lines[line.page] if width > height else ())
+        others = {number for one in beside if one is not line for number in one.numbers}
+        return any(others & {number - 1, number + 1} for number in line.numbers)
 
     def _is_pages_number(self, line: _Line, number: int, rest: str, is_first: bool) -> bool:
         """Whether a number beside some words is the page's, and not a question's or a record's."""
@@ -233,13 +240,14 @@ class _Margins:
             for other in self._around(line)
             if number + other.page - line.page in (*other.numbers[:1], *other.numbers[-1:])
         ]
-        if in_step and self._is_of_heading(replace(line, message=_message(rest))):
+        is_set_off = re.search(rf"^{number} \||\| {number}$", line.text)
+        if in_step and (is_set_off or self._is_of_heading(replace(line, message=_message(rest)))):
             return True
         counting = [other.page for other in in_step if self._counts_on(line, other)]
         if not counting or " " not in rest.strip() or (is_first and rest.endswith(".")):
             return False
         is_mirrored = all((page - line.page) % 2 == 0 for page in counting)
-        return is_mirrored or is_first or number <= line.page + 1 or "|" in line.text
+        return is_mirrored or is_first or number <= line.page + 1
 
     def _repeats(self, line: _Line) -> bool:
         """Whether a line that no model has labelled comes back often enough to be running."""
@@ -254,8 +262,10 @@ class _Margins:
             needed = _REPEATS if is_continued or element.type == "heading" else NEARBY
         else:
             return False
-        if len(repeats) < needed:
-            return bool(line.label)
+        if len(repeats) < needed:  # A short section's header is known by those of its neighbours.
+            in_place = {one.page for one in self._around(line) if one.is_repeated and one.message}
+            is_in_place = is_in_margin and element.type == "text" and len(in_place) >= _REPEATS
+            return bool(line.label) or is_in_place
         return is_in_margin or min(repeats) < line.page
 
     def _is_said(self, line: _Line) -> bool:
@@ -267,6 +277,8 @@ class _Margins:
         between = [one for one in around if last < one.page - line.page < 0 and one.message]
         if line.may_be_title:
             return not any(one.element.type == "heading" for one in between)
+        if last < -1 and len(same) == 1 and not (line.is_labelled or line.label):
+            return False  # Two pages may start with the same words by chance.
         if any(fuzz.ratio(one.message, line.message) > _VARIANT for one in between):
             return False
         is_of_one_side = all(step % 2 == 0 for step in same)  # Left and right pages differ.

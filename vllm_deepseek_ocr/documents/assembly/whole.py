@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ from vllm_deepseek_ocr.documents.assembly.paragraphs import join_paragraphs
 from vllm_deepseek_ocr.documents.assembly.running_headers import mark_running
 from vllm_deepseek_ocr.documents.assembly.survey import survey_of
 
+_KEPT_PAGES = 256  # Several passes ask for a page's words, and drawing it is slow.
+
 
 @dataclass(frozen=True)
 class WholeDocument:
@@ -51,10 +54,11 @@ def assemble(
         sizes[page.number] = page.width, page.height
         if page.status == "failed":
             failed.add(page.number)
+    printed = lru_cache(_KEPT_PAGES)(printed)
     by_page = mark_running(by_page, outline.title)
     survey = survey_of(by_page, outline)
     running = [one for own in by_page.values() for one in own if one.is_left_out]
-    by_page = {n: mark_footnotes(mark_captions(own)) for n, own in by_page.items()}
+    by_page = {n: mark_footnotes(mark_captions(own), printed) for n, own in by_page.items()}
     vocabulary = Vocabulary(one.words for own in by_page.values() for one in own)
     by_page = join_footnotes(with_hyphens(by_page, vocabulary, printed), vocabulary)
     notes = Footnotes(printed)
