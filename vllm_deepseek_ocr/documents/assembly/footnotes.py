@@ -37,7 +37,7 @@ def mark_footnotes(page: Sequence[Element], printed: PrintedWords) -> list[Eleme
     for index, element in reversed(list(enumerate(page))):
         is_last = below is None or is_at_break(element.places[0], below.places[0])
         is_plain = element.type == "text" and not element.is_aside
-        if is_plain and index and is_last and _is_footnote(element, usual, printed):
+        if is_plain and index and _is_footnote(element, is_last, usual, printed):
             elements[index] = replace(element, type="footnote")
         elif element.type not in ("footnote", *RUNNING) and not element.is_aside:
             # Small print between two notes is a paragraph of the first, or the rest of one.
@@ -68,13 +68,16 @@ def _is_small_and_low(element: Element, usual_size: float | None) -> bool:
     return bool(is_measured and print_size(element) < roles.SMALL_PRINT * (usual_size or 0))
 
 
-def _is_footnote(element: Element, usual_size: float | None, printed: PrintedWords) -> bool:
+def _is_footnote(
+    element: Element, is_last: bool, usual_size: float | None, printed: PrintedWords
+) -> bool:
     place, text = element.places[0], element.words
     if (place.boxes and place.top < _LOW) or not roles.starts_with_note_mark(text):
         return False
-    if roles.starts_with_raised_mark(text) or _is_small_and_low(element, usual_size):
+    if is_last and (roles.starts_with_raised_mark(text) or _is_small_and_low(element, usual_size)):
         return True
-    if not (usual_size and place.lines) and place.top > _LOWEST and _BARE_NUMBER.match(text):
+    is_at_foot = is_last and not (usual_size and place.lines) and place.top > _LOWEST
+    if is_at_foot and _BARE_NUMBER.match(text):
         return True
     return not ITEM.match(text) and starts_raised(element, printed(element.page))
 

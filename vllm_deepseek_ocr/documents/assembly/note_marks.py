@@ -17,7 +17,7 @@ from vllm_deepseek_ocr.documents.assembly.elements import Element, Note, Printed
 _MOST_NOTES = 100  # On one page. It bounds the time that looking for their marks takes.
 _CONTEXT = 3  # A raised mark of the PDF is looked for in the reading after so many of its words.
 _BOX_SLACK = 0.015  # How far print may lie outside its block's box, as a share of the page.
-_LEAST_RISE = 0.2  # Of a mark's foot above that of its word, in heights of the word.
+_RISES = 0.2, 0.7  # How far a mark's foot is above that of its word, in heights of the word.
 _BEFORE = 12  # Characters before a superscript that show whether it is a power.
 _BEARERS = ("text", "list_item", "heading", "caption", "table")
 
@@ -181,14 +181,14 @@ def _printed_spots(texts: Sequence[_Prose], words: Words, missing: set[str]) -> 
     """Yield the marks that are raised in the PDF, and in the reading are level or left out."""
     for word in np.flatnonzero(_are_raised(words, step=-1)).tolist():
         mark, earlier = _plain_mark(words.texts[word]), range(max(0, word - _CONTEXT), word)
-        own = [words.texts[one] for one in earlier if words.lines[one] == words.lines[word]]
+        own = [words.texts[one] for one in earlier if words.lines[one] == words.lines[word - 1]]
         before = unicodedata.normalize("NFKC", " ".join(own))
         letters = [letter for letter in before if letter.isalnum()]
         if mark not in missing or not letters or (mark.isdecimal() and _BASE.search(before)):
             continue
         # The model may space these words in another way, and write other kinds of quotes.
         stops = len(re.split(r"[^\W_]", before)[-1].replace(" ", ""))
-        context = r"[\W_]{0,4}".join(letters) + rf"(?: ?[^\w\s]){{0,{stops}}}"
+        context = r"[\W_]{0,8}".join(letters) + rf"(?: ?[^\w\s]){{0,{stops}}}"
         written = rf"\s?(\[{re.escape(mark)}\]|{re.escape(mark)}(?!\d))"
         pattern = re.compile(rf"{context}(?:{written}|(?![A-Za-z0-9]))")
         for prose in (one for one in texts if _holds(one.element, *words.centres[:, word])):
@@ -209,8 +209,13 @@ def _are_raised(words: Words, step: int) -> Flags:
     """Return which words are raised beside the next (1) or last (-1), even after a space."""
     others = np.roll(np.arange(len(words)), -step)
     rise = (words.boxes[others, 3] - words.boxes[:, 3]) / np.maximum(words.heights[others], 1)
-    is_above = (words.heights < roles.SMALL_PRINT * words.heights[others]) & (rise > _LEAST_RISE)
-    return (words.are(RAISED) | is_above) & (words.lines == words.lines[others])
+    is_small = words.heights < roles.SMALL_PRINT * words.heights[others]
+    is_beside = (words.boxes[:, 0] - words.boxes[others, 0]) * step < 0
+    is_above = is_small & is_beside & (rise > _RISES[0]) & (rise < _RISES[1])
+    is_in_line = words.lines == words.lines[others]
+    is_raised = (words.are(RAISED) & is_in_line) | is_above
+    is_second = is_raised[others] & is_in_line & (abs(rise) < _RISES[0])  # Of two marks in a row.
+    return is_raised | is_second
 
 
 def _holds(element: Element, x: float, y: float) -> bool:

@@ -293,6 +293,8 @@ class _Margins:
         headings = self._headings.get(_name(line.message), ()) if _name(line.message) else ()
         if any(page <= line.page and is_elsewhere(other) for page, other in headings):
             return True
+        if not (line.is_repeated or line.is_labelled or line.label):
+            return False
         short = _spaced(_AND_OTHERS.sub(" ", line.message))
         opening = (text for text, other in self._opening if is_elsewhere(other))
         return any(map(str.isalpha, short)) and any(short in text for text in opening)
