@@ -169,8 +169,7 @@ class _Margins:
         if is_running and self._is_said(line):
             return running
         if not line.may_be_title and self._is_in_margin(line) and self._is_of_heading(line):
-            is_beside_one = any(other.label for other in self._around(line))
-            if is_running or line.is_outermost or line.label or is_beside_one:
+            if is_running or line.is_outermost or self._is_by_number(line):
                 return running
         if line.element.type == "heading" and not (is_running and self._is_masthead(line)):
             return None
@@ -181,12 +180,13 @@ class _Margins:
         return replace(running, is_aside=True) if is_running else None
 
     def _is_in_margin(self, line: _Line) -> bool:
-        """Whether a line is in the usual margin, or in a deeper one beside the pages' numbers."""
+        return line.is_within(MARGIN) or self._is_by_number(line)
+
+    def _is_by_number(self, line: _Line) -> bool:
+        """Whether a line is level with the number of its page, or of a page nearby."""
         beside = chain(filter(line.is_level_with, self._lines[line.page]), self._around(line))
-        is_beside = (
-            abs((one.depth or 0) - (line.depth or 0)) < _SAME_LINE for one in beside if one.label
-        )
-        return line.is_within(MARGIN) or any(is_beside)
+        depths = (one.depth or 0 for one in beside if one.label)
+        return any(abs(depth - (line.depth or 0)) < _SAME_LINE for depth in depths)
 
     def _around(self, line: _Line) -> Iterator[_Line]:
         """Yield the lines at the same height on the other pages nearby."""
@@ -277,7 +277,7 @@ class _Margins:
         between = [one for one in around if last < one.page - line.page < 0 and one.message]
         if line.may_be_title:
             return not any(one.element.type == "heading" for one in between)
-        if last < -1 and len(same) == 1 and not (line.is_labelled or line.label):
+        if last < -1 and len(same) == 1 and not (line.is_labelled or self._is_by_number(line)):
             return False  # Two pages may start with the same words by chance.
         if any(fuzz.ratio(one.message, line.message) > _VARIANT for one in between):
             return False
