@@ -168,9 +168,9 @@ class _Margins:
         is_running = line.is_labelled or self._repeats(line)
         if is_running and self._is_said(line):
             return running
-        if not line.may_be_title and self._is_in_margin(line) and self._is_of_heading(line):
-            if is_running or line.is_outermost or self._is_by_number(line):
-                return running
+        may_be_running = is_running or line.is_outermost or self._is_by_number(line)
+        if may_be_running and not line.may_be_title and self._is_of_heading(line):
+            return running
         if line.element.type == "heading" and not (is_running and self._is_masthead(line)):
             return None
         others = [one for one in self._around(line) if one.pattern == line.pattern]
