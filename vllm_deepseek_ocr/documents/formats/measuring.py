@@ -2,21 +2,31 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from vllm_deepseek_ocr.core.geometry import Box
-from vllm_deepseek_ocr.core.imaging.pixels import turned, within
+from vllm_deepseek_ocr.core.imaging.pixels import Page, turned, within
 from vllm_deepseek_ocr.core.schema import Block, PageLayout, PageResult, WordBox
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems, is_right_to_left
+from vllm_deepseek_ocr.core.text.letters import UNSPACED, ems
 from vllm_deepseek_ocr.core.words import Boxes
 from vllm_deepseek_ocr.documents.assembly.elements import lines_to_fill
 from vllm_deepseek_ocr.documents.formats.latex import to_tree
 from vllm_deepseek_ocr.documents.formats.runs import runs_of, writable
 from vllm_deepseek_ocr.documents.formats.table_columns import printed_columns
-from vllm_deepseek_ocr.reading.ink.lines import Line, Marks, columns_of, find_marks, lines_of
+from vllm_deepseek_ocr.reading.ink.cell_fitting import fit_cells
+from vllm_deepseek_ocr.reading.ink.grids import Grid, find_grid
+from vllm_deepseek_ocr.reading.ink.lines import (
+    Line,
+    Marks,
+    columns_of,
+    find_marks,
+    letter_height,
+    lines_of,
+)
 from vllm_deepseek_ocr.reading.ink.word_fitting import fit_words
 from vllm_deepseek_ocr.reading.pdf.pages import MOST_PIXELS
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, Source
@@ -31,7 +41,8 @@ _NOWHERE = Box(0, 0, 0, 0)
 def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
     raw = OPEN_SOURCE.render(source, page.number, with_text=False)
     size = page.width, page.height
-    marks = find_marks(turned(within(raw.pixels, MOST_PIXELS), page.rotation), size)
+    pixels = turned(within(raw.pixels, MOST_PIXELS), page.rotation)
+    marks = find_marks(pixels, size)
     regions = list({box: None for block in page.blocks for box in block.boxes})
     owners, indices = marks.owners(regions), {box: index for index, box in enumerate(regions)}
     # Blocks with one box share its ink, and those without have the ink that is left.
@@ -44,7 +55,8 @@ def measure(source: Source, page: PageResult, with_words: bool) -> PageLayout:
         if [block.type for block in blocks] == ["table"]:
             table, ink = blocks[0], np.concatenate(inks)
             columns[str(table.id)] = printed_columns(table, ink, marks)
-            words += _table_words(table, ink, marks) if with_words else ()
+            if with_words:
+                words += _table_words(table, _grid_of(table, ink, pixels, marks, regions), marks)
         elif blocks:
             own = [line for ink in inks for line in (lines_of if boxes else _loose_lines)(ink)]
             if boxes and len(blocks) == 1:
@@ -90,26 +102,28 @@ def _words(text: str, block: Block) -> list[WordBox]:
     return words
 
 
-def _table_words(block: Block, ink: Boxes, marks: Marks) -> list[WordBox]:
-    """Place a table's words column by column, since the model's rows may not be level in print."""
-    cells = tables.placed(tables.from_html(block.text))
-    count = tables.column_count(cells)
-    columns = columns_of(ink, marks.rules, count)
-    words = [_words(_shown(cell.text), block) for _, _, cell in cells]
-    homes = [column + (cell.columns - 1) // 2 for _, column, cell in cells]
-    texts = ["".join(word.text for word in own) for own in words]
-    if is_right_to_left("".join(texts)):  # A model may start its rows from either side.
-        written = np.bincount(homes, [*map(ems, texts)], count)
-        printed = np.bincount(columns, ink[:, 2] - ink[:, 0], count)
-        columns = columns if written @ printed > written @ printed[::-1] else count - 1 - columns
-    fitted: dict[int, Iterator[WordBox]] = {}
-    by_column: dict[int, list[WordBox]] = defaultdict(list)
-    for home, cell_words in zip(homes, words, strict=True):
-        by_column[home] += cell_words
-    for column, own in by_column.items():
-        box = (*block.boxes, Box.whole(marks.size))[0]
-        fitted[column] = iter(_fitted(own, lines_of(ink[columns == column]), marks, box))
-    return [next(fitted[home]) for home, cell in zip(homes, words, strict=True) for _ in cell]
+def _grid_of(table: Block, ink: Boxes, pixels: Page, marks: Marks, regions: list[Box]) -> Grid:
+    """Find a table's rules and letters, leaving out the letters of the blocks beside it."""
+    if not len(ink):
+        return Grid(ink, (ink, ink), 1)
+    height = letter_height(ink)
+    area = Box.around([*map(marks.levelled, table.boxes)] or ink).grown(2 * height)
+    grid = find_grid(pixels, marks, area, height)
+    owners = replace(marks, boxes=grid.letters).owners(regions)
+    is_own = np.isin(owners, [*map(regions.index, table.boxes)] or [-1])
+    return replace(grid, letters=grid.letters[is_own])
+
+
+def _table_words(table: Block, grid: Grid, marks: Marks) -> list[WordBox]:
+    cells = tables.placed(tables.from_html(table.text))
+    by_cell = [_words(_shown(cell.text), table) for _, _, cell in cells]
+    words = [word for own in by_cell for word in own]
+    if not (len(grid.letters) and any(ems(word.text) for word in words)):
+        return _fitted(words, [], marks, (*table.boxes, Box.whole(marks.size))[0])
+    spans = np.array([(x, y, x + cell.columns, y + cell.rows) for y, x, cell in cells])
+    texts = [[(word.text, word.space_after) for word in own] for own in by_cell]
+    boxes = marks.on_page(fit_cells(texts, spans, grid))
+    return [word._replace(box=box) for word, box in zip(words, boxes, strict=True)]
 
 
 def _fitted(

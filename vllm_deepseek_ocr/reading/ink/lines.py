@@ -17,7 +17,7 @@ from vllm_deepseek_ocr.reading.ink.masks import Mask, dilated
 _MOST_SKEW, _ROUGH_SKEW, _FINE_SKEW = 5, 0.25, 0.05  # In degrees: the search, and its two steps.
 _SHARPER = 1.1  # A page is levelled only if that makes its rows so many times as sharp.
 _SKEW_SAMPLES, _MOST_MARKS = 40_000, 100_000  # These bound the time that a photograph takes.
-_DUST = 2  # A mark of no more pixels is left out.
+DUST = 2  # A mark of no more pixels is left out.
 _RULE, _RULE_PIXELS = 1 / 22, 40  # The shortest rule, of the longer side. Letters are shorter.
 # Of 255: the least mean ink along a broken rule, and the most beside it. "Beside" is this share of
 # the shortest rule away, and at least so many pixels.
@@ -117,7 +117,7 @@ def _broken_rules(ink: Mask, length: int, down: bool) -> Mask:
 
 def _boxes(ink: Mask) -> Boxes:
     marks = masks.find_components(ink)
-    return marks.boxes[marks.areas > _DUST].astype(float)
+    return marks.boxes[marks.areas > DUST].astype(float)
 
 
 @dataclass(frozen=True)
