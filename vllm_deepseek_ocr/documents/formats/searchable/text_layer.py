@@ -1,8 +1,8 @@
 """A page's words as invisible text, each stretched over its print."""
 
 import io
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import groupby
 
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
@@ -10,16 +10,11 @@ from pikepdf import Dictionary, Name, Object, Pdf, Rectangle
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import WordBox
-from vllm_deepseek_ocr.core.text.letters import (
-    RIGHT_TO_LEFT,
-    RIGHT_TO_LEFT_LETTER,
-    is_right_to_left,
-)
+from vllm_deepseek_ocr.documents.formats.searchable.placing import placed_words
 
 WIDTH, ASCENT, DESCENT = 500, 800, -200  # Of the glyph, in thousandths of the font's size.
 _NAME = "InvisibleText"
 _MOST_CODES, _MOST_A_SECTION = 65_535, 100  # The limits of a two-byte code, and of a CMap.
-_FORWARDS = re.compile(rf"\d+(?:[.,:/]\d+)*|[^\W{RIGHT_TO_LEFT}]+|.")
 
 
 class InvisibleFont:
@@ -109,14 +104,13 @@ def text_layer(
     """
     matrix = " ".join(f"{number:.6f}" for number in _matrix(size, area, turn))
     commands = [f"q {matrix} cm BT 3 Tr"]
-    for line in _lines(words):
-        height = max(1, max(word.box.height for word in line))
-        commands.append(f"{name} {height} Tf")
-        for word in _as_printed(line):
-            stretch = max(1, word.box.width) / (len(word.text) * height * WIDTH / 1000)
-            baseline = size[1] - word.box.bottom - height * DESCENT / 1000
+    for em, run in groupby(placed_words(words), lambda word: word.size):
+        commands.append(f"{name} {em:.1f} Tf")
+        for word in run:
+            stretch = word.width / (len(word.text) * em * WIDTH / 1000)
+            baseline = size[1] - word.middle - em * (ASCENT + DESCENT) / 2 / 1000
             text = font.encoded(word.text + " " * word.space_after)
-            commands.append(f"{stretch:.4f} 0 0 1 {word.box.left} {baseline:.1f} Tm {text} Tj")
+            commands.append(f"{stretch:.4f} 0 0 1 {word.left:.1f} {baseline:.1f} Tm {text} Tj")
     return "\n".join([*commands, "ET Q\n"]).encode()
 
 
@@ -130,36 +124,3 @@ def _matrix(size: Size, area: Rectangle, turn: int) -> tuple[float, ...]:
         180: (-across, 0, 0, -up, area.urx, area.ury),
         270: (0, -across, up, 0, area.llx, area.ury),
     }[turn]
-
-
-def _lines(words: Sequence[WordBox]) -> Iterator[list[WordBox]]:
-    line: list[WordBox] = []
-    for word in words:
-        if line and not _share_line(line[-1], word):
-            yield line
-            line = []
-        line.append(word)
-    if line:
-        yield line
-
-
-def _share_line(one: WordBox, other: WordBox) -> bool:
-    return one.block == other.block and one.box.top < other.box.centre[1] < one.box.bottom
-
-
-def _as_printed(line: Sequence[WordBox]) -> list[WordBox]:
-    """Order a line from left to right, as PDF stores even Arabic, and close gaps within words."""
-    words = [line[0]]
-    for word in line[1:]:
-        last = words[-1]
-        if not last.space_after and last.box.left <= word.box.left:
-            words[-1] = last._replace(box=last.box._replace(right=word.box.left))
-        words.append(word)
-    if is_right_to_left("".join(word.text for word in line)):
-        words.sort(key=lambda word: word.box.left)
-    return [word._replace(text=_backwards(word.text)) for word in words]
-
-
-def _backwards(text: str) -> str:
-    """Reverse a right-to-left word. Numbers and Latin letters in it keep their direction."""
-    return "".join(_FORWARDS.findall(text)[::-1]) if RIGHT_TO_LEFT_LETTER.search(text) else text
