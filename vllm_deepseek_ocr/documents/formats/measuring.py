@@ -78,13 +78,16 @@ def _loose_lines(ink: Boxes) -> list[Line]:
 def _block_words(block: Block) -> list[WordBox]:
     if block.type == "table":
         cells = (cell for row in tables.from_html(block.text) for cell in row)
-        return [word for cell in cells for word in _words(_shown(cell.text), block)]
+        return [word for cell in cells for word in _words(shown_words(cell.text), block)]
     if block.type == "code":
         return _words(writable(block.text), block)
-    return _words(_formula(block.text) if block.type == "formula" else _shown(block.text), block)
+    return _words(
+        _formula(block.text) if block.type == "formula" else shown_words(block.text), block
+    )
 
 
-def _shown(text: str) -> str:
+def shown_words(text: str) -> str:
+    """Return a text as it is printed, without its markup."""
     return "".join(_formula(run.text) if run.is_formula else run.text for run in runs_of(text))
 
 
@@ -107,7 +110,7 @@ def _grid_of(table: Block, ink: Boxes, pixels: Page, marks: Marks, regions: list
     if not len(ink):
         return Grid(ink, (ink, ink), 1)
     height = letter_height(ink)
-    area = Box.around([*map(marks.levelled, table.boxes)] or ink).grown(2 * height)
+    area = Box.around([marks.levelled(box).tolist() for box in table.boxes] or ink).grown(2 * height)
     grid = find_grid(pixels, marks, area, height)
     owners = replace(marks, boxes=grid.letters).owners(regions)
     is_own = np.isin(owners, [*map(regions.index, table.boxes)] or [-1])
@@ -116,7 +119,7 @@ def _grid_of(table: Block, ink: Boxes, pixels: Page, marks: Marks, regions: list
 
 def _table_words(table: Block, grid: Grid, marks: Marks) -> list[WordBox]:
     cells = tables.placed(tables.from_html(table.text))
-    by_cell = [_words(_shown(cell.text), table) for _, _, cell in cells]
+    by_cell = [_words(shown_words(cell.text), table) for _, _, cell in cells]
     words = [word for own in by_cell for word in own]
     if not (len(grid.letters) and any(ems(word.text) for word in words)):
         return _fitted(words, [], marks, (*table.boxes, Box.whole(marks.size))[0])

@@ -49,7 +49,7 @@ def find_grid(page: Page, marks: Marks, area: Box, height: float) -> Grid:
     size, scale = size_of(page), page.shape[1] / marks.size[0]
     area, letter = area.scaled(marks.size, size).inside(size), height * scale
     turn = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), math.degrees(marks.skew), 1)
-    turn[:, 2] -= area[:2]
+    turn = turn - [[0, 0, area.left], [0, 0, area.top]]
     levelled = cv2.warpAffine(page, turn, area.size, borderMode=cv2.BORDER_REPLICATE)
     contrast = _contrast(masks.grey_of(np.asarray(levelled, np.uint8)), letter)
     least = max(masks.PALEST, cv2.threshold(contrast, 0, 1, cv2.THRESH_OTSU)[0])

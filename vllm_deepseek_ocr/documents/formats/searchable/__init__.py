@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from vllm_deepseek_ocr.core.schema import PageResult
-from vllm_deepseek_ocr.documents.formats.runs import writable
+from vllm_deepseek_ocr.documents.assembly.whole import Assembled
 from vllm_deepseek_ocr.documents.formats.searchable.pages import PageContent, picture_of
 from vllm_deepseek_ocr.documents.formats.writing import Format, Order
 from vllm_deepseek_ocr.reading.rendering.sources import Source
@@ -28,20 +28,20 @@ async def _write(order: Order, file: BinaryIO) -> None:
         words = await material.unsearchable_words(page)
         return PageContent(page.number, (page.width, page.height), page.rotation, words, picture)
 
-    title = ""
-    with suppress(WorkerError):  # If assembly fails, the PDF only lacks its title.
-        title = writable((await material.whole()).title or "")
+    whole = None
+    with suppress(WorkerError):  # If assembly fails, the PDF only lacks a title and bookmarks.
+        whole = await material.whole()
     with tempfile.NamedTemporaryFile() as store:  # All the pages may be too large for a message.
         async for _, content in material.each(content_of):
             pickle.dump(content, store)
         store.flush()
-        await order.run(file, source.page_count, _write_in_worker, source, Path(store.name), title)
+        await order.run(file, source.page_count, _write_in_worker, source, Path(store.name), whole)
 
 
-def _write_in_worker(source: Source, contents: Path, title: str, path: Path) -> None:
+def _write_in_worker(source: Source, contents: Path, whole: Assembled | None, path: Path) -> None:
     from vllm_deepseek_ocr.documents.formats.searchable.writer import write_pdf
 
-    write_pdf(source, contents, title, path)
+    write_pdf(source, contents, whole, path)
 
 
 def hidden_text_note(numbers: Sequence[int]) -> str:

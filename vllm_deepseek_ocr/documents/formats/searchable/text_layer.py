@@ -1,12 +1,13 @@
 """A page's words as invisible text, each stretched over its print."""
 
 import io
+import re
 from collections.abc import Sequence
 from itertools import groupby
 
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
-from pikepdf import Dictionary, Name, Object, Pdf, Rectangle
+from pikepdf import Dictionary, Matrix, Name, Object, Pdf, Rectangle
 
 from vllm_deepseek_ocr.core.geometry import Size
 from vllm_deepseek_ocr.core.schema import WordBox
@@ -15,6 +16,7 @@ from vllm_deepseek_ocr.documents.formats.searchable.placing import placed_words
 WIDTH, ASCENT, DESCENT = 500, 800, -200  # Of the glyph, in thousandths of the font's size.
 _NAME = "InvisibleText"
 _MOST_CODES, _MOST_A_SECTION = 65_535, 100  # The limits of a two-byte code, and of a CMap.
+_FORBIDDEN = re.compile("[\0\ue000-\uf8ff\ufeff\ufffe]")  # PDF/A lets no glyph stand for these.
 
 
 class InvisibleFont:
@@ -28,6 +30,7 @@ class InvisibleFont:
 
     def encoded(self, text: str) -> str:
         """Encode a text for a content stream, giving each new character a code."""
+        text = _FORBIDDEN.sub("\ufffd", text)
         for letter in text:
             if len(self._codes) < _MOST_CODES:
                 self._codes.setdefault(letter, len(self._codes) + 1)
@@ -96,31 +99,34 @@ def _font_file() -> bytes:
 
 
 def text_layer(
-    words: Sequence[WordBox], size: Size, area: Rectangle, turn: int, font: InvisibleFont, name: str
+    words: Sequence[WordBox], height: int, matrix: Matrix, font: InvisibleFont, name: str
 ) -> bytes:
     """Return the content stream that draws the words, in the font that the page calls `name`.
 
-    The PDF's `area`, turned by `turn` degrees, is the upright page of `size` pixels.
+    The upright page is `height` pixels high, and `matrix` is its `page_matrix`.
     """
-    matrix = " ".join(f"{number:.6f}" for number in _matrix(size, area, turn))
-    commands = [f"q {matrix} cm BT 3 Tr"]
+    commands = [f"q {matrix.encode().decode()} cm BT 3 Tr"]
     for em, run in groupby(placed_words(words), lambda word: word.size):
         commands.append(f"{name} {em:.1f} Tf")
         for word in run:
             stretch = word.width / (len(word.text) * em * WIDTH / 1000)
-            baseline = size[1] - word.middle - em * (ASCENT + DESCENT) / 2 / 1000
+            baseline = height - word.middle - em * (ASCENT + DESCENT) / 2 / 1000
             text = font.encoded(word.text + " " * word.space_after)
             commands.append(f"{stretch:.4f} 0 0 1 {word.left:.1f} {baseline:.1f} Tm {text} Tj")
     return "\n".join([*commands, "ET Q\n"]).encode()
 
 
-def _matrix(size: Size, area: Rectangle, turn: int) -> tuple[float, ...]:
-    """Return the matrix from the upright page's pixels, counted from bottom left, to points."""
+def page_matrix(size: Size, area: Rectangle, turn: int) -> Matrix:
+    """Return the matrix from the upright page's pixels, counted from bottom left, to points.
+
+    The PDF's `area`, turned by `turn` degrees, is the upright page of `size` pixels.
+    """
     across, up = (area.height, area.width) if turn % 180 else (area.width, area.height)
     across, up = across / size[0], up / size[1]
-    return {
+    matrices = {
         0: (across, 0, 0, up, area.llx, area.lly),
         90: (0, across, -up, 0, area.urx, area.lly),
         180: (-across, 0, 0, -up, area.urx, area.ury),
         270: (0, -across, up, 0, area.llx, area.ury),
-    }[turn]
+    }
+    return Matrix(*matrices[turn])

@@ -9,11 +9,24 @@ from pathlib import Path
 from typing import Final
 
 import pikepdf
-from pikepdf import Dictionary, Encryption, Name, Page, Pdf, Permissions, Rectangle
+from pikepdf import Array, Dictionary, Encryption, Matrix, Name, Page, Pdf, Permissions, Rectangle
 
-from vllm_deepseek_ocr.documents.assembly.whole import unpickled
+from vllm_deepseek_ocr.core.geometry import Size
+from vllm_deepseek_ocr.documents.assembly.elements import Place
+from vllm_deepseek_ocr.documents.assembly.whole import Assembled, unpickled
+from vllm_deepseek_ocr.documents.formats.runs import writable
+from vllm_deepseek_ocr.documents.formats.searchable.navigation import (
+    add_bookmarks,
+    add_title,
+    entries_of,
+    may_get_bookmarks,
+)
 from vllm_deepseek_ocr.documents.formats.searchable.pages import PageContent
-from vllm_deepseek_ocr.documents.formats.searchable.text_layer import InvisibleFont, text_layer
+from vllm_deepseek_ocr.documents.formats.searchable.text_layer import (
+    InvisibleFont,
+    page_matrix,
+    text_layer,
+)
 from vllm_deepseek_ocr.reading.rendering.sources import Source
 from vllm_deepseek_ocr.reading.rendering.worker_memory import BOUND
 
@@ -30,6 +43,25 @@ class Original:
     password: str  # Empty if none was given, or if that was meant for other files.
 
 
+@dataclass(frozen=True)
+class _WrittenPage:
+    """A page of the searchable PDF."""
+
+    page: Page
+    rotation: int  # Degrees clockwise by which it was turned to be read.
+
+    def matrix(self, size: Size) -> Matrix:
+        turn = (int(self.page.obj.get("/Rotate", 0)) // 90 * 90 + self.rotation) % 360
+        return page_matrix(size, _shown_area(self.page), turn)
+
+    def destination(self, place: Place) -> Array:
+        """Return a destination that shows the top left corner of a place, and keeps the zoom."""
+        if not place.boxes:
+            return Array([self.page.obj, Name.Fit])
+        corner = place.box.left, place.size[1] - place.box.top
+        return Array([self.page.obj, Name.XYZ, *self.matrix(place.size).transform(corner), None])
+
+
 def strictest(originals: Iterable[Original]) -> Encryption | None:
     """Return an encryption that needs the password if any of them does, and forbids what any does.
 
@@ -44,7 +76,7 @@ def strictest(originals: Iterable[Original]) -> Encryption | None:
     return Encryption(owner=owner, user=user, R=_AES_256, allow=allowed)
 
 
-def write_pdf(source: Source, contents: Path, title: str | None, path: Path) -> None:
+def write_pdf(source: Source, contents: Path, whole: Assembled | None, path: Path) -> None:
     """Write the searchable PDF. `contents` is a file with each page's pickled `PageContent`."""
     BOUND.allow_more(contents.stat().st_size)
     try:
@@ -52,10 +84,15 @@ def write_pdf(source: Source, contents: Path, title: str | None, path: Path) -> 
             if source.is_pdf and len(pdf.pages) != source.page_count:
                 raise ValueError("The PDF's list of pages is damaged")
             parts: dict[Source, Original] = {}  # A copied page's PDF must stay open until saving.
-            _add_text(pdf, source, unpickled(contents), parts)
-            if title and Name.Title not in pdf.docinfo:
-                pdf.docinfo.Title = title
-            pdf.save(path, encryption=pdf.is_encrypted or strictest(parts.values()))
+            pages = _add_text(pdf, source, unpickled(contents), parts)
+            if whole and whole.title:
+                add_title(pdf, writable(whole.title))
+            if whole and may_get_bookmarks(pdf):
+                entries = [x for x in entries_of(whole.opened(), parts) if x.place.page in pages]
+                add_bookmarks(pdf, entries, lambda place: pages[place.page].destination(place))
+            version = max((one.pdf.pdf_version for one in parts.values()), default="")
+            encryption = pdf.is_encrypted or strictest(parts.values())
+            pdf.save(path, min_version=version, encryption=encryption)
     except (pikepdf.PdfError, pikepdf.PasswordError) as error:
         raise ValueError(f"The PDF cannot be rewritten: {error}") from None
 
@@ -83,21 +120,25 @@ def _unlocked(content: bytes, password: str) -> Pdf:
 
 def _add_text(
     pdf: Pdf, source: Source, contents: Iterator[PageContent], parts: dict[Source, Original]
-) -> None:
+) -> dict[int, _WrittenPage]:
+    """Add each page's text, and return the pages by their numbers."""
     font, name = InvisibleFont(pdf), f"/Ocr{source.sha256[:8]}"
-    originals = list(pdf.pages)
+    originals, written = list(pdf.pages), {}
     for content in contents:
         if source.is_pdf:
             page = originals[content.number - 1]
         else:
             page = _new_page(pdf, source, content, parts)
+        written[content.number] = own = _WrittenPage(page, content.rotation)
         if content.words:
-            turn = (int(page.obj.get("/Rotate", 0)) // 90 * 90 + content.rotation) % 360
-            layer = text_layer(content.words, content.size, _shown_area(page), turn, font, name)
+            layer = text_layer(content.words, content.size[1], own.matrix(content.size), font, name)
+            if Name.StructTreeRoot in pdf.Root:  # A tagged PDF may have no untagged content.
+                layer = b"/Artifact BMC\n%bEMC\n" % layer
             page.add_resource(font.object, Name.Font, Name(name))
             # Before the page's own content, which may leave the coordinates changed.
             page.contents_add(pdf.make_stream(layer), prepend=True)
     font.finish()
+    return written
 
 
 def _new_page(
