@@ -110,7 +110,9 @@ def _grid_of(table: Block, ink: Boxes, pixels: Page, marks: Marks, regions: list
     if not len(ink):
         return Grid(ink, (ink, ink), 1)
     height = letter_height(ink)
-    area = Box.around([marks.levelled(box).tolist() for box in table.boxes] or ink).grown(2 * height)
+    area = Box.around([marks.levelled(box).tolist() for box in table.boxes] or ink).grown(
+        2 * height
+    )
     grid = find_grid(pixels, marks, area, height)
     owners = replace(marks, boxes=grid.letters).owners(regions)
     is_own = np.isin(owners, [*map(regions.index, table.boxes)] or [-1])

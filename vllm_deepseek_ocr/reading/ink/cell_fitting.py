@@ -17,7 +17,7 @@ from vllm_deepseek_ocr.reading.ink.word_fitting import fit_words
 CellWords = Sequence[tuple[str, bool]]  # Each word's text, and whether a space follows it.
 
 _OTHER_CELL = 0.5  # A cell whose ink and text differ by this share has some of its neighbour's.
-_BETTER = 0.8  # Fitting by columns must shrink the misfit to this share, to be believed.
+_BETTER = 0.9  # Fitting by columns must shrink the misfit to this share, to be believed.
 _PADDING = 0.4  # This is added to widths before they are compared, as a short word's is less exact.
 _WRONG_WORD = 0.5  # A box that strays so far is on other print, however much further it strays.
 _SPECK = 0.25  # A line no larger than this, in heights of a tall letter, is dust.

@@ -25,7 +25,7 @@ _ODD_WORD = re.compile(
 )
 _MOST_ODD = 0.3  # A sound text has a smaller share of such words, even with its names and codes.
 _ENOUGH_TEXT = 0.75  # The share of the reading that a PDF's text must cover. Both have errors.
-_SOME_TEXT = 0.3  # On a page with that much, a block is left as it is if it has this share.
+_SOME_TEXT = 0.3  # Where an earlier OCR's layer has that much, this share is enough for a block.
 _ON_TEXT = 0.25  # A word is typeset if the page's own words cover this share of its box.
 _SCRIPT_SAMPLE = 200  # Characters that are enough to tell a text's script.
 
@@ -46,13 +46,13 @@ def judge_own_text(source: Source, page: PageResult, words: Sequence[WordBox]) -
 
     # The other words are in pictures, where an earlier OCR may have put hidden text.
     read = "".join(word.text for word in words)
-    is_good = _is_good_text(text, raw.reference.is_hidden, read)
+    has_layer = raw.reference.is_hidden and _is_good_text(text, True, read)
     keys = [letters_and_digits(word.text) for word in words]
     own, taken = letters_and_digits(text), "".join(compress(keys, is_found))
     for _, run in groupby(np.flatnonzero(~is_typeset).tolist(), lambda index: words[index].block):
         block = list(run)
         spare = [keys[i] for i in block if _count(keys[i], own) > _count(keys[i], taken)]
-        least = (_SOME_TEXT if is_good else _ENOUGH_TEXT) * sum(len(keys[i]) for i in block)
+        least = (_SOME_TEXT if has_layer else _ENOUGH_TEXT) * sum(len(keys[i]) for i in block)
         is_found[block] = sum(map(len, spare)) >= least
 
     # A person's correction is searchable only if it agrees with the PDF's text.

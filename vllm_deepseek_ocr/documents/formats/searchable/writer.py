@@ -92,7 +92,7 @@ def write_pdf(source: Source, contents: Path, whole: Assembled | None, path: Pat
                 add_bookmarks(pdf, entries, lambda place: pages[place.page].destination(place))
             version = max((one.pdf.pdf_version for one in parts.values()), default="")
             encryption = pdf.is_encrypted or strictest(parts.values())
-            pdf.save(path, min_version=version, encryption=encryption)
+            pdf.save(path, min_version=version, fix_metadata_version=False, encryption=encryption)
     except (pikepdf.PdfError, pikepdf.PasswordError) as error:
         raise ValueError(f"The PDF cannot be rewritten: {error}") from None
 
