@@ -40,7 +40,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 FORMAT_VERSION = 1
 FIGURES = "figures"
 PDF_TEXT = "pdf_text"  # The label of a block that comes from the PDF's text, not from the model.
-_OPTIONAL = {"reason", "attempts", "links", "file", "model", "margins"}  # Of a page.
+_OPTIONAL = {"reason", "attempts", "links", "file", "model", "margins", "checked"}  # Of a page.
 _OPTIONAL |= {"label", "level", "images", "problem"}  # Of a block or an attempt.
 _SAFE_URL = re.compile(r"(?:https?|ftp)://[^/]|(?:mailto|tel):.", re.IGNORECASE)
 _LONGEST_URL = 4000
@@ -122,14 +122,16 @@ class PageResult:
     file: str | None = None  # The file that it is from, in a folder that is one document.
     model: str | None = None  # Set if `--redo` read it with other settings than the rest.
     margins: tuple[Block, ...] = ()  # Headers and footers that only the PDF's text has.
+    checked: bool = False  # Whether a person has marked this reading as checked.
 
     @property
     def is_whole(self) -> bool:
-        return self.status not in ("partial", "failed")
+        return self.checked or self.status not in ("partial", "failed")
 
     @property
     def is_doubtful(self) -> bool:
-        return bool(self.reason) or not all(finding.repaired for finding in self.findings)
+        has_doubts = self.reason or not all(finding.repaired for finding in self.findings)
+        return bool(has_doubts) and not self.checked
 
 
 @dataclass(frozen=True)
