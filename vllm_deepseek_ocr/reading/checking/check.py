@@ -11,6 +11,7 @@ from vllm_deepseek_ocr.reading.checking.invented import find_invented
 from vllm_deepseek_ocr.reading.checking.margins import find_margins
 from vllm_deepseek_ocr.reading.checking.misread import find_misread
 from vllm_deepseek_ocr.reading.checking.omitted import find_omitted
+from vllm_deepseek_ocr.reading.checking.other_columns import find_in_other_columns
 from vllm_deepseek_ocr.reading.checking.repair import Proposal
 from vllm_deepseek_ocr.reading.checking.unread import find_by_word_lengths, find_unread
 from vllm_deepseek_ocr.reading.rendering.rendering import RenderedPage
@@ -34,6 +35,7 @@ def check(blocks: Sequence[Block], page: RenderedPage) -> Verdict:
         *find_omitted(comparison, removed),
         *(proposal for _, proposal in invented),
         *find_misread(comparison),
+        *find_in_other_columns(comparison),
         *find_unread(comparison),
     ]
     is_known = _is_known(comparison)
