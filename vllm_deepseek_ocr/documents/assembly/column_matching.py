@@ -50,7 +50,7 @@ def _shifts(part: Grid, target: Grid) -> list[float]:
 def by_position(part: Grid, target: Grid) -> Sources | None:
     """Put each of a part's columns under those that it is printed under, if no two share one."""
     is_framed = have_same_frame(part, target)
-    if not (part.extents and target.extents) or (part.rules and target.rules and not is_framed):
+    if not (part.extents and target.extents):
         return None
     if part.width == 1:  # One cell is as wide as its frame, and lies under anything.
         return [0] * target.width if is_framed and target.rules else None

@@ -22,6 +22,8 @@ from vllm_deepseek_ocr.documents.assembly.grids import (
     cells_of,
     column_texts,
     has_number,
+    is_marked,
+    mark_header,
     spans_of,
 )
 from vllm_deepseek_ocr.documents.assembly.table_headers import continues_header
@@ -29,6 +31,7 @@ from vllm_deepseek_ocr.documents.assembly.table_headers import continues_header
 # A cell of more characters holds running text, which a break can cut. An item needs the second.
 _LONG_CELL, _LONG_ITEM = 20, 30
 _PADDING, _SPACE = 1.5, 1  # Generous ems for both of a cell's margins, and for a space.
+_WIDE = 1.3  # A font, such as a typewriter's, may be so much wider than `ems` takes it to be.
 _AFFIX = 2  # Names without capitals are told by so many characters that others start or end with.
 _SIGNS = ("-", "\u2212")
 # Amounts, with each of the usual marks between thousands and before decimals.
@@ -55,6 +58,7 @@ def append_rows(table: list[Row], rest: list[Row], vocabulary: Vocabulary) -> bo
     """Add a page's rows to a table. Return whether the first became a part of the table's last."""
     if not rest:
         return False
+    _indent_short_rows(table, rest)
     last, first, is_header = table[-1], rest[0], continues_header(table, rest)
     pairs = [(last[span.start], slot) for span, slot in cells_of(first)]
     cuts = []
@@ -66,29 +70,50 @@ def append_rows(table: list[Row], rest: list[Row], vocabulary: Vocabulary) -> bo
         ends = {start: end for end, start in pairs}
         rest = [[ends.get(slot, slot) for slot in row] for row in rest[1:]]
     else:
-        _extend_spans(table, rest, is_header)
+        _extend_spans(table, rest, is_header, vocabulary)
     if is_header:
-        for slot in (slot for row in (*table, *rest[: not cuts]) for slot in row):
-            slot.is_header = True
+        mark_header(table if cuts else [*table, rest[0]], True)
     table += rest
     return bool(cuts)
 
 
-def _extend_spans(table: Sequence[Row], rest: Sequence[Row], is_header: bool) -> None:
-    """Let the cells that span rows, or a header's cells, take the empty ones below them."""
-    last, is_lead = table[-1], True
+def _group_columns(table: Sequence[Row]) -> int:
+    """Count the first columns whose last cells span rows. They name groups of rows."""
+    pairs = zip(*table[-2:], strict=True) if len(table) > 1 else ()
+    return len([*takewhile(lambda pair: pair[0] is pair[1], pairs)])
+
+
+def _indent_short_rows(table: Sequence[Row], rest: Sequence[Row]) -> None:
+    """Move the first rows to the right if they lack just the cells that name their group."""
+    count = _group_columns(table)
+    rows = [*takewhile(lambda row: sum(slot.is_padding for slot in row) == count > 0, rest)]
+    are_plain = all(row[-count].is_padding for row in rows)
+    is_whole = not rows or len(rows) == len(rest) or set(rows[-1]).isdisjoint(rest[len(rows)])
+    for row in rows if are_plain and is_whole else ():
+        row[:] = row[-count:] + row[:-count]
+
+
+def _extend_spans(
+    table: Sequence[Row], rest: Sequence[Row], is_header: bool, vocabulary: Vocabulary
+) -> None:
+    """Let the cells that span rows, or a header's cells, take in the rest of them."""
+    last, first = table[-1], rest[0]
     for span, slot in cells_of(last):
-        is_tall = len(table) > 1 and table[-2][span.start] is slot
-        is_lead &= is_tall  # These name groups of rows. Elsewhere, an empty cell may be just that.
-        below = rest[0][span.start]
-        is_over_tall = len(rest) > 1 and rest[1][span.start] is below
-        is_name = slot is table[0][span.start] and has_number(rest[0]) and not has_number(last)
-        if not slot.text or not (is_header or ((is_lead or is_over_tall) and not is_name)):
+        below, names_group = first[span.start], span.stop <= _group_columns(table)
+        is_tall = len(rest) > 1 and rest[1][span.start] is below
+        heads_data = slot is table[0][span.start] and has_number(first) and not has_number(last)
+        if not (slot.text and (is_header or names_group or is_tall)) or (
+            heads_data and not is_header
+        ):
             continue
+        if names_group and is_cut_off(slot.words) and span in spans_of(first):
+            slot.text, below.text = _mended(slot, below, _Cut.BY_WORDS, vocabulary), ""
         rows = [*takewhile(partial(_is_gap, span), rest)]
-        if is_header or is_over_tall:
+        if is_header or is_tall:
             rows = [row for row in rows if row[span.start] is below]
-        for row in rows:
+        # A cell is taken whole or not at all.
+        following = rest[len(rows)][span.start] if len(rows) < len(rest) else None
+        for row in (row for row in rows if row[span.start] is not following):
             row[span.start : span.stop] = [slot] * len(span)
 
 
@@ -101,7 +126,7 @@ def _cuts(table: Sequence[Row], rest: Sequence[Row]) -> list[_Cut]:
     """Judge each of the cells at a break, or return none if their rows are not one."""
     last, first = table[-1], rest[0]
     recent = table[max(1, len(table) - RECENT_ROWS) : -1]
-    others = [row for row in (*recent, *rest[1:RECENT_ROWS]) if not all(s.is_header for s in row)]
+    others = [row for row in (*recent, *rest[1:RECENT_ROWS]) if not is_marked(row)]
     cells = [(last[span.start], slot, column_texts(others, span)) for span, slot in cells_of(first)]
     has_gaps = not all(slot.text for slot in first)
     cuts = [_cut(end, start, column, has_gaps) for end, start, column in cells]
@@ -146,7 +171,7 @@ def _cut(end: Slot, start: Slot, column: Sequence[str], has_gaps: bool) -> _Cut:
 
 def _is_full(end: Slot, after: str) -> bool:
     """Whether a cell's last line is known to have had no room for the word that comes next."""
-    word = 1 if UNSPACED_LETTER.match(after) else _SPACE + ems(after.split()[0])
+    word = 1 if UNSPACED_LETTER.match(after) else _SPACE + _WIDE * ems(after.split()[0])
     return end.room is not None and end.room < _PADDING + word
 
 
@@ -178,19 +203,21 @@ def _is_rest_of_item(end: Slot, start: Slot, column: Sequence[str]) -> bool:
 
 def _number_cut(before: str, after: str, column: Sequence[str]) -> _Cut:
     """Two numbers are one if together they are written as their column's are, and apart are not."""
-    numbers, whole, cuts = [*filter(NUMBER.fullmatch, column)], before + after, []
+    numbers, whole = [*filter(NUMBER.fullmatch, column)], before + after
     if re.search(r"\d[-/]$", before) and any(len(one) == len(whole) for one in numbers):
         return _Cut.BY_WORDS  # A date.
+    cuts = []
     for amount in (one for one in _AMOUNTS if all(map(one.fullmatch, numbers))):
         usual = {_decimals(amount, number) for number in numbers}
         first, second, both = (_decimals(amount, text) for text in (before, after, whole))
-        if both is None or (usual and both not in usual):
-            cuts.append(_Cut.NO if None not in (first, second) else None)
-            continue
-        is_broken = None in (first, second) and not whole.isdigit() and before not in _SIGNS
-        is_short = len(numbers) > 1 and usual == {both} and not usual & {first, second}
-        cuts.append(_Cut.BY_WORDS if is_broken or is_short else _Cut.MAYBE)
-    return min((cut for cut in cuts if cut is not None), default=_Cut.NO)
+        is_broken = None in (first, second)
+        if both is not None and both in (usual or {both}):
+            is_short = len(numbers) > 1 and usual == {both} and both not in (first, second)
+            is_sure = (is_broken or is_short) and not (whole.isdigit() or before in _SIGNS)
+            cuts.append(_Cut.BY_WORDS if is_sure else _Cut.MAYBE)
+        elif not is_broken:
+            cuts.append(_Cut.NO)
+    return min(cuts, default=_Cut.NO)
 
 
 def _decimals(amount: re.Pattern[str], text: str) -> int | None:

@@ -19,7 +19,7 @@ _INK_HEIGHT = 0.9  # Of a line with tall and deep letters, in ems.
 _FIRST_LINE = 1.5  # Print that starts more ems below a table's top is not in its first line.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Slot:
     """A cell in a grid. One that spans rows or columns is the same object at each position."""
 
@@ -27,6 +27,7 @@ class Slot:
     is_header: bool = False
     room: float | None = None  # The ems that its last line leaves free, if it ends its column.
     is_misplaced: bool = False  # Whether the page shows no print where the model put it.
+    is_padding: bool = False  # Whether it only fills up a row to which the model gave too few.
 
     @property
     def words(self) -> str:
@@ -90,7 +91,7 @@ class Grid:
 def _slots(table: tables.Table) -> list[Row]:
     cells = tables.placed(table)
     width = tables.column_count(cells)
-    rows = [[Slot() for _ in range(width)] for _ in table]
+    rows = [[Slot(is_padding=True) for _ in range(width)] for _ in table]
     for top, left, cell in cells:
         slot = Slot(cell.text, cell.is_header)
         for row in rows[top : top + cell.rows]:
@@ -112,7 +113,7 @@ def _note_print(
     """Tell the cells how much room their last line leaves, and whether they have any print."""
     if not (homes and (em := max(line.height for line in last_lines) / _INK_HEIGHT)):
         return
-    top = min(box.top for box in printed if box.height)
+    top = min((box.top for box in printed if box.height), default=0)
     ends = [*(box.left for box in printed[1:]), printed[-1].right]
     for index, row in enumerate(rows):
         for span, slot in cells_of(row):
@@ -130,7 +131,7 @@ def _rearranged(row: Row, sources: Sources) -> Row:
     for left, right in pairwise(list(own)):
         if own[left] is own[right]:
             own |= dict.fromkeys(range(left, right), own[left])
-    is_header = all(slot.is_header for slot in row)
+    is_header = is_marked(row)
     return [own.get(column) or Slot(is_header=is_header) for column in range(len(sources))]
 
 
@@ -166,7 +167,20 @@ def has_number(row: Row) -> bool:
     return any(NUMBER.fullmatch(slot.words) for slot in row)
 
 
+def is_marked(row: Row) -> bool:
+    """Whether all of a row's cells are marked as a header's."""
+    return all(slot.is_header or slot.is_padding for slot in row)
+
+
+def mark_header(rows: Sequence[Row], is_header: bool) -> None:
+    for row in rows:
+        for slot in row:
+            slot.is_header = is_header
+
+
 def to_table(rows: Sequence[Row]) -> tables.Table:
+    """Return a grid's cells. A row without a cell of its own is left out, as HTML would lose it."""
+    rows = [row for row, _ in groupby(rows)]
     bottoms = {slot: index + 1 for index, row in enumerate(rows) for slot in row}
     return [
         [

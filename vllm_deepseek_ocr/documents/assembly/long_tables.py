@@ -1,11 +1,12 @@
 """Merging a table that runs over pages or columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from vllm_deepseek_ocr.core.text import tables
-from vllm_deepseek_ocr.core.text.roles import MARGIN
+from vllm_deepseek_ocr.core.text.roles import MARGIN, ends_sentence
 from vllm_deepseek_ocr.documents.assembly import column_matching as matching
 from vllm_deepseek_ocr.documents.assembly import table_headers as headers
 from vllm_deepseek_ocr.documents.assembly.continuations import Vocabulary
@@ -21,6 +22,8 @@ from vllm_deepseek_ocr.documents.assembly.grids import (
     Sources,
     filled_columns,
     has_number,
+    is_marked,
+    mark_header,
     spans_of,
     to_table,
 )
@@ -40,30 +43,33 @@ _TOTAL = re.compile(r"(?:(?:grand )?total|[合总總] ?[计計])\W*", re.IGNOREC
 
 
 class _LongTable:
-    def __init__(self, first: Element, before: Sequence[Element]) -> None:
-        self._first, self._parts = first, [Grid.of(first)]
-        self._guide = self._parts[0]  # The part that shows best where the columns are printed.
+    def __init__(self, first: Element, grid: Grid, before: Sequence[Element]) -> None:
+        self._first, self._parts = first, [grid]
+        self._guide = grid  # The part that shows best where the columns are printed.
         self._units = {one.words for one in before if _UNITS.fullmatch(one.words)}
-        self._notes = 0.0  # The share of the page that footnotes take below the last part.
 
-    def passes_note(self, note: Element) -> None:
-        place = note.places[0]
-        if note.type == "footnote" and place.boxes and place.page == self._parts[-1].place.page:
-            self._notes += place.bottom - place.top
+    def may_pass(self, element: Element) -> bool:
+        """Whether something that is no table may stand between this one and its rest."""
+        place, page = element.places[0], self._parts[-1].place.page
+        is_in_margin = place.bottom < MARGIN if place.page > page else place.top > 1 - MARGIN
+        return element.type in _ASIDES or is_in_margin or self.repeats_units(element)
 
-    def has_units(self, element: Element) -> bool:
-        """Whether a line says again, on a later page, what the table's units are."""
-        return element.words in self._units and element.page > self._parts[-1].place.page
+    def repeats_units(self, element: Element) -> bool:
+        return element.words in self._units and element.page > self._first.page
 
-    def take(self, element: Element, must_repeat: bool) -> bool:
+    def take(self, part: Grid, between: Sequence[Element], may_repeat: bool) -> bool:
         """Add a table if it continues this one, and return whether it does."""
-        last, place = self._parts[-1], element.places[0]
-        if place.page > last.place.page + 1 or not is_at_break(last.place, place):
-            return False
-        if not (last.rows and (part := Grid.of(element)).rows):
+        last = self._parts[-1]
+        if not (last.rows and part.rows and _follows(last.place, part.place)):
             return False
         repeated = headers.repeated_rows(self._parts[0].rows, part.rows)
-        if (must_repeat and not repeated) or not self._had_no_room(part, repeated):
+        # Units come with a header. Any other line may be a title, unless no header follows it.
+        lines = [one for one in between if one.type not in _ASIDES]
+        if repeated and not (may_repeat and all(map(self.repeats_units, lines))):
+            return False
+        if not repeated and not all(_stands_apart(one, last.place, part.place) for one in lines):
+            return False
+        if not _had_no_room(last.place, part, repeated, between):
             return False
         parts, guide, rest = self._parts, self._guide, part
         if part.width == guide.width:
@@ -79,22 +85,9 @@ class _LongTable:
             return False
         if _is_new_table(parts, rest.rows, repeated):
             return False
-        self._parts, self._guide, self._notes = parts, guide, 0
+        self._parts, self._guide = parts, guide
         parts.append(rest)
         return True
-
-    def _had_no_room(self, part: Grid, repeated: int) -> bool:
-        """Whether the table ends so low that its page or column could not hold the next row."""
-        last, place = self._parts[-1].place, part.place
-        if repeated and place.page == last.page and last.top <= place.top and last.top >= 1 - _LOW:
-            return False
-        if not repeated and _is_landscape(last) != _is_landscape(place):
-            return False
-        # A row is about as high as its longest cell is long.
-        lengths = [max(len(slot.words) for slot in row) + 1 for row in part.rows]
-        next_row = (place.bottom - place.top) * sum(lengths[repeated:][:1]) / sum(lengths)
-        bottom = last.bottom + self._notes
-        return bottom >= (_LOW if repeated else _VERY_LOW) or bottom + next_row > 1 - MARGIN
 
     def _has_same_columns(self, part: Grid) -> bool:
         """Whether a part with as many columns as the table has them where the table does."""
@@ -129,34 +122,81 @@ class _LongTable:
         rows, places = [*first.rows], [first.place]
         for part in others:
             repeated, start = headers.repeated_rows(rows, part.rows), len(rows)
-            for slot in (slot for row in rows[:repeated] for slot in row):
-                slot.is_header = True
-            is_cut = append_rows(rows, _body(part.rows, repeated), vocabulary)
+            rest = _body(part.rows, repeated)
+            mark_header(rows[:repeated], True)
+            mark_header([*filter(is_marked, rest)], False)
+            is_cut = append_rows(rows, rest, vocabulary)
             places.append(replace(part.place, start=start - is_cut, starts_in_row=is_cut))
         return replace(self._first, text=tables.to_html(to_table(rows)), places=tuple(places))
 
 
 def merge_tables(elements: Sequence[Element], vocabulary: Vocabulary) -> list[Element]:
-    """Merge the parts of each table. Notes that stood between them move behind it."""
+    """Merge the parts of each table. What stood between them moves behind it."""
+    grids = {index: Grid.of(one) for index, one in enumerate(elements) if one.type == "table"}
+    stacked = _stacked(grids)
     merged: list[Element | _LongTable] = []
     table: _LongTable | None = None
-    units: list[Element] = []  # Lines since the table's last part, which go if it continues.
+    last = -1  # The index of the table's last part.
     for index, element in enumerate(elements):
-        if table and element.type in _ASIDES:
-            table.passes_note(element)
+        if index not in grids:
             merged.append(element)
-        elif table and element.type != "table" and table.has_units(element):
-            units.append(element)
-        elif table and element.type == "table" and table.take(element, must_repeat=bool(units)):
-            units = []
+            table = table if table and table.may_pass(element) else None
+            continue
+        between = elements[last + 1 : index]
+        if table and table.take(grids[index], between, stacked.isdisjoint((last, index))):
+            merged[len(merged) - len(between) :] = filterfalse(table.repeats_units, between)
         else:
-            before = elements[max(0, index - _LEAD_IN) : index]
-            table = _LongTable(element, before) if element.type == "table" else None
-            merged += [*units, table or element]
-            units = []
-    return [
-        one.merged(vocabulary) if isinstance(one, _LongTable) else one for one in merged + units
-    ]
+            table = _LongTable(element, grids[index], between[-_LEAD_IN:])
+            merged.append(table)
+        last = index
+    return [one.merged(vocabulary) if isinstance(one, _LongTable) else one for one in merged]
+
+
+def _stacked(grids: Mapping[int, Grid]) -> set[int]:
+    """Return the tables that stand right above or below another with their header.
+
+    Among those, a header at the top of a page is a new table's as well.
+    """
+    pairs = [(index, index + 1) for index in grids if index + 1 in grids]
+    return {
+        index
+        for upper, lower in pairs
+        if not is_at_break(grids[upper].place, grids[lower].place)
+        and headers.repeated_rows(grids[upper].rows, grids[lower].rows)
+        for index in (upper, lower)
+    }
+
+
+def _follows(last: Place, place: Place) -> bool:
+    """Whether a table is at the top of the page or column after another's."""
+    if place.page == last.page:
+        return is_at_break(last, place)
+    return place.page == last.page + 1 and place.top < 1 - _LOW
+
+
+def _stands_apart(line: Element, last: Place, place: Place) -> bool:
+    """Whether a text in a margin is set off from the tables, as a running header or footer is."""
+    own = line.places[0]
+    gap = place.top - own.bottom if own.page > last.page else own.top - last.bottom
+    is_label = line.type == "text" and not (
+        ends_sentence(line.words) or line.words.endswith((":", "\uff1a"))
+    )
+    return is_label and gap > own.bottom - own.top
+
+
+def _had_no_room(last: Place, part: Grid, repeated: int, between: Sequence[Element]) -> bool:
+    """Whether a table ends so low that its page or column could not hold the next row."""
+    place = part.place
+    if repeated and place.page == last.page and place.top >= last.top >= 1 - _LOW:
+        return False
+    if not repeated and _is_landscape(last) != _is_landscape(place):
+        return False
+    notes = (one.places[0] for one in between if one.type == "footnote" and one.boxes)
+    bottom = last.bottom + sum(note.bottom - note.top for note in notes if note.page == last.page)
+    # A row is about as high as its longest cell is long.
+    lengths = [max(len(slot.words) for slot in row) + 1 for row in part.rows]
+    next_row = (place.bottom - place.top) * sum(lengths[repeated:][:1]) / sum(lengths)
+    return bottom >= (_LOW if repeated else _VERY_LOW) or bottom + next_row > 1 - MARGIN
 
 
 def _is_landscape(place: Place) -> bool:
@@ -182,10 +222,13 @@ def _match(part: Grid, target: Grid, rows: Sequence[Row], is_repeated: bool) -> 
     """
     is_framed = matching.have_same_frame(part, target)
     is_alike = is_repeated or (is_framed and not matching.have_other_rules(part, target))
+    sources = matching.by_position(part, target)
     for row in rows if is_alike and part.width > 1 else ():
-        if sources := matching.by_row(part, row):
-            return sources
-    if sources := matching.by_position(part, target):
+        # Print shows where a short text starts, and a like row also how far its cell reaches.
+        spans = matching.by_row(part, row)
+        if spans and all(a in (None, b) for a, b in zip(sources or spans, spans, strict=True)):
+            return spans
+    if sources:
         return sources
     is_ruled = bool(part.rules or target.rules)
     has_numbers = all(any(map(has_number, one.rows)) for one in (part, target))
@@ -195,28 +238,22 @@ def _match(part: Grid, target: Grid, rows: Sequence[Row], is_repeated: bool) -> 
 
 
 def _is_new_table(parts: Sequence[Grid], rows: list[Row], repeated: int) -> bool:
-    """Whether rows start with a header of their own, or repeat the table's and begin afresh."""
+    """Whether rows start with a header of their own, or begin afresh under the table's."""
     top, rest = parts[0].rows, _body(rows, repeated)
-    if len(parts) == 1 and headers.continues_header(top, rest):
+    if not rest or (len(parts) == 1 and headers.continues_header(top, rest)):
         return False
+    old, latest, new = ([r[0].words for r in own] for own in (top[repeated:], parts[-1].rows, rest))
+    if old[:2] == new[:2] and len({*old[:2]} - {""}) > 1 and old.count(old[0]) == 1:
+        return True  # Its rows have the names that the table's first rows have.
     if not repeated:
         body = [row for part in parts[-2:] for row in part.rows[part is parts[0] :]][-RECENT_ROWS:]
         return headers.starts_with_header(rows, body) or headers.starts_like(top[0], rows)
-    if not rest or len(top) == repeated:
-        return False
-    has_other_tier = bool(set(rows[repeated - 1]) & set(rows[repeated]))
-    old, new = ([row[0].words for row in own] for own in (top[repeated:], rest))
-    starts_again = old[:2] == new[:2] and all(old[:2]) and len({*old[:2]}) > 1
-    starts_again &= old.count(old[0]) == 1
-    ends = [row[0].words for row in parts[-1].rows], new
-    are_summed = all(_TOTAL.fullmatch(own[-1]) and own.count(own[-1]) == 1 for own in ends)
-    return (has_other_tier and not has_number(rest[0])) or starts_again or are_summed
+    has_other_tier = bool(old and set(rows[repeated - 1]) & set(rows[repeated]))
+    are_summed = all(_TOTAL.fullmatch(own[-1]) and own.count(own[-1]) == 1 for own in (latest, new))
+    return (has_other_tier and not has_number(rest[0])) or are_summed
 
 
 def _body(rows: list[Row], repeated: int) -> list[Row]:
-    """Return a part's rows below its repeated header, none of them marked as a header."""
+    """Return a part's rows below its repeated header. Cells that reach down from it are emptied."""
     blanks = {slot: Slot() for row in rows[:repeated] for slot in row}
-    body = [[blanks.get(slot, slot) for slot in row] for row in rows[repeated:]]
-    for slot in [slot for row in body if all(one.is_header for one in row) for slot in row]:
-        slot.is_header = False
-    return body
+    return [[blanks.get(slot, slot) for slot in row] for row in rows[repeated:]]

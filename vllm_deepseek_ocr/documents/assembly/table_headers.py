@@ -62,10 +62,10 @@ def starts_with_header(rows: Sequence[Row], before: Sequence[Row] = ()) -> bool:
 
 def starts_like(header: Row, rows: Sequence[Row]) -> bool:
     """Whether rows start with another header, which has at least half of its names from this."""
-    row = rows[0]
-    names = {slot.words for slot in row} - {""}
-    shared = {one.words for one, other in zip(header, row, strict=True) if one.words == other.words}
-    return len(rows) > 1 and not has_number(row) and 2 * len(shared & names) >= len(names) > 1
+    names = {slot.words for slot in rows[0]} - {""}
+    below = {slot.words for row in rows[1:RECENT_ROWS] for slot in row}
+    shared = {a.words for a, b in zip(header, rows[0], strict=True) if a.words == b.words} - below
+    return bool(below) and not has_number(rows[0]) and 2 * len(shared & names) >= len(names) > 1
 
 
 def is_only_header(rows: Sequence[Row]) -> bool:

@@ -13,6 +13,7 @@ from vllm_deepseek_ocr.reading.ink.lines import Marks, columns_of, letter_height
 # These are in heights of a tall letter.
 _THIN = 0.22  # A narrower upright mark may be what is left of a short rule.
 _NARROWEST = 1.2  # Rules that are closer together are a double rule, or the table's frame.
+_LEAST_GAP = 0.7  # A narrower gap may be a space between words, so the columns are not known.
 _LAST_LINES = 4  # So much of a column's foot is searched for its last line.
 
 
@@ -40,6 +41,8 @@ def printed_columns(table: Block, ink: Boxes, marks: Marks) -> tuple[Box, ...]:
         owners = columns_of(ink, np.zeros((0, 4)), filled)
         inks = [ink[owners == column] for column in np.unique(owners)]
         sides = [(own[:, 0].min(), own[:, 2].max()) for own in inks]
+        if any(after[0] - before[1] < _LEAST_GAP * height for before, after in pairwise(sides)):
+            return ()
     found = []
     for (left, right), own in zip(sides, inks, strict=True):
         top, bottom = (own[:, 1].min(), own[:, 3].max()) if len(own) else (0, 0)
