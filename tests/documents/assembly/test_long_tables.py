@@ -136,6 +136,11 @@ def test_a_table_with_other_rules_or_its_own_header_stays_apart(rows, rules):
     assert len(tables_in(measured(ruled(600, FARES, FOUR), ruled(100, rows, rules)))) == 2
 
 
+def test_a_header_alone_does_not_go_on_with_words_in_fewer_columns():
+    rest = ruled(100, [["Chair", "Ann Lee"]], (100, 500, 900))
+    assert len(tables_in(measured(ruled(600, FARES[:1], FOUR), rest))) == 2
+
+
 def test_a_rest_goes_on_with_the_spans_of_the_last_row():
     first = [*FARES, ["Chair", Cell("Ann Lee", columns=3)]]
     assert grid_in(cut(first, [["Clerk", "Jo Ek"]]))[-1] == ["Clerk", *["Jo Ek"] * 3]

@@ -17,10 +17,12 @@ from vllm_deepseek_ocr.documents.assembly.grids import (
     Sources,
     column_texts,
     filled_columns,
+    has_number,
     spans_of,
 )
 
 _SLACK = 0.008  # Edges this close together are one, as a share of the page's width.
+_MARGIN = 0.016  # The most between a cell's rule and its text, likewise.
 _SAME_FRAME = 0.94  # The least ratio of the widths of one frame, as two boxes give them.
 _FORM_ROWS = 3  # A table with so many kinds of row is a form, whose sections have own columns.
 
@@ -54,46 +56,52 @@ def by_position(part: Grid, target: Grid) -> Sources | None:
         return None
     if part.width == 1:  # One cell is as wide as its frame, and lies under anything.
         return [0] * target.width if is_framed and target.rules else None
+    # Any short text lies under some column, so words without rules must be flush with theirs too.
+    is_sure = (part.rules and target.rules) or has_number([*part.rows[0], *target.rows[0]])
+    margin = _MARGIN if bool(part.rules) != bool(target.rules) else _SLACK
+    numbered = [c for c in part.extents if has_number([row[c] for row in part.rows])]
     for shift in _shifts(part, target):
         own = {c: Extent(left + shift, right + shift) for c, (left, right) in part.extents.items()}
         spans = {column: _under(extent, target) for column, extent in own.items()}
         if not all(spans.values()) or any(a.stop > b.start for a, b in pairwise(spans.values())):
             continue
-        if is_framed or all(_is_flush(own[c], _extent(target, span)) for c, span in spans.items()):
-            if not part.rules:
-                _widen_centred(spans, own, part, target)
+        if not part.rules and any(len(spans[column]) > 1 for column in numbered):
+            continue  # A number seldom spans columns, so the print has been mismeasured.
+        if not part.rules:
+            _widen_centred(spans, {c: own[c] for c in own if c not in numbered}, target)
+        are_flush = (_is_flush(own[c], _extent(target, span), margin) for c, span in spans.items())
+        if (is_framed and is_sure) or all(are_flush):
             sources = {under: column for column, span in spans.items() for under in span}
             return [sources.get(column) for column in range(target.width)]
     return None
 
 
 def _under(extent: Extent, target: Grid) -> range:
-    """Return the columns that a stretch reaches into, or else the one that holds its middle."""
-    found = [
-        column
+    """Return the columns that a stretch reaches into, or else the nearest, unless rules say no."""
+    overlaps = {
+        column: min(right, extent.right) - max(left, extent.left)
         for column, (left, right) in target.extents.items()
-        if min(right, extent.right) - max(left, extent.left) > _SLACK
-        or left <= extent.middle < right
-    ]
-    return range(found[0], found[-1] + 1) if found else range(0)
+    }
+    if found := [column for column, overlap in overlaps.items() if overlap > _SLACK]:
+        return range(found[0], found[-1] + 1)
+    nearest = max(overlaps, key=overlaps.__getitem__)
+    return range(nearest, nearest + (overlaps[nearest] > 0 or not target.rules))
 
 
 def _extent(grid: Grid, span: range) -> Extent:
     return Extent(grid.extents[span[0]].left, grid.extents[span[-1]].right)
 
 
-def _is_flush(one: Extent, other: Extent) -> bool:
-    steps = (one.left - other.left, one.middle - other.middle, one.right - other.right)
-    return min(map(abs, steps)) < _SLACK
+def _is_flush(one: Extent, other: Extent, margin: float) -> bool:
+    is_at_edge = min(abs(one.left - other.left), abs(one.right - other.right)) < margin
+    return is_at_edge or abs(one.middle - other.middle) < _SLACK
 
 
-def _widen_centred(
-    spans: dict[int, range], extents: dict[int, Extent], part: Grid, target: Grid
-) -> None:
-    """Give a column of words all the free columns that it is centred over, as a heading is."""
+def _widen_centred(spans: dict[int, range], extents: dict[int, Extent], target: Grid) -> None:
+    """Give each column of words all the free columns that it is centred over, as a heading is."""
     free_from, limits = 0, [*(span.start for span in spans.values()), target.width][1:]
     for (column, span), limit in zip([*spans.items()], limits, strict=True):
-        if not any(NUMBER.fullmatch(row[column].words) for row in part.rows):
+        if column in extents:
             ends = product(range(free_from, span.start + 1), range(span[-1], limit))
             known = (range(a, b + 1) for a, b in ends if {a, b} <= target.extents.keys())
             middle = extents[column].middle

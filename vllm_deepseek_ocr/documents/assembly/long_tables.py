@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import filterfalse
 
 from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.text.roles import MARGIN, ends_sentence
@@ -83,7 +82,7 @@ class _LongTable:
             parts, guide = [one.rearranged(sources) for one in parts], part
         else:
             return False
-        if _is_new_table(parts, rest.rows, repeated):
+        if _is_new_table(parts, rest.rows, repeated, is_narrower=part.width < guide.width):
             return False
         self._parts, self._guide = parts, guide
         parts.append(rest)
@@ -96,7 +95,8 @@ class _LongTable:
         is_under = matching.by_position(part, guide) is not None
         if narrow <= _SAME_WIDTH * wide:
             return is_under
-        if _numbered(part.rows[:MOST_HEADER_ROWS]) & _numbered(last.rows[-MOST_HEADER_ROWS:]):
+        shared = _numbered(part.rows[:MOST_HEADER_ROWS]) & _numbered(last.rows[-MOST_HEADER_ROWS:])
+        if shared or (has_number(part.rows[0]) and headers.is_only_header(last.rows)):
             return True  # Columns may be as wide as each page's cells need.
         rows = (*guide.rows, *part.rows)
         is_plain = all(len(spans_of(row)) == part.width for row in rows)
@@ -144,7 +144,8 @@ def merge_tables(elements: Sequence[Element], vocabulary: Vocabulary) -> list[El
             continue
         between = elements[last + 1 : index]
         if table and table.take(grids[index], between, stacked.isdisjoint((last, index))):
-            merged[len(merged) - len(between) :] = filterfalse(table.repeats_units, between)
+            kept = [one for one in between if not table.repeats_units(one)]
+            merged[len(merged) - len(between) :] = kept
         else:
             table = _LongTable(element, grids[index], between[-_LEAD_IN:])
             merged.append(table)
@@ -237,8 +238,11 @@ def _match(part: Grid, target: Grid, rows: Sequence[Row], is_repeated: bool) -> 
     return sources or matching.as_section(part, target)
 
 
-def _is_new_table(parts: Sequence[Grid], rows: list[Row], repeated: int) -> bool:
-    """Whether rows start with a header of their own, or begin afresh under the table's."""
+def _is_new_table(parts: Sequence[Grid], rows: list[Row], repeated: int, is_narrower: bool) -> bool:
+    """Whether rows start with a header of their own, or begin afresh under the table's.
+
+    If they have fewer columns, words under the table's numbers may be a note that spans them.
+    """
     top, rest = parts[0].rows, _body(rows, repeated)
     if not rest or (len(parts) == 1 and headers.continues_header(top, rest)):
         return False
@@ -246,8 +250,17 @@ def _is_new_table(parts: Sequence[Grid], rows: list[Row], repeated: int) -> bool
     if old[:2] == new[:2] and len({*old[:2]} - {""}) > 1 and old.count(old[0]) == 1:
         return True  # Its rows have the names that the table's first rows have.
     if not repeated:
+        has_spans = 1 < len(spans_of(rows[0])) < len(spans_of(top[-1]))
+        if (
+            len(parts) == 1
+            and headers.is_only_header(top)
+            and has_spans
+            and not has_number(rows[0])
+        ):
+            return True  # A table's first row of data has a cell under each name.
         body = [row for part in parts[-2:] for row in part.rows[part is parts[0] :]][-RECENT_ROWS:]
-        return headers.starts_with_header(rows, body) or headers.starts_like(top[0], rows)
+        is_header = headers.starts_with_header(rows, () if is_narrower else body)
+        return is_header or headers.starts_like(top[0], rows)
     has_other_tier = bool(old and set(rows[repeated - 1]) & set(rows[repeated]))
     are_summed = all(_TOTAL.fullmatch(own[-1]) and own.count(own[-1]) == 1 for own in (latest, new))
     return (has_other_tier and not has_number(rest[0])) or are_summed

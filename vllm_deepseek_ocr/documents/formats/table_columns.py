@@ -10,10 +10,11 @@ from vllm_deepseek_ocr.core.text import tables
 from vllm_deepseek_ocr.core.words import Boxes, centres_of, sizes_of
 from vllm_deepseek_ocr.reading.ink.lines import Marks, columns_of, letter_height, lines_of
 
+_THIN = 0.002  # Of the page's longer side. A thinner upright mark may be a piece of a short rule.
 # These are in heights of a tall letter.
-_THIN = 0.22  # A narrower upright mark may be what is left of a short rule.
 _NARROWEST = 1.2  # Rules that are closer together are a double rule, or the table's frame.
-_LEAST_GAP = 0.7  # A narrower gap may be a space between words, so the columns are not known.
+# Without rules, a narrower column may be dust and a narrower gap a space, so neither is known.
+_LEAST_WIDTH, _LEAST_GAP = 0.45, 0.7
 _LAST_LINES = 4  # So much of a column's foot is searched for its last line.
 
 
@@ -27,7 +28,7 @@ def printed_columns(table: Block, ink: Boxes, marks: Marks) -> tuple[Box, ...]:
         return ()
     box, height = Box.around(table.boxes), letter_height(ink)
     frame, (widths, heights) = marks.levelled(box), sizes_of(ink).T
-    ink = ink[(widths > _THIN * height) | (widths > heights)]
+    ink = ink[(widths > _THIN * max(marks.size)) | (widths > heights)]
     cells = tables.placed(tables.from_html(table.text))
     filled = len({column for _, column, cell in cells if cell.text})
     rules = _inner_rules(marks.rules, frame, height)
@@ -41,7 +42,8 @@ def printed_columns(table: Block, ink: Boxes, marks: Marks) -> tuple[Box, ...]:
         owners = columns_of(ink, np.zeros((0, 4)), filled)
         inks = [ink[owners == column] for column in np.unique(owners)]
         sides = [(own[:, 0].min(), own[:, 2].max()) for own in inks]
-        if any(after[0] - before[1] < _LEAST_GAP * height for before, after in pairwise(sides)):
+        steps = np.diff(np.ravel(sides))  # The columns' widths, and the gaps between them.
+        if (steps[::2] < _LEAST_WIDTH * height).any() or (steps[1::2] < _LEAST_GAP * height).any():
             return ()
     found = []
     for (left, right), own in zip(sides, inks, strict=True):
