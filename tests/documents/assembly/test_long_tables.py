@@ -373,6 +373,6 @@ def test_the_work_grows_as_the_table_does(monkeypatch):
 @pytest.mark.full
 def test_the_real_gazette_has_one_table_for_each_minister():
     document = corpus.recorded(real_data("gazette")).assembled()
-    assert [one.type for one in document.elements] == ["heading", "table"] * 7
+    assert [one.type for one in document.elements] == ["heading", *["heading", "table"] * 7]
     for table in tables_in(document):
         assert all(row[0][0].isdigit() for row in table[2:])
