@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from testkit.books import write_book
 from vllm_deepseek_ocr.core.schema import PageResult, with_ids
 from vllm_deepseek_ocr.documents.assembly.whole import assemble
 from vllm_deepseek_ocr.documents.formats.measuring import measure
 from vllm_deepseek_ocr.reading.families.deepseek import parse
+from vllm_deepseek_ocr.reading.rendering.rendering import printed_words
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE, inspect, read_outline
 
 # Model-labelled, from the printed pages: for each block that goes on from an earlier one, its
@@ -47,7 +48,8 @@ class Sample:
 
     def assembled(self):
         measured = ((page, _layout(self.source, page)) for page in self.pages)
-        return assemble(measured, read_outline(self.source))
+        printed = partial(printed_words, self.source, {p.number: p.rotation for p in self.pages})
+        return assemble(measured, read_outline(self.source), printed)
 
 
 def generated(folder, seed, **settings):
