@@ -63,7 +63,7 @@ def score_structure(sample, whole):
         rows = [rows_of(one.text) for one in whole.elements if one.type == "table"]
         counts.update(
             running=len(book.running),
-            running_found=len(running & book.running),
+            running_found=len(running & book.running) + _left_once(book, whole),
             wrongly_running=len(running - book.running),
             headings=len(book.levels),
             right_levels=sum(levels.get(name) == level for name, level in book.levels.items()),
@@ -71,6 +71,12 @@ def score_structure(sample, whole):
             exact_tables=sum(table in rows for table in book.tables),
         )
     return counts
+
+
+def _left_once(book, whole):
+    """Count the running lines that stay in the text once, and are taken out everywhere else."""
+    left = Counter(one.words for one in whole.elements if name_of(one.places[0]) in book.running)
+    return sum(left[words] == 1 for words in {one.words for one in whole.running})
 
 
 def judge(sample, whole):
