@@ -8,7 +8,7 @@ from reportlab.pdfgen.canvas import Canvas
 from testkit.outputs import block
 from testkit.pdfs import page_text, write_pdf
 from testkit.typesetting import Typesetter, font_with
-from tests.support.assembling import at, typeset_whole, whole
+from tests.support.assembling import at, page_of, typeset_whole, whole
 from tests.support.checking import RAIN, RIVER, rendered
 from vllm_deepseek_ocr.reading.checking.check import check
 from vllm_deepseek_ocr.reading.rendering.sources import inspect, read_outline
@@ -36,6 +36,15 @@ def citation(*lines, **outline):
         (["Long Term Trends"], "", ""),
         (["Annual Report and Accounts", "Valley Water Ltd"], "", ""),
         (["Anonymous submission"], "Ann Roe", ""),
+        (["Byron Roe, PhD", "Valley University"], "", "Byron Roe"),
+        (["Ann Roe<sup>1</sup>", "Google Brain", "Mountain View"], "", "Ann Roe"),
+        (["Wet Winters", "Ann Roe", "Valley University"], "", ""),
+        (["Li Wei\n12 Mill Lane\nli@example.org"], "", ""),
+        (["Li Wei", "St Mary Hospital"], "", ""),
+        (["BY HAND DELIVERY"], "", ""),
+        (["Made with Microsoft Office."], "Microsoft Office", ""),
+        (["目录", "北京大学"], "", ""),
+        (["تقرير سنوي جديد", "info@example.org"], "", ""),
     ],
 )
 def test_authors_are_named_only_if_they_are_printed(lines, stated, authors):
@@ -55,10 +64,35 @@ def test_authors_are_named_only_if_they_are_printed(lines, stated, authors):
         (["Date of birth: 1 May 1970"], None),
         (["The flood came on 3 March 2020 at noon."], None),
         (["31 June 2020"], None),
+        (["Date of birth", "1 May 1970"], None),
+        (["Moved in:\n1 May 1970"], None),
+        (["Date:\n1 May 1970"], "1970-05-01"),
+        (["Ann Roe, 1 May 1970"], None),
+        (["出生日期 1970年5月1日"], None),
+        (["Your letter dated 1 May 2019", "3 June 2020"], "2020-06-03"),
+        (["May 2018", "The flood.", "June 2019"], None),
     ],
 )
 def test_the_date_is_the_documents_own(lines, date):
     assert citation(*lines).date == date
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Ann Roe DOB 05/21/1970 MRN 4432",
+        "Ann Roe (21.05.1970)",
+        "Form 12 Expires 12/31/2030",
+        "Downloaded from example.org on March 3, 2021",
+        "Statement for 1 May 2020 to 31 May 2020",
+    ],
+)
+def test_the_date_of_something_else_in_a_header_is_not_the_documents(header):
+    assert whole([at(30, header, "page_header", 20), at(300, RAIN)]).citation.date is None
+
+
+def test_a_later_page_that_is_read_alone_gives_no_date():
+    assert whole(page_of(7, [at(200, "3 March 2020"), at(300, RAIN)])).citation.date is None
 
 
 @pytest.mark.parametrize(

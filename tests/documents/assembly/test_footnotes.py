@@ -67,11 +67,52 @@ def test_a_note_hangs_on_its_mark_and_stays_in_its_section(text, printed, label)
         "See CO2 in Table 2, for version2.1 of it.",
         "Both the ridge2 and the valley2 were read.",
         "Type `rain<sup>2</sup>` there.",
+        "So (a+b)<sup>2</sup> is a², and \u03c7² is 3 in<sup>2</sup> or 5米².",
+        r"It is \(rain² + 1\) in all.",
+        "See Fig.2 for it.",
     ],
 )
 def test_a_note_without_a_sure_mark_stays_a_paragraph(text):
     markdown = joined([at(300, text), note("2 In May.")])
     assert ("[^" in markdown, markdown.endswith("\n\n2 In May.")) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("texts", "printed"),
+    [
+        (["It is 5<sup>2</sup> of <sup>2</sup>H. It rained<sup>2</sup>."], "2 In May."),
+        (
+            ["It rained<sup>1</sup>.", "As was shown,<sup>1</sup> and again.<sup>2-4</sup>"],
+            "1 In May.",
+        ),
+        (["Take 3* 4 of it. It rained*."], "* In May."),
+        (["Steps:①Dig. It rained①."], "① In May."),
+    ],
+)
+def test_what_only_looks_like_the_mark_stays_beside_it(texts, printed):
+    markdown = joined([*(at(300 + 100 * n, one) for n, one in enumerate(texts)), note(printed)])
+    assert re.findall(r"(\w*)\[\^[^]]*\](?!:)", markdown) == ["rained"]
+
+
+def test_the_sign_of_a_laws_section_is_no_mark():
+    assert "[^" not in joined([at(300, "See 42 U.S.C.§ 1983."), note("§ 12 applies too.")])
+
+
+@pytest.mark.parametrize("text", ["See vol. 2 Mill Press.", "In m <sup>2</sup> of grass."])
+def test_a_number_within_a_note_starts_no_other(text):
+    assert joined([at(300, "Rain<sup>1</sup>."), note(f"1 {text}")]).endswith(f"[^1]: {text}")
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        [at(300, "Rain<sup>1</sup>."), note("1 In May.", 700), note("<sup>1</sup>")],
+        [at(300, "$ <sup>1</sup>$", "heading"), note("1 In May.")],
+    ],
+)
+def test_word_has_a_note_whose_mark_is_odd(blocks):
+    parts = zipfile.ZipFile(io.BytesIO(word_document(whole(blocks), INFO, None)))
+    assert sum(parts.read(name).count(b"In May.") for name in parts.namelist()) == 1
 
 
 def test_labels_stay_apart_when_each_page_counts_from_one():

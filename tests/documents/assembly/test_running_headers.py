@@ -169,3 +169,47 @@ def test_headers_that_only_the_pdfs_text_has_follow_the_same_rules():
 
     kept = [text for text in texts(whole(*map(page, (1, 2, 3)))) if len(text) < 30]
     assert kept == ["Order PO-1", "The Valley Gazette", "Order PO-2", "Order PO-3"]
+
+
+@pytest.mark.parametrize("kind", ["text", "page_header"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        lambda n: f"{2017 + n}",
+        lambda n: f"{100 + n:04}",
+        lambda n: f"{n}/2020",
+        lambda n: f"{19 - 2 * n}/20",
+        lambda n: f"{130 - 3 * n}/80",
+        lambda n: f"{10 + n} March 2020",
+        lambda n: f"{10 + n} High Street",
+        lambda n: f"Trial Exhibit {n}",
+        lambda n: f"See page {7 * n} for the terms",
+        lambda n: f"Balance 49.00{'-' * (n % 2)}",
+    ],
+)
+def test_a_number_that_is_not_the_pages_stays_and_is_no_label(text, kind):
+    assert beside_body(*(top(text(n), kind) for n in SIX)) == [text(n) for n in SIX]
+    assert whole(*([top(text(n), kind), body(n)] for n in SIX)).labels == {}
+
+
+def test_of_two_numbers_that_count_on_only_the_pages_goes():
+    pages = ([top(str(5119 + n)), foot(f"{n}/6")] for n in SIX)
+    assert beside_body(*pages) == [str(5119 + n) for n in SIX]
+
+
+@pytest.mark.parametrize(
+    ("first", "kind", "header"),
+    [
+        ("She is not allergic to penicillin", "text", "Allergic to penicillin"),
+        ("Ward 3, A. Smith", "text", "B. Smith"),
+        ("Blood group A+", "heading", "Blood group A-"),
+        ("2019 Results", "heading", "2020 Results"),
+    ],
+)
+def test_a_header_that_is_only_like_the_first_page_stays(first, kind, header):
+    assert beside_body(at(220, first, kind), top(header), top(header)) == [first, header]
+
+
+@pytest.mark.parametrize("text", ["\u0131", "Page " + "9" * 5000], ids=["dotless i", "long"])
+def test_an_odd_footer_is_no_label(text):
+    assert whole(*[[body(1), foot(text, "page_footer")]] * 2).labels == {}

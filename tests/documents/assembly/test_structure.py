@@ -3,7 +3,7 @@
 import pytest
 
 from testkit.pdfs import page_text
-from tests.support.assembling import at, whole
+from tests.support.assembling import at, page_of, whole
 from vllm_deepseek_ocr.core.schema import Bookmark
 
 
@@ -54,3 +54,11 @@ def test_the_title_of_a_pdfs_properties_heads_a_document_that_prints_none():
     assert document.title == document.citation.title == "Rain in 2020"
     assert [one.text for one in document.elements if one.level == 1] == ["Rain in 2020"]
     assert whole(*pages).title is None
+
+
+@pytest.mark.parametrize(("number", "caption"), [(2, "Figure 1: Rain"), (7, "")])
+def test_a_caption_reaches_no_figure_across_pages_that_were_not_read(number, caption):
+    document = whole(
+        [at(800, "Figure 1: Rain", "caption")], page_of(number, [at(200, "", "figure")])
+    )
+    assert document.elements[-1].caption == caption

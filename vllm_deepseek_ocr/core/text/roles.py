@@ -14,7 +14,8 @@ LETTERHEAD = 0.2  # A header of several lines, or with a logo, reaches this far 
 # A footnote's print is smaller than this, relative to the body's. 11 points beside 12 just pass.
 SMALL_PRINT = 0.92
 
-_ROMAN = r"(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
+# In ASCII only, or a Turkish dotless i would count as an "I".
+_ROMAN = r"(?a:(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3}))"
 _DASHES = r"[-\u2013\u2014~|(\[)\]. ]{0,3}"
 # A whole text such as "12", "- 12 -" or "xiv".
 PAGE_NUMBER = re.compile(rf"{_DASHES}(?:\d{{1,4}}|(?P<roman>{_ROMAN})){_DASHES}", re.IGNORECASE)

@@ -27,6 +27,7 @@ def with_captions(document: Sequence[Element]) -> list[Element]:
             continue
         sides = [at for at in (index - 1, index + 1) if 0 <= at < len(elements)]
         free = [at for at in sides if elements[at].type in _OWNERS and not elements[at].caption]
+        free = [at for at in free if _is_near(caption, elements[at])]
         if not free:
             continue
         owner = max(free, key=lambda at: _fit(caption, elements[at], at > index))
@@ -36,6 +37,11 @@ def with_captions(document: Sequence[Element]) -> list[Element]:
             owner += step
             elements[owner] = replace(elements[owner], caption=caption.words)
     return elements
+
+
+def _is_near(caption: Element, owner: Element) -> bool:
+    """Whether no page lies between them, as one may if only some pages were read."""
+    return any(abs(place.page - caption.page) <= 1 for place in owner.places)
 
 
 def _fit(caption: Element, owner: Element, is_after: bool) -> tuple[bool, bool, bool]:

@@ -12,6 +12,7 @@ from vllm_deepseek_ocr.core.geometry import Box, Size
 from vllm_deepseek_ocr.core.schema import Block, BlockType, PageLayout, PageResult
 from vllm_deepseek_ocr.core.text.letters import ems
 from vllm_deepseek_ocr.core.text.spans import (
+    as_note,
     disarm_links,
     letters_and_digits,
     without_links,
@@ -64,6 +65,11 @@ class Note:
     label: str  # Unique in its document.
     mark: str  # As it is printed.
     element: "Element"  # Its text, without the mark.
+
+    def as_paragraph(self) -> "Element":
+        """Return it as it is printed, for where it cannot hang on its mark."""
+        mark = without_links(as_note(self.mark, self.label))
+        return replace(self.element, text=f"{mark} {self.element.text}")
 
 
 @dataclass(frozen=True)

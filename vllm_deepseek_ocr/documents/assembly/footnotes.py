@@ -21,7 +21,11 @@ from vllm_deepseek_ocr.documents.assembly.elements import (
     is_at_break,
     print_size,
 )
-from vllm_deepseek_ocr.documents.assembly.note_marks import opening_mark, starts_raised
+from vllm_deepseek_ocr.documents.assembly.note_marks import (
+    opening_mark,
+    starts_raised,
+    takes_number,
+)
 from vllm_deepseek_ocr.documents.assembly.paragraphs import joined
 
 # A footnote starts below the first share of its page, or the second if its size is not known.
@@ -89,6 +93,7 @@ def _split(note: Element) -> Iterator[Element]:
         mark, rest = opening_mark(after := text[gap.end() : gap.end() + _NEAR])
         is_raised, is_line = roles.starts_with_raised_mark(after), "\n" in gap[0]
         is_next = last.isdecimal() and mark == str(int(last) + 1)
+        is_next = is_next and (is_line or not takes_number(text, gap.start()))
         is_new = is_line or (
             roles.ends_sentence(text[max(0, gap.start() - _NEAR) : gap.start()])
             and rest[:1].isupper()

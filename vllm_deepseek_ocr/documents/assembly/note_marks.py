@@ -21,7 +21,7 @@ _RISES = 0.2, 0.7  # How far a mark's foot is above that of its word, in heights
 _BEFORE = 12  # Characters before a superscript that show whether it is a power.
 _BEARERS = ("text", "list_item", "heading", "caption", "table")
 
-_SIGN = r"(?:\\?[*\u2217\u22c6]){1,3}|[†‡§¶]{1,2}|[\u2460-\u2473]"
+_SIGN = r"(?:\\?[*\u2217\u22c6]){1,3}|[†‡]{1,2}|[§¶]{1,2}+(?! ?\d)|[\u2460-\u2473]"
 _RAISED = re.compile(
     r"<sup>(?P<tag>[^<>]{1,20})</sup>"
     r"|(?:\\\(|\$) ?(?:\{ ?\})?\^ ?(?P<latex>\{(?:[^{}$]|\{[^{}$]{1,5}\}){1,30}\}|\\[a-z]+|[\w*])"
@@ -31,8 +31,18 @@ _RAISED = re.compile(
 _PLAIN = re.compile(rf"(?P<sign>{_SIGN})|\[(?P<bracketed>\d{{1,3}})\]|(?P<number>\d{{1,3}})[.)]?")
 _MARK = re.compile(rf"\d{{1,3}}|[a-z]|[ivx]{{2,4}}|{_SIGN}")
 _COMMANDS = {"dagger": "†", "dag": "†", "ddagger": "‡", "ddag": "‡", "ast": "*", "star": "*"}
-# What a power follows: a unit, a variable or ten. After another number, it may be either.
-_BASE = re.compile(r"(?:(?<![^\W\d_])(?:[b-zA-Z]|[cdkmn\xb5]m|ft|sin|cos|tan)|(?<![\d.,])10) ?$")
+# What a power follows: a unit, a variable in Latin, Greek or Cyrillic, a sum in brackets, or ten.
+_BASE = re.compile(
+    r"(?:(?<![^\W\d_])(?<!\w['\u2019])"
+    r"(?:[A-Za-z\u0391-\u03c9]|[cdkmn\xb5\u03bc]m|[\u0441\u043a\u043c]?\u043c|ft|yd|sin|cos|tan)"
+    r"|[\d/] ?(?:in|mi|sec|厘?米|公里)|[+\u2212=] ?\w\)|(?<![\d.,])10) ?$"
+)
+# After these, a superscript may be a power or a mark.
+_MAY_BE_BASE = re.compile(r"[\d)] ?$")
+_NAMES_NUMBER = re.compile(
+    r"\b(?:vols?|nos?|nr|figs?|tab|eqs?|sec|ch|chap|art|para|pp?|ed|ver)\. ?$", re.IGNORECASE
+)
+_CITATIONS = re.compile(r"\d ?[-\u2013] ?\d")  # In a superscript.
 # Without a PDF's text, a number is a mark only right against a word's end or its punctuation.
 _WORD_END = (
     r"(?:(?<=[a-z]{4})|(?<=[^\W\d_]{2}[.,;:!?)\"\u201d])|(?<=[.,][\"\u201d)])"
@@ -64,6 +74,11 @@ def opening_mark(text: str) -> tuple[str, str]:
     return ("", text) if is_emphasis else (_plain_mark(found[found.lastgroup or 0]), rest)
 
 
+def takes_number(text: str, end: int) -> bool:
+    """Whether a number at `end` belongs to the text before it, as after "vol." or "km"."""
+    return any(one.search(text, max(0, end - _BEFORE), end) for one in (_NAMES_NUMBER, _BASE))
+
+
 def _plain_mark(mark: str) -> str:
     return re.sub("[\u2217\u22c6]", "*", mark).replace("\\", "").strip("[]() ")
 
@@ -86,12 +101,13 @@ class Footnotes:
     def with_marks(self, page: Sequence[Element]) -> list[Element]:
         """Turn the marks in a page's text into links to its notes."""
         notes = [(i, *opening_mark(one.text)) for i, one in enumerate(page) if one.is_note]
-        counts = Counter(mark for _, mark, text in notes[:_MOST_NOTES] if mark and text)
+        notes = [(index, mark, text) for index, mark, text in notes[:_MOST_NOTES] if mark and text]
+        counts = Counter(mark for _, mark, _ in notes)
         wanted = {mark for mark, times in counts.items() if times == 1}
         spots = sorted(set(_spots(page, wanted, self._printed))) if wanted else []
         found, labels = {mark for spot in spots for mark in spot.marks} & wanted, {}
         elements = list(page)
-        for index, mark, text in (note for note in notes[:_MOST_NOTES] if note[1] in found):
+        for index, mark, text in (note for note in notes if note[1] in found):
             element, cut = page[index], len(page[index].text) - len(text)
             labels[mark] = label = self._new_label(mark, element.page)
             places = tuple(replace(one, start=max(0, one.start - cut)) for one in element.places)
@@ -149,7 +165,7 @@ def _spots(page: Sequence[Element], wanted: set[str], printed: PrintedWords) -> 
         missing.difference_update(mark for spot in found for mark in spot.marks)
         return found
 
-    yield from taken(spot for text in texts for spot in _raised_spots(text))
+    yield from taken(_likeliest(page, [s for text in texts for s in _raised_spots(text)], wanted))
     yield from taken(spot for text in texts for spot in _sign_spots(text))
     words = printed(page[0].page) if missing else Words()
     yield from taken(_printed_spots(texts, words, missing))
@@ -161,19 +177,51 @@ def _raised_spots(prose: _Prose) -> Iterator[_Spot]:
     """Yield the superscripts that follow some text, and are no powers."""
     text = prose.element.text
     closed = [*spans.find_links(text), *(code.span() for code in re.finditer(spans.CODE, text))]
+    closed += [
+        one[:2] for one in spans.find_formulas(text) if not _RAISED.fullmatch(text, *one[:2])
+    ]
     for found in _RAISED.finditer(text):
         before, marks = text[max(0, found.start() - _BEFORE) : found.start()], _marks(found)
         is_first = re.search(r"(?:\A|\n|<br>) *\Z", before)
         is_power = _BASE.search(before) and all(map(str.isdecimal, marks))
-        if not (is_first or is_power or any(a <= found.start() < b for a, b in closed)):
+        is_closed = any(a < found.end() and found.start() < b for a, b in closed)
+        if not (is_first or is_power or is_closed):
             yield _Spot(prose.index, *found.span(), marks)
 
 
+def _likeliest(page: Sequence[Element], spots: list[_Spot], wanted: set[str]) -> Iterator[_Spot]:
+    """Of the superscripts with a note's number, leave out those that may be something else.
+
+    A power or an isotope's mass counts only if there is no better one. On a page that also cites
+    by superscripts, a number is a note's only in the first element that has it, such as a byline.
+    """
+
+    def is_doubtful(spot: _Spot) -> bool:
+        text = page[spot.element].text
+        is_mass = re.match(r" [A-Z]", text[spot.start - 1] + text[spot.end : spot.end + 1])
+        return bool(is_mass or _MAY_BE_BASE.search(text, max(0, spot.start - 2), spot.start))
+
+    sure = [spot for spot in spots if not is_doubtful(spot)]
+    first = {mark: spot.element for spot in reversed(sure) for mark in spot.marks}
+    cites = any(mark.isdecimal() for mark in first.keys() - wanted)
+    cites |= any(_CITATIONS.search(page[s.element].text, s.start, s.end) for s in sure)
+    for spot in spots:
+        numbers = [mark for mark in spot.marks if mark.isdecimal() and mark in first]
+        is_power = spot.marks in (("2",), ("3",)) and is_doubtful(spot)
+        is_citation = cites and all(first[mark] < spot.element for mark in numbers)
+        if not (numbers and (is_power or is_citation)):
+            yield spot
+
+
 def _sign_spots(prose: _Prose) -> Iterator[_Spot]:
-    """Yield the stars and daggers that stand against the end of a word, and are no emphasis."""
-    has_emphasis = re.search(r"(?<![^\s(])\*+[^\s*]", prose.text)
-    for found in re.finditer(rf"(?<=[^\s*\\])(?:{_SIGN})(?![*A-Za-z0-9])", prose.text):
-        if not (has_emphasis and "*" in found[0]):
+    """Yield the signs against the end of a word that are no emphasis, product or list's number."""
+    text = prose.text
+    has_emphasis = re.search(r"(?<![^\s(])\*+[^\s*]", text)
+    has_list = re.search("[:\uff1a] ?\u2460", text)
+    for found in re.finditer(rf"(?<=[^\s*\\])(?:{_SIGN})(?![*A-Za-z0-9])", text):
+        is_item = has_list and found[0].isdigit() and not text[found.start() - 1].isalnum()
+        is_product = re.compile(r"\d\\?\* \d").match(text, found.start() - 1)
+        if not (is_item or is_product or (has_emphasis and "*" in found[0])):
             yield from prose.spot(*found.span(), _plain_mark(found[0]))
 
 
@@ -228,5 +276,6 @@ def _glued_spots(texts: Sequence[_Prose], missing: set[str]) -> Iterator[_Spot]:
     for mark in filter(str.isdecimal, sorted(missing)):
         search = re.compile(_WORD_END + mark + _NUMBER_END).finditer
         found = [(prose, one) for prose in texts for one in search(prose.text)]
+        found = [(prose, one) for prose, one in found if not takes_number(prose.text, one.start())]
         if len(found) == 1:
             yield from found[0][0].spot(*found[0][1].span(), mark)

@@ -30,6 +30,7 @@ _FEW_PAGES = 5  # In a shorter document, one other page must do.
 _UPPER_HALF = 0.5  # Only headers are looked for beyond the margin.
 _RECENT_TITLES = 50  # How far back "(continued)" may refer. It keeps a long document quick.
 _VARIANT = 70  # A line this alike, of 100, is another version of one, and not a facing page's own.
+_YEARS = range(1900, 2100)  # Such a number is a page's only in a document that is as long.
 _OPENING_LINES = 12  # The title and the authors are among so many of a document's first blocks.
 
 # A page's number or label by itself, such as "- 12 -", "xiv", "44A" or "3-12".
@@ -39,15 +40,21 @@ _LABEL = re.compile(
 # A page's number that is called one, such as "Page 3 of 9".
 _NAMED = re.compile(
     r"(?:\bpage|^p\.|\bseite|\bp[aá]gina) ?(\d+)(?: ?(?:of|/|von|de|sur|di) ?\d+)?"
-    r"|^\W*(\d+) ?(?:of|/|von|de|sur|di) ?\d+\W*$"
     r"|(?:共 ?\d+ ?[页頁]\W*)?第? ?(\d+) ?[页頁](?:\W*共 ?\d+ ?[页頁])?"
 )
+_FRACTION = re.compile(r"\W*(\d+) ?(of|/|von|de|sur|di) ?(\d+)\W*")
+_POINTS_TO_PAGE = re.compile(r"\b(?:see|on|from|to|siehe|auf|voir) $")
 # A number at either end of a line, which may be the page's, but not after a word that names it.
 _AT_END = re.compile(
     r"^(\d{1,4})[\s|•·\u2013\u2014-]* (?=.*\w)|(?<=\S)[\s|•·\u2013\u2014-]* (\d{1,4})$"
 )
 _NAMES_NUMBER = re.compile(
-    r"(?:[:#\uff1a号]|\b(?:no|nr|number|id|ref|order|invoice|patient|case|account)\.?) ?\d+$"
+    r"(?:[:#\uff1a号]|\b(?:no|nr|number|id|ref|order|invoice|patient|case|account|exhibit|item|lot"
+    r"|question|step|lesson|unit|room|day|week|month|chapter|section|part|figure|table)\.?) ?\d+$"
+)
+_NAMES_DAY_OR_HOUSE = re.compile(
+    r"\d+ (?:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\.?,? \d{4}"
+    r"|\w+ (?:street|road|avenue|lane))\b"
 )
 _WORD = r"(?:cont(?:inued|inuation|'d|\u2019d|d|inua|inuación)?|suite|fortsetzung|续|續|続き)\.?"
 _CONTINUED = re.compile(
@@ -61,7 +68,8 @@ _GOES_ON = re.compile(
     r"|[续續][上前]?表?|[接承][上前][页頁表]|[续續转][下后][页頁])\W*",
     re.IGNORECASE,
 )
-_AND_OTHERS = re.compile(r"\bet al\b\.?|\b\w\.")  # With initials, as a header shortens a byline.
+_AND_OTHERS = re.compile(r"(?:\w\.[ -]?)*(.+?),? et al\.?")  # As a header shortens a byline.
+_PHRASE_BREAK = re.compile(r"[,;:|•·]| and ")
 
 Pages = Mapping[int, Sequence[Element]]
 
@@ -137,14 +145,16 @@ class _Margins:
                 if one.type == "heading":
                     self._headings[_name(one.words)].append((number, at_edge.get((number, index))))
         first = next(iter(pages), 0)
-        self._opening = [(_spaced(title), None)] + [
-            (_spaced(one.words), at_edge.get((first, index)))
+        self._opening = [(title, None)] + [
+            (one.words, at_edge.get((first, index)))
             for index, one in enumerate(pages.get(first, ())[:_OPENING_LINES])
             if _is_line(one)
         ]
         lines = [one for own in self._lines.values() for one in own]
         for line in lines:
             line.label, line.message = self._split(line)
+        for own in self._lines.values():
+            _unlabel_serial_numbers(own)
         for line in lines:
             line.is_repeated = any(one.message == line.message for one in self._around(line))
 
@@ -197,16 +207,28 @@ class _Margins:
     def _split(self, line: _Line) -> tuple[str, str]:
         """Return the page's label in a line, if it has one, and the rest of the line."""
         text, is_heading = line.text, line.element.type == "heading"
+        if len(text) >= _MOST_LETTERS:
+            return "", text
         is_lone = len(line.pattern) < _LONGEST_LABEL and line.is_within(MARGIN)
         counts = any(self._counts_on(line, other) for other in self._around(line))
         if found := _NAMED.search(text):
             rest = text.replace(found[0], " ")
+            if _POINTS_TO_PAGE.search(text, 0, found.start()):
+                return "", _message(rest if counts else text)
             if counts or (is_lone and not letters_and_digits(rest)) or line.is_labelled:
                 return found[found.lastindex or 0], _message(rest)
+        elif found := _FRACTION.fullmatch(text):
+            part, total = int(found[1]), int(found[3])
+            is_plausible = found[2] != "/" or part in (1, line.page, total)  # "18/20" is a score.
+            is_date = found[2] == "/" and total in _YEARS and total > len(self._pages)
+            is_sure = counts or (is_plausible and (is_lone or line.is_labelled))
+            if is_sure and part <= total and not is_date:
+                return found[1], ""
         elif _LABEL.fullmatch(text) and not is_heading:
             is_own = line.depth is not None and is_lone and line.numbers == [line.page]
             is_only = line.is_labelled and not any(o.pattern == "0" for o in self._around(line))
-            if counts or is_own or is_only or (line.is_outermost and self._has_facing_number(line)):
+            is_sure = counts or is_only or (line.is_outermost and self._has_facing_number(line))
+            if is_own or (is_sure and not _is_year_or_stamp(line)):
                 return re.sub(r"^\W+|\W+$", "", without_formatting(line.element.words)), ""
         elif not line.may_be_title and line.is_within(MARGIN) and not _NAMES_NUMBER.search(text):
             for found in _AT_END.finditer(text):
@@ -246,8 +268,9 @@ class _Margins:
         counting = [other.page for other in in_step if self._counts_on(line, other)]
         if not counting or " " not in rest.strip() or (is_first and rest.endswith(".")):
             return False
-        is_mirrored = all((page - line.page) % 2 == 0 for page in counting)
-        return is_mirrored or is_first or number <= line.page + 1
+        if all((page - line.page) % 2 == 0 for page in counting):  # Facing pages mirror each other.
+            return True
+        return not _NAMES_DAY_OR_HOUSE.match(line.text) if is_first else number <= line.page + 1
 
     def _repeats(self, line: _Line) -> bool:
         """Whether a line that no model has labelled comes back often enough to be running."""
@@ -290,14 +313,15 @@ class _Margins:
         def is_elsewhere(other: _Line | None) -> bool:
             return other is None or not (line.is_level_with(other) or other.is_outermost)
 
+        if len(line.message) >= _MOST_LETTERS:
+            return False
         headings = self._headings.get(_name(line.message), ()) if _name(line.message) else ()
         if any(page <= line.page and is_elsewhere(other) for page, other in headings):
             return True
         if not (line.is_repeated or line.is_labelled or line.label):
             return False
-        short = _spaced(_AND_OTHERS.sub(" ", line.message))
         opening = (text for text, other in self._opening if is_elsewhere(other))
-        return any(map(str.isalpha, short)) and any(short in text for text in opening)
+        return any(_shortens(line.message, text) for text in opening)
 
     def _is_masthead(self, line: _Line) -> bool:
         """Whether a heading that repeats is no section's title, even where it first appears."""
@@ -307,6 +331,29 @@ class _Margins:
         numbers = range(line.page + 1, line.page + NEARBY + 1)
         same = {one.page for one in self._around(line) if one.message == line.message}
         return line.is_outermost and all(n in same or n not in self._pages for n in numbers[1::2])
+
+
+def _is_year_or_stamp(line: _Line) -> bool:
+    """Whether a number by itself is a year, or has the zeros of a Bates stamp."""
+    is_year = any(number in _YEARS and number > 2 * line.page for number in line.numbers)
+    return is_year or bool(re.search(r"\b0\d{3}", line.text))
+
+
+def _unlabel_serial_numbers(page: Sequence[_Line]) -> None:
+    """Keep a bare number that rises with the pages, such as an invoice's, beside a lower one."""
+    numbered = [(int(line.label), line) for line in page if line.label.isdecimal()]
+    for number, line in numbered:
+        if not line.message and number > max(line.page, min(n for n, _ in numbered) + 1):
+            line.label, line.message = "", _message(line.text)
+
+
+def _shortens(header: str, text: str) -> bool:
+    """Whether a header is the start of a text or of one of its phrases, or its "Roe et al."."""
+    if found := _AND_OTHERS.fullmatch(header):
+        return _spaced(found[1]) in _spaced(text)
+    starts = (0, *(one.end() for one in _PHRASE_BREAK.finditer(text)))
+    is_start = any(_spaced(text[start:]).startswith(_spaced(header)) for start in starts)
+    return is_start and any(map(str.isalpha, header))
 
 
 def _lines(elements: Sequence[Element], kind: BlockType) -> Iterator[_Line]:
@@ -346,9 +393,8 @@ def _is_line(element: Element) -> bool:
 
 def _message(text: str) -> str:
     """Return a text without what sets it off from a page's number. Signs of numbers stay."""
-    return re.sub(
-        r"^[\s|•·,\u2014]+|^[-\u2013] |[\s|•·,\u2013\u2014-]+$", "", " ".join(text.split())
-    )
+    edges = r"^[\s|•·,\u2014]+|^[-\u2013] |(?:[\s|•·,\u2014]|(?<!\w)[-\u2013])+$"
+    return re.sub(edges, "", " ".join(text.split()))
 
 
 def _is_alike(one: str, other: str) -> bool:
@@ -359,12 +405,14 @@ def _is_alike(one: str, other: str) -> bool:
 
 
 def _name(heading: str) -> str:
-    return letters_and_digits(without_number(heading.casefold().strip("* ")))
+    """Return a key for a heading without its section's number. A year or a plus sign stays."""
+    text = heading.casefold().strip("* ")
+    return re.sub(r"[^\w+]|_", "", text if re.match(r"\d{4}", text) else without_number(text))
 
 
 def _spaced(text: str) -> str:
     """Return a text's words between spaces, so that only whole ones are found in another."""
-    words = " ".join(re.findall(r"[^\W\d_]+|\d+", text.casefold()))
+    words = " ".join(re.findall(r"[^\W\d_]+|\d+|\+|(?<=\w)-(?!\w)", text.casefold()))
     return f" {words} "
 
 
@@ -376,7 +424,7 @@ def _mark_continuations(pages: Mapping[int, list[Element]]) -> None:
         for index, element in enumerate(elements):
             if element.is_warning or element.is_left_out:
                 continue
-            if _is_line(element) or element.is_aside:
+            if _is_line(element) or (element.is_aside and len(element.words) < _MOST_LETTERS):
                 title, is_marked = _CONTINUED.subn("", element.words.casefold())
                 earlier = titles[-_RECENT_TITLES:]
                 if is_first and is_marked and any(_refers_to(title, one) for one in earlier):

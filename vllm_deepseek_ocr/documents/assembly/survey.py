@@ -49,7 +49,8 @@ def survey_of(pages: Mapping[int, Sequence[Element]], outline: Outline) -> Surve
     first = list(pages)[:FIRST_PAGES]
     start = [one for one in body if one.page in first]
     authors = find_authors(start, index, outline.author)
-    date = find_date([one for number in first for one in pages[number]])
+    # Without the first page, only a running header can give the document's date.
+    date = find_date([one for n in first for one in pages[n] if 1 in pages or one.type in RUNNING])
     frames = {n: _frame(own, outline.labels.get(n, "")) for n, own in pages.items()}
     return Survey(Citation(title or None, authors, date), frames)
 

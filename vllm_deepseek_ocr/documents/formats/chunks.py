@@ -64,11 +64,12 @@ def _packed(section: Sequence[Element], size: int) -> Iterator[list[Element]]:
     chunk: list[Element] = []
     length = 0
     for group in _groups(section, size):
-        if chunk and length + sum(map(_length, group)) > size:
+        added = sum(map(_length, group))
+        if chunk and length + added > size:
             yield chunk
             chunk, length = [], 0
         chunk += group
-        length += sum(map(_length, group))
+        length += added
     if chunk:
         yield chunk
 

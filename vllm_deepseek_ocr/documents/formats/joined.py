@@ -41,9 +41,7 @@ def with_loose_notes(element: Element, labels: Container[str]) -> Iterator[Eleme
     """Yield an element with these notes' marks as plain superscripts, and then those notes."""
     kept = tuple(note for note in element.notes if note.label not in labels)
     yield replace(element, text=spans.unlinked_notes(element.text, labels), notes=kept)
-    for note in (one for one in element.notes if one.label in labels):
-        mark = spans.without_links(spans.as_note(note.mark, note.label))
-        yield replace(note.element, text=f"{mark} {note.element.text}")
+    yield from (note.as_paragraph() for note in element.notes if note.label in labels)
 
 
 def elements_markdown(elements: Iterable[Element]) -> str:

@@ -83,8 +83,14 @@ class _Writer:
         self._paper, self._room = paper, [side - 2 * _MARGIN for side in paper]
 
     def write(self, element: Element) -> Iterator[Any]:
+        """Write an element. A note follows as text if its mark was lost, as in a formula."""
+        notes = self._text.notes = {note.label: note for note in element.notes}
+        yield from self._parts(element)
+        for note in notes.values():
+            yield from self._prose(note.as_paragraph())
+
+    def _parts(self, element: Element) -> Iterator[Any]:
         text = self._text
-        text.notes |= {note.label: note for note in element.notes}
         match element.type:
             case "heading":
                 self._lists.close()
