@@ -243,3 +243,15 @@ def test_no_note_is_lost_or_doubled_in_chunks_of_any_size(kind, lengths, size):
     assert all(shown.count(word) == 1 for own in words for word in own)
     assert "[^" not in shown
     assert max(map(len, texts)) <= size
+
+
+def test_a_fonts_own_raised_digit_is_a_mark_too(tmp_path):
+    page = Typesetter(tmp_path / "a.pdf")
+    page.paragraph(
+        "Gauge 1 stands on the ridge 1, by the wall.",
+        printed="Gauge 1 stands on the ridge¹, by the wall.",
+    )
+    page.y = 740
+    page.paragraph("1In the north.", printed="¹In the north.")
+    markdown = joined_markdown(typeset_whole(page.save(), page.blocks)).decode()
+    assert markdown == "Gauge 1 stands on the ridge[^1], by the wall.\n\n[^1]: In the north.\n"

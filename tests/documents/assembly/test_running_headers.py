@@ -213,3 +213,15 @@ def test_a_header_that_is_only_like_the_first_page_stays(first, kind, header):
 @pytest.mark.parametrize("text", ["\u0131", "Page " + "9" * 5000], ids=["dotless i", "long"])
 def test_an_odd_footer_is_no_label(text):
     assert whole(*[[body(1), foot(text, "page_footer")]] * 2).labels == {}
+
+
+@pytest.mark.parametrize(
+    ("title", "again"),
+    [
+        ("Table 3: Rain", "Table 3 continued"),
+        ("Table 3", "Table 3 (concluded)"),
+        ("表3 雨量", "续表3"),
+    ],
+)
+def test_a_title_that_only_says_it_goes_on_is_left_out(title, again):
+    assert beside_body(at(220, title, "caption"), at(220, again, "caption")) == [title]

@@ -19,9 +19,10 @@ from vllm_deepseek_ocr.apps.server.protocol import (
 )
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.schema import Block, BlockType, PageLayout, PageResult
+from vllm_deepseek_ocr.documents.assembly.edge_lines import NEARBY
 from vllm_deepseek_ocr.documents.assembly.elements import RUNNING, elements_of, with_margins
 from vllm_deepseek_ocr.documents.assembly.links import with_links
-from vllm_deepseek_ocr.documents.assembly.running_headers import NEARBY, mark_running
+from vllm_deepseek_ocr.documents.assembly.running_headers import mark_running
 from vllm_deepseek_ocr.documents.formats.markdown import (
     html_with_links,
     linked_markdown,

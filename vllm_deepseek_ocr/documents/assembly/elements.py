@@ -42,7 +42,9 @@ class Place:
     lines: tuple[Box, ...] = ()  # If they have been measured.
     start: int = 0  # Where this part starts: an offset in the element's text, or a table's row.
     starts_in_row: bool = False  # Whether that row begins in the previous place.
-    columns: tuple[Box, ...] = ()  # Of a table, if they have been measured.
+    columns: tuple[
+        Box, ...
+    ] = ()  # Of a table that has been measured: each column and its last line.
 
     @property
     def box(self) -> Box:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vllm_deepseek_ocr.core.text import roles, spans
-from vllm_deepseek_ocr.core.words import RAISED, Flags, Words
+from vllm_deepseek_ocr.core.words import RAISED, Flags, Word, Words
 from vllm_deepseek_ocr.documents.assembly.elements import Element, Note, PrintedWords
 
 _MOST_NOTES = 100  # On one page. It bounds the time that looking for their marks takes.
@@ -28,6 +28,7 @@ _RAISED = re.compile(
     r" ?(?:\\\)|\$)"
     r"|(?P<letters>[\xb9\xb2\xb3\u2070\u2074-\u2079]{1,3})"
 )
+_SUPERSCRIPTS = re.compile(r"([\xb9\xb2\xb3\u2070\u2074-\u2079]+)")
 _PLAIN = re.compile(rf"(?P<sign>{_SIGN})|\[(?P<bracketed>\d{{1,3}})\]|(?P<number>\d{{1,3}})[.)]?")
 _MARK = re.compile(rf"\d{{1,3}}|[a-z]|[ivx]{{2,4}}|{_SIGN}")
 _COMMANDS = {"dagger": "†", "dag": "†", "ddagger": "‡", "ddag": "‡", "ast": "*", "star": "*"}
@@ -227,6 +228,7 @@ def _sign_spots(prose: _Prose) -> Iterator[_Spot]:
 
 def _printed_spots(texts: Sequence[_Prose], words: Words, missing: set[str]) -> Iterator[_Spot]:
     """Yield the marks that are raised in the PDF, and in the reading are level or left out."""
+    words = _with_superscripts_apart(words)
     for word in np.flatnonzero(_are_raised(words, step=-1)).tolist():
         mark, earlier = _plain_mark(words.texts[word]), range(max(0, word - _CONTEXT), word)
         own = [words.texts[one] for one in earlier if words.lines[one] == words.lines[word - 1]]
@@ -248,9 +250,24 @@ def _printed_spots(texts: Sequence[_Prose], words: Words, missing: set[str]) -> 
 
 def starts_raised(element: Element, words: Words) -> bool:
     """Whether the PDF's text shows that the number at an element's start is raised."""
+    words = _with_superscripts_apart(words)
     mark, raised = opening_mark(element.text)[0], np.flatnonzero(_are_raised(words, step=1))
     own = (one for one in raised.tolist() if words.starts_line[one] and words.texts[one] == mark)
     return any(_holds(element, *words.centres[:, one]) for one in own)
+
+
+def _with_superscripts_apart(words: Words) -> Words:
+    """Make a raised word of each run of Unicode's raised digits, which some fonts use."""
+    if not _SUPERSCRIPTS.search("".join(words.texts)):
+        return words
+    return Words.of(
+        [
+            Word(unicodedata.normalize("NFKC", part), box, traits=traits | RAISED * (index % 2))
+            for text, box, traits in zip(words.texts, words.boxes, words.traits, strict=True)
+            for index, part in enumerate(_SUPERSCRIPTS.split(text))
+            if part
+        ]
+    )
 
 
 def _are_raised(words: Words, step: int) -> Flags:
