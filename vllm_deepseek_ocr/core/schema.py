@@ -192,7 +192,7 @@ class PageLayout:
 
     lines: Mapping[str, tuple[Box, ...]] = field(default_factory=dict)  # By the block's id.
     words: tuple[WordBox, ...] = ()  # Measured only on request.
-    columns: Mapping[str, tuple[Box, ...]] = field(default_factory=dict)  # By the table's id.
+    columns: Mapping[str, tuple[Box, ...]] = field(default_factory=dict)  # As in `printed_columns`.
 
 
 def with_ids(page: PageResult) -> PageResult:

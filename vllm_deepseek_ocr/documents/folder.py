@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from vllm_deepseek_ocr.core.errors import StoreError
 from vllm_deepseek_ocr.core.schema import (
@@ -19,6 +19,7 @@ from vllm_deepseek_ocr.core.tasks import for_each, in_thread
 from vllm_deepseek_ocr.documents.corrections.ledger import CORRECTIONS, Save
 from vllm_deepseek_ocr.documents.corrections.merging import note_replacements, replacements
 from vllm_deepseek_ocr.documents.corrections.saves import (
+    foreseen_corrections,
     recorded_corrections,
     refuse_another_documents,
     take_corrections,
@@ -69,12 +70,14 @@ class ResultFolder:
     stored: StoredPages
     plan: Plan
     outcome: FolderOutcome
+    _read: set[int] = field(default_factory=set)  # The pages that have been stored anew.
 
     async def unread(self, on_kept: Callable[[PageResult], None] = lambda page: None) -> list[int]:
         """List the planned pages that must be read, and pass each of the others to `on_kept`."""
-        unread = []
+        unread, stored = [], self.stored
+        corrections = await asyncio.to_thread(foreseen_corrections, self.files, stored.versions)
         for number in self.plan.numbers:
-            page = await asyncio.to_thread(self.stored.finished_page, number)
+            page = await asyncio.to_thread(stored.finished_page, number, corrections.has_checked)
             if page and not self.plan.is_redone(page):
                 on_kept(page)
             else:
@@ -134,6 +137,7 @@ class ResultFolder:
         if self.stored.key != plan.key:
             page = replace(page, model=plan.config.engine.model)
         self.stored.save(page := with_markdown(page), output.figures, output.is_final)
+        self._read.add(page.number)
         return page
 
     async def _recheck_page(self, number: int) -> None:
@@ -174,7 +178,9 @@ class ResultFolder:
         return wanted | ({WORDS: ""} if any(one.needs_words for one in wanted) else {})
 
     def _material(self, with_words: bool) -> Material:
-        corrections = take_corrections(self.files, self.stored.versions, self.outcome.add_problem)
+        corrections = take_corrections(
+            self.files, self.stored.versions, self.outcome.add_problem, self._read
+        )
         numbers, workers = self.stored.numbers(), self.plan.config.workers
         return Material(self.files, self.plan.source, numbers, corrections, workers, with_words)
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from selenium.webdriver import ActionChains, Keys
 
-from testkit.browsers import is_installed, open_browser, resize
+from testkit.browsers import resize
 from testkit.command import report_in, wait_until
 from testkit.outputs import REPORT, block, grounded, table
 from testkit.pdfs import page_text, write_pdf
@@ -21,62 +21,8 @@ NAME = "<img src=x onerror=alert(1)> #1.pdf"
 MANY = "".join(
     block("text", f"{page_text(i, 3)}", (60, 20 + 30 * i, 940, 45 + 30 * i)) for i in range(30)
 )
-IS_IN_VIEW = """
-const box = arguments[0].getClientRects()[0];
-const seen = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
-return arguments[0].contains(seen);
-"""
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
-
-
-@pytest.fixture(scope="module")
-def downloads(tmp_path_factory):
-    return tmp_path_factory.mktemp("downloads")
-
-
-@pytest.fixture(
-    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.full)]
-)
-def browser(request, downloads):
-    if not is_installed(request.param):
-        pytest.skip(f"{request.param} or its driver is not on the PATH")
-    with open_browser(request.param, downloads) as opened:
-        yield opened
-
-
-class Tab:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def open(self, path, page=1):
-        self.browser.get("about:blank")
-        self.browser.get(f"{path.as_uri()}#page-{page}")
-        wait_until(lambda: self.shown() == page, 20)
-
-    def one(self, selector):
-        return self.browser.find_element("css selector", selector)
-
-    def all(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def shown(self):
-        script = "return [...document.querySelectorAll('.page:not([hidden])')].map(one => one.id)"
-        pages = self.browser.execute_script(script)
-        return int(pages[0].removeprefix("page-")) if len(pages) == 1 else None
-
-    def is_in_view(self, selector):
-        return self.browser.execute_script(IS_IN_VIEW, self.one(selector))
-
-
-@pytest.fixture
-def tab(browser):
-    resize(browser, 1300, 800)
-    yield Tab(browser)
-    browser.execute_script("onbeforeunload = null; localStorage.clear()")
 
 
 @pytest.fixture
@@ -172,8 +118,8 @@ def test_findings_are_stepped_through_from_the_index(tab, run, stand_in, out, tm
     tab.one("#doubts a").click()
     wait_until(lambda: tab.shown() == 1, 20)
     tab.press("f")
-    assert RIVER in tab.one(".item.chosen").text
-    assert tab.is_in_view(".box.finding.chosen")
+    assert RIVER in tab.one(".findings .open").text
+    assert tab.is_in_view(".box.finding.open b")
 
 
 @pytest.fixture

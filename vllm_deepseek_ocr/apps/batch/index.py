@@ -13,6 +13,7 @@ from vllm_deepseek_ocr.documents.storage import earlier
 from vllm_deepseek_ocr.documents.storage.directory import Directory
 
 _WORST_FIRST = ("failed", "partial", "recovered", "ok", "blank")
+_USUAL_NAME = "index.html"
 _GENERATOR_TAG = b'<meta name="generator" content="vllm-ocr">'
 
 
@@ -28,16 +29,17 @@ def update_index(output: Directory, name: str, report: Report, is_wanted: bool) 
     is_ours = output.exists(name) and _GENERATOR_TAG in output.read(name)[:200]
     if not (is_wanted or is_ours):
         return
-    doubts = [doubt for entry in report.documents for doubt in _doubts(entry)]
+    query = "" if name == _USUAL_NAME else f"?from={name}"  # For the review page's way back.
+    links = {one.source: _link(one) + query for one in report.documents if one.has_review}
+    doubts = [
+        doubt for one in report.documents for doubt in _doubts(one, links.get(one.source, ""))
+    ]
     html = macros("index.html").index(
         style=own_file("common.css"),
         policy=policy(),
         doubts=sorted(doubts, key=lambda one: _WORST_FIRST.index(one.status)),
-        documents=[
-            (one.source, _link(one), [(s, one.statuses[s]) for s in STATUSES if one.statuses[s]])
-            for one in report.documents
-            if one.has_review
-        ],
+        documents=[(one, links[one.source]) for one in report.documents if one.has_review],
+        statuses=STATUSES,
     )
     if output.exists(name) and not is_ours:
         earlier.keep(output, [name], f"Another {name} is")
@@ -45,8 +47,7 @@ def update_index(output: Directory, name: str, report: Report, is_wanted: bool) 
         file.write(str(html).encode(errors="replace"))
 
 
-def _doubts(entry: DocumentReport) -> Iterator[_Doubt]:
-    link = _link(entry) if entry.has_review else ""
+def _doubts(entry: DocumentReport, link: str) -> Iterator[_Doubt]:
     for problem in filter(None, (entry.error, *entry.problems)):
         yield _Doubt("failed", entry.source, problem, link)
     pages = list(entry.doubtful)

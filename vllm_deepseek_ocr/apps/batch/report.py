@@ -38,6 +38,7 @@ class DocumentReport(FolderOutcome):
     checks: Counter[Evidence | None] = field(default_factory=Counter)
     findings: Counter[tuple[Kind, bool]] = field(default_factory=Counter)  # By kind and repair.
     flagged: list[int] = field(default_factory=list)  # Other pages with unrepaired findings.
+    checked: list[int] = field(default_factory=list)  # The pages that a person has checked.
     error: str | None = None
     is_finished: bool = False
 
@@ -45,8 +46,10 @@ class DocumentReport(FolderOutcome):
         self.statuses[page.status] += 1
         self.checks[page.checked_against] += bool(page.blocks)
         self.findings.update((finding.kind, finding.repaired) for finding in page.findings)
-        if page.reason:
-            self.doubtful.append((page.number, page.status, page.reason))
+        if page.checked:
+            self.checked.append(page.number)
+        elif page.reason or not page.is_whole:
+            self.doubtful.append((page.number, page.status, page.reason or ""))
         elif page.is_doubtful:
             self.flagged.append(page.number)
         if not page.is_whole:
@@ -69,6 +72,7 @@ class DocumentReport(FolderOutcome):
                 {"number": number, "status": status, "reason": reason}
                 for number, status, reason in sorted(self.doubtful)
             ],
+            "checked": sorted(self.checked),
             "corrections": {
                 "applied": self.corrections,
                 "unfit": [one.as_json() for one in self.unfit],
@@ -116,7 +120,8 @@ class Report:
     @property
     def is_all_read(self) -> bool:
         is_whole = all(d.is_finished and not (d.error or d.problems) for d in self.documents)
-        return is_whole and not self.statuses["partial"] + self.statuses["failed"]
+        statuses = {status for entry in self.documents for _, status, _ in entry.doubtful}
+        return is_whole and not statuses & {"partial", "failed"}
 
     def as_json(self) -> dict[str, Any]:
         statuses, checks = self.statuses, self.checks
@@ -153,6 +158,7 @@ class Report:
             "Findings": ", ".join(found),
             "Files that could not be read": sum(bool(d.error) for d in self.documents),
             "Other problems": sum(len(d.problems) for d in self.documents),
+            "Pages marked as checked": sum(len(d.checked) for d in self.documents),
             "Corrections applied": sum(d.corrections for d in self.documents),
             "Corrections that no longer fit": sum(len(d.unfit) for d in self.documents),
             "Corrections in conflict": sum(len(d.conflicts) for d in self.documents),

@@ -57,6 +57,8 @@ class Restater:
         page, replaced = self._stored(one.page)
         if page is None or one.version:
             return one
+        if one.is_added or one.is_mark:
+            return on_its_block(one, page) or one
         if one.made_on is not None:
             made_on = carried_over(replace(one, text=one.made_on), page, replaced).text
             one = replace(one, made_on=made_on)
@@ -70,6 +72,12 @@ class Restater:
     def _on_its_page(self, one: Correction, version: str, is_sure: bool) -> Correction:
         moves = self._versions.moves(version)
         move = (moves or {}).get(one.page)
+        # No text shows whether an added block belongs on a page, so the file must be the same.
+        is_same_file = (
+            move.is_unchanged if move else moves is None and version == self._versions.now
+        )
+        if one.is_added and not is_same_file:
+            return replace(one, version=version)
         if move and (is_sure or one.file in (None, "", move.file, move.old_file)):
             number, file = move.number, move.file
         elif not is_sure and one.file and (only := self._versions.only_page_of(one.file)):
@@ -77,7 +85,8 @@ class Restater:
         else:
             is_placed = moves is None and version in self._versions.all
             return replace(one, version=None if is_placed else version)
-        return replace(one, page=number, block=block_on(number, one.block), file=file, version=None)
+        block, after = block_on(number, one.block), one.after and block_on(number, one.after)
+        return replace(one, page=number, block=block, after=after, file=file, version=None)
 
     def _read(self, number: int) -> tuple[PageResult | None, list[Replacement]]:
         page, replaced = None, []

@@ -7,7 +7,7 @@ have been taken. It holds only their digests, or marks, since an entry may quote
 import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import asdict, dataclass, field
 
 from vllm_deepseek_ocr.core.schema import digest, encoded, from_json
@@ -54,11 +54,12 @@ def saved_files(files: Directory) -> list[str]:
 
 
 def take_corrections(
-    files: Directory, versions: Versions, report: Callable[[str], None]
+    files: Directory, versions: Versions, report: Callable[[str], None], read: Container[int] = ()
 ) -> Corrections:
     """Add the new entries of the folder's corrections files to the sum, and return that.
 
-    Deleting all the files takes all corrections back. `report` is told of an unusable file.
+    Deleting all the files takes all corrections back. `report` is told of an unusable file. The
+    pages in `read` have just been read, so they are no longer checked.
     """
     names = saved_files(files)
     if not names and not files.exists(SUM):
@@ -70,11 +71,21 @@ def take_corrections(
         files.delete(SUM)
         return Corrections(versions=versions.all)
     strays = intake.take(names, report)
+    intake.ledger.drop_marks(lambda one: one.page in read or not intake.restater.fits(one))
     after = intake.ledger.corrections()
     replaced = [one for one in before if not intake.ledger.has_text(one)]
     _keep(files, replaced, "What a new correction has replaced is")
     write_sum(files, after, versions.now, intake.taken)
     return Corrections([*after.all, *strays], after.conflicts, intake.taken.ids, versions.all)
+
+
+def foreseen_corrections(files: Directory, versions: Versions) -> Corrections:
+    """Return what `take_corrections` would, without writing or reporting anything."""
+    if not (names := saved_files(files)):
+        return Corrections()
+    intake = _Intake(files, versions, is_quiet=True)
+    intake.take(names, lambda problem: None)
+    return intake.ledger.corrections()
 
 
 def refuse_another_documents(save: Save, versions: Versions, name: str = CORRECTIONS) -> None:
@@ -88,17 +99,17 @@ def refuse_another_documents(save: Save, versions: Versions, name: str = CORRECT
 class _Intake:
     """The sum in memory, restated for today's pages, while the files are added to it."""
 
-    def __init__(self, files: Directory, versions: Versions) -> None:
-        self._files, self._versions = files, versions
+    def __init__(self, files: Directory, versions: Versions, is_quiet: bool = False) -> None:
+        self._files, self._versions, self._is_quiet = files, versions, is_quiet
         record, self.taken = _read_sum(files)
-        self._restater, self.ledger = Restater(files, versions), Ledger()
+        self.restater, self.ledger = Restater(files, versions), Ledger()
         self._ever, self._last_time = set(self.taken.ever), set(self.taken.last_time)
         version = record.sha256 or versions.now
         versions.recall(version, self.taken.parts)
         for one in record.corrections:
-            self.ledger.put(self._restater.restated(one, version, is_sure=True))
+            self.ledger.put(self.restater.restated(one, version, is_sure=True))
         for one in record.conflicts:
-            self.ledger.put_as_conflict(self._restater.restated(one, version, is_sure=True))
+            self.ledger.put_as_conflict(self.restater.restated(one, version, is_sure=True))
 
     def take(self, names: list[str], report: Callable[[str], None]) -> list[Correction]:
         """Add the files' entries. Return those that are not known to be this document's."""
@@ -134,13 +145,14 @@ class _Intake:
         refuse_another_documents(save, self._versions, name)
         version = save.sha256 or self._versions.now
         entries = [one for one in save.corrections if mark(one) not in self._last_time]
-        new = [self._restater.restated(one, version) for one in entries]
+        new = [self.restater.restated(one, version) for one in entries]
         # A file that names no document counts as this one's only if some entry fits.
         is_unproven = not save.sha256 and len(new) == len(save.corrections)
-        if is_unproven and not any(self._restater.fits(one) or one in self.ledger for one in new):
+        if is_unproven and not any(self.restater.fits(one) or one in self.ledger for one in new):
             return new
         for entry, one in zip(entries, new, strict=True):
-            if not self._add(entry, one, save) and not self.ledger.has_text(one):
+            is_replaced = not self._add(entry, one, save) and not self.ledger.has_text(one)
+            if is_replaced and not (self._is_quiet or one.is_mark):
                 message = "%s repeats a correction of page %d that has since been replaced."
                 logger.warning(message, name, one.page)
         return []
@@ -176,7 +188,7 @@ def mark(one: Correction) -> str:
 
 def text_mark(one: Correction) -> str:
     """Return a digest of an entry's place and texts, which is the same whoever made it."""
-    return digest(one.page, one.block, one.was, one.text)[:20]
+    return digest(one.page, one.block, one.was, one.text, *filter(None, [one.type]))[:20]
 
 
 def write_sum(files: Directory, corrections: Corrections, version: str, taken: Taken) -> None:
@@ -198,5 +210,5 @@ def _read_sum(files: Directory) -> tuple[Save, Taken]:
 
 
 def _keep(files: Directory, corrections: list[Correction], what: str) -> None:
-    if lost := [one for one in corrections if one.text != one.was]:
+    if lost := [one for one in corrections if not (one.is_undo or one.is_mark)]:
         earlier.keep(files, [], what, {CORRECTIONS: encoded(Corrections(lost).as_json())})

@@ -7,9 +7,9 @@ version of the `checker` that judged it, and whether the reading `is_final`.
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vllm_deepseek_ocr.core.schema import FIGURES, PageResult, digest, from_json, page_to_json
 from vllm_deepseek_ocr.documents.storage import earlier
@@ -122,12 +122,19 @@ class StoredPages:
             self._adopt_settings()
         self._refuse_to_mix_settings()
 
-    def finished_page(self, number: int) -> PageResult | None:
-        """Return the stored page, unless it has yet to be read with these settings."""
+    def finished_page(
+        self, number: int, is_checked: Callable[[PageResult], bool] = lambda page: False
+    ) -> PageResult | None:
+        """Return the stored page, unless it has yet to be read with these settings.
+
+        A page that a person has checked is finished even if its reading failed.
+        """
         record = self._record(number)
-        if record.get("is_final") and self._matches(record):
-            with suppress(ValueError, KeyError, TypeError):
-                return from_json(PageResult, record["page"]) if self._has_figures(record) else None
+        with suppress(ValueError, KeyError, TypeError):
+            if self._matches(record) and self._has_figures(record):
+                page = from_json(PageResult, record["page"])
+                page = replace(page, checked=True) if is_checked(page) else page
+                return page if record.get("is_final") or page.checked else None
         return None
 
     def has_every_page(self) -> bool:

@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 from vllm_deepseek_ocr.core.schema import PageResult
 from vllm_deepseek_ocr.documents.formats.writing import Format, Order
+from vllm_deepseek_ocr.documents.storage.pages import stored_page
 
 
 async def _write(order: Order, file: BinaryIO) -> None:
@@ -13,7 +14,9 @@ async def _write(order: Order, file: BinaryIO) -> None:
     material = order.material
 
     async def section(page: PageResult) -> bytes:
-        return await material.workers.run(review_section, page, await material.preview(page))
+        as_read = await asyncio.to_thread(stored_page, material.files, page.number)
+        picture, source = await material.preview(page), material.source.file_of(page.number)
+        return await material.workers.run(review_section, page, as_read, picture, source)
 
     file.write(await asyncio.to_thread(review_start, order))
     async for _, html in material.each(section):

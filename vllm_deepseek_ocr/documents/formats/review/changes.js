@@ -10,6 +10,8 @@ function make(tag, properties = {}, ...children) {
   return element;
 }
 
+const randomId = () => [...crypto.getRandomValues(new Uint32Array(2))].map((one) => one.toString(36)).join("");
+
 class Changes {
   #unstored = new Map(); // Changes that the storage refused. Only the warning on leaving protects them.
 
@@ -50,8 +52,7 @@ class Changes {
   }
 
   #stamp() {
-    const id = [...crypto.getRandomValues(new Uint32Array(2))].map((one) => one.toString(36)).join("");
-    return { id, owner: this.owners.at(-1), time: Math.max(Date.now(), (this.all().at(-1)?.time ?? 0) + 1) };
+    return { id: randomId(), owner: this.owners.at(-1), time: Math.max(Date.now(), (this.all().at(-1)?.time ?? 0) + 1) };
   }
 
   remove(change) {

@@ -1,10 +1,13 @@
 // Shows one page at a time. It runs while the pages of a long document are still being loaded.
 
-const byId = (id) => document.getElementById(id);
-const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const entries = all("#entries a");
-const numberOf = (entry) => Number(entry.hash.slice("#page-".length));
-const state = { entry: null, page: null, item: null, zoom: 1, whenShown: null };
+const firstPages = new Map(); // Of each file, in a folder that is one document.
+for (const entry of entries) {
+  const facts = (entry.facts = JSON.parse(entry.dataset.page));
+  if (!firstPages.has(facts.file)) firstPages.set(facts.file, facts.file ? facts.number : 1);
+  facts.pageInFile = facts.number - firstPages.get(facts.file) + 1;
+}
+const state = { entry: null, page: null, facts: null, block: null, finding: null, zoom: 1, whenShown: null };
 
 function say(text) {
   byId("message").textContent = text;
@@ -23,8 +26,8 @@ function show(entry, whenShown = null) {
   Object.assign(state, { entry, whenShown });
   entry.setAttribute("aria-current", "page");
   entry.scrollIntoView({ block: "nearest" });
-  byId("page-number").value = numberOf(entry);
-  byId("show-list").ariaExpanded = "false";
+  byId("page-number").value = entry.facts.number;
+  showList(false);
   clearTimeout(state.addressTimer); // Browsers refuse too many changes of address.
   state.addressTimer = setTimeout(() => history.replaceState(null, "", entry.hash), 100);
   showWhenLoaded();
@@ -33,16 +36,14 @@ function show(entry, whenShown = null) {
 function showWhenLoaded() {
   const page = pageOf(state.entry);
   if (!page && document.readyState === "loading") {
-    say(`Loading page ${numberOf(state.entry)}…`);
+    say(`Loading page ${state.entry.facts.number}…`);
     setTimeout(showWhenLoaded, 50);
     return;
   }
   say(page ? "" : "This file is cut short before that page.");
   if (page !== state.page) {
-    choose(null);
-    if (state.page) state.page.hidden = true;
-    state.page?.querySelector("img")?.removeAttribute("src");
-    state.page = page;
+    if (state.page) leave(state.page);
+    Object.assign(state, { page, facts: state.entry.facts });
     if (page) open(page);
   }
   const { whenShown } = state;
@@ -50,26 +51,31 @@ function showWhenLoaded() {
   if (page) whenShown?.();
 }
 
+function leave(page) {
+  document.dispatchEvent(new CustomEvent("page-left"));
+  choose(null);
+  page.hidden = true;
+  page.querySelector("img")?.removeAttribute("src");
+}
+
 function open(page) {
   page.hidden = false;
   page.style.setProperty("--zoom", state.zoom);
+  for (const box of all(".box", page)) place(box, JSON.parse(box.dataset.box));
   const image = page.querySelector("img");
   if (image) {
-    image.onload = () => all("[data-boxes]:empty", page).forEach((one) => drawFigure(one, image));
+    image.onload = () => all(".block.figure:not(:has(.editor))", page).forEach(display);
     image.src = image.dataset.src;
   }
   document.dispatchEvent(new CustomEvent("page-opened"));
 }
 
-function drawFigure(block, image) {
-  const scale = image.naturalWidth / block.closest(".page").dataset.width;
-  for (const box of JSON.parse(block.dataset.boxes)) {
-    const [left, top, right, bottom] = box.map((edge) => edge * scale);
-    const size = { width: Math.max(1, right - left), height: Math.max(1, bottom - top) };
-    const canvas = Object.assign(document.createElement("canvas"), size, { role: "img", ariaLabel: "A figure" });
-    canvas.getContext("2d").drawImage(image, -left, -top);
-    block.append(canvas);
-  }
+// Puts an element on the picture, at a box in the page's pixels.
+function place(element, [left, top, right, bottom]) {
+  const [across, down] = [state.facts.width, state.facts.height].map((side) => (length) => `${(100 * length) / side}%`);
+  Object.assign(element.style, { left: across(left), top: down(top), width: across(right - left), height: down(bottom - top) });
+  element.style.setProperty("--to-edge", `${(-100 * left) / Math.max(1, right - left)}%`); // A finding's number stands there.
+  element.dataset.box = JSON.stringify([left, top, right, bottom]);
 }
 
 function neighbour(step, isWanted = (entry) => !entry.hidden) {
@@ -82,76 +88,100 @@ function showHash() {
   if (entry !== state.entry) show(entry);
 }
 
+// In a narrow window, the list of pages opens over the page.
+function showList(isShown) {
+  byId("show-list").ariaExpanded = isShown;
+  if (isShown) state.entry.scrollIntoView({ block: "center" });
+}
+
+// ---- Searching
+
+const searched = () => byId("search").value.trim();
+
 // Hides the entries that do not match. The current page stays open, so that the reader keeps their place.
 function filter() {
-  const words = byId("search").value.trim().toLowerCase();
-  const hasWords = (entry) => pageOf(entry)?.lastElementChild.textContent.toLowerCase().includes(words);
+  const pattern = searchFor(searched());
+  const has = (entry) => (pageOf(entry)?.querySelector(".reading").textContent ?? "").search(pattern) >= 0;
   for (const entry of entries) {
-    const isLeftOut = byId("only-doubtful").checked && !entry.matches(".doubtful");
-    entry.hidden = isLeftOut || (words !== "" && !hasWords(entry));
+    entry.hidden = (byId("only-doubtful").checked && !entry.matches(".doubtful")) || (searched() !== "" && !has(entry));
   }
+  const count = entries.filter((entry) => !entry.hidden).length;
+  const pages = `${count || "No"} ${byId("only-doubtful").checked ? "doubtful " : ""}page${count > 1 ? "s have" : " has"} this.`;
+  byId("matches").textContent = searched() ? pages : "";
   state.entry.scrollIntoView({ block: "nearest" });
 }
 
-// ---- Blocks and findings
+function stepMatch(by) {
+  const go = (match) => {
+    if (!match) return;
+    choose(match.closest(".block"), { keepsFocus: true });
+    mark([match], "current");
+    reveal(match);
+  };
+  const matches = () => all("mark.match", state.page);
+  const index = matches().findIndex((one) => one.matches(".current"));
+  const next = index < 0 ? matches().at(by > 0 ? 0 : -1) : matches()[index + by];
+  const listed = entries.filter((entry) => !entry.hidden);
+  next ? show(state.entry, () => go(next)) : show(neighbour(by) ?? listed.at(by > 0 ? 0 : -1), () => go(matches().at(by > 0 ? 0 : -1)));
+}
 
-function itemAt(target) {
+// ---- Blocks
+
+function blockAt(target) {
   const name = target.closest?.(".box")?.dataset.for;
-  return name ? state.page.querySelector(`[data-name="${name}"]`) : target.closest?.(".item");
+  return name ? state.page.querySelector(`.block[data-name="${name}"]`) : target.closest?.(".block");
 }
 
+// Returns the boxes on the picture of a block or a finding.
 function boxesOf(item) {
-  return item ? all(`[data-for="${item.dataset.name}"]`, item.closest(".page")) : [];
+  return item ? all(`.box[data-for="${item.dataset.name}"]`, item.closest(".page")) : [];
 }
 
-function mark(item, name) {
+// Gives a class to these elements, and takes it from the page's others.
+function mark(elements, name) {
   if (state.page) all(`.${name}`, state.page).forEach((one) => one.classList.remove(name));
-  if (item) [item, ...boxesOf(item)].forEach((one) => one.classList.add(name));
+  elements.forEach((one) => one?.classList.add(name));
 }
 
-function choose(item, clicked = null) {
-  mark(item, "chosen");
-  state.item = item;
-  byId("edit").disabled = item?.dataset.text === undefined;
-  if (!item) return;
-  if (!clicked?.matches(".box")) reveal(boxesOf(item)[0]);
-  if (!item.contains(clicked)) {
-    reveal(item);
-    item.focus({ preventScroll: true });
+function choose(block, { clicked = null, keepsFocus = false } = {}) {
+  mark([block, ...boxesOf(block)], "chosen");
+  state.block = block;
+  byId("edit").disabled = !block;
+  if (!block) return;
+  if (!clicked?.matches(".box")) reveal(boxesOf(block)[0]);
+  if (block.contains(clicked)) return;
+  reveal(block);
+  if (!keepsFocus && !block.querySelector(".editor")) block.focus({ preventScroll: true });
+}
+
+// Scrolls an element that is out of view to the middle of each pane around it, or to its start if it is larger.
+function reveal(element) {
+  const shift = (start, length, paneStart, paneLength) =>
+    start >= paneStart && start + length <= paneStart + paneLength ? 0 : start - paneStart - Math.max(8, (paneLength - length) / 2);
+  for (let pane = element; (pane = pane?.parentElement?.closest(".content, .viewer, .reading")); ) {
+    const [own, room] = [element, pane].map((one) => one.getBoundingClientRect());
+    pane.scrollBy(shift(own.x, own.width, room.x, pane.clientWidth), shift(own.y, own.height, room.y, pane.clientHeight));
   }
 }
 
-// Scrolls an element that is out of view to the middle of its pane, or to its start if it is larger.
-function reveal(element) {
-  if (!element) return;
-  const pane = element.closest(".viewer, .reading");
-  const [own, room] = [element, pane].map((one) => one.getBoundingClientRect());
-  const shift = (start, length, paneStart, paneLength) =>
-    start >= paneStart && start + length <= paneStart + paneLength
-      ? 0
-      : start - paneStart - Math.max(8, (paneLength - length) / 2);
-  pane.scrollBy(shift(own.x, own.width, room.x, pane.clientWidth), shift(own.y, own.height, room.y, pane.clientHeight));
-}
-
-// Chooses the next or previous item, going on to the nearest wanted page. Returns whether there was one.
-function step(selector, by, isWanted) {
+// Goes from `current` to the next or previous item, on this page or the nearest wanted one. Returns whether there was one.
+function step(selector, current, by, go, isWanted) {
   const end = () => all(selector, state.page).at(by > 0 ? 0 : -1);
   const items = state.page ? all(selector, state.page) : [];
-  const next = items.includes(state.item) ? items[items.indexOf(state.item) + by] : state.page && end();
+  const next = items.includes(current) ? items[items.indexOf(current) + by] : state.page && end();
   const entry = next ? null : neighbour(by, isWanted);
-  if (next) choose(next);
-  show(entry, () => choose(end()));
+  if (next) go(next);
+  show(entry, () => go(end()));
   return Boolean(next || entry);
 }
 
-function stepFinding(by) {
-  if (!step(".item.finding", by, (entry) => entry.dataset.findings > 0)) say("No further findings.");
+function stepDoubtful(by) {
+  const doubtful = entries.filter((one) => one.matches(".doubtful"));
+  const entry = neighbour(by, (one) => one.matches(".doubtful")) ?? doubtful.at(by > 0 ? 0 : -1);
+  entry ? show(entry) : say("No page is doubtful.");
 }
 
-function stepDoubtful(by) {
-  const entry = neighbour(by, (one) => one.matches(".doubtful"));
-  entry ? show(entry) : say("No further doubtful pages.");
-}
+// ---- The picture
 
 // Zooms the picture around a point of the window, or else around the middle of the pane.
 function zoom(factor, x, y) {
@@ -166,79 +196,13 @@ function zoom(factor, x, y) {
   const after = picture.getBoundingClientRect();
   const grown = after.width / before.width;
   pane.scrollBy(after.x + (point[0] - before.x) * grown - point[0], after.y + (point[1] - before.y) * grown - point[1]);
-  if (x === undefined) reveal(boxesOf(state.item)[0]);
+  if (x === undefined) reveal(state.page.querySelector(".box.finding.open") ?? boxesOf(state.block)[0]);
 }
 
-// ---- Controls
-
-const buttons = {
-  "last-page": () => show(neighbour(-1)),
-  "next-page": () => show(neighbour(1)),
-  "last-finding": () => stepFinding(-1),
-  "next-finding": () => stepFinding(1),
-  "zoom-in": () => zoom(1.4),
-  "zoom-out": () => zoom(1 / 1.4),
-  "zoom-fit": () => zoom(1 / state.zoom),
-  "show-list": () => {
-    byId("show-list").ariaExpanded = byId("show-list").ariaExpanded !== "true";
-    state.entry.scrollIntoView({ block: "center" });
-  },
-};
-const keys = {
-  "ArrowLeft p": buttons["last-page"],
-  "ArrowRight n": buttons["next-page"],
-  "ArrowUp k": () => step(".block", -1),
-  "ArrowDown j": () => step(".block", 1),
-  Home: () => show(entries[0]),
-  End: () => show(entries.at(-1)),
-  f: buttons["next-finding"],
-  F: buttons["last-finding"],
-  d: () => stepDoubtful(1),
-  D: () => stepDoubtful(-1),
-  "+ =": buttons["zoom-in"],
-  "-": buttons["zoom-out"],
-  0: buttons["zoom-fit"],
-  g: () => byId("page-number").select(),
-  "/": () => byId("search").focus(),
-  "?": () => byId("help").togglePopover(),
-  "e Enter": () => byId("edit").click(),
-  s: () => byId("save").click(),
-};
-
-for (const [id, action] of Object.entries(buttons)) byId(id).addEventListener("click", action);
-for (const id of ["search", "only-doubtful"]) byId(id).addEventListener("input", filter);
-byId("search").addEventListener("keydown", (event) => {
-  if (event.key === "Enter") show(neighbour(1) ?? entries.find((entry) => !entry.hidden));
-});
-byId("page-number").addEventListener("focus", (event) => event.target.select());
-byId("page-number").addEventListener("change", ({ target }) => {
-  show(entries.find((entry) => numberOf(entry) >= Number(target.value)) ?? entries.at(-1));
-  target.blur();
-});
-document.addEventListener("keydown", (event) => {
-  const { key, target } = event;
-  if (key === "Escape" && target.matches("input")) target.blur();
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (target.matches("textarea, input:not([type=checkbox])")) return;
-  if (key === "Enter" && target.matches("button, a, summary")) return;
-  if (event.shiftKey && key.startsWith("Arrow")) return; // With Shift, they scroll and select.
-  const action = Object.entries(keys).find(([names]) => names.split(" ").includes(key))?.[1];
-  if (action) {
-    event.preventDefault();
-    action();
-  }
-});
-document.addEventListener("click", ({ target }) => {
-  if (target.closest("#entries a")) byId("show-list").ariaExpanded = "false";
-  const item = itemAt(target);
-  if (item) choose(item, target);
-});
-document.addEventListener("mouseover", ({ target }) => mark(itemAt(target), "hovered"));
-document.addEventListener("wheel", (event) => {
-  if (event.ctrlKey && event.target.closest(".viewer")) {
-    event.preventDefault();
-    zoom(event.deltaY < 0 ? 1.15 : 1 / 1.15, event.clientX, event.clientY);
-  }
-}, { passive: false });
-addEventListener("hashchange", showHash);
-setTimeout(showHash);
+// Scrolls the picture. Sideways, it also scrolls the chosen block, or else all that are too wide.
+function scroll(right, down) {
+  const STEP = 80;
+  const wide = state.block ? [state.block] : all(".block.wide", state.page);
+  state.page.querySelector(".viewer").scrollBy(STEP * right, STEP * down);
+  for (const block of wide) block.querySelector(".content").scrollBy(STEP * right, 0);
+}
