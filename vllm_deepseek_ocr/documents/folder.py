@@ -24,6 +24,7 @@ from vllm_deepseek_ocr.documents.corrections.saves import (
     refuse_another_documents,
     take_corrections,
 )
+from vllm_deepseek_ocr.documents.extracted import update_fields
 from vllm_deepseek_ocr.documents.formats.catalog import CHUNKS, FORMATS, PDF, REVIEW, WORDS
 from vllm_deepseek_ocr.documents.formats.chunks import USUAL_CHUNK
 from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
@@ -117,13 +118,17 @@ class ResultFolder:
     async def finish(self) -> None:
         """Take any new corrections, and write the output files that are missing or stale."""
         wanted = await asyncio.to_thread(self._wanted_formats)
-        async with self.plan.with_input() if wanted else nullcontext():
+        async with self.plan.with_input() if wanted or self.plan.extraction else nullcontext():
             material = await asyncio.to_thread(self._material, WORDS in wanted)
             version, info = self._version(material), await asyncio.to_thread(self._info)
             if await asyncio.to_thread(self._begin, version, material.with_words):
                 await self._write_document(material, info, version)
+            manifest, extraction = self.stored.manifest, self.plan.extraction
+            fields = await update_fields(extraction, material, manifest, self.outcome)
+            if fields and REVIEW in wanted:  # It shows them.
+                wanted[REVIEW] = digest(fields)
             for one, options in wanted.items():
-                await self._write_format(one, Order(material, info, version, options))
+                await self._write_format(one, Order(material, info, version, options, fields))
             await asyncio.to_thread(self._report, material)
 
     def _save(self, output: PageOutput) -> PageResult:

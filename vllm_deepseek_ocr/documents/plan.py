@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from vllm_deepseek_ocr.core.schema import PageResult
 from vllm_deepseek_ocr.documents.corrections.ledger import Correction, Corrections
+from vllm_deepseek_ocr.documents.extraction.request import Extraction
 from vllm_deepseek_ocr.documents.formats.writing import Format
 from vllm_deepseek_ocr.documents.storage.pages import Claim
 from vllm_deepseek_ocr.reading.pipeline.options import PipelineConfig
@@ -21,6 +22,7 @@ class Plan(Claim):
     config: PipelineConfig
     formats: Sequence[Format] = ()
     chunk_size: int | None = None
+    extraction: Extraction | None = None
     is_redone: Callable[[PageResult], bool] = lambda page: False  # Chooses pages to read again.
     announce: Callable[[str], None] = lambda line: None  # Tells the user of a slow step.
     # Returns a context within which the input's files are on this machine.

@@ -119,6 +119,7 @@ async def plan_conversion(run: RunContext, one: Input, entry: DocumentReport) ->
         config=config,
         formats=settings.formats,
         chunk_size=settings.chunk_size,
+        extraction=settings.extraction,
         is_redone=redone_pages(settings.redo),
         announce=run.progress.show,
         with_input=with_input,

@@ -3,10 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from os import PathLike
+from typing import Any
 
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import limit, option, page_ranges
 from vllm_deepseek_ocr.core.schema import PageResult
+from vllm_deepseek_ocr.documents.extraction.request import (
+    Extraction,
+    ExtractionOptions,
+    Fields,
+    check_schema,
+    extraction_option,
+    read_schema,
+)
 from vllm_deepseek_ocr.documents.formats.catalog import (
     CHUNKS,
     FORMATS,
@@ -21,6 +31,7 @@ from vllm_deepseek_ocr.reading.pipeline.options import ReadingOptions
 _formats = partial(option, group="formats")
 _model = partial(option, group="model")
 _machines = partial(option, group="several machines")
+Schema = str | PathLike[str] | dict[str, Any]  # A file, or its content.
 _SMALLEST_CHUNK = 50
 
 
@@ -33,7 +44,7 @@ def redone_pages(redo: str | int | Iterable[int] | None) -> Callable[[PageResult
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(ReadingOptions):
+class Settings(ExtractionOptions, ReadingOptions):
     """The options for reading, and those for a run's inputs, outputs and engine."""
 
     pages: str | int | Iterable[int] | None = option(
@@ -51,6 +62,13 @@ class Settings(ReadingOptions):
     )
     chunk_size: int | None = _formats(
         None, f"the most characters of a chunk (default: {USUAL_CHUNK})", type=int, metavar="N"
+    )
+
+    extract: Schema | None = extraction_option(  # noqa: RUF009 (its default is None)
+        None, "write extracted.json, with the fields of this JSON Schema", metavar="SCHEMA.json"
+    )
+    extract_prompt: str | None = extraction_option(
+        None, "further instructions for the language model", metavar="TEXT"
     )
 
     model: str | None = _model(
@@ -93,6 +111,23 @@ class Settings(ReadingOptions):
             raise UsageError("Give --model before the --, and not among vLLM's flags.")
         if self.server is not None:
             self._check_some_model_fits()
+        self._read_schema()
+
+    def _read_schema(self) -> None:
+        if (self.extract is None) != (self.extract_server is None):
+            raise UsageError("--extract and --extract-server go together.")
+        if self.extract is None and self.extract_prompt:
+            raise UsageError("--extract-prompt needs --extract.")
+        if isinstance(self.extract, str | PathLike):
+            object.__setattr__(self, "extract", read_schema(self.extract) or {})
+        if self.extract is not None:
+            check_schema(self.extract)
+
+    @property
+    def extraction(self) -> Extraction | None:
+        if not isinstance(self.extract, dict):
+            return None
+        return Extraction(Fields(self.extract, self.extract_prompt), self)
 
     def _check_some_model_fits(self) -> None:
         """Refuse options that suit no family, before it is known which model the server has."""

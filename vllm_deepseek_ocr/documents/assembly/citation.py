@@ -1,13 +1,12 @@
 """A document's authors and date, as its first page prints them. Where it is unsure, it has none."""
 
-import datetime
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
 from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text.dates import find_dates
 from vllm_deepseek_ocr.core.text.roles import MARGIN, starts_with_raised_mark
 from vllm_deepseek_ocr.core.text.spans import find_formulas, letters_and_digits, without_links
 from vllm_deepseek_ocr.documents.assembly.elements import RUNNING, Element
@@ -46,35 +45,6 @@ _NO_NAME = re.compile(
     re.IGNORECASE,
 )
 
-# The months in English, German, French, Spanish and Italian.
-_MONTHS = (
-    "jan|january|januar|janvier|enero|gennaio",
-    "feb|february|februar|février|febrero|febbraio",
-    "mar|march|märz|mars|marzo",
-    "apr|april|avril|abril|aprile",
-    "may|mai|mayo|maggio",
-    "jun|june|juni|juin|junio|giugno",
-    "jul|july|juli|juillet|julio|luglio",
-    "aug|august|août|agosto",
-    "sept?|september|septembre|septiembre|settembre",
-    "oct|october|oktober|octobre|octubre|ottobre",
-    "nov|november|novembre|noviembre",
-    "dec|december|dezember|décembre|diciembre|dicembre",
-)
-_YEAR, _DAY = r"(?P<year>1[6-9]\d\d|2[01]\d\d)", r"(?P<day>\d\d?)(?:st|nd|rd|th|er|\.)?"
-_MONTH = rf"(?P<name>{'|'.join(_MONTHS)})\.?"
-_DATES = [
-    re.compile(rf"(?<![\w./-])(?:{pattern})(?![\d/-])", re.IGNORECASE)
-    for pattern in (
-        rf"{_DAY}[ -](?:de |of )?{_MONTH},?[ -](?:de )?{_YEAR}",
-        rf"{_MONTH} {_DAY},? {_YEAR}",
-        rf"{_MONTH},? (?:de )?{_YEAR}",
-        rf"{_YEAR}[./-](?P<month>\d\d?)[./-](?P<day>\d\d?)",
-        rf"{_YEAR} ?年 ?(?P<month>\d\d?) ?月(?: ?(?P<day>\d\d?) ?日)?",
-        rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
-        rf"(?P<one>\d\d?)[/-](?P<other>\d\d?)[/-]{_YEAR}",
-    )
-]
 # What may stand before the document's own date: a word that says so, a place or a weekday.
 _NAMES_DATE = re.compile(
     r"(?:^|\b(?:invoice|issue|publication|report|document|release) )date[d:]?\W*$"
@@ -220,20 +190,8 @@ def _lines(element: Element) -> list[str]:
 
 
 def _dates(line: str) -> Iterator[tuple[str, str, str]]:
-    """Yield the dates of the first form that a line has, each between the rest of the line."""
-    for found in next(filter(None, (list(form.finditer(line)) for form in _DATES)), ()):
-        with suppress(ValueError):
-            yield line[: found.start()], _iso(found.groupdict()), line[found.end() :]
-
-
-def _iso(parts: dict[str, str]) -> str:
-    """Write a date. Of 03/04/2020 only the year is sure. Raises ValueError for 31 June."""
-    year, month, day = parts["year"], int(parts.get("month") or 0), int(parts.get("day") or 0)
-    if name := parts.get("name"):
-        month = next(n for n, one in enumerate(_MONTHS, 1) if re.fullmatch(one, name, re.I))
-    elif "one" in parts:
-        month, day = sorted((int(parts["one"]), int(parts["other"])))
-        if month != day <= len(_MONTHS):
-            return year
-    date = datetime.date(int(year), month, day or 1).isoformat()
-    return date if day else date[: len("2020-01")]
+    """Yield each date between the rest of its line. Of 03/04/2020 only the year is sure."""
+    for start, end, readings in find_dates(line):
+        year = min(readings)[: len("2020")]
+        if year in line[start:end]:
+            yield line[:start], min(readings) if len(readings) == 1 else year, line[end:]

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from vllm_deepseek_ocr.core.installation import missing_extra
 from vllm_deepseek_ocr.core.schema import DocumentInfo
@@ -54,6 +54,7 @@ class Order:
     info: DocumentInfo
     version: str  # A digest of all that the file is made from.
     options: str
+    fields: dict[str, Any] | None = None  # What `extracted.json` holds, if that is up to date.
 
     async def run(
         self, file: BinaryIO, pages: int, job: Callable[..., None], *arguments: object

@@ -168,12 +168,12 @@ class RemoteEngine:
             raise _RequestError(f"it was silent for {self._timeout:g} s") from None
         except openai.APIStatusError as error:
             retry_after = error.response.headers.get("retry-after", "")
-            raise _RequestError(_describe(error), error.status_code, retry_after) from None
+            raise _RequestError(describe(error), error.status_code, retry_after) from None
         except openai.APIError as error:  # The connection broke, or the stream held an error.
             code = error.body.get("code") if isinstance(error.body, dict) else None
-            raise _RequestError(_describe(error), code if isinstance(code, int) else None) from None
+            raise _RequestError(describe(error), code if isinstance(code, int) else None) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise _RequestError(f"its answer was garbled: {_describe(error)}") from None
+            raise _RequestError(f"its answer was garbled: {describe(error)}") from None
 
     async def _stream(
         self, body: dict[str, Any], add: Callable[[str], bool], extend: Callable[[], None]
@@ -225,7 +225,7 @@ def _pause(tries: int) -> float:
     return min(_FIRST_PAUSE * 2 ** min(tries, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     body = getattr(error, "body", None)
     message = body.get("message") if isinstance(body, dict) else None
     status = f"{error.status_code}, " if isinstance(error, openai.APIStatusError) else ""
@@ -234,18 +234,22 @@ def _describe(error: Exception) -> str:
     return f"{status}{message or cause}"[:400]
 
 
-async def connect(url: str, api_key: str | None, model: str | None, timeout: float) -> RemoteEngine:
+def open_client(url: str, api_key: str | None, retries: int = 0) -> openai.AsyncOpenAI:
     # Always give a key, or the client would send OPENAI_API_KEY to anyone's server.
-    key = (api_key or os.environ.get("VLLM_API_KEY") or "").strip() or "none"
+    key = (api_key or "").strip() or "none"
     if not (key.isascii() and key.isprintable()):
         raise EngineError("The API key has characters that no HTTP header can hold.")
     try:
-        address = urlsplit(url)
-        shown = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
+        urlsplit(url)
         limits = openai.Timeout(None, connect=_FIRST_CONTACT_SECONDS)
-        client = openai.AsyncOpenAI(base_url=url, api_key=key, timeout=limits, max_retries=0)
+        return openai.AsyncOpenAI(base_url=url, api_key=key, timeout=limits, max_retries=retries)
     except Exception as error:  # The HTTP client has its own class for a malformed URL.
         raise EngineError(f"The server's URL is not valid ({error}). {_URL_HINT}") from None
+
+
+async def connect(url: str, api_key: str | None, model: str | None, timeout: float) -> RemoteEngine:
+    client, address = open_client(url, api_key or os.environ.get("VLLM_API_KEY")), urlsplit(url)
+    shown = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
     try:
         served = await _served_models(client, shown)
         model = _choose_model(model, list(served), shown)
@@ -263,11 +267,11 @@ async def _served_models(client: openai.AsyncOpenAI, url: str) -> dict[str, str]
         return {entry["id"]: str(entry.get("root") or "") for entry in named if entry["id"]}
     except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
         raise EngineError(
-            f"{url} refused the API key ({_describe(error)}). Set --api-key or VLLM_API_KEY."
+            f"{url} refused the API key ({describe(error)}). Set --api-key or VLLM_API_KEY."
         ) from None
     except Exception as error:
         raise EngineError(
-            f"Cannot list the models at {url} ({_describe(error)}). {_URL_HINT}"
+            f"Cannot list the models at {url} ({describe(error)}). {_URL_HINT}"
         ) from None
 
 

@@ -1,0 +1,56 @@
+"""`extracted.json`: the fields of a result folder's document."""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Any
+
+from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, digest, encoded
+from vllm_deepseek_ocr.core.tasks import in_thread
+from vllm_deepseek_ocr.documents.extraction.document import extract, text_digest
+from vllm_deepseek_ocr.documents.extraction.request import Extraction, ExtractionError
+from vllm_deepseek_ocr.documents.formats.material import Material
+from vllm_deepseek_ocr.documents.plan import FolderOutcome
+from vllm_deepseek_ocr.documents.storage.manifest import Manifest
+
+EXTRACTED = "extracted.json"
+
+
+async def update_fields(
+    wanted: Extraction | None, material: Material, manifest: Manifest, outcome: FolderOutcome
+) -> dict[str, Any] | None:
+    """Extract the fields unless the folder has them, and return them if they are up to date.
+
+    A failure is reported, not raised. Without `wanted`, nothing is sent anywhere.
+    """
+    is_there = EXTRACTED in manifest.options and await asyncio.to_thread(
+        material.files.exists, EXTRACTED
+    )
+    if not (wanted or is_there):
+        return None
+    text = await asyncio.to_thread(text_digest, material.pages())
+    made_from, _, made_by = manifest.options.get(EXTRACTED, "").partition(" ")
+    if is_there and made_from == text and (wanted is None or made_by == _settings_digest(wanted)):
+        with suppress(ValueError):  # Then somebody has edited it.
+            return dict(json.loads(await asyncio.to_thread(material.files.read, EXTRACTED)))
+        return None
+    if wanted is None:
+        outcome.notes.append(f"{EXTRACTED} is older than the text. To update it, give --extract.")
+        return None
+    try:
+        pages = await asyncio.to_thread(list, material.pages())
+        found = await extract(wanted, pages, material.source, material.workers)
+    except ExtractionError as error:
+        old = " The one in its folder is out of date." * is_there
+        outcome.add_problem(f"{EXTRACTED} could not be made. {error}{old}")
+        return None
+    record = {"format_version": FORMAT_VERSION, **vars(found)}
+    async with in_thread(manifest.rewriting([EXTRACTED])):
+        await asyncio.to_thread(material.files.write, EXTRACTED, encoded(record, indent=1) + b"\n")
+        manifest.options[EXTRACTED] = f"{text} {_settings_digest(wanted)}"
+    return record
+
+
+def _settings_digest(wanted: Extraction) -> str:
+    options = wanted.options
+    return digest(vars(wanted.fields), options.extract_model or options.extract_server)

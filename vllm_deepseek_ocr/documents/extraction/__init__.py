@@ -1,0 +1,1 @@
+"""Fields that a language model takes from a document, and their evidence on its pages."""

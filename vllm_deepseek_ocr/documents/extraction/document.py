@@ -1,0 +1,56 @@
+"""Extracting a document's fields: its text goes to the model, and each value is looked for."""
+
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from typing import Any
+
+from vllm_deepseek_ocr.core.schema import PageResult, encoded
+from vllm_deepseek_ocr.documents.assembly.elements import with_margins
+from vllm_deepseek_ocr.documents.extraction.evidence import Extracted, checked_answer, with_evidence
+from vllm_deepseek_ocr.documents.extraction.language_model import language_model
+from vllm_deepseek_ocr.documents.extraction.request import Extraction, ExtractionError
+from vllm_deepseek_ocr.documents.formats.markdown import block_markdown, paragraphs
+from vllm_deepseek_ocr.reading.rendering.sources import Source
+from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
+
+
+def text_digest(pages: Iterable[PageResult]) -> str:
+    """Return a digest of all that a document's fields and their evidence depend on."""
+    total = sha256()
+    for page in pages:
+        blocks = [(b.id, b.type, b.boxes, b.text) for b in (*page.blocks, *page.margins)]
+        total.update(encoded([page.number, blocks]))
+    return total.hexdigest()
+
+
+async def extract(
+    wanted: Extraction, pages: Sequence[PageResult], source: Source, workers: WorkerPool
+) -> Extracted:
+    """Return the fields with their evidence. Raises ExtractionError."""
+    texts = [(page.number, _text(page)) for page in pages]
+    if not any(text for _, text in texts):
+        raise ExtractionError("No text was read.")
+    document = paragraphs(f"[Page {number}]\n\n{text}" for number, text in texts)
+    async with language_model(wanted.options) as model:
+        answer = await model.fields_of_text(wanted.fields, document)
+    try:
+        workers = workers.for_whole_document(len(pages))
+        return await workers.run(with_evidence, answer, wanted.fields.schema, pages, source)
+    except WorkerError as error:
+        raise ExtractionError(str(error)) from None
+
+
+async def extract_from_picture(wanted: Extraction, png: bytes, workers: WorkerPool) -> Any:
+    """Return the fields of a figure. Raises ExtractionError."""
+    async with language_model(wanted.options) as model:
+        answer = await model.fields_of_picture(wanted.fields, png)
+    try:
+        return await workers.run(checked_answer, answer, wanted.fields.schema)
+    except WorkerError as error:
+        raise ExtractionError(str(error)) from None
+
+
+def _text(page: PageResult) -> str:
+    """Write a page with its headers and footers, since numbers and dates often stand there."""
+    blocks = with_margins(page, page.blocks)
+    return paragraphs(block_markdown(block) for block in blocks if block.type != "figure")
