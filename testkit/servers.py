@@ -58,10 +58,10 @@ def _part(part):
 
 
 @contextmanager
-def serve(model, folder, *flags, program=None, env=None):
+def serve(model, folder, *flags, program=None, env=None, port=None):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        port = port or probe.getsockname()[1]
     program = program or Path(sys.executable).with_name("vllm")
     log = Path(folder, "server.log")
     with log.open("w") as output:

@@ -23,16 +23,16 @@ ECHO = block("text", "{draft}")
 
 
 class Service:
-    def __init__(self, server, folder):
-        self.server, self.folder = server, folder
-        headers = {"Authorization": f"Bearer {KEY}"}
+    def __init__(self, server, folder, key=KEY):
+        self.server, self.folder, self.key = server, folder, key
+        headers = {"Authorization": f"Bearer {key}"}
         self.http = httpx.Client(base_url=server.url, headers=headers, timeout=600)
 
     @cached_property
     def mistral(self):
         from mistralai.client import Mistral
 
-        return Mistral(api_key=KEY, server_url=self.server.url, timeout_ms=600_000)
+        return Mistral(api_key=self.key, server_url=self.server.url, timeout_ms=600_000)
 
     def record(self, plain=ECHO, guarded=ECHO):
         (draft := self.folder / "new").write_text(json.dumps({"plain": plain, "guarded": guarded}))
@@ -120,15 +120,15 @@ def events(answer):
 
 
 @contextmanager
-def ocr_service(model, folder, *flags):
+def ocr_service(model, folder, *flags, key=KEY, port=None):
     (folder / "tmp").mkdir(exist_ok=True)
     env = os.environ | {"REPLAY_FILE": str(folder / "replay.json"), "TMPDIR": str(folder / "tmp")}
     env["VLLM_RPC_BASE_PATH"] = "/tmp"  # A socket's path must be short.
-    flags = [*replay.FLAGS, f"--api-key={KEY}", '--mm-processor-kwargs={"mode": "tiny"}', *flags]
+    flags = [*replay.FLAGS, f"--api-key={key}", '--mm-processor-kwargs={"mode": "tiny"}', *flags]
     flags.append(f"--data-dir={folder / 'data'}")
-    with serve(model, folder, *flags, program=PROGRAM, env=env) as server:
-        server.client.api_key = KEY
-        service = Service(server, folder)
+    with serve(model, folder, *flags, program=PROGRAM, env=env, port=port) as server:
+        server.client.api_key = key
+        service = Service(server, folder, key)
         service.record()
         with service.http:
             yield service

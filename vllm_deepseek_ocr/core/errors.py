@@ -1,4 +1,19 @@
-"""The errors that stop a whole run. A bad file or page is reported with the results instead."""
+"""The errors that stop a whole run, and that of a bad file, which is reported with the results."""
+
+from typing import Literal
+
+FileFault = Literal["empty", "archive", "unknown", "damaged", "needs_password", "wrong_password"]
+
+
+class BadFileError(ValueError):
+    """An input cannot be opened. `fault` lets a program tell why without reading the message."""
+
+    def __init__(self, message: str, fault: FileFault) -> None:
+        super().__init__(message, fault)
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class UsageError(ValueError):

@@ -3,6 +3,8 @@ import pytest
 from testkit.command import wait_until
 from testkit.pdfs import write_pdf
 from testkit.service import ocr_service
+from tests.apps.service.tabs import open_tab
+from tests.support.marks import slow
 
 LIMITS = ["--max-document-mb=2", "--max-document-pages=100", "--max-documents=3"]
 LIMITS += ["--concurrency=2", "--client-timeout=15", "--render-timeout=60", "--max-file-mb=4"]
@@ -30,6 +32,18 @@ def service(running):
     wait_until(lambda: running.temporary_files() == [], 30)
     assert running.metric("http_requests_total", status="5xx") == failures
     assert "Traceback" not in running.server.log.read_text()
+
+
+@pytest.fixture(params=["chromium", *slow("firefox")])
+def tab(request, service, tmp_path):
+    with open_tab(request.param, service, tmp_path) as tab:
+        yield tab
+
+
+@pytest.fixture
+def entered(tab):
+    tab.enter_key()
+    return tab
 
 
 @pytest.fixture

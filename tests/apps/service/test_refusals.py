@@ -70,6 +70,7 @@ def test_bad_bodies_and_files(service, pdf, tmp_path):
     assert_refused(service.post(pdf.read_bytes()[:500], stream=True), "damaged")
     assert_refused(service.post(b"Just words"), "neither a PDF nor an image")
     assert_refused(service.post(write_pdf(tmp_path / "b.pdf", encrypt="x")), "needs a password")
+    assert service.post(tmp_path / "b.pdf").json()["error"]["fault"] == "needs_password"
 
 
 def test_size_and_pages_are_limited(service, pdf, tmp_path):

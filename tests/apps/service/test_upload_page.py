@@ -5,25 +5,19 @@ import json
 import zipfile
 
 import httpx
+import pypdfium2 as pdfium
 import pytest
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
-from testkit.browsers import is_installed, open_browser, resize
 from testkit.command import wait_until
 from testkit.outputs import REPORT
 from testkit.pdfs import page_text, sentences, write_pdf, write_report_pdf
 from testkit.service import KEY, events, ocr_service
 from tests.support.correcting import change
-from tests.support.marks import slow
 from vllm_deepseek_ocr.documents.formats.catalog import FORMATS
 
 NAME = "<img src=x onerror=alert(1)> März.pdf"
-DROP = """
-const dataTransfer = new DataTransfer();
-dataTransfer.items.add(new File([new Uint8Array(arguments[1])], arguments[0]));
-document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-"""
 SLOW_SAVES = """
 const send = fetch;
 window.fetch = async (path, options) => {
@@ -38,69 +32,37 @@ window.fetch = (path, options) =>
 """
 
 
-class Tab:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def all(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def one(self, selector):
-        wait_until(lambda: self.all(selector), 120)
-        return self.all(selector)[-1]
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def stored(self):
-        return self.browser.execute_script("return JSON.stringify(localStorage)")
-
-    def wait_for(self, selector, text):
-        wait_until(lambda: text in self.one(selector).text, 120)
-
-
-@pytest.fixture(params=["chromium", *slow("firefox")])
-def tab(request, service, tmp_path):
-    if not is_installed(request.param):
-        pytest.skip(f"{request.param} or its driver is not on the PATH")
-    with open_browser(request.param, tmp_path) as browser:
-        resize(browser, 360, 700)
-        browser.get(f"{service.server.url}/ocr")
-        wait_until(browser.find_element("id", "key").is_displayed, 30)
-        yield Tab(browser)
+def about(download):
+    return json.loads(download.headers["x-about"])
 
 
 @pytest.mark.full
 def test_from_the_key_to_a_corrected_download_by_keyboard_on_a_phone(tab, service, pdf, tmp_path):
     tab.press("no", Keys.ENTER)
-    tab.wait_for("#notice", "The key is wrong.")
-    tab.press(Keys.BACKSPACE * 2, KEY, Keys.ENTER)
-    wait_until(tab.one("#files").is_displayed, 30)
-    tab.one("#files").send_keys(str(pdf.rename(tmp_path / NAME)))
-    tab.wait_for(".state", "Done. Pages: 3 ok, 1 blank.")
-    assert (tab.one("h2").text, len(tab.all("details"))) == (NAME, 4)
+    tab.wait_for("#key-note", "not this server's key")
+    tab.enter_key()
+    assert tab.browser.switch_to.active_element.text == "Choose files"
+    tab.choose(pdf.rename(tmp_path / NAME))
+    tab.wait_for(".state", "Done: 4 pages.")
+    assert (tab.one("h2").text, len(tab.all(".pages details"))) == (NAME, 4)
     assert sentences(1, 2)[0] in tab.all("pre")[0].text
     assert tab.browser.execute_script("return document.documentElement.scrollWidth") <= 360
 
     read = service.metric("vllm_ocr_pages_total")
     tab.browser.refresh()
-    tab.wait_for(".state", "Done.")
+    tab.wait_for(".state", "Done")
     assert service.metric("vllm_ocr_pages_total") == read
 
     tab.press(Keys.TAB, Keys.ENTER)
     wait_until(tab.one("dialog").is_displayed, 120)
     tab.browser.switch_to.frame(tab.one("iframe"))
     wait_until(tab.one("#page-1").is_displayed, 30)
-    tab.press("je", " Twice.")
-    ActionChains(tab.browser).key_down(Keys.CONTROL).send_keys(Keys.ENTER).key_up(
-        Keys.CONTROL
-    ).perform()
+    tab.correct(" Twice.")
     tab.press("s")
     wait_until(lambda: not tab.all("#save.unsaved") and tab.all(".corrected"), 120)
-    tab.browser.switch_to.default_content()
-    tab.one("dialog button").send_keys(Keys.ENTER)
+    tab.close_review()
 
-    Select(tab.one("select")).select_by_value("joined")
+    Select(tab.one("article select")).select_by_value("joined")
     tab.one(".download").send_keys(Keys.ENTER)
     wait_until(lambda: any("Twice." in path.read_text() for path in tmp_path.glob("*.joined.md")))
     script = "return performance.getEntriesByType('resource').map(one => one.name)"
@@ -116,47 +78,31 @@ def test_from_the_key_to_a_corrected_download_by_keyboard_on_a_phone(tab, servic
     assert "Twice." not in tab.stored()
 
 
-@pytest.fixture
-def entered(tab):
-    tab.press(KEY, Keys.ENTER)
-    wait_until(tab.one("#files").is_displayed, 30)
-    return tab
-
-
-def begin_edit(tab, text):
-    tab.one(".open").click()
-    wait_until(tab.one("dialog").is_displayed, 120)
-    tab.browser.switch_to.frame(tab.one("iframe"))
-    wait_until(tab.one("#page-1").is_displayed, 30)
-    tab.press("je", text)
-
-
 @pytest.mark.full
 @pytest.mark.parametrize("is_save_under_way", [False, True])
 def test_a_download_and_the_card_have_every_correction(entered, pdf, tmp_path, is_save_under_way):
     tab = entered
-    tab.one("#files").send_keys(str(pdf))
-    tab.wait_for(".state", "Done.")
-    Select(tab.one("select")).select_by_value("markdown")
+    tab.choose(pdf)
+    tab.wait_for(".state", "Done")
+    Select(tab.one("article select")).select_by_value("markdown")
     tab.browser.execute_script(SLOW_SAVES)
-    begin_edit(tab, " Twice.")
-    tab.all(".editor button")[0].click()
+    tab.open_review()
+    tab.correct(" Twice.")
     if is_save_under_way:
         tab.one("#save").click()
-    tab.browser.switch_to.default_content()
-    tab.one("dialog button").click()
+    tab.close_review()
     tab.one(".download").click()
-    wait_until(lambda: (tmp_path / "a.md").exists() and (tmp_path / "a.md").stat().st_size)
-    assert "Twice." in (tmp_path / "a.md").read_text()
-    assert ("Twice." in tab.all("pre")[0].text, len(tab.all("details"))) == (True, 4)
+    assert "Twice." in tab.downloaded("a.md").read_text()
+    assert ("Twice." in tab.all("pre")[0].text, len(tab.all(".pages details"))) == (True, 4)
     tab.browser.refresh()
-    tab.wait_for(".state", "Done.")
-    assert "Twice." in tab.all("pre")[0].text
+    tab.wait_for(".state", "Done")
+    assert "Twice." in tab.one("pre").get_property("textContent")
 
-    tab.one("#files").send_keys(str(pdf))
+    tab.choose(pdf)
     wait_until(lambda: len(tab.all("article")) == 2)
-    tab.wait_for(".state", "Done.")
-    begin_edit(tab, "")
+    tab.wait_for(".state", "Done")
+    tab.open_review()
+    tab.press("je")
     assert "Twice." not in tab.one("textarea").get_property("value")
 
 
@@ -164,13 +110,13 @@ def test_a_download_and_the_card_have_every_correction(entered, pdf, tmp_path, i
 def test_files_are_stored_before_their_turn_and_delete_always_asks(entered, service, pdf):
     tab = entered
     tab.browser.execute_script(NO_READING)
-    tab.one("#files").send_keys("\n".join([str(pdf)] * 8))
+    tab.choose(*[pdf] * 8)
     wait_until(lambda: tab.stored().count("a.pdf") == 8)
     tab.browser.execute_script("window.confirm = () => !(window.wasAsked = true)")
     tab.one(".delete").click()
     assert tab.browser.execute_script("return window.wasAsked")
     tab.browser.refresh()
-    wait_until(lambda: sum("Done." in one.text for one in tab.all(".state")) == 8)
+    wait_until(lambda: sum("Done" in one.text for one in tab.all(".state")) == 8)
 
 
 @pytest.mark.full
@@ -192,17 +138,6 @@ def test_a_save_must_be_this_documents_and_must_fit_in_the_storage(checkpoints, 
         assert "Mine." in service.http.get(f"{base}/markdown").text
 
 
-def test_dropped_files_say_what_is_wrong_with_them(entered, tmp_path):
-    tab = entered
-    tab.browser.execute_script(DROP, "notes.txt", list(b"Some text"))
-    tab.wait_for(".state", "neither a PDF nor an image")
-    locked = write_pdf(tmp_path / "locked.pdf", [1], lines=2, encrypt="s3cret %")
-    tab.browser.execute_script(DROP, "locked.pdf", list(locked.read_bytes()))
-    tab.wait_for(".state", "password")
-    tab.one(".retry input").send_keys("s3cret %", Keys.ENTER)
-    tab.wait_for(".state", "Done. Pages: 1 ok.")
-
-
 @pytest.mark.full
 def test_every_format_can_be_downloaded_once_the_pages_are_read(service, tmp_path):
     service.record(REPORT)
@@ -214,14 +149,18 @@ def test_every_format_can_be_downloaded_once_the_pages_are_read(service, tmp_pat
 
     def download(name):
         answer = service.http.get(f"{base}/{name}")
-        assert (answer.status_code, answer.headers["x-problems"]) == (200, ""), answer.text
+        assert (answer.status_code, about(answer)["notes"]) == (200, ""), answer.text
         return answer.content
 
-    archive = zipfile.ZipFile(io.BytesIO(download("zip")))
-    [figure] = (name for name in archive.namelist() if name.endswith(".png"))
-    assert figure.encode() in archive.read("document.md") == download("markdown")
+    figure = "figures/page-1-1.png"
+    for name, file in (("markdown", "document.md"), ("joined", "joined.md")):
+        archive = zipfile.ZipFile(io.BytesIO(download(name)))
+        assert archive.namelist() == [file, figure]
+        assert figure.encode() in archive.read(file)
+    files = {"document.md", figure, *(one.file for one in FORMATS.values())}
+    assert sorted(zipfile.ZipFile(io.BytesIO(download("all"))).namelist()) == sorted(files)
     assert json.loads(download("json"))["source"] == "_._a.pdf"
-    starts = {"docx": b"PK", "pdf": b"%PDF", "review": b"<!doctype", "joined": b"# "}
+    starts = {"docx": b"PK", "pdf": b"%PDF", "review": b"<!doctype"}
     for name, start in (starts | dict.fromkeys(("chunks", "docling", "words"), b"{")).items():
         assert download(name).startswith(start), name
     assert service.http.get(f"{base}/.pages").status_code == 404
@@ -231,8 +170,11 @@ def test_every_format_can_be_downloaded_once_the_pages_are_read(service, tmp_pat
     url = service.server.url
     page = httpx.get(f"{url}/ocr").raise_for_status()
     assert all(f'<option value="{name}"' in page.text for name in FORMATS)
-    for method, path in (("GET", "zip"), ("POST", "pages"), ("PUT", "corrections")):
+    for method, path in (("GET", "all"), ("POST", "pages"), ("PUT", "corrections")):
         assert httpx.request(method, f"{url}{base}/{path}").status_code == 401
+    assert httpx.get(f"{url}/ocr/limits").status_code == 401
+    assert httpx.post(f"{url}/ocr/archive/all").status_code == 401
+    assert service.http.post("/ocr/archive/all", json=[]).status_code == 400
 
 
 @pytest.mark.full
@@ -251,3 +193,114 @@ def test_a_download_checks_an_earlier_releases_pages_again(service, pdf):
     joined = service.http.get(f"/ocr/{file_id}/joined").text
     assert (sentences(1, 2)[0] in joined, "covered" in joined) == (True, False)
     assert service.metric("vllm_ocr_pages_total") == read
+
+
+@pytest.mark.full
+def test_another_releases_review_page_is_made_again(service, pdf):
+    service.http.post(f"/ocr/{(file_id := service.upload(pdf))}/pages")
+    review = service.http.get(f"/ocr/{file_id}/review").text
+    [file] = service.folder.glob(f"data/results/{file_id}/*/review.html")
+    file.write_text(review.replace("class Changes", "class Edits"))
+    assert service.http.get(f"/ocr/{file_id}/review").text == review
+
+
+@pytest.mark.full
+def test_the_searchable_pdf_of_a_corrected_pdf_says_what_it_keeps(service, pdf):
+    service.http.post(f"{(base := '/ocr/' + service.upload(pdf))}/pages")
+    first, second = sentences(1, 2)
+    one = change(1, f"{first} Zanzibar.", was=page_text(1, 2))
+    service.http.put(f"{base}/corrections", json={"corrections": [one]}).raise_for_status()
+    answer = service.http.get(f"{base}/pdf")
+    text = pdfium.PdfDocument(answer.content)[0].get_textpage().get_text_range()
+    assert ("Zanzibar" in text, second in text) == (True, True)
+    assert "changed or removed can still be found" in about(answer)["notes"]
+    assert about(service.http.get(f"{base}/all"))["notes"] == about(answer)["notes"]
+    assert about(service.http.get(f"{base}/docx"))["notes"] == ""
+
+
+@pytest.mark.full
+def test_files_dropped_on_the_key_screen_wait_for_the_key(tab, pdf):
+    tab.drop(pdf)
+    tab.wait_for("article .note", "Waiting for the server's key")
+    tab.press("kéy€", Keys.ENTER)
+    tab.wait_for("#key-note", "not this server's key")
+    tab.press(KEY, Keys.ENTER)
+    tab.wait_for(".state", "Done: 4 pages.")
+    assert tab.one("article .note").text == ""
+
+
+@pytest.mark.full
+def test_new_documents_come_first_and_into_view(entered, tmp_path):
+    tab, paths = entered, [write_pdf(tmp_path / f"{name}.pdf", [None]) for name in "abcd"]
+    tab.choose(*paths[:3])
+    tab.wait_for("#totals", "3 of 3")
+    tab.run("scrollTo(0, 9999)")
+    tab.drop(paths[3])
+    tab.wait_for("#totals", "4 of 4")
+    top = tab.run("return document.querySelector('h2').getBoundingClientRect().top")
+    assert (tab.one("h2").text, 0 <= top < 600) == ("d.pdf", True)
+    tab.browser.refresh()
+    tab.wait_for("#totals", "4 of 4")
+    assert tab.one("h2").text == "d.pdf"
+
+
+@pytest.mark.full
+def test_back_and_escape_close_the_review_and_leave_the_history_as_it_was(entered, pdf):
+    tab = entered
+    tab.choose(pdf)
+    tab.wait_for(".state", "Done")
+    for leave in (tab.browser.back, lambda: tab.press(Keys.ESCAPE), tab.browser.back):
+        tab.open_review()
+        assert tab.run("return [innerWidth, innerHeight]") == [360, 700]
+        leave()
+        tab.browser.switch_to.default_content()
+        wait_until(lambda: not tab.one("dialog").is_displayed(), 10)
+        wait_until(lambda: tab.run("return history.state") is None, 10)
+        wait_until(lambda: tab.browser.switch_to.active_element.text == "Review", 10)
+    tab.browser.forward()
+    wait_until(tab.one("dialog").is_displayed, 30)
+
+
+@pytest.mark.full
+def test_one_zip_has_every_finished_document_with_its_figures(entered, service, tmp_path):
+    tab, inputs = entered, tmp_path / "in"
+    service.record(REPORT)
+    report = write_report_pdf(inputs / "a.pdf")
+    locked, gone = (
+        write_pdf(inputs / "b.pdf", [None], encrypt="x"),
+        write_pdf(inputs / "c.pdf", [None]),
+    )
+    (inputs / "d.txt").write_text("Words")
+    tab.choose(locked, report, report, gone, inputs / "d.txt")
+    tab.wait_for("article .note", "locked")
+    tab.one(".remedy input").send_keys("x", Keys.ENTER)
+    tab.wait_for("#totals", "4 of 5")
+    service.http.delete(f"/v1/files/{tab.id_of('c.pdf')}").raise_for_status()
+    tab.one("#download-all").click()
+    names = zipfile.ZipFile(tab.downloaded("documents.zip")).namelist()
+    own = ("document.md", "figures/page-1-1.png")
+    assert names == [
+        "b.pdf/document.md",
+        *(f"{a}/{b}" for a in ("a.pdf", "a.pdf (2)") for b in own),
+    ]
+    tab.wait_for("#all-note", "3 of 5")
+    tab.wait_for("article:nth-child(4) .note", "no longer on the server")
+
+    tab.all(".download")[1].click()
+    assert zipfile.ZipFile(tab.downloaded("a.zip")).namelist() == [*own]
+    tab.one(".download").click()
+    assert tab.downloaded("b.md")
+
+
+@pytest.mark.full
+def test_checked_pages_are_no_gaps_and_show_as_progress(entered, service, tmp_path):
+    tab = entered
+    service.record("", "")
+    tab.choose(write_pdf(tmp_path / "a.pdf", [1, 2, None], lines=2))
+    tab.wait_for(".state", "Done: 3 pages. Text may be missing on 2 pages.")
+    tab.open_review()
+    tab.press("c")
+    tab.close_review()
+    tab.wait_for(".state", "Done: 3 pages. Text may be missing on 1 page. 1 of 3 checked.")
+    assert [one.text for one in tab.all(".status")] == ["checked", "partial", "blank"]
+    assert tab.one("progress").get_property("value") == 1

@@ -118,7 +118,7 @@ class Database:
 
 def unusable(error: Exception) -> HttpError:
     cause = getattr(error, "strerror", None) or error
-    return HttpError(f"The server cannot use its --data-dir: {cause}.", UNUSABLE)
+    return HttpError(f"The server cannot use its --data-dir: {cause}.", UNUSABLE, fault="disk")
 
 
 def _migrate(db: sqlite3.Connection, path: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from vllm_deepseek_ocr.core.errors import EngineError
+from vllm_deepseek_ocr.core.errors import EngineError, FileFault
 from vllm_deepseek_ocr.core.imaging.pictures import decode_base64
 from vllm_deepseek_ocr.core.options import page_ranges
 from vllm_deepseek_ocr.core.schema import Evidence, Finding, Status
@@ -35,10 +35,20 @@ _ANNOTATIONS = (
 )
 
 
+# What tells apart errors of one status. The upload page chooses its words and its next step by it.
+Fault = (
+    FileFault
+    | Literal["embeddings", "too_many_pages", "expired", "engine", "disk"]
+    | Literal["busy", "unread", "bad_results", "missing_extra"]  # Only below /ocr.
+)
+
+
 class HttpError(Exception):
-    def __init__(self, message: str, status: int = 400, field: str | None = None) -> None:
-        super().__init__(message, status, field)
-        self.message, self.status, self.field = message, status, field
+    def __init__(
+        self, message: str, status: int = 400, field: str | None = None, fault: Fault | None = None
+    ) -> None:
+        super().__init__(message, status, field, fault)
+        self.message, self.status, self.field, self.fault = message, status, field, fault
 
     @property
     def headers(self) -> dict[str, str]:
@@ -48,22 +58,23 @@ class HttpError(Exception):
         """Return the response's body, in the same shape as vLLM's own errors."""
         kind = HTTPStatus(self.status).phrase
         error = {"message": self.message, "type": kind, "param": self.field, "code": self.status}
-        return {"error": error}
+        return {"error": error | ({"fault": self.fault} if self.fault else {})}
 
 
 def as_http_error(error: BaseException) -> HttpError:
     """Return the HTTP error for a known kind of failure, and re-raise any other."""
     if isinstance(error, EngineError):
-        return HttpError(str(error), 503)
+        return HttpError(str(error), 503, fault="engine")
     if isinstance(error, OSError):
-        return HttpError(f"The server cannot store the document: {error.strerror}.", 503)
+        message = f"The server cannot store the document: {error.strerror}."
+        return HttpError(message, 503, fault="disk")
     if isinstance(error, HttpError):
         return error
     raise error
 
 
-def bad_document(cause: str) -> HttpError:
-    return HttpError(f"document: {cause}", field="document")
+def bad_document(cause: str, fault: Fault | None = None) -> HttpError:
+    return HttpError(f"document: {cause}", field="document", fault=fault)
 
 
 def too_large(max_bytes: int) -> HttpError:

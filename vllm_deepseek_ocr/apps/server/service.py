@@ -83,7 +83,8 @@ class Service:
         try:
             source = await self.workers.run(inspect, path, request.password)
         except WorkerError as error:
-            raise HttpError(f"{name or 'document'}: {error}", field="document") from None
+            message = f"{name or 'document'}: {error}"
+            raise HttpError(message, field="document", fault=error.fault) from None
         if not (numbers := chosen_pages(request.ranges, source.page_count)):
             message = f"pages: The document has only pages 0 to {source.page_count - 1}."
             raise HttpError(message, field="pages")
@@ -94,12 +95,14 @@ class Service:
 
     def check_pages(self, source: Source, count: int) -> None:
         if source.origin:
-            raise bad_document("These are embeddings. Send them in a chat, or to convert.")
+            message = "These are embeddings. Send them in a chat, or to convert."
+            raise bad_document(message, "embeddings")
         if count > (most := self.settings.max_document_pages):
             raise HttpError(
                 f"This is {count:,} pages, over the limit of {most:,} "
                 "(--max-document-pages). Ask for a part at a time, with pages.",
                 field="pages",
+                fault="too_many_pages",
             )
 
     async def _obtain(

@@ -12,6 +12,8 @@ from typing import BinaryIO
 import pillow_heif
 from PIL import ExifTags, Image
 
+from vllm_deepseek_ocr.core.errors import BadFileError
+
 # The same as vLLM's default for VLLM_MAX_IMAGE_PIXELS.
 _DEFAULT_MAX_PIXELS = 178_956_970
 # Resizing needs memory in proportion to the longer side, however few the pixels.
@@ -69,7 +71,7 @@ def open_image_file(file: BinaryIO) -> Image.Image:
         image = Image.open(file, formats=_formats())
     except Image.DecompressionBombError as error:
         raise ValueError(
-            f"The image has too many pixels (see VLLM_MAX_IMAGE_PIXELS). Scale it down. {error}"
+            "The image has too many pixels (VLLM_MAX_IMAGE_PIXELS). Scale it down."
         ) from error
     except Image.UnidentifiedImageError as error:
         if is_pdf(content):
@@ -98,7 +100,8 @@ def refusing_damage() -> Iterator[None]:
 
 
 def _damage_error(error: Exception) -> ValueError:
-    return ValueError(f"The image is damaged or cut short ({error}). Save or send it again.")
+    message = f"The image is damaged or cut short ({error}). Save or send it again."
+    return BadFileError(message, "damaged")
 
 
 def page_frames(image: Image.Image) -> Iterator[int]:

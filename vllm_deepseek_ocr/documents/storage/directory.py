@@ -20,6 +20,10 @@ class FolderConflictError(Exception):
     """Writing to a folder would spoil the results of another input, run or release."""
 
 
+class FolderBusyError(FolderConflictError):
+    """Another run is writing to a folder now."""
+
+
 @dataclass(frozen=True)
 class Directory:
     """A folder, whose methods take relative names with slashes.
@@ -109,7 +113,7 @@ class Directory:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:  # Some network file systems have no locks.
                 if error.errno in (errno.EAGAIN, errno.EACCES):
-                    raise FolderConflictError(f"Another run is writing {self.path}.") from None
+                    raise FolderBusyError(f"Another run is writing {self.path}.") from None
             yield
 
 

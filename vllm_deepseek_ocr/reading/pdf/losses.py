@@ -37,7 +37,7 @@ def document_losses(document: pdfium.PdfDocument, path: Path, password: str | No
         names = [document.get_attachment(i).get_name() for i in range(min(count, _MOST_NAMES))]
         listed = ", ".join(name[:_LONGEST_NAME] for name in names) + ", ..." * (count > _MOST_NAMES)
         reason = f"This is a portfolio's cover, and its {count} file(s) were not read: {listed}."
-        return [Loss(f"{reason} Extract them, as with pdfdetach -saveall, and convert those.")]
+        return [Loss(f"{reason} Save them with a PDF viewer or pdfdetach, and convert those.")]
     return []
 
 
@@ -79,7 +79,7 @@ def missing_glyphs(characters: Characters, is_hidden: Flags, scale: float) -> li
     reason = (
         f"Some lines could not be drawn, as the font {names} is neither embedded nor installed. "
         + "The PDF's own text of them is at the end. " * bool(own)
-        + "Install a font for their script, such as fonts-noto-cjk, and run again."
+        + "The machine that reads it needs a font for their script, such as fonts-noto-cjk."
     )
     return [Loss(reason, own, is_final=False)]
 

@@ -12,6 +12,7 @@ import numpy as np
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
+from vllm_deepseek_ocr.core.errors import BadFileError
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.imaging.pixels import Page
 from vllm_deepseek_ocr.core.schema import Bookmark, Outline
@@ -203,14 +204,12 @@ def _open(path: Path, password: str | None) -> pdfium.PdfDocument:
             return document
         except pdfium.PdfiumError as error:
             if error.err_code != raw.FPDF_ERR_PASSWORD:
-                raise ValueError(
-                    f"This PDF is damaged, cut short or has no pages. {error}"
-                ) from None
+                message = f"This PDF is damaged, cut short or has no pages. {error}"
+                raise BadFileError(message, "damaged") from None
     if password:
-        raise ValueError("The password does not open this PDF.")
-    raise ValueError(
-        "This PDF needs a password. Pass it with --password, or to /v1/ocr as password."
-    )
+        raise BadFileError("The password does not open this PDF.", "wrong_password")
+    message = "This PDF needs a password. Pass it with --password, or to /v1/ocr as password."
+    raise BadFileError(message, "needs_password")
 
 
 def _scale(width: float, height: float) -> float:

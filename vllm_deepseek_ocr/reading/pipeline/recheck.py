@@ -62,7 +62,7 @@ async def recheck(config: PipelineConfig, source: Source, stored: PageResult) ->
     file, to_check = source.file_of(number), was_judged and config.checks
     page = await config.workers.run(render, file, number, bool(stored.rotation), to_check)
     if (page.size, page.rotation) != ((stored.width, stored.height), stored.rotation):
-        raise WorkerError(f"It is now drawn in another way. Read it again with --redo {number}.")
+        raise WorkerError(f"It is now drawn in another way. Read it again (--redo {number}).")
     if not was_judged:
         return Rechecked(PageOutput(replace(stored, links=page.links)), page.reference.text)
     if stored.raw or stored.attempts or page.byte_count:
@@ -201,7 +201,7 @@ def _making_up(raw: str, attempts: Sequence[Attempt]) -> list[Attempt] | None:
 
 
 def _damaged(stored: PageResult) -> WorkerError:
-    return WorkerError(f"Its record is damaged. Read it again with --redo {stored.number}.")
+    return WorkerError(f"Its record is damaged. Read it again (--redo {stored.number}).")
 
 
 def _blocks(config: PipelineConfig, attempt: Attempt, known_letters: int = 0) -> list[Block]:

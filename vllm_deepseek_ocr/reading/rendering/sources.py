@@ -16,6 +16,7 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 from PIL import Image
 
+from vllm_deepseek_ocr.core.errors import BadFileError
 from vllm_deepseek_ocr.core.imaging import files
 from vllm_deepseek_ocr.core.imaging.files import NoImageError, is_pdf
 from vllm_deepseek_ocr.core.imaging.pictures import frame_to_page
@@ -190,9 +191,10 @@ def open_file(path: Path, password: str | None) -> Pdf | ImageFile | Embeddings:
     with path.open("rb") as file:
         head = file.read(1024)
     if not head:
-        raise ValueError("The file is empty.")
+        raise BadFileError("The file is empty.", "empty")
     if head.startswith(b"PK\3\4") or head[257:262] == b"ustar":  # PDFium would read one member.
-        raise ValueError("This is an archive or an office file. Unpack it, or save it as a PDF.")
+        message = "This is an archive or an office file. Unpack it, or save it as a PDF."
+        raise BadFileError(message, "archive")
     if head.startswith(b"%PDF-"):
         return Pdf(path, password)
     if is_safetensors(head):
@@ -202,9 +204,8 @@ def open_file(path: Path, password: str | None) -> Pdf | ImageFile | Embeddings:
     except NoImageError:
         if is_pdf(head):  # After some junk, such as a mail header.
             return Pdf(path, password)
-        raise ValueError(
-            f"This is neither a PDF nor an image that can be read: it starts with {head[:16]!r}."
-        ) from None
+        message = "This is neither a PDF nor an image that can be read"
+        raise BadFileError(f"{message}: it starts with {head[:16]!r}.", "unknown") from None
 
 
 def count_scans(file: Source, numbers: Sequence[int]) -> int:

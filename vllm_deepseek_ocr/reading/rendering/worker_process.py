@@ -10,11 +10,13 @@ import traceback
 import warnings
 from contextlib import suppress
 
+from vllm_deepseek_ocr.core.errors import BadFileError, FileFault
 from vllm_deepseek_ocr.reading.rendering.sources import OPEN_SOURCE
 from vllm_deepseek_ocr.reading.rendering.tesseract_process import TESSERACT
 from vllm_deepseek_ocr.reading.rendering.worker_memory import BOUND, keep_freed_memory
 
-Failure = tuple[str, str, bool]  # The cause, the traceback, and whether it was expected.
+# The cause, the traceback, whether it was expected, and the file's fault if it has one.
+Failure = tuple[str, str, bool, FileFault | None]
 # What a bad file raises. Anything else is a bug, and is logged without -v too.
 _EXPECTED = (ValueError, OSError, RuntimeError, MemoryError)
 _SECONDS_BETWEEN_TIDYING = 0.5
@@ -71,7 +73,9 @@ def _answer(job: bytes) -> bytes:
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         cause = f"{cause.strip().rstrip('.')}."
-        return pickle.dumps(((cause, traceback.format_exc(), isinstance(error, _EXPECTED)), None))
+        fault = error.fault if isinstance(error, BadFileError) else None
+        failure = cause, traceback.format_exc(), isinstance(error, _EXPECTED), fault
+        return pickle.dumps((failure, None))
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 

@@ -22,6 +22,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
+from vllm_deepseek_ocr.core.errors import FileFault
 from vllm_deepseek_ocr.reading.rendering import worker_memory
 from vllm_deepseek_ocr.reading.rendering.worker_process import Failure, receive, send
 
@@ -97,6 +98,10 @@ class Turns:
 
 class WorkerError(Exception):
     """The job failed, and the message says why in a user's terms."""
+
+    def __init__(self, message: str, fault: FileFault | None = None) -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 class WorkerTracebackError(Exception):
@@ -176,11 +181,13 @@ class WorkerPool:
             await idle.pop().end()
 
 
-def _raise(function: object, cause: str, trace: str, is_expected: bool) -> NoReturn:
+def _raise(
+    function: object, cause: str, trace: str, is_expected: bool, fault: FileFault | None
+) -> NoReturn:
     level = logging.DEBUG if is_expected else logging.ERROR
     name = getattr(function, "__name__", function)
     logger.log(level, "A worker failed in %s.", name, exc_info=WorkerTracebackError(trace))
-    raise WorkerError(cause)
+    raise WorkerError(cause, fault)
 
 
 class _Worker:

@@ -226,4 +226,5 @@ def find(db: sqlite3.Connection, file_id: str) -> StoredFile:
 
 
 def no_such_file(file_id: str) -> HttpError:
-    return HttpError(f"There is no file {file_id[:100]!a}. It may have expired.", 404, "file_id")
+    message = f"There is no file {file_id[:100]!a}. It may have expired."
+    return HttpError(message, 404, "file_id", "expired")

@@ -1,283 +1,176 @@
-// The upload page. The server keeps each document's pages. This browser keeps only the list of its
-// documents' ids, and the corrections that were made in it.
+// The page around the cards: the key, adding files, downloading them all, and the review's window.
 
-const LIST = `vllm-ocr:uploads:${location.pathname}`;
-// A browser opens at most six connections to a server, and one must stay free for downloads.
-const [readInTurn, uploadInTurn] = [takingTurns(3), takingTurns(2)];
 const cards = new Set();
 const byId = (id) => document.getElementById(id);
-const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
-let key = sessionStorage.getItem(LIST) ?? "";
 
-// ---- Talking to the server
+// ---- The key
 
-async function ask(path, { headers, ...options } = {}) {
-  const answer = await fetch(path, { ...options, headers: { ...headers, authorization: `Bearer ${key}` } });
-  if (answer.ok) return answer;
-  if (answer.status === 429) {
-    await pause(Number(answer.headers.get("retry-after") ?? 5));
-    return ask(path, { headers, ...options });
-  }
-  if (answer.status === 401) askForKey();
-  const { error } = await answer.json().catch(() => ({}));
-  const message = error?.message ?? (answer.status === 401 ? "The key is wrong." : `The server says ${answer.status}.`);
-  throw Object.assign(new Error(message), { status: answer.status });
-}
-
-async function* eventsOf(answer) {
-  const reader = answer.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", part; !(part = await reader.read()).done; ) {
-    const events = (rest + part.value).split("\n\n");
-    rest = events.pop();
-    for (const [, name, data] of events.map((one) => one.match(/^event: (.*)\ndata: (.*)/)).filter(Boolean)) {
-      yield [name, JSON.parse(data)];
-    }
-  }
-}
-
-// Returns a function that runs the work it is given, with at most `most` running at once.
-function takingTurns(most) {
-  const waiting = [];
-  let running = 0;
-  return async (work) => {
-    if (running < most) running += 1;
-    else await new Promise((resolve) => waiting.push(resolve));
-    try {
-      return await work();
-    } finally {
-      if (waiting.length) waiting.shift()();
-      else running -= 1;
-    }
-  };
-}
-
-// ---- The list of documents, kept in localStorage across reloads
-
-const listed = () => JSON.parse(localStorage.getItem(LIST)) ?? [];
-const remember = (id, name) => localStorage.setItem(LIST, JSON.stringify([...listed(), { id, name }]));
-
-function forget(id) {
-  localStorage.setItem(LIST, JSON.stringify(listed().filter((one) => one.id !== id)));
-  const changes = new Changes([id]);
-  changes.all().forEach((one) => changes.remove(one));
-  // Remove the edits that an earlier release left under a document's SHA-256 after deleting it.
-  const leftOver = Object.keys(localStorage).filter((name) => /^vllm-ocr:[0-9a-f]{64}$/.test(name));
-  if (listed().length === 0) leftOver.forEach((name) => localStorage.removeItem(name));
-}
-
-// ---- One document
-
-class Card {
-  constructor({ id, name, file }) {
-    Object.assign(this, { id, name, file, stop: new AbortController(), alone: takingTurns(1) });
-    cards.add(this);
-    this.element = byId("document").content.firstElementChild.cloneNode(true);
-    this.one("h2").textContent = name;
-    this.one(".open").onclick = () => this.make("Making the review page…", () => this.review());
-    this.one(".download").onclick = () => this.make("Making the file…", () => this.download());
-    this.one(".delete").onclick = () => this.delete().catch((error) => this.say(error.message, true));
-    this.one(".retry").onsubmit = (event) => (event.preventDefault(), this.start());
-    byId("documents").append(this.element);
-    this.start();
-  }
-
-  one(selector) {
-    return this.element.querySelector(selector);
-  }
-
-  say(text, isProblem = false) {
-    this.one(".state").textContent = text;
-    this.one(".state").classList.toggle("problem", isProblem);
-  }
-
-  tell(problems) {
-    this.say(`${this.summary} ${problems}`, this.hasGaps || problems !== "");
-  }
-
-  ask(path, options = {}) {
-    const headers = { "x-document-password": encodeURIComponent(this.one(".retry input").value) };
-    return ask(`ocr/${this.id}/${path}`, { ...options, headers, signal: this.stop.signal });
-  }
-
-  async start() {
-    this.one(".retry").hidden = true;
-    try {
-      if (!this.id) await this.upload();
-      this.say("Waiting for its turn…");
-      await readInTurn(() => this.read());
-    } catch (error) {
-      if (error.status === 404) forget(this.id);
-      this.say(error.message, true);
-      this.one(".retry").hidden = false;
-      this.one(".retry label").hidden = !/password/i.test(error.message);
-    }
-  }
-
-  // A file is uploaded without waiting for its turn to be read, so closing the tab does not lose it.
-  async upload() {
-    this.say("Uploading…");
-    const body = new FormData();
-    body.append("file", this.file);
-    const answer = await uploadInTurn(() => ask("v1/files", { method: "POST", body, signal: this.stop.signal }));
-    this.id = (await answer.json()).id;
-    remember(this.id, this.name);
-  }
-
-  begin({ pages, sha256 }) {
-    this.one("progress").max = pages;
-    this.sha256 = sha256;
-    this.changes ??= new Changes([this.id]);
-    this.changes.migrateEditList(sha256, (edit) => !this.file && !edit.savedIn);
-  }
-
-  async read() {
-    const [progress, pages] = [this.one("progress"), []];
-    this.one(".pages").replaceChildren();
-    for await (const [name, data] of eventsOf(await this.ask("pages", { method: "POST" }))) {
-      if (name === "error") throw new Error(data.error.message);
-      if (name === "done") return this.finish(pages, data.problems);
-      if (name === "begin") this.begin(data);
-      if (name === "page") pages.push(this.show(data));
-      progress.value = pages.length;
-      this.say(`Pages read: ${pages.length} of ${progress.max}.`);
-    }
-    throw new Error("The connection broke off. The pages so far are kept.");
-  }
-
-  show({ number, status, reason, markdown, is_doubtful }) {
-    const badge = make("span", { className: `status ${status}` }, status);
-    const note = reason ?? (is_doubtful ? "It has findings to review." : "");
-    const summary = make("summary", {}, `Page ${number} `, badge, " ", make("small", {}, note));
-    const row = make("details", { number, open: number === 1 }, summary, make("pre", { dir: "auto" }, markdown));
-    const list = this.one(".pages");
-    const next = [...list.children].find((one) => one.number >= number);
-    if (next?.number === number) next.replaceWith(Object.assign(row, { open: next.open }));
-    else list.insertBefore(row, next ?? null);
-    return status;
-  }
-
-  finish(statuses, problems) {
-    const counts = [...new Set(statuses)].map((status) => `${statuses.filter((one) => one === status).length} ${status}`);
-    this.summary = `Done. Pages: ${counts.join(", ")}.`;
-    this.hasGaps = statuses.includes("failed") || statuses.includes("partial");
-    this.tell(problems.join(" "));
-    this.one(".open").disabled = this.one(".download").disabled = false;
-    this.saveQuietly();
-  }
-
-  // Runs `work` after this document's other requests, since the server takes only one at a time.
-  async make(doing, work) {
-    if (this.isBusy) return;
-    this.isBusy = true;
-    this.say(doing);
-    await this.alone(work).catch((error) => this.say(error.message, true));
-    this.isBusy = false;
-  }
-
-  async made(format, type) {
-    const answer = await this.ask(format);
-    const url = URL.createObjectURL(new Blob([await answer.blob()], { type }));
-    setTimeout(() => URL.revokeObjectURL(url), 60_000);
-    this.tell(decodeURIComponent(answer.headers.get("x-problems")));
-    return url;
-  }
-
-  async download() {
-    await this.send(); // First, so that the download has every correction.
-    const { value, dataset } = this.one("select").selectedOptions[0];
-    const download = this.name.replace(/(.)\.[^.]*$/, "$1") + dataset.ending;
-    make("a", { href: await this.made(value, "application/octet-stream"), download }).click();
-  }
-
-  async review() {
-    await this.send().catch(() => {}); // If that fails, the review page shows the changes as unsaved.
-    const [src, old] = [await this.made("review", "text/html"), byId("review").querySelector("iframe")];
-    const frame = make("iframe", { src, title: old.title, card: this });
-    frame.onload = () => frame.contentWindow.focus();
-    old.replaceWith(frame);
-    byId("review").showModal();
-  }
-
-  save() {
-    return this.alone(() => this.send());
-  }
-
-  saveQuietly() {
-    this.save().catch((error) => this.say(error.message, true));
-  }
-
-  async send() {
-    const unsaved = this.changes.all().filter((one) => one.savedIn !== ON_THE_SERVER);
-    if (unsaved.length === 0) return "All corrections are saved.";
-    const put = async (body) => (await this.ask("corrections", { method: "PUT", body })).json();
-    const answer = await this.changes.save(unsaved, { sha256: this.sha256 }, ON_THE_SERVER, put).catch((error) => {
-      throw new Error(`This browser keeps your corrections, which the server could not take. ${error.message}`);
-    });
-    answer.pages.forEach((page) => this.show(page));
-    this.tell(answer.problems.join(" "));
-    return [`Saved. Corrections in every download: ${answer.applied}.`, ...answer.problems].join(" ");
-  }
-
-  async delete() {
-    if (!confirm(`Delete ${this.name} and its results from the server?`)) return;
-    this.stop.abort();
-    this.stop = this.id ? new AbortController() : this.stop;
-    if (this.id) await ask(`v1/files/${this.id}`, { method: "DELETE" }).catch((error) => error.status === 404 || Promise.reject(error));
-    this.stop.abort(); // Again, for a reading that is still waiting for its turn.
-    const frame = byId("review").querySelector("iframe");
-    if (frame.card === this) frame.replaceWith(make("iframe", { title: frame.title }));
-    forget(this.id);
-    cards.delete(this);
-    this.element.remove();
-    byId("files").focus();
-  }
-}
-
-// ---- The page
-
+// Shows the key's form until the server accepts what is entered there.
 function askForKey() {
-  byId("key-form").hidden = false;
-  byId("key").focus();
-}
-
-async function enter() {
-  try {
-    await ask("v1/models");
-  } catch (error) {
-    byId("notice").textContent = error.status === 401 && !key ? "" : error.message;
-    return;
-  }
-  sessionStorage.setItem(LIST, key);
-  byId("notice").textContent = "";
-  byId("key-form").hidden = true;
-  if (byId("drop").hidden) listed().forEach((one) => new Card(one));
-  byId("drop").hidden = false;
-  byId("files").focus();
-}
-
-function add(files) {
-  if (!byId("drop").hidden) for (const file of files) new Card({ name: file.name, file });
-}
-
-byId("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  key = byId("key").value.trim();
-  enter();
-};
-byId("files").onchange = ({ target }) => {
-  add([...target.files]);
-  target.value = "";
-};
-byId("review").querySelector("button").onclick = () => byId("review").close();
-byId("review").onclose = () => byId("review").querySelector("iframe").card?.saveQuietly();
-addEventListener("beforeunload", (event) => {
-  if ([...cards].some((card) => !card.id && card.one(".retry").hidden)) event.preventDefault();
-});
-for (const name of ["dragover", "dragleave", "drop"]) {
-  addEventListener(name, (event) => {
-    event.preventDefault();
-    byId("drop").classList.toggle("over", name === "dragover");
-    if (name === "drop") add(event.dataTransfer.files);
+  const [form, input, note] = [byId("key-form"), byId("key"), byId("key-note")];
+  tell(note, server.key ? "The server no longer accepts the key that you gave." : "", "bad");
+  form.hidden = false;
+  input.focus();
+  return new Promise((resolve) => {
+    form.onsubmit = async (event) => {
+      event.preventDefault();
+      const key = input.value.trim();
+      try {
+        await patiently(() => tryKey(key), (fault) => tell(note, fault.message, "waiting"));
+      } catch (fault) {
+        input.select();
+        return tell(note, fault.message, "bad");
+      }
+      storeKey((server.key = key));
+      [form.hidden, input.value] = [true, ""];
+      byId("choose").focus();
+      resolve();
+    };
   });
 }
-enter();
+
+async function tryKey(key) {
+  await fetchLimits({ key }).catch((fault) => {
+    throw fault.code === 401 ? new Fault("wrong_key") : fault;
+  });
+}
+
+// ---- The documents
+
+// Makes a document's card, starts it, and returns it.
+function startCard(about) {
+  const card = new Card(about);
+  cards.add(card);
+  card.start();
+  return card;
+}
+
+function addFiles(files) {
+  const added = Date.now();
+  const own = files.map((one) => startCard({ ...one, name: one.file.name, added }));
+  byId("documents").prepend(...own.map((card) => card.element));
+  const [first] = own;
+  if (!first) return;
+  first.one(".text").open = files.length === 1;
+  if (server.newKey) return byId("key").focus();
+  first.element.focus({ preventScroll: true });
+  first.element.scrollIntoView({ block: "nearest" });
+}
+
+function droppedFiles({ items }) {
+  const files = [...items].filter((item) => item.kind === "file");
+  return files.map((item) => ({ file: item.getAsFile(), isFolder: item.webkitGetAsEntry()?.isDirectory }));
+}
+
+function removeCard(card) {
+  const frame = byId("review").querySelector("iframe");
+  if (frame?.card === card) frame.remove();
+  (card.element.nextElementSibling ?? card.element.previousElementSibling ?? byId("choose")).focus();
+  card.element.remove();
+  cards.delete(card);
+  tell(byId("notice"));
+  showTotals();
+}
+
+const finished = () => [...cards].filter((card) => card.isDone);
+
+function showTotals() {
+  const done = finished().length;
+  byId("totals").textContent = `${done} of ${plural(cards.size, "document")} done`;
+  byId("everything").hidden = cards.size < 2;
+  byId("download-all").disabled = done === 0;
+  document.body.classList.toggle("has-documents", cards.size > 0);
+}
+
+async function downloadAll() {
+  const [button, note] = [byId("download-all"), byId("all-note")];
+  if (button.ariaBusy) return;
+  button.ariaBusy = true;
+  tell(note, "Making the zip…", "waiting");
+  try {
+    await Promise.all(finished().map((card) => card.saveWhenPossible()));
+    const wanted = finished();
+    if (wanted.length === 0) return tell(note);
+    const body = JSON.stringify(wanted.map(({ id, password }) => ({ id, password })));
+    const request = () => askForFile(`ocr/archive/${byId("all-format").value}`, { method: "POST", body });
+    const { content, notes, left_out } = await patiently(request, (fault) => tell(note, fault.message, "waiting"));
+    left_out.forEach((index) => wanted[index].start()); // Its card then says what is wrong, or reads it again.
+    const count = wanted.length - left_out.length;
+    if (count) saveFile(content, "documents.zip");
+    const unsaved = wanted.filter((card) => card.unsaved.length).map((card) => `${card.name}: ${NOT_SAVED}`);
+    const remarks = [...unsaved, notes].join(" ").trim();
+    tell(note, `The zip has ${count} of ${plural(cards.size, "document")}. ${remarks}`, remarks ? "doubt" : "");
+  } catch (fault) {
+    tell(note, `The zip could not be made. ${fault.message}`, "bad");
+  } finally {
+    button.ariaBusy = null;
+  }
+}
+
+// ---- The review, which has an entry in the history so that the Back button closes it
+
+function openReview(card, src) {
+  if (byId("review").open) return; // Another document's was ready first.
+  const frame = make("iframe", { src, title: `The pages of ${card.name} beside their text`, card });
+  frame.onload = () => frame.contentWindow.focus();
+  byId("review").replaceChildren(frame);
+  byId("review").showModal();
+  if (history.state?.review) history.replaceState({ review: card.id }, "");
+  else history.pushState({ review: card.id }, "");
+}
+
+byId("review").onclose = () => {
+  const card = byId("review").querySelector("iframe").card;
+  if (history.state?.review) history.back();
+  (server.newKey ? byId("key") : card.one(".open")).focus();
+  card.saveWhenPossible();
+};
+addEventListener("popstate", ({ state }) => {
+  if (state?.review) finished().find((card) => card.id === state.review)?.review();
+  else byId("review").close();
+});
+
+// ---- Starting
+
+// Waits for the server and its key, and then shows the `earlier` documents, the newest first.
+async function enter(earlier) {
+  const onWait = (fault) => tell(byId("notice"), fault.code === 401 ? "" : fault.message, "waiting");
+  try {
+    await patiently(fetchLimits, onWait);
+  } catch (fault) {
+    byId("drop").hidden = true;
+    return tell(byId("notice"), fault.message, "bad");
+  }
+  tell(byId("notice"));
+  const { max_document_mb, max_document_pages, keep_days } = server.limits;
+  byId("limits").textContent =
+    `Up to ${max_document_mb} MB and ${plural(max_document_pages, "page")} each. ` +
+    `They stay on the server for ${plural(keep_days, "day")}, or until you delete them.`;
+  earlier.sort((one, other) => (other.added ?? 0) - (one.added ?? 0));
+  byId("documents").append(...earlier.map((one) => startCard(one).element));
+}
+
+byId("choose").onclick = () => byId("files").click();
+byId("files").onchange = ({ target }) => {
+  addFiles([...target.files].map((file) => ({ file })));
+  target.value = "";
+};
+byId("download-all").onclick = downloadAll;
+for (const name of ["dragover", "dragleave", "drop"]) {
+  addEventListener(name, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    byId("drop").classList.toggle("over", name === "dragover");
+    if (name === "drop") addFiles(droppedFiles(event.dataTransfer));
+  });
+}
+addEventListener("beforeunload", (event) => {
+  const isForgetful = !byId("forgetful").hidden;
+  if ([...cards].some((card) => card.isUploading || (isForgetful && card.id))) event.preventDefault();
+});
+
+history.replaceState(null, ""); // After a reload, the review is closed.
+server.key = storedKey();
+byId("forgetful").hidden = storeList(listed());
+byId("choose").focus();
+enter(listed());
