@@ -63,8 +63,6 @@ function droppedFiles({ items }) {
 }
 
 function removeCard(card) {
-  const frame = byId("review").querySelector("iframe");
-  if (frame?.card === card) frame.remove();
   (card.element.nextElementSibling ?? card.element.previousElementSibling ?? byId("choose")).focus();
   card.element.remove();
   cards.delete(card);
@@ -120,7 +118,8 @@ function openReview(card, src) {
 }
 
 byId("review").onclose = () => {
-  const card = byId("review").querySelector("iframe").card;
+  const { card } = byId("review").querySelector("iframe");
+  byId("review").replaceChildren(); // Or the frame would go on warning of corrections that are now saved.
   if (history.state?.review) history.back();
   (server.newKey ? byId("key") : card.one(".open")).focus();
   card.saveWhenPossible();
