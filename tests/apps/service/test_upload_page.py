@@ -252,8 +252,8 @@ def test_back_and_escape_close_the_review_and_leave_the_history_as_it_was(entere
     for leave in (tab.browser.back, lambda: tab.press(Keys.ESCAPE), tab.browser.back):
         tab.open_review()
         assert tab.run("return [innerWidth, innerHeight]") == [360, 700]
+        tab.browser.switch_to.default_content()  # The focus stays in the frame.
         leave()
-        tab.browser.switch_to.default_content()
         wait_until(lambda: not tab.one("dialog").is_displayed(), 10)
         wait_until(lambda: tab.run("return history.state") is None, 10)
         wait_until(lambda: tab.browser.switch_to.active_element.text == "Review", 10)
@@ -304,3 +304,11 @@ def test_checked_pages_are_no_gaps_and_show_as_progress(entered, service, tmp_pa
     tab.wait_for(".state", "Done: 3 pages. Text may be missing on 1 page. 1 of 3 checked.")
     assert [one.text for one in tab.all(".status")] == ["checked", "partial", "blank"]
     assert tab.one("progress").get_property("value") == 1
+
+    tab.open_review()  # A later save holds only its own changes, and must not undo the mark.
+    tab.press("g3", Keys.ENTER, "c")
+    tab.one("#back").click()
+    tab.browser.switch_to.default_content()
+    tab.wait_for(".state", "2 of 3 checked.")
+    tab.browser.refresh()
+    tab.wait_for(".state", "Done: 3 pages. Text may be missing on 1 page. 2 of 3 checked.")
