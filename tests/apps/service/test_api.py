@@ -170,9 +170,9 @@ def test_the_key_covers_it(service, pdf):
     assert httpx.post(f"{service.server.url}/v1/ocr", json=body(pdf)).status_code == 401
 
 
-def test_mistrals_client_is_told_what_is_not_supported(mistral, pdf):
-    with pytest.raises(errors.SDKError, match="document_annotation_prompt: This field is not"):
-        mistral(pdf, document_annotation_prompt="Find the date.")
+def test_mistrals_client_is_told_that_annotations_need_a_language_model(mistral, pdf):
+    with pytest.raises(errors.SDKError, match=r"document_annotation_format: .*--extract-server"):
+        mistral(pdf, document_annotation_format={"type": "json_object"})
 
 
 def test_the_route_is_in_the_docs(service):

@@ -19,7 +19,8 @@ from vllm_deepseek_ocr.core.schema import Block, PageResult
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 
 NEVER_SENT = {"retries", "server_url", "timeout_ms", "http_headers"}
-SCHEMA = {"type": "json_schema", "json_schema": {"name": "a", "schema": {}}}
+# These need a language model, and are in test_annotations.py.
+ANNOTATIONS = ("bbox_annotation_format", "document_annotation_format", "document_annotation_prompt")
 REQUIRED = {
     "files.upload": {"file": {"file_name": "a", "content": b"1"}},
     "batch.jobs.create": {"endpoint": "/v1/ocr", "requests": [{"body": {}}]},
@@ -30,9 +31,6 @@ REFUSED = [
     ("batch.jobs.create", "agent_id", "a"),
     ("batch.jobs.list", "agent_id", "a"),
     ("batch.jobs.list", "created_by_me", True),
-    ("ocr.process", "bbox_annotation_format", SCHEMA),
-    ("ocr.process", "document_annotation_format", SCHEMA),
-    ("ocr.process", "document_annotation_prompt", "Find the date."),
 ]
 
 
@@ -67,7 +65,8 @@ class Walk:
         return [found.id for found in self("list", **arguments).data]
 
     def left_out(self):
-        return arguments_of(self._group) - self._given - {refused[:2] for refused in REFUSED}
+        others = {refused[:2] for refused in REFUSED} | {("ocr.process", n) for n in ANNOTATIONS}
+        return arguments_of(self._group) - self._given - others
 
 
 @pytest.mark.parametrize(("method", "argument", "value"), REFUSED)

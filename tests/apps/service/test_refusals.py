@@ -19,7 +19,7 @@ def assert_refused(answer, words, status=400):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"bbox_annotation_format": {"type": "json_schema"}}, "bbox_annotation_format: This field"),
+        ({"bbox_annotation_format": {"type": "json_schema"}}, "bbox_annotation_format: Give a"),
         ({"x" * 5000: 1}, "not supported"),
         ({"confidence_scores_granularity": "word"}, "'word' is not supported"),
         ({"table_format": "csv"}, "table_format"),

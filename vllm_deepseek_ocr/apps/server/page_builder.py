@@ -118,7 +118,7 @@ class PageBuilder:
             is_small = min(box.width, box.height) < (request.image_min_size or 0)
             if is_small or self._images == request.image_limit:
                 continue
-            image = OcrImage(id=f"img-{self._images}.png", **_corners(box))
+            image = OcrImage(id=f"img-{self._images}.png", path=path, **_corners(box))
             if request.include_image_base64:
                 content = base64.b64encode(files[path]).decode()
                 image.image_base64 = f"data:image/png;base64,{content}"

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import from_json
 
 from vllm_deepseek_ocr.core.errors import EngineError, FileFault
 from vllm_deepseek_ocr.core.imaging.pictures import decode_base64
@@ -25,14 +27,9 @@ OTHER_FIELDS_BYTES = 2**18  # The room in a body for everything but the document
 _RETRY_SECONDS = 5
 _BASE64_GROWTH = 1.45  # With escaped slashes and line breaks.
 _LONGEST_URL, _LONGEST_PAGES, _MOST_VALUES = 16_384, 100_000, 200_000
+_LONGEST_PROMPT = 50_000
 _UPLOAD_ADVICE = "To upload a file, use curl -F file=@a.pdf."
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
-# We do not support these fields, but accept them as null, which Mistral's clients may send.
-_ANNOTATIONS = (
-    "bbox_annotation_format",
-    "document_annotation_format",
-    "document_annotation_prompt",
-)
 
 
 # What tells apart errors of one status. The upload page chooses its words and its next step by it.
@@ -121,6 +118,31 @@ class DocumentField(StrictModel):
         return self.document_url or self.image_url or ""
 
 
+class NamedSchema(StrictModel):
+    model_config = ConfigDict(validate_by_name=True)
+
+    content: dict[str, Any] = Field(alias="schema")
+    name: Name | None = None
+    description: str | None = None
+    strict: bool | None = None
+
+
+class AnnotationFormat(StrictModel):
+    type: Literal["json_schema", "json_object"] = "json_schema"
+    json_schema: NamedSchema | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _parse_a_forms_text(cls, given: Any) -> Any:
+        return from_json(given) if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _need_its_schema(self) -> "AnnotationFormat":
+        if self.type == "json_schema" and self.json_schema is None:
+            raise ValueError("Give a json_schema, with the schema in its field schema")
+        return self
+
+
 class OcrRequest(StrictModel):
     model: Name | None = Field(None, description="The served model, or any mistral-ocr-* name.")
     id: Name | None = Field(None, description="The client's own name for the request. Ignored.")
@@ -134,17 +156,19 @@ class OcrRequest(StrictModel):
     extract_footer: bool | None = None
     include_blocks: bool | None = True
     confidence_scores_granularity: Literal["page", "block"] | None = None
+    document_annotation_format: AnnotationFormat | None = None
+    document_annotation_prompt: Annotated[str, Field(max_length=_LONGEST_PROMPT)] | None = None
+    bbox_annotation_format: AnnotationFormat | None = None
     mode: Name | None = Field(None, description="tiny, small, base, large or gundam.")
     task: Name | None = Field(None, description="markdown, or another that the model has.")
     password: Name | None = Field(None, description="For a PDF that needs one.")
     stream: bool | None = Field(None, description="Send each page as a server-sent event.")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_null_annotations(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {k: v for k, v in given.items() if v is not None or k not in _ANNOTATIONS}
+    @model_validator(mode="after")
+    def _need_a_format_for_a_prompt(self) -> "OcrRequest":
+        if self.document_annotation_prompt and not self.document_annotation_format:
+            raise ValueError("document_annotation_prompt needs a document_annotation_format")
+        return self
 
     @field_validator("pages", mode="before")
     @classmethod
@@ -238,6 +262,9 @@ class Corners(BaseModel):
 class OcrImage(Corners):
     id: str
     image_base64: str | None = None
+    image_annotation: str | None = Field(None, description="JSON, for bbox_annotation_format.")
+    image_annotation_error: str | None = None
+    path: SkipJsonSchema[str] = Field("", exclude=True)  # Its name among the page's figures.
 
 
 class OcrBlock(Corners):
@@ -287,7 +314,10 @@ class Usage(BaseModel):
 class Summary(BaseModel):
     model: str
     usage_info: Usage
-    document_annotation: None = None
+    document_annotation: str | None = Field(default=None, description="JSON, if it was asked for.")
+    document_annotation_evidence: dict[str, Any] | None = None
+    document_annotation_unsupported: list[str] | None = None
+    document_annotation_error: str | None = None
 
 
 class OcrResponse(Summary):

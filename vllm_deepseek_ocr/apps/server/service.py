@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from vllm_deepseek_ocr.apps.server import metrics
 from vllm_deepseek_ocr.apps.server.admission import Admission
+from vllm_deepseek_ocr.apps.server.annotations import Annotator, wanted_annotations
 from vllm_deepseek_ocr.apps.server.fetch import Fetcher
 from vllm_deepseek_ocr.apps.server.files.store import FileStore
 from vllm_deepseek_ocr.apps.server.page_builder import PageBuilder
@@ -26,6 +27,7 @@ from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import chosen_pages
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, digest
+from vllm_deepseek_ocr.documents.extraction.request import Extraction
 from vllm_deepseek_ocr.documents.storage.manifest import CHECKER
 from vllm_deepseek_ocr.reading.engines.vllm_engine import VllmEngine
 from vllm_deepseek_ocr.reading.families.catalog import architectures_in, family_for
@@ -48,7 +50,8 @@ _MODEL_FIELDS = (
 class CheckedRequest:
     request: OcrRequest
     job: Job
-    summary: Summary
+    summary: Summary  # Complete once the pages have been read.
+    annotations: tuple[Extraction | None, Extraction | None]  # Of the document, and of figures.
 
 
 class Service:
@@ -77,6 +80,7 @@ class Service:
     async def check(self, request: OcrRequest, path: Path, is_job: bool = False) -> CheckedRequest:
         """Fetch and inspect a request's document. Every refusal comes before a page is read."""
         config, settings = self.pipeline_config(request), self.settings
+        annotations = await wanted_annotations(request, settings)
         path, name = await self._obtain(request.document, path, self._fetchers[is_job])
         if (size := path.stat().st_size) > settings.max_bytes:
             raise too_large(settings.max_bytes)
@@ -91,7 +95,7 @@ class Service:
         self.check_pages(source, len(numbers))
         usage = Usage(pages_processed=len(numbers), doc_size_bytes=size)
         summary = Summary(model=self._names[0], usage_info=usage)
-        return CheckedRequest(request, Job(config, source, numbers, is_job), summary)
+        return CheckedRequest(request, Job(config, source, numbers, is_job), summary, annotations)
 
     def check_pages(self, source: Source, count: int) -> None:
         if source.origin:
@@ -130,7 +134,7 @@ class Service:
             self.check_model(request.model)
             options = replace(options, task=request.task, mode=request.mode)
             logprobs = request.confidence_scores_granularity is not None
-            keeps_figures = bool(request.include_image_base64)
+            keeps_figures = bool(request.include_image_base64 or request.bbox_annotation_format)
         if logprobs and "logprobs" not in self._config.logprobs_mode:
             field = "confidence_scores_granularity"
             raise HttpError(f"{field}: This server's --logprobs-mode gives logits.", field=field)
@@ -165,11 +169,15 @@ class Service:
     ) -> None:
         """Deliver the pages in order. Cancelling this aborts those that are under way."""
         builder = PageBuilder(checked.request)
+        annotator = Annotator(*checked.annotations, self.workers)
 
         async def build(output: PageOutput) -> None:
-            await deliver(await asyncio.to_thread(builder.build, output))
+            page = await asyncio.to_thread(builder.build, output)
+            await annotator.add(output, page)
+            await deliver(page)
 
         await (read_pages or self.read_pages)(checked.job, build)
+        await annotator.finish(checked.summary, checked.job.source)
 
     async def read_pages(self, job: Job, deliver: Deliver) -> None:
         with metrics.queued(len(job.numbers), job.is_background) as timed:
@@ -182,6 +190,6 @@ class Service:
             comma = b"," * (page.index + 1 != checked.job.numbers[0])
             await asyncio.to_thread(file.write, comma + as_bytes(page))
 
-        file.write(as_bytes(checked.summary)[:-1] + b',"pages":[')
+        file.write(b'{"pages":[')
         await self.read(checked, add, read_pages)
-        file.write(b"]}")
+        file.write(b"]," + as_bytes(checked.summary)[1:])

@@ -9,12 +9,13 @@ from platformdirs import user_data_path
 
 from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.options import limit, option
+from vllm_deepseek_ocr.documents.extraction.request import ExtractionOptions
 from vllm_deepseek_ocr.documents.storage.bucket import location
 from vllm_deepseek_ocr.reading.pipeline.options import ReadingOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerSettings(ReadingOptions):
+class ServerSettings(ExtractionOptions, ReadingOptions):
     data_dir: str | None = option(
         None,
         "where files and jobs are kept (default: vllm-ocr/port-PORT in your data folder)",
