@@ -136,6 +136,12 @@ def test_a_table_with_other_rules_or_its_own_header_stays_apart(rows, rules):
     assert len(tables_in(measured(ruled(600, FARES, FOUR), ruled(100, rows, rules)))) == 2
 
 
+def test_a_right_to_left_rest_is_not_put_under_the_mirrored_columns():
+    first = [["שם", "חובה", "זכות", "יתרה"], ["צפון", 1, 2, 3], ["דרום", 4, 5, 6]]
+    rest = ruled(100, [["מערב", 7, 8]], FOUR, empty=(1,))
+    assert tables_in(measured(ruled(600, first, FOUR), rest))[1:] == [[["מערב", "7", "8"]]]
+
+
 def test_a_header_alone_does_not_go_on_with_words_in_fewer_columns():
     rest = ruled(100, [["Chair", "Ann Lee"]], (100, 500, 900))
     assert len(tables_in(measured(ruled(600, FARES[:1], FOUR), rest))) == 2
@@ -279,6 +285,83 @@ def test_a_name_that_the_model_put_among_numbered_items_is_not_the_rest_of_one()
 )
 def test_tables_that_look_alike_stay_apart(first, second):
     assert len(tables_in(cut(first, second))) == 2
+
+
+PRICES = ["Product description and size", "Import price in EUR", "Retail price per unit (€)"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_dropped"),
+    [
+        ("description", "descriptlon", True),
+        ("EUR", "USD", False),
+        ("Import", "Export", False),
+        ("€", "£", False),
+    ],
+)
+def test_a_header_is_dropped_only_if_it_says_the_same(old, new, is_dropped):
+    header = [text.replace(old, new) for text in PRICES]
+    found = tables_in(cut([PRICES, ["Bolt", 2, 3], ["Nut", 1, 2]], [header, ["Saw", 8, 9]]))
+    assert (len(found), found[-1][0]) == ((1, PRICES) if is_dropped else (2, header))
+
+
+@pytest.mark.parametrize(
+    ("head", "one", "other"),
+    [
+        ([], ["Ice", "-1.5", "2"], ["Ice", "15", "2"]),
+        (
+            STAFF[:1],
+            ["Maria Lee", "Institute of Plantation Management", "York"],
+            ["Marie Lee", "Institute of Plantation Management", "York"],
+        ),
+    ],
+)
+def test_a_record_that_is_like_the_first_is_no_repeated_header(head, one, other):
+    first = [*head, one, ["Jo Ek", *one[1:]]]
+    assert grid_in(cut(first, [*head, other])) == [*first, other]
+
+
+@pytest.mark.parametrize("mark", ["<sup>1</sup>", "*"])
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_mark_in_only_one_of_the_headers_is_kept(mark, way):
+    marked = [*FARES[0][:-1], f"Surplus{mark}"]
+    one, other = [marked, FARES[0]][::way]
+    assert grid_in(cut([one, *FARES[1:3]], [other, FARES[3]])) == [marked, *FARES[1:]]
+
+
+def test_a_power_is_no_mark():
+    length, area = ["Item", "Price per m"], ["Item", "Price per m<sup>2</sup>"]
+    assert len(tables_in(cut([length, ["Rail", 2], ["Rope", 1]], [area, ["Tile", 9]]))) == 2
+
+
+@pytest.mark.parametrize("total", [["Total due", "", ""], ["", "", "Total"], ["Summe", "", ""]])
+def test_invoices_that_each_end_in_a_total_stay_apart(total):
+    first, second = [*FARES, [*total, 9]], [FARES[0], ["West", 1, 2, 3], [*total, 3]]
+    assert len(tables_in(cut(first, second))) == 2
+
+
+def test_a_debit_and_a_credit_are_two_rows_and_a_rest_may_bring_the_amount():
+    first = [["Date", "Details", "Debit", "Credit"], ["01/03", "Rent", "", "9.00"]]
+    rest = [["", "interest paid", "", "2.00"]]
+    debit, unfinished = ([*first, ["02/03", "Water works", paid, ""]] for paid in ("5.00", ""))
+    assert grid_in(cut(debit, rest)) == debit + rest
+    assert grid_in(cut(unfinished, rest))[2:] == [
+        ["02/03", "Water works interest paid", "", "2.00"]
+    ]
+
+
+def test_one_small_letter_does_not_fuse_two_full_rows():
+    first = [
+        *STAFF,
+        ["Maria Gonzalez Fernandez", "Institute of Plantations", "Newcastle upon Tyne, UK"],
+    ]
+    rest = [["van Dijk", "Tea Board", "Delft"]]
+    assert grid_in(cut(first, rest)) == first + rest
+
+
+def test_a_short_row_that_fits_where_it_is_does_not_move_under_a_group():
+    first = [HEAD, [Cell("North", rows=2), 1, "Dry"], [2, "Wet"]]
+    assert grid_in(cut(first, [["South", 3], ["East", 4, "Dry"]]))[3] == ["South", "3", ""]
 
 
 def test_a_header_is_no_sign_of_a_rest_where_each_small_table_has_it():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from functools import partial
 from itertools import takewhile
+from operator import eq
 
 from vllm_deepseek_ocr.core.text.letters import UNSPACED_LETTER, ems
 from vllm_deepseek_ocr.core.text.roles import ends_sentence
@@ -87,10 +88,16 @@ def _indent_short_rows(table: Sequence[Row], rest: Sequence[Row]) -> None:
     """Move the first rows to the right if they lack just the cells that name their group."""
     count = _group_columns(table)
     rows = [*takewhile(lambda row: sum(slot.is_padding for slot in row) == count > 0, rest)]
-    are_plain = all(row[-count].is_padding for row in rows)
+    are_plain = all(row[-count].is_padding and _fits_moved(row, table[-1], count) for row in rows)
     is_whole = not rows or len(rows) == len(rest) or set(rows[-1]).isdisjoint(rest[len(rows)])
     for row in rows if are_plain and is_whole else ():
         row[:] = row[-count:] + row[:-count]
+
+
+def _fits_moved(row: Row, above: Row, count: int) -> bool:
+    """Whether moving a row to the right leaves at least as many of its cells under their like."""
+    own, other = ([bool(NUMBER.fullmatch(slot.words)) for slot in one] for one in (row, above))
+    return sum(map(eq, own[:-count], other[count:])) >= sum(map(eq, own[:-count], other))
 
 
 def _extend_spans(
@@ -128,20 +135,30 @@ def _cuts(table: Sequence[Row], rest: Sequence[Row]) -> list[_Cut]:
     recent = table[max(1, len(table) - RECENT_ROWS) : -1]
     others = [row for row in (*recent, *rest[1:RECENT_ROWS]) if not is_marked(row)]
     cells = [(last[span.start], slot, column_texts(others, span)) for span, slot in cells_of(first)]
-    has_gaps = not all(slot.text for slot in first)
-    cuts = [_cut(end, start, column, has_gaps) for end, start, column in cells]
+    cuts = [_cut(end, start, column, first) for end, start, column in cells]
     if last[0].words and first[0].words and ITEM.match(first[0].words):
         return []
     if _is_rest_of_item(*cells[0]):
         cuts[0] = _Cut.BY_WORDS
     # Two numbers are one only if a number is seen to be cut, whatever the words beside them say.
     numbers = [cut for cut, (end, start, _) in zip(cuts, cells, strict=True) if _digits(end, start)]
-    if _Cut.NO in cuts or (numbers and _Cut.BY_WORDS not in numbers):
+    are_records = bool(numbers) or _have_own_numbers(last, first)
+    if _Cut.NO in cuts or (are_records and _Cut.BY_WORDS not in numbers):
         return []
     is_shown = _Cut.BY_WORDS in cuts or (
         _Cut.BY_PRINT in cuts and _is_scrap(first, [*others, last])
     )
     return cuts if is_shown else []
+
+
+def _have_own_numbers(last: Row, first: Row) -> bool:
+    """Whether each row has a number where the other has a gap, as a debit and a credit do.
+
+    The first column does not count, since a date or a key may stand level with another line.
+    """
+    pairs = [*zip(last[1:], first[1:], strict=True)]
+    above, below = [a for a, b in pairs if not b.text], [b for a, b in pairs if not a.text]
+    return has_number(above) and has_number(below)
 
 
 def _digits(end: Slot, start: Slot) -> bool:
@@ -151,7 +168,8 @@ def _digits(end: Slot, start: Slot) -> bool:
     )
 
 
-def _cut(end: Slot, start: Slot, column: Sequence[str], has_gaps: bool) -> _Cut:
+def _cut(end: Slot, start: Slot, column: Sequence[str], row: Row) -> _Cut:
+    """Judge the two cells of a column. `row` is the one after the break."""
     before, after = end.words, start.words
     if after and start.is_misplaced:
         return _Cut.NO
@@ -162,11 +180,19 @@ def _cut(end: Slot, start: Slot, column: Sequence[str], has_gaps: bool) -> _Cut:
     is_long, is_full = len(before) > _LONG_CELL, _is_full(end, after)
     if not (ends_sentence(before) or ITEM.match(after)):
         is_odd = starts_small(after) and not any(map(starts_small, [before, *column]))
-        if (is_long or has_gaps) and (is_odd or is_cut_off(before)):
+        has_gaps = not all(slot.text for slot in row)
+        is_rest = is_odd and (has_gaps or not _may_be_whole(row))
+        if (is_long or has_gaps) and (is_rest or is_cut_off(before)):
             return _Cut.BY_WORDS
         if is_full and not _may_be_two_names(before, after, column):
             return _Cut.BY_PRINT
     return _Cut.MAYBE if is_long or is_full or ITEM.match(after) else _Cut.NO
+
+
+def _may_be_whole(row: Row) -> bool:
+    """Whether only one of a row's cells starts as no name does. "van Dijk" is a name too."""
+    texts = [slot.words for _, slot in cells_of(row)]
+    return sum(bool(starts_small(text) or ITEM.match(text)) for text in texts) == 1 < len(texts)
 
 
 def _is_full(end: Slot, after: str) -> bool:

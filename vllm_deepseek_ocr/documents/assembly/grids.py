@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from vllm_deepseek_ocr.core.geometry import Box
 from vllm_deepseek_ocr.core.text import tables
+from vllm_deepseek_ocr.core.text.letters import is_right_to_left
 from vllm_deepseek_ocr.core.text.spans import without_links
 from vllm_deepseek_ocr.documents.assembly.elements import Element, Place
 
@@ -83,6 +84,10 @@ class Grid:
     def frame(self) -> Extent:
         return Extent.of(self.place.box, self.place)
 
+    @property
+    def is_right_to_left(self) -> bool:
+        return is_right_to_left("".join(slot.words for row in self.rows for slot in row))
+
     def rearranged(self, sources: Sources) -> "Grid":
         """Return the part with other columns, whose print is no longer known."""
         return replace(self, rows=[_rearranged(row, sources) for row in self.rows], extents={})
@@ -145,6 +150,11 @@ def cells_of(row: Row) -> list[tuple[range, Slot]]:
 
 def spans_of(row: Row) -> list[range]:
     return [span for span, _ in cells_of(row)]
+
+
+def has_spans(row: Row) -> bool:
+    """Whether one of a row's cells spans columns."""
+    return len(spans_of(row)) < len(row)
 
 
 def filled_columns(rows: Sequence[Row]) -> list[int]:

@@ -21,6 +21,7 @@ from vllm_deepseek_ocr.documents.assembly.grids import (
     Sources,
     filled_columns,
     has_number,
+    has_spans,
     is_marked,
     mark_header,
     spans_of,
@@ -38,7 +39,11 @@ _UNITS = re.compile(
     r"|\W*(?:units? ?:|(?:\w+ ){0,2}in (?:thousand|million)s).{0,60}",
     re.IGNORECASE,
 )
-_TOTAL = re.compile(r"(?:(?:grand )?total|[合总總] ?[计計])\W*", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"(?:(?:grand |invoice )?totale?(?: amount)?(?: due| payable| to pay)?|(?:amount|balance) due"
+    r"|closing balance|(?:gesamt)?summe|gesamt(?:betrag)?|[合总總] ?[计計])\W*",
+    re.IGNORECASE,
+)
 
 
 class _LongTable:
@@ -98,8 +103,7 @@ class _LongTable:
         shared = _numbered(part.rows[:MOST_HEADER_ROWS]) & _numbered(last.rows[-MOST_HEADER_ROWS:])
         if shared or (has_number(part.rows[0]) and headers.is_only_header(last.rows)):
             return True  # Columns may be as wide as each page's cells need.
-        rows = (*guide.rows, *part.rows)
-        is_plain = all(len(spans_of(row)) == part.width for row in rows)
+        is_plain = not any(map(has_spans, (*guide.rows, *part.rows)))
         is_measured = bool(is_plain and part.extents and guide.extents)
         return is_under or not (is_measured or matching.have_other_rules(part, guide))
 
@@ -123,6 +127,7 @@ class _LongTable:
         for part in others:
             repeated, start = headers.repeated_rows(rows, part.rows), len(rows)
             rest = _body(part.rows, repeated)
+            headers.keep_marks(rows[:repeated], part.rows[:repeated])
             mark_header(rows[:repeated], True)
             mark_header([*filter(is_marked, rest)], False)
             is_cut = append_rows(rows, rest, vocabulary)
@@ -223,7 +228,9 @@ def _match(part: Grid, target: Grid, rows: Sequence[Row], is_repeated: bool) -> 
     """
     is_framed = matching.have_same_frame(part, target)
     is_alike = is_repeated or (is_framed and not matching.have_other_rules(part, target))
-    sources = matching.by_position(part, target)
+    # A model may start a right-to-left row from either side, so there the print cannot tell.
+    may_be_mirrored = part.width > 1 and (part.is_right_to_left or target.is_right_to_left)
+    sources = None if may_be_mirrored else matching.by_position(part, target)
     for row in rows if is_alike and part.width > 1 else ():
         # Print shows where a short text starts, and a like row also how far its cell reaches.
         spans = matching.by_row(part, row)
@@ -246,24 +253,26 @@ def _is_new_table(parts: Sequence[Grid], rows: list[Row], repeated: int, is_narr
     top, rest = parts[0].rows, _body(rows, repeated)
     if not rest or (len(parts) == 1 and headers.continues_header(top, rest)):
         return False
-    old, latest, new = ([r[0].words for r in own] for own in (top[repeated:], parts[-1].rows, rest))
+    old, new = ([row[0].words for row in own] for own in (top[repeated:], rest))
     if old[:2] == new[:2] and len({*old[:2]} - {""}) > 1 and old.count(old[0]) == 1:
         return True  # Its rows have the names that the table's first rows have.
     if not repeated:
-        has_spans = 1 < len(spans_of(rows[0])) < len(spans_of(top[-1]))
-        if (
-            len(parts) == 1
-            and headers.is_only_header(top)
-            and has_spans
-            and not has_number(rows[0])
-        ):
+        is_first = len(parts) == 1 and headers.is_only_header(top)
+        has_fewer = 1 < len(spans_of(rows[0])) < len(spans_of(top[-1]))
+        if is_first and has_fewer and not has_number(rows[0]):
             return True  # A table's first row of data has a cell under each name.
         body = [row for part in parts[-2:] for row in part.rows[part is parts[0] :]][-RECENT_ROWS:]
         is_header = headers.starts_with_header(rows, () if is_narrower else body)
         return is_header or headers.starts_like(top[0], rows)
     has_other_tier = bool(old and set(rows[repeated - 1]) & set(rows[repeated]))
-    are_summed = all(_TOTAL.fullmatch(own[-1]) and own.count(own[-1]) == 1 for own in (latest, new))
+    are_summed = _ends_in_total(parts[-1].rows) and _ends_in_total(rest)
     return (has_other_tier and not has_number(rest[0])) or are_summed
+
+
+def _ends_in_total(rows: Sequence[Row]) -> bool:
+    """Whether the last row is a total, and the only one of its name."""
+    names = [next((slot.words for slot in row if slot.words), "") for row in rows]
+    return bool(_TOTAL.fullmatch(names[-1])) and names.count(names[-1]) == 1
 
 
 def _body(rows: list[Row], repeated: int) -> list[Row]:
