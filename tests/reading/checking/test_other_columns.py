@@ -44,3 +44,10 @@ def test_a_right_reading_has_no_finding_whichever_side_its_rows_start_from(tmp_p
     rows = [HEAD, *ROWS, ["Tea Board", "Tea Board", "Tea Board"]]
     assert findings_for(tmp_path, rows, rows) == []
     assert findings_for(tmp_path, rows, [row[::-1] for row in rows]) == []
+
+
+def test_a_label_may_span_a_column_of_numbers_but_a_number_may_not(tmp_path):
+    rows = [["Item", "Debit", "Credit"], ["Tea", "10.50", "1.25"], ["Salt", "20.50", "2.25"]]
+    printed = [*rows, ["Rent", "", "500.00"], ["", "Total due", "503.50"]]
+    read = [*rows, ["Rent", "500.00", ""], ["Total due", "", "503.50"]]
+    assert findings_for(tmp_path, printed, read) == [moved("500.00", 2, 3)]

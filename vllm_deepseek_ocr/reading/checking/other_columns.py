@@ -34,9 +34,12 @@ def find_in_other_columns(comparison: Comparison) -> Iterator[Proposal]:
     for index, block in enumerate(comparison.blocks):
         if not (comparison.is_pdf and block.type == "table"):
             continue
-        strays = _strays(_lines(comparison, index))
+        cells = tables.placed(tables.from_html(block.text))
+        strays = _strays(_lines(comparison, index, cells))
         for (_, column), pairs in groupby(strays, lambda pair: (pair[0].cell, pair[1])):
             lines = [line for line, _ in pairs]
+            if _may_span(cells, lines[0], column):
+                continue
             if any(_is_unmistakable(comparison, index, line) for line in lines):
                 words = [word for line in lines for word in line.words]
                 text = comparison.page.written(words)
@@ -44,10 +47,9 @@ def find_in_other_columns(comparison: Comparison) -> Iterator[Proposal]:
                 yield Proposal(Finding("misread", comparison.box_of(words), read, printed))
 
 
-def _lines(comparison: Comparison, block: int) -> list[_Line]:
+def _lines(comparison: Comparison, block: int, cells: Sequence[tables.Placed]) -> list[_Line]:
     """Return the printed lines of the cells that have one column, in the model's order."""
     segments = [i for i, one in enumerate(comparison.model.segments) if one.block == block]
-    cells = tables.placed(tables.from_html(comparison.blocks[block].text))
     if len(cells) != len(segments):
         return []
     places, found = dict(zip(segments, cells, strict=True)), defaultdict(list)
@@ -78,6 +80,22 @@ def _strays(lines: Sequence[_Line]) -> Iterator[tuple[_Line, int]]:
         is_title = cells[line.row] == 1 and not line.column and line.row not in off_centre
         if len(under) == 1 and under[0] is not None and under[0] != line.column and not is_title:
             yield line, under[0]
+
+
+def _may_span(cells: Sequence[tables.Placed], line: _Line, column: int) -> bool:
+    """Whether a line may be a label that spans the empty cells beside it, as "Total" often does.
+
+    That is likely if it is printed in a column of numbers, where it can be no item.
+    """
+    row = {one.column: one.cell.text for one in cells if one.row == line.row}
+    beside = [row.get(one) for one in range(line.column + 1, column + 1)]
+    texts = [one.cell.text for one in cells if one.column == column and one.cell.text]
+    has_numbers = 2 * sum(map(_has_letters, texts)) < len(texts)
+    return _has_letters(row[line.column]) and set(beside) == {""} and has_numbers
+
+
+def _has_letters(text: str) -> bool:
+    return any(map(str.isalpha, text))
 
 
 def _stacks(lines: Sequence[_Line]) -> list[list[_Line]]:
