@@ -13,6 +13,7 @@ from testkit.outputs import grounded
 from testkit.pdfs import scan
 from testkit.typesetting import HEIGHT, Typesetter
 from tests.support.checking import RAIN
+from vllm_deepseek_ocr.documents.formats.searchable.navigation import add_title
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 full = pytest.mark.full
@@ -75,6 +76,27 @@ def test_a_pdf_keeps_its_bookmarks_and_gets_its_title_in_both_places(run, page, 
         metadata = pdf.open_metadata()
         assert (dict(pdf.docinfo), metadata["dc:title"]) == ({"/Title": TITLE}, TITLE)
         assert (metadata.pdfa_status, len(metadata)) == ("1B", 3)
+
+
+def test_an_empty_title_is_none():
+    pdf = pikepdf.new()
+    with pdf.open_metadata() as metadata:
+        metadata["dc:title"] = ""
+    pdf.docinfo.Title = ""
+    add_title(pdf, TITLE)
+    assert (pdf.docinfo.Title, pdf.open_metadata()["dc:title"]) == (TITLE, TITLE)
+
+
+def test_a_locked_pdfs_title_is_not_written_in_the_clear(tmp_path):
+    pdf, path = pikepdf.new(), tmp_path / "a.pdf"
+    with pdf.open_metadata() as metadata:
+        metadata["xmp:CreatorTool"] = "A scanner"
+    pdf.save(path, encryption=pikepdf.Encryption(owner="a", user="a", metadata=False))
+    with pikepdf.open(path, password="a") as locked:
+        add_title(locked, TITLE)
+        locked.save(result := tmp_path / "b.pdf", encryption=True)
+    assert b"valley" not in result.read_bytes()
+    assert pikepdf.open(result, password="a").docinfo.Title == TITLE
 
 
 @full

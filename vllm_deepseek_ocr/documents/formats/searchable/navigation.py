@@ -25,13 +25,15 @@ class Entry(NamedTuple):
 
 def add_title(pdf: Pdf, title: str) -> None:
     """Give a title to a PDF that has none. PDF/A demands that both kinds of metadata agree."""
-    if Name.Title in pdf.trailer.get(Name.Info, {}):
+    if str(pdf.docinfo.get(Name.Title, "") if Name.Info in pdf.trailer else "").strip():
         return
     if Name.Metadata in pdf.Root:
-        if (metadata := _metadata(pdf)) is None or "dc:title" in metadata:
+        if (metadata := _metadata(pdf)) is None or metadata.get("dc:title"):
             return
-        with metadata:
-            metadata["dc:title"] = title[:_LONGEST]
+        # A locked PDF may leave its XMP in the clear, where nothing from its pages belongs.
+        if not pdf.is_encrypted or pdf.trailer.Encrypt.get(Name.EncryptMetadata, True):
+            with metadata:
+                metadata["dc:title"] = title[:_LONGEST]
         if metadata.get("pdfaid:part") == "4":  # That part forbids the older kind.
             return
     pdf.docinfo.Title = title[:_LONGEST]
