@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from testkit.data import ROOT
+from testkit.language_models import stand_in_model
 from testkit.outputs import REPORT
-from testkit.pdfs import write_pdf
+from testkit.pdfs import write_pdf, write_report_pdf
 from testkit.stand_in import honest
 from vllm_deepseek_ocr import convert
 
@@ -50,3 +51,13 @@ def test_search_cites_the_page_and_box(memory_engine, tmp_path, out):
         "a.pdf > Rainfall in the Upper Valley",
         "  page 2, box [72, 152, 1121, 219]",
     ]
+
+
+@pytest.mark.full
+def test_fields_says_where_each_is_printed(stand_in, tmp_path, out):
+    stand_in.answer = lambda seen: REPORT
+    with stand_in_model() as model:
+        model.answer = {"seller": "Nile Ltd", "number": None, "date": None, "total": 112}
+        servers = f"--server={stand_in.url}", f"--extract-server={model.url}"
+        printed = run("fields.py", write_report_pdf(tmp_path / "a.pdf"), out, *servers)
+    assert "seller: 'Nile Ltd', which no page supports\n  total: 112, on page 1 at [" in printed
