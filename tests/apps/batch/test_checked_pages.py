@@ -120,3 +120,26 @@ def test_a_wrong_field_is_named(run, pdf, save, fields, named):
     save(ADDED | fields)
     [problem] = run(pdf).problems
     assert named in problem
+
+
+def test_an_added_block_keeps_its_place_when_a_new_reading_renumbers_the_others(
+    run, pdf, save, memory_engine
+):
+    save(ADDED | {"text": "Below", "box": [100, 5000, 900, 5020], "after": "p1-b1"})
+    assert run(pdf).pages[0].markdown == f"{page_text(1)}\n\nBelow"
+    memory_engine.answer = lambda seen: (
+        block("text", "New.", (80, 0, 800, 15)) + block("text", page_text(1))
+    )
+    assert run(pdf, redo=1).pages[0].markdown == f"New.\n\n{page_text(1)}\n\nBelow"
+
+
+def test_a_box_at_the_top_of_a_second_column_follows_the_first(run, pdf, memory_engine):
+    memory_engine.answer = lambda seen: (
+        block("text", "Title", (50, 20, 950, 60))
+        + block("text", page_text(1), (50, 100, 450, 900))
+        + block("text", "Right", (550, 500, 950, 900))
+    )
+    document = run(pdf)
+    left, top, right, _ = document.pages[0].blocks[2].boxes[0]
+    saver(document.folder)(ADDED | {"box": [left, top - 100, right, top - 50]})
+    assert run(pdf).pages[0].markdown == f"Title\n\n{page_text(1)}\n\nAbove\n\nRight"

@@ -249,3 +249,74 @@ def test_the_way_back_leads_to_a_shards_own_index(tab, run, out, tmp_path):
     wait_until(lambda: tab.shown() == 1, 20)
     tab.one("#back").click()
     wait_until(lambda: tab.browser.current_url == index.as_uri(), 20)
+
+
+@pytest.mark.full
+def test_a_finding_that_was_typed_over_does_not_move_to_a_like_cell(tab, proofread, tmp_path):
+    page = Typesetter(tmp_path / "a.pdf")
+    page.paragraph(RAIN)
+    page.table([*ROWS, ["Ford", "2760"], ["Weir", "12"]])
+    page.save()
+    save = proofread(page.path, grounded(changed(page.blocks, "2750", "2760")), repair=False)
+    tab.press("fe", "2755")
+    keep(tab)
+    tab.press("t")
+    assert tab.all("mark.found") == []
+    assert "| Mill | 2755 |\n| Ridge | 84 |\n| Ford | 2760 |" in save().markdown
+
+
+@pytest.mark.full
+def test_the_edit_button_opens_the_cell_that_was_tapped(tab, unchecked):
+    save = unchecked(block("table", table(ROWS)))
+    tab.all(".block td")[3].click()
+    tab.one("#edit").click()
+    tab.press(".5")
+    keep(tab)
+    assert "| Mill | 2750.5 |" in save().markdown
+
+
+@pytest.mark.full
+def test_an_added_block_stays_in_place_when_the_one_before_it_is_removed(tab, unchecked):
+    save = unchecked(
+        block("text", "First.", (100, 100, 900, 150)) + block("text", "Last.", (100, 600, 900, 650))
+    )
+    tab.press("j")
+    for text in ("One.", "Two."):
+        tab.press("a", Keys.ENTER, text)
+        keep(tab)
+    tab.press("ke")
+    tab.all(".editor button")[2].click()
+    tab.browser.execute_script("onbeforeunload = null")
+    tab.browser.refresh()
+    wait_until(lambda: tab.texts(".block") == ["First.", "Two.", "Last."], 10)
+    assert save().markdown == "First.\n\nTwo.\n\nLast."
+
+
+@pytest.mark.full
+def test_escape_closes_the_help_and_leaves_what_is_under_it(tab, unchecked):
+    unchecked(block("text", "First."))
+    tab.press("je")
+    tab.one("[popovertarget=help]").click()
+    tab.press(Keys.ESCAPE)
+    assert (tab.one("#help").is_displayed(), len(tab.all(".editor"))) == (False, 1)
+
+
+@pytest.mark.full
+def test_on_a_phone_each_field_of_a_table_shows_all_its_text(tab, unchecked):
+    resize(tab.browser, 360, 700)
+    unchecked(block("table", table([[f"Responsibilities{n} {RAIN}" for n in range(3)]])))
+    assert tab.all(".block.tight")
+    tab.press("je")
+    for field in tab.all("textarea"):
+        assert field.get_property("scrollHeight") <= field.get_property("clientHeight")
+
+
+@pytest.mark.full
+def test_starting_to_add_a_block_leaves_the_picture_where_it_is(tab, unchecked):
+    resize(tab.browser, 360, 700)
+    unchecked(block("text", "First."))
+    tab.browser.execute_script("arguments[0].scrollTop = 150", tab.one(".viewer"))
+    tab.one("#add").click()
+    assert tab.one(".viewer").get_property("scrollTop") == 150
+    drawn, pane = tab.one(".drawn").rect, tab.one(".viewer").rect
+    assert pane["y"] < drawn["y"] < pane["y"] + pane["height"]

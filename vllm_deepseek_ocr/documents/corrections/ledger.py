@@ -7,7 +7,7 @@ kinds of entry have no block of the model's: one adds a block, and one marks a p
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from typing import Any, cast, get_args
@@ -25,6 +25,7 @@ TYPES = [kind for kind in get_args(BlockType) if kind not in ("figure", "line")]
 CHECKED = "checked"  # The text of a page's mark, and the end of its `block`.
 _ADDED = re.compile(r"p\d+-a[0-9a-z]{1,32}")
 _MOST_PIXELS = 10**6
+_SPANNING = 1.5  # A block that is this many times as wide as another spans several columns.
 Place = tuple[str | None, int, str, str]
 
 
@@ -182,6 +183,11 @@ class Ledger:
         elif not is_old_text or one.is_undo:
             self.put_as_conflict(one)
 
+    def forget_neighbours(self, pages: Container[int]) -> None:
+        """Place the blocks added to these pages by their boxes, since a new reading has new ids."""
+        for texts in self._texts.values():
+            texts[:] = (replace(x, after=None) if x.box and x.page in pages else x for x in texts)
+
     def drop_marks(self, is_stale: Callable[[Correction], bool]) -> None:
         for place, (one, *_) in list(self._texts.items()):
             if one.is_mark and is_stale(one):
@@ -301,14 +307,20 @@ def _add(one: Correction, blocks: list[Block], page: PageResult) -> None:
     if any(block.corrected_from is None and _same(block.text, new.text) for block in there):
         return
     ids = ["", *(block.id for block in blocks)]
-    if one.after in ids:
-        index = ids.index(one.after)
-    else:  # After the last block above it in its column.
-        tops = [(i, box) for i, block in enumerate(blocks, 1) for box in block.boxes]
-        above = [
-            i
-            for i, box in tops
-            if boxes and box.top <= boxes[0].top and box.shares_columns(boxes[0])
-        ]
-        index = max(above, default=0 if boxes and tops else len(blocks))
+    index = ids.index(one.after) if one.after in ids else _index_by_box(boxes, blocks)
     blocks.insert(index, new)
+
+
+def _index_by_box(own: Sequence[Box], blocks: list[Block]) -> int:
+    """Return where a block with this box is read: after the last one above it in its column."""
+    boxes = [(index, box) for index, block in enumerate(blocks) for box in block.boxes]
+    if not (own and boxes):
+        return len(blocks)
+    column = [(index, box) for index, box in boxes if box.shares_columns(own[0])]
+    above = max((one for one in column if one[1].top <= own[0].top), default=None)
+    below = min((one for one in column if one[1].top > own[0].top), default=None)
+    # Under a title that spans the columns, the top of a later column follows the one before.
+    if below and (not above or above[1].width > _SPANNING * below[1].width):
+        return below[0]
+    higher = (index + 1 for index, box in boxes if box.top <= own[0].top)
+    return above[0] + 1 if above else max(higher, default=0)

@@ -72,6 +72,7 @@ def take_corrections(
         return Corrections(versions=versions.all)
     strays = intake.take(names, report)
     intake.ledger.drop_marks(lambda one: one.page in read or not intake.restater.fits(one))
+    intake.ledger.forget_neighbours(read)
     after = intake.ledger.corrections()
     replaced = [one for one in before if not intake.ledger.has_text(one)]
     _keep(files, replaced, "What a new correction has replaced is")

@@ -86,7 +86,9 @@ function addBlock(id, box, after) {
   Object.assign(block.dataset, { id, name: id });
   block.data = { text: "", type: "text", added: { box, after } };
   const reading = state.page.querySelector(".reading");
-  after === "" ? reading.prepend(block) : reading.insertBefore(block, blockWith(after ?? "")?.nextSibling ?? null);
+  // The block that it followed may have been removed since.
+  const before = after === "" ? null : (blockWith(after ?? "") ?? (box ? blockBefore(box) : reading.lastElementChild));
+  before ? before.after(block) : reading.prepend(block);
   if (box && state.page.querySelector(".picture")) {
     const frame = make("div", { className: "box text" });
     frame.dataset.for = id;

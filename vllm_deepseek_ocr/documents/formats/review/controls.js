@@ -51,13 +51,15 @@ function closeInnermost(target) {
   const { editor } = state.page?.querySelector(".block:has(.editor)") ?? {};
   showList(false);
   if (target.matches("input")) target.blur();
+  else if (isListOpen) byId("show-list").focus();
   else if (editor) editor.close(editor.value);
-  else if (!isListOpen && !byId("help").matches(":popover-open")) card?.close();
+  else card?.close();
 }
 
 function press(event) {
   const { key, target } = event;
   if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || target.closest(".editor")) return;
+  if (key === "Escape" && byId("help").matches(":popover-open")) return; // The browser closes that.
   if (drawing && drawWithKey(event)) return event.preventDefault();
   if (key === "Escape") return closeInnermost(target);
   if (target.matches("input:not([type=checkbox])") || (key === "Enter" && target.matches("button, a, summary"))) return;

@@ -4,17 +4,18 @@ let drawing = null; // While a box is being drawn: its element, its edges in the
 
 // Returns the block after which one with this box is read: the nearest above it in its column, or else above it at all.
 function blockBefore([left, top, right]) {
-  const boxes = all(".block:not([hidden])", state.page).flatMap((block) => boxesOf(block).map((box) => [block, JSON.parse(box.dataset.box)]));
+  const blocks = all(".block:not([hidden])", state.page);
+  const boxes = blocks.flatMap((block) => boxesOf(block).map((box) => [block, JSON.parse(box.dataset.box)]));
   const inColumn = boxes.filter(([, box]) => box[0] < right && left < box[2]);
   const [above] = inColumn.filter(([, box]) => box[1] <= top).sort(([, one], [, other]) => other[1] - one[1]);
   const [below] = inColumn.filter(([, box]) => box[1] > top).sort(([, one], [, other]) => one[1] - other[1]);
   // Under a title that spans the columns, the top of a later column follows the end of the one before.
-  if (below && (!above || above[1][2] - above[1][0] > 1.5 * (below[1][2] - below[1][0]))) return below[0].previousElementSibling;
-  return (above ?? boxes.findLast(([, box]) => box[1] <= top))?.[0] ?? (boxes.length ? null : all(".block", state.page).at(-1));
+  if (below && (!above || above[1][2] - above[1][0] > 1.5 * (below[1][2] - below[1][0]))) return blocks[blocks.indexOf(below[0]) - 1];
+  return (above ?? boxes.findLast(([, box]) => box[1] <= top))?.[0] ?? (boxes.length ? null : blocks.at(-1));
 }
 
 function editNewBlock(box) {
-  const before = box ? blockBefore(box) : (state.block ?? all(".block", state.page).at(-1));
+  const before = box ? blockBefore(box) : (state.block ?? all(".block:not([hidden])", state.page).at(-1));
   editorOf(addBlock(`p${state.facts.number}-a${randomId()}`, box, before?.dataset.id ?? "")).focus(0);
 }
 
@@ -28,9 +29,12 @@ function toggleDrawing() {
   picture.append(drawing.element);
   picture.classList.add("drawing");
   byId("add").ariaPressed = true;
-  drawBox([left, bottom, right, bottom + height / 30]);
-  state.page.querySelector(".viewer").focus();
-  reveal(drawing.element);
+  // The picture stays where the person has put it, since a finger cannot scroll it while drawing.
+  const pane = picture.parentElement.getBoundingClientRect();
+  const [first, last] = [pane.top, pane.bottom].map((clientY) => pointOnPage({ clientX: 0, clientY })[1]);
+  const top = first <= bottom && bottom < last ? bottom : (first + last) / 2;
+  drawBox([left, top, right, top + height / 30]);
+  picture.parentElement.focus();
   say("Drag a box around the text. Or move this one with the arrows, size it with Shift, and press Enter. Esc cancels.");
 }
 

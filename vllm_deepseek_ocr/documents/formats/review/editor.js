@@ -67,12 +67,12 @@ class Editor {
   #draw() {
     this.content.replaceChildren(this.table ? this.table.toElement((cell) => [this.#field(cell)]) : this.#field(this));
     this.fields = all("textarea", this.content);
+    fit(this.block); // It may change the size of the print.
     // All are measured before any is changed, which keeps a large table quick.
     const heights = this.fields.map((field) => field.scrollHeight);
     this.fields.forEach((field, index) => (field.style.height = `${heights[index] + 4}px`));
     this.tableTools.hidden = !this.table;
     this.#showPreview();
-    fit(this.block);
   }
 
   #showPreview() {
@@ -131,7 +131,12 @@ class Editor {
     const index = Math.max(0, cells.findLastIndex((cell) => cell.index < start));
     const first = cells.length ? this.text.indexOf(">", cells[index].index) + 1 : 0;
     const offset = (at) => (cells.length ? decoded(this.text.slice(first, at)).length : at);
-    this.focus(index).setSelectionRange(offset(start), offset(end));
+    const field = this.focus(index);
+    field.setSelectionRange(offset(start), offset(end));
+    // A field may be taller than its pane, and a selection has no box, so its height is estimated.
+    const [pane, own] = [field.closest(".reading"), field.getBoundingClientRect()];
+    const y = own.y + (own.height * field.selectionStart) / Math.max(1, field.value.length);
+    if (own.height > pane.clientHeight / 2) pane.scrollBy(0, y - pane.getBoundingClientRect().y - pane.clientHeight / 3);
   }
 
   // Ends the session with this value, or with null as if it had never begun.
@@ -153,7 +158,7 @@ function editorOf(block) {
 function editAt({ target, clientX, clientY }) {
   const block = blockAt(target);
   if (!block || target.closest(".editor")) return;
-  let index = all("td, th", block).indexOf(target.closest("td, th"));
+  let index = cellIndex(block, target);
   const editor = editorOf(block);
   if (editor.table && target.matches(".box")) {
     const [grid, { x, y, width, height }] = [editor.table.grid(), target.getBoundingClientRect()];

@@ -6,11 +6,11 @@ const findingsOfPage = () => all(".findings .finding", state.page);
 // Returns which of a spot's two versions its block has now, and where. It is null if the block has neither.
 function versionIn(spot) {
   const block = blockWith(spot.block);
-  const text = block ? contentOf(block).text : "";
+  const [text, original] = block ? [contentOf(block).text, identityOf(block).was] : ["", ""];
   const isUnplaced = !spot.is_new && !spot.now && spot.other === null;
   const found = (isUnplaced ? [] : ["now", "other"])
     .filter((name) => spot[name] !== null)
-    .map((name) => ({ name, length: spot[name].length, ...locate(text, spot[name], spot.before, spot.after) }))
+    .map((name) => ({ name, length: spot[name].length, ...locate(text, spot[name], original, spot.start, spot.start + spot.now.length) }))
     .filter((one) => one.score);
   return found.sort((one, other) => other.score - one.score || other.length - one.length)[0] ?? null;
 }
@@ -41,13 +41,15 @@ function showFinding() {
   const isTyped = !found && (spot.is_new || blockWith(spot.block)?.matches(".corrected"));
   finding.querySelector(".correct").textContent = isMissing ? "Type it in" : "Edit";
   const advice = isMissing ? "No block has this text." : isTyped ? "The document has a corrected text here." : "";
-  finding.querySelector(".advice").textContent = advice || (found ? "" : "Compare the marked block with the page.");
+  const isByHand = !found || spot.other === null;
+  finding.querySelector(".advice").textContent = advice || (isByHand ? "Compare it with the page, and edit it if it is wrong." : "");
 }
 
 function chooseFinding(finding) {
   state.finding = finding;
   showFinding();
   if (!finding) return;
+  say("");
   const spot = spotIn(finding);
   const block = blockWith(spot.block);
   choose(block?.hidden ? null : block);
@@ -86,8 +88,9 @@ function editFinding() {
   found ? editor?.select(found.at, found.at + found.length) : editor?.focus(0);
 }
 
-// Edits the chosen block, at the chosen finding if that is in it.
+// Edits the chosen block: at the cell that was clicked, or else at the chosen finding if that is in it.
 function editChosen() {
+  if (state.cell >= 0) return editorOf(state.block).focus(state.cell);
   const isAtFinding = state.finding && (!state.block || spotIn(state.finding).block === state.block.dataset.id);
   if (isAtFinding) editFinding();
   else if (state.block) editorOf(state.block).focus(0);

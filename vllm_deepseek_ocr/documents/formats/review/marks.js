@@ -2,28 +2,33 @@
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const LEAST_CONTEXT = 3; // Characters that must agree on a side of a text.
+const LEAST_CONTEXT = 3; // Characters that must agree on each side of an empty text.
 
-// Returns where `wanted` is in `text`, as { at, score }, going by how much of `before` and `after` is around it.
-// An empty text needs both sides. Any other needs one, since a neighbouring word may have been corrected.
-function locate(text, wanted, before, after) {
-  const padded = `\0${text}\0`;
+// Returns each place of `wanted` in `text` as { at, score }, which says how much of `before` and `after` is around it.
+function placesOf(text, wanted, before, after) {
+  const [padded, sides] = [`\0${text}\0`, [`\0${before}`, `${after}\0`]];
   const agreeing = (context, from, step) => {
     let count = 0;
     while (count < context.length && padded[from + step * count] === context.at(step > 0 ? count : -1 - count)) count += 1;
     return count;
   };
-  const sides = [before || "\0", after || "\0"];
-  let best = null;
+  const places = [];
   for (let at = 1; at < padded.length; at += 1) {
     if (!padded.startsWith(wanted, at)) continue;
     const counts = [agreeing(sides[0], at - 1, -1), agreeing(sides[1], at + wanted.length, 1)];
-    const fitting = counts.filter((count, side) => count >= Math.min(LEAST_CONTEXT, sides[side].length)).length;
-    const isBounded = counts.every(Boolean); // Or "27" would be found in "275".
-    const score = counts[0] + counts[1];
-    if (isBounded && fitting >= (wanted ? 1 : 2) && score > (best?.score ?? 0)) best = { at: at - 1, score };
+    const fits = (count, side) => count >= (wanted ? 1 : Math.min(LEAST_CONTEXT, sides[side].length)); // Or "27" would be found in "275".
+    if (counts.every(fits)) places.push({ at: at - 1, score: counts[0] + counts[1] });
   }
-  return best;
+  return places;
+}
+
+// Returns the place in `text` at which `wanted` stands for the stretch of `original` from `start` to `end`, if it does.
+// That place must fit better than any other did in the original, so that a twin elsewhere is never taken for it.
+function locate(text, wanted, original, start, end) {
+  const best = (places) => places.reduce((one, other) => (other.score > one.score ? other : one), { score: 0 });
+  const [places, former] = [text, original].map((one) => placesOf(one, wanted, original.slice(0, start), original.slice(end)));
+  const twin = best(former.filter(({ at }) => at > end || at + wanted.length < start));
+  return best(places).score > twin.score ? best(places) : null;
 }
 
 // Returns the characters of an element that `isWanted`, and for each its text node and its offset there.
@@ -68,7 +73,8 @@ function markSource(element, source, start, end, properties) {
   if (wanted) return wrap(places.slice(at, at + wanted.length), properties);
   const caret = make("mark", { ...properties, className: `${properties.className} gap` });
   const last = places[Math.min(at + anchor.length, places.length) - 1];
-  last ? last.node.splitText(last.offset + 1).before(caret) : element.prepend(caret);
+  const [punctuation] = last?.node.data.slice(last.offset + 1).match(/^\p{P}*/u) ?? [];
+  last ? last.node.splitText(last.offset + 1 + punctuation.length).before(caret) : element.prepend(caret);
 }
 
 // A search ignores case, and takes any run of spaces for any other.

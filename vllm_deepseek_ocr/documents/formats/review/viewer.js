@@ -7,7 +7,7 @@ for (const entry of entries) {
   if (!firstPages.has(facts.file)) firstPages.set(facts.file, facts.file ? facts.number : 1);
   facts.pageInFile = facts.number - firstPages.get(facts.file) + 1;
 }
-const state = { entry: null, page: null, facts: null, block: null, finding: null, zoom: 1, whenShown: null };
+const state = { entry: null, page: null, facts: null, block: null, cell: -1, finding: null, zoom: 1, whenShown: null };
 
 function say(text) {
   byId("message").textContent = text;
@@ -132,6 +132,8 @@ function blockAt(target) {
   return name ? state.page.querySelector(`.block[data-name="${name}"]`) : target.closest?.(".block");
 }
 
+const cellIndex = (block, target) => all("td, th", block).indexOf(target?.closest("td, th"));
+
 // Returns the boxes on the picture of a block or a finding.
 function boxesOf(item) {
   return item ? all(`.box[data-for="${item.dataset.name}"]`, item.closest(".page")) : [];
@@ -145,7 +147,7 @@ function mark(elements, name) {
 
 function choose(block, { clicked = null, keepsFocus = false } = {}) {
   mark([block, ...boxesOf(block)], "chosen");
-  state.block = block;
+  Object.assign(state, { block, cell: block && !clicked?.closest("mark.found") ? cellIndex(block, clicked) : -1 });
   byId("edit").disabled = !block;
   if (!block) return;
   if (!clicked?.matches(".box")) reveal(boxesOf(block)[0]);
