@@ -8,6 +8,7 @@ from selenium.webdriver.support.select import Select
 
 from testkit.browsers import resize
 from testkit.command import report_in, wait_until
+from testkit.language_models import stand_in_model
 from testkit.outputs import block, grounded, table
 from testkit.pdfs import page_text, write_pdf
 from testkit.typesetting import Typesetter
@@ -320,3 +321,21 @@ def test_starting_to_add_a_block_leaves_the_picture_where_it_is(tab, unchecked):
     assert tab.one(".viewer").get_property("scrollTop") == 150
     drawn, pane = tab.one(".drawn").rect, tab.one(".viewer").rect
     assert pane["y"] < drawn["y"] < pane["y"] + pane["height"]
+
+
+@pytest.mark.full
+def test_extracted_values_are_listed_and_lead_to_their_print(tab, proofread, page):
+    proofread(page.path, grounded(page.blocks))
+    assert tab.all("#fields") == []
+    with stand_in_model() as model:
+        model.answer = {"rows": [{"mm": 2750}], "<b>by": "<img src=x>"}
+        settings = {"extract": {"type": "object"}, "extract_server": model.url}
+        proofread(page.path, grounded(page.blocks), **settings)
+    assert tab.texts("#fields p") == ["<b>by\n<img src=x> on no page"]
+    tab.press("v")
+    assert (tab.one("#message").text, "2750" in tab.one(".block.chosen").text) == (
+        "rows / 0 / mm: 2750",
+        True,
+    )
+    value, whole = tab.one(".evidence").rect, tab.one(".box.table").rect
+    assert whole["x"] + whole["width"] / 2 < value["x"] < whole["x"] + 0.6 * whole["width"]

@@ -30,6 +30,8 @@ const keys = {
   f: buttons["next-finding"],
   F: buttons["last-finding"],
   t: takeOtherVersion,
+  v: () => stepField(1),
+  V: () => stepField(-1),
   d: () => stepDoubtful(1),
   D: () => stepDoubtful(-1),
   "+ =": buttons["zoom-in"],

@@ -23,6 +23,7 @@ from vllm_deepseek_ocr.documents.corrections.ledger import TYPES, reading_digest
 from vllm_deepseek_ocr.documents.formats.inline import escaped
 from vllm_deepseek_ocr.documents.formats.latex import to_mathml
 from vllm_deepseek_ocr.documents.formats.markdown import block_markdown
+from vllm_deepseek_ocr.documents.formats.review.fields import listed_fields
 from vllm_deepseek_ocr.documents.formats.review.findings import Spot, spot_of
 from vllm_deepseek_ocr.documents.formats.writing import Order
 from vllm_deepseek_ocr.documents.storage.pages import stored_page
@@ -35,7 +36,7 @@ _TAGS = (
     "msub msup msubsup mfrac msqrt mroot mover munder munderover mtable mtr mtd"
 )
 _ATTRIBUTES = "rowspan colspan start display mathvariant stretchy accent linethickness"
-_SCRIPTS = "changes marks latex tables viewer record blocks editor findings drawing controls"
+_SCRIPTS = "changes marks latex tables viewer record blocks editor findings fields drawing controls"
 _LAST_SYMBOL = 0x27FF  # Later signs are rare, and would only make each page larger.
 _CHECKED = {
     "pdf_text": "Checked against the PDF's text.",
@@ -147,6 +148,7 @@ def review_start(order: Order) -> bytes:
         saved=saved,
         symbols=_symbols(),
         types=TYPES,
+        fields=listed_fields(order.fields or {}),
         unfit=order.material.unfit(),
         conflicts=[(standing[one.place], one) for one in corrections.conflicts],
         version=order.version,
