@@ -100,7 +100,7 @@ def measure(folder, count):
     # The first measures every page, and the others use that.
     figures = {
         name: timed(path, "--format", name)
-        for name in ("words", "joined", "chunks", "docling", "docx", "pdf", "review")
+        for name in ("words", "joined", "chunks", "docling", "docx", "csv", "xlsx", "pdf", "review")
     }
     [block, *_] = json.loads((results / ".pages/1.json").read_text())["page"]["blocks"]
     entry = {"page": 1, "block": block["id"], "was": block["text"], "text": "Corrected"}

@@ -42,6 +42,16 @@ def test_demo_converts_the_sample(tmp_path):
     assert (tmp_path / "sample.pdf/review.html").exists()
 
 
+@pytest.mark.full
+@pytest.mark.usefixtures("inline_workers")
+def test_tables_are_loaded_with_their_captions_and_summed(memory_engine, tmp_path, out):
+    memory_engine.answer = lambda seen: REPORT.replace(">112<", ">1.112,5<")
+    convert(write_pdf(tmp_path / "a.pdf", [1]), out, format="csv", check=False)
+    printed = run("tables.py", out, "--caption=totals").strip().splitlines()
+    assert printed[0] == "a.pdf, pages [1]: Table 1. Totals in mm."
+    assert printed[-1] == "Sums: {'Ridge': 1196.5}"
+
+
 @pytest.mark.usefixtures("inline_workers")
 def test_search_cites_the_page_and_box(memory_engine, tmp_path, out):
     memory_engine.answer = lambda seen: REPORT if seen.mark == 2 else honest(seen)

@@ -3,8 +3,12 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from io import BytesIO
+from typing import BinaryIO
+from zipfile import ZipFile
 
 from vllm_deepseek_ocr.core.errors import StoreError
 from vllm_deepseek_ocr.core.schema import (
@@ -232,15 +236,12 @@ class ResultFolder:
     async def _write_format(self, kind: Format, order: Order) -> None:
         """Write a format's file unless it is up to date. A failure is reported, not raised."""
         manifest = self.stored.manifest
-        if not kind.write or await asyncio.to_thread(manifest.is_derived, kind.file, order.options):
+        if not kind.write or await asyncio.to_thread(self._is_up_to_date, kind, order.options):
             return
         try:
             if kind.lack:
                 raise WorkerError(kind.lack)
-            async with (
-                in_thread(manifest.rewriting([kind.file])),
-                in_thread(self.files.replacing(kind.file)) as file,
-            ):
+            async with in_thread(self._replacing(kind)) as file:
                 await kind.write(order, file)
         except (OSError, StoreError):
             raise
@@ -254,6 +255,49 @@ class ResultFolder:
             manifest.hidden_text = await order.material.pages_with_hidden_text()
         is_whole = not order.material.faults
         await asyncio.to_thread(manifest.note_derived, kind.file, order.options, is_whole)
+
+    def _is_up_to_date(self, kind: Format, options: str) -> bool:
+        """Whether a format needs no writing. A deleted part comes back only if it is asked for."""
+        is_asked = kind.parts and kind in self.plan.formats
+        if is_asked and self._written_in(kind.folder) - {kind.file, *kind.parts_in(self.files)}:
+            return False
+        return self.stored.manifest.is_derived(kind.file, options)
+
+    @contextmanager
+    def _replacing(self, kind: Format) -> Iterator[BinaryIO]:
+        """Open the file for a format's writer, whose content then replaces the format's files."""
+        if kind.parts:
+            yield (archive := BytesIO())
+            self._unpack(kind, ZipFile(archive))
+        else:
+            with (
+                self.stored.manifest.rewriting([kind.file]),
+                self.files.replacing(kind.file) as file,
+            ):
+                yield file
+
+    def _unpack(self, kind: Format, archive: ZipFile) -> None:
+        """Write a format's files that have changed, and delete those that it no longer has."""
+        manifest, old = self.stored.manifest, set(kind.parts_in(self.files))
+        new = {f"{kind.folder}/{name}": archive.read(name) for name in archive.namelist()}
+        same = {
+            name
+            for name in old & new.keys()
+            if manifest.written.get(name) == sha256(new[name]).hexdigest()
+        }
+        changed, stale = [name for name in new if name not in same], sorted(old - new.keys())
+        (self.files / kind.folder).create()
+        with manifest.rewriting([*changed, *stale]):
+            for name in self._written_in(kind.folder) - same:
+                del manifest.written[name]
+            manifest.save()  # So that, after a crash, no file is taken for unchanged.
+            for name in changed:
+                self.files.write(name, new[name])
+            for name in stale:
+                self.files.delete(name)
+
+    def _written_in(self, folder: str) -> set[str]:
+        return {name for name in self.stored.manifest.written if name.startswith(f"{folder}/")}
 
     def _report(self, material: Material) -> None:
         outcome = self.outcome

@@ -239,7 +239,7 @@ def test_no_call_of_the_store_holds_up_the_event_loop(s3, top, put, stand_in, mo
         return original(store, url, work)
 
     def run(**settings):
-        places, formats = (f"{top}/in", f"{top}/out"), "joined,docx,docling,pdf,review"
+        places, formats = (f"{top}/in", f"{top}/out"), "joined,docx,docling,csv,xlsx,pdf,review"
         flags = {"as_one_document": True, "check": False, "format": formats} | settings
         [document] = convert(*places, server=stand_in.url, **flags)
         assert document.problems == ()

@@ -157,10 +157,13 @@ def test_every_format_can_be_downloaded_once_the_pages_are_read(service, tmp_pat
         archive = zipfile.ZipFile(io.BytesIO(download(name)))
         assert archive.namelist() == [file, figure]
         assert figure.encode() in archive.read(file)
-    files = {"document.md", figure, *(one.file for one in FORMATS.values())}
+    archive, table = zipfile.ZipFile(io.BytesIO(download("csv"))), "tables/table-1.csv"
+    assert archive.namelist() == ["tables/index.json", table]
+    assert b"March,84" in archive.read(table)
+    files = {"document.md", figure, table, *(one.file for one in FORMATS.values())}
     assert sorted(zipfile.ZipFile(io.BytesIO(download("all"))).namelist()) == sorted(files)
     assert json.loads(download("json"))["source"] == "_._a.pdf"
-    starts = {"docx": b"PK", "pdf": b"%PDF", "review": b"<!doctype"}
+    starts = {"docx": b"PK", "xlsx": b"PK", "pdf": b"%PDF", "review": b"<!doctype"}
     for name, start in (starts | dict.fromkeys(("chunks", "docling", "words"), b"{")).items():
         assert download(name).startswith(start), name
     assert service.http.get(f"{base}/.pages").status_code == 404

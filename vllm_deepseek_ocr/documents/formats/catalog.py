@@ -13,11 +13,12 @@ from vllm_deepseek_ocr.documents.formats.docling import DOCLING
 from vllm_deepseek_ocr.documents.formats.joined import JOINED
 from vllm_deepseek_ocr.documents.formats.review import REVIEW
 from vllm_deepseek_ocr.documents.formats.searchable import PDF
+from vllm_deepseek_ocr.documents.formats.sheets import CSV, XLSX
 from vllm_deepseek_ocr.documents.formats.word import DOCX
 from vllm_deepseek_ocr.documents.formats.writing import Format
 
 WORDS = Format("words", "document.json", "JSON with word boxes", None, needs_words=True)
-FORMATS = {one.name: one for one in (JOINED, CHUNKS, DOCLING, DOCX, PDF, WORDS, REVIEW)}
+FORMATS = {one.name: one for one in (JOINED, CHUNKS, DOCLING, DOCX, CSV, XLSX, PDF, WORDS, REVIEW)}
 
 
 def formats_named(names: str | Iterable[str] | None) -> list[Format]:

@@ -1,6 +1,8 @@
 """What an output format is, and how its file gets written in a worker process."""
 
 import asyncio
+import posixpath
+import re
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -9,9 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from natsort import natsorted
+
 from vllm_deepseek_ocr.core.installation import missing_extra
 from vllm_deepseek_ocr.core.schema import DocumentInfo
 from vllm_deepseek_ocr.documents.assembly.whole import Assembled, WholeDocument
+from vllm_deepseek_ocr.documents.storage.directory import Directory
 from vllm_deepseek_ocr.reading.rendering.worker_memory import BOUND
 
 if TYPE_CHECKING:
@@ -31,6 +36,8 @@ class Format:
     write: Writer | None  # None if it only adds to a file that is always written.
     modules: tuple[str, ...] = ()  # What it imports from the pip extra that has its name.
     needs_words: bool = False  # Whether every word's box must be measured for it.
+    # A pattern for the names of further files, beside `file`. Its writer then writes a zip of all.
+    parts: str | None = None
 
     @property
     def lack(self) -> str | None:
@@ -42,8 +49,19 @@ class Format:
     @property
     def ending(self) -> str:
         """What follows the input's name in a download's, such as ".docx" or ".words.json"."""
-        parts = self.file.replace("document", self.name).split(".")
-        return "." + ".".join(dict.fromkeys(parts))
+        words = re.split("[./]", self.file.replace("document", self.name))
+        return "." + ".".join(dict.fromkeys(words))
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.file)
+
+    def parts_in(self, files: Directory) -> list[str]:
+        """List its further files that a result folder has. This blocks."""
+        if not (self.parts and files.exists(self.folder)):
+            return []
+        own = filter(re.compile(self.parts).fullmatch, (files / self.folder).names())
+        return [f"{self.folder}/{name}" for name in natsorted(own)]
 
 
 @dataclass(frozen=True)

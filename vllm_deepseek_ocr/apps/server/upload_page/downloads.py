@@ -11,6 +11,7 @@ from vllm_deepseek_ocr.core.schema import FIGURES
 from vllm_deepseek_ocr.documents.formats.catalog import FORMATS, REVIEW
 from vllm_deepseek_ocr.documents.formats.review.page import review_script
 from vllm_deepseek_ocr.documents.formats.writing import Format
+from vllm_deepseek_ocr.documents.storage.directory import Directory
 from vllm_deepseek_ocr.documents.storage.manifest import JSON, MARKDOWN
 
 
@@ -29,7 +30,8 @@ class Download:
 
     def paths_in(self, folder: Path) -> list[Path]:
         """List its files that exist. Markdown links to the figures, so they go with it."""
-        paths = [path for name in self.files if (path := folder / name).exists()]
+        parts = [name for one in self.formats for name in one.parts_in(Directory(folder))]
+        paths = [path for name in (*self.files, *parts) if (path := folder / name).exists()]
         has_markdown = any(path.suffix == ".md" for path in paths)
         return paths + sorted(folder.glob(f"{FIGURES}/*.png") if has_markdown else ())
 
