@@ -18,7 +18,7 @@ import pytest
 from testkit.buckets import failing_on, seaweed
 from testkit.command import start, vllm_ocr
 from testkit.data import ROOT, blotches
-from testkit.outputs import REPORT, block
+from testkit.outputs import REPORT, block, table
 from testkit.pdfs import write_pdf, write_report_pdf
 from testkit.stand_in import Answer, honest
 from tests.support.correcting import entry
@@ -255,6 +255,25 @@ def test_no_call_of_the_store_holds_up_the_event_loop(s3, top, put, stand_in, mo
     moved = run().pages[1]
     assert (moved.markdown, stand_in.marks) == ("Mine.\n\n![](figures/page-2-1.png)", [1, 2, 2, 3])
     assert not blocking, blocking[0]
+
+
+def test_a_table_that_a_correction_removes_leaves_the_bucket(s3, top, put, stand_in):
+    def run(**settings):
+        [document] = convert(
+            f"{top}/in", f"{top}/out", server=stand_in.url, check=False, **settings
+        )
+        return document.folder
+
+    rows = table([["Month", "Rain"], ["May", 1]])
+    stand_in.answer = lambda seen: block("table", rows, (60, 20, 940, 70)) + honest(seen)
+    put("in/a.pdf", [1])
+    folder = run(format="csv")
+    assert b"May,1" in s3.files.cat_file(f"{folder}/tables/table-1.csv")
+    content = json.dumps({"corrections": [entry(1, "", was=rows)]}).encode()
+    s3.files.pipe_file(f"{folder}/corrections.json", content)
+    run()
+    with pytest.raises(FileNotFoundError):
+        s3.files.cat_file(f"{folder}/tables/table-1.csv")
 
 
 def test_only_so_many_copies_stay(top, put):
