@@ -101,9 +101,9 @@ def stored_line(custom_id, file_id, **fields):
 
 
 @contextmanager
-def begun(service, content, length=None, kind="application/json"):
+def begun(service, content, length=None, kind="application/json", path="/v1/ocr"):
     """A request on a bare socket, which can be left unfinished."""
-    head = f"POST /v1/ocr HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
     head += f"Content-Type: {kind}\r\nContent-Length: {length or len(content)}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", urlsplit(service.server.url).port), 120) as client:
         client.sendall(head.encode() + content)

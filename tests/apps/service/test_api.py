@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 import httpx
 import pytest
@@ -112,6 +112,11 @@ def test_confidence_is_that_of_the_chat_routes_logprobs(service, mistral, pdf):
     )
     assert 0 < text.minimum_content_confidence_score < 1
     assert 0 < text.block_type_confidence_score < 1
+    [page] = mistral(pdf, pages=[0], confidence_scores_granularity="word").pages
+    words = page.confidence_scores.word_confidence_scores
+    assert [word.text for word in words] == ["Rain", "Süß", "雨"]
+    assert words[0].start_index == page.markdown.index("Rain")
+    assert words[0].confidence == pytest.approx(geometric_mean(scores[first : first + 4]), **close)
 
 
 def test_mode_and_task_reach_the_engine(service, pdf):

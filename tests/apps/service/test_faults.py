@@ -4,13 +4,16 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 from PIL import Image
 from reportlab.lib.utils import ImageReader
 
 from testkit.command import engines_of, wait_until
+from testkit.data import data_url
 from testkit.outputs import block
 from testkit.pdfs import page_text, write_pdf
+from testkit.servers import user
 from testkit.service import begun, body, events, ocr_service
 
 pytestmark = pytest.mark.full
@@ -44,6 +47,16 @@ def test_clients_are_told_when_the_engine_dies(checkpoints, tmp_path):
     pdf = write_pdf(tmp_path / "a.pdf", range(100), lines=2)
     with ThreadPoolExecutor() as background, ocr_service(checkpoints[1], tmp_path) as service:
         whole = background.submit(service.post, pdf)
+        client, model = service.server.client, str(checkpoints[1])
+        file = {"file_data": data_url(pdf.read_bytes(), "application/pdf")}
+        in_chat, as_input = (
+            user({"type": "file", "file": file}),
+            user({"type": "input_file"} | file),
+        )
+        chats = [
+            client.chat.completions.create(model=model, messages=[in_chat], stream=True),
+            client.responses.create(model=model, input=[as_input], stream=True),
+        ]
         with service.stream(pdf) as answer:
             streamed = events(answer)
             assert next(streamed)[0] == "page"
@@ -53,6 +66,9 @@ def test_clients_are_told_when_the_engine_dies(checkpoints, tmp_path):
         assert all(page["status"] == "ok" for _, page in pages)
         assert (name, "engine has died" in last["error"]["message"]) == ("error", True)
         assert (whole.result().status_code, whole.result().json()) == (503, last)
+        for stream in chats:
+            with pytest.raises(openai.APIError, match="engine has died"):
+                list(stream)
         service.server.process.wait(120)
         assert service.temporary_files() == []
 

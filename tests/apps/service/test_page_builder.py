@@ -70,11 +70,11 @@ def scored(text, doubts=()):
     return answer
 
 
-def with_confidence(answer, repair=tuple):
+def with_confidence(answer, repair=tuple, granularity="block", **fields):
     page = read(*parse(answer.text, (999, 999), "markdown"), raw=answer.text)
     read_as = with_ids(page.result)
     result = replace(read_as, blocks=repair(read_as.blocks))
-    builder = PageBuilder(OcrRequest(confidence_scores_granularity="block"))
+    builder = PageBuilder(OcrRequest(confidence_scores_granularity=granularity, **fields))
     return builder.build(PageOutput(with_ids(result), scores=answer, scored_blocks=read_as.blocks))
 
 
@@ -119,6 +119,54 @@ def test_any_answer_can_be_scored(parts):
     raw = "".join(parts)
     for one in with_confidence(scored(raw)).blocks:
         assert {score for _, score in one.confidence_scores} <= {None, 1}
+
+
+@pytest.mark.full
+@given(st.lists(st.sampled_from([*REPORT.split("|"), "|", "\n\n"]) | st.text(max_size=5)))
+def test_the_words_of_any_answer_can_be_scored(parts):
+    page = with_confidence(scored("".join(parts)), granularity="word")
+    if page.confidence_scores:
+        assert {score for _, score in words_in(page.markdown, page.confidence_scores)} <= {1}
+
+
+def words_in(text, owner):
+    """Give each word with its score, having checked that it is where it is said to be."""
+    end = 0
+    for word in owner.word_confidence_scores:
+        assert (text.startswith(word.text, word.start_index), word.start_index >= end) == (
+            True,
+        ) * 2
+        end = word.start_index + len(word.text)
+    return [(word.text, round(word.confidence, 3)) for word in owner.word_confidence_scores]
+
+
+def test_a_word_is_scored_with_its_signs_and_the_page_by_its_words():
+    raw = block("title", "Due") + block("text", "Pay -1.5, हिंदी <b Due")
+    page = with_confidence(scored(raw, {".": 0.5**5, "Due": 0.25}), granularity="word")
+    scores = page.confidence_scores
+    expected = [("Due", 1), ("Pay", 1), ("-1.5,", 0.5), ("हिंदी", 1), ("b", 1), ("Due", 0.25)]
+    assert words_in(page.markdown, scores) == expected
+    assert scores.minimum_page_confidence_score == pytest.approx(0.25)
+    assert scores.average_page_confidence_score == pytest.approx(4.75 / 6)
+
+
+def test_words_that_a_repair_wrote_have_no_score():
+    def repair(blocks):
+        return Block("text", text="The words."), replace(blocks[0], text="The right words.")
+
+    page = with_confidence(scored(block("text", "The wrong words."), {"The": 0.5}), repair, "word")
+    assert words_in(page.markdown, page.confidence_scores) == [("The", 0.5), ("words.", 1)]
+    assert page.confidence_scores.word_confidence_scores[0].start_index == len("The words.\n\n")
+
+
+@pytest.mark.parametrize("table_format", [None, "markdown", "html"])
+def test_a_tables_words_are_scored_where_the_table_is(table_format):
+    page = with_confidence(scored(REPORT, {"112": 0.5}), tuple, "word", table_format=table_format)
+    words = words_in(page.markdown, page.confidence_scores)
+    assert (("112", 0.5) in words) == (table_format is None)
+    for one in page.tables:
+        assert words_in(one.content, one)[-3:] == [("84", 1), ("April", 1), ("112", 0.5)]
+    assert page.confidence_scores.minimum_page_confidence_score == pytest.approx(0.5)
 
 
 def test_headers_are_extracted_from_the_pdfs_text_and_from_what_repeats():

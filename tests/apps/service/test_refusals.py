@@ -21,7 +21,7 @@ def assert_refused(answer, words, status=400):
     [
         ({"bbox_annotation_format": {"type": "json_schema"}}, "bbox_annotation_format: This field"),
         ({"x" * 5000: 1}, "not supported"),
-        ({"confidence_scores_granularity": "word"}, "'word' is not supported"),
+        ({"confidence_scores_granularity": "token"}, "'token' is not supported"),
         ({"table_format": "csv"}, "table_format"),
         ({"image_limit": -1}, "image_limit"),
         ({"pages": [-1]}, "Count from 0"),

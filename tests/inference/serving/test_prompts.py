@@ -105,7 +105,7 @@ def test_the_responses_and_anthropic_apis_get_the_same_prompt(server):
         ([user({"type": "image_url", "uuid": "unknown"})], "Send the image again"),
         ([SYSTEM], "no user message"),
         ([user("")], "neither an image nor any text"),
-        ([user(PDF)], "not 'file'.*vllm-ocr"),
+        ([user(PDF)], "not 'file'.*`vllm-ocr serve`"),
         ([user({"type": "video_url", "video_url": {"url": "data:,"}})], "not 'video_url'"),
         ([user({"type": "image_url", "image_url": {"url": ""}})], "needs a URL"),
         ([user({"type": "image_url", "image_url": None, "uuid": "new"})], "Send the image again"),
@@ -113,6 +113,12 @@ def test_the_responses_and_anthropic_apis_get_the_same_prompt(server):
 )
 def test_refused_chats(refused, messages, message):
     refused(message, messages=messages)
+
+
+def test_the_responses_route_says_where_to_send_a_file(server):
+    file = {"type": "input_file", "filename": "a.pdf", "file_data": "JVBERi0="}
+    with pytest.raises(openai.BadRequestError, match=r"not 'input_file'.*`vllm-ocr serve`"):
+        server.client.responses.create(model=server.model, input=[user(file)])
 
 
 def test_a_placeholder_can_be_tokenized(server):

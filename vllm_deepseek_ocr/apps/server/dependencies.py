@@ -61,7 +61,8 @@ class Listing(BaseModel):
     def page_of(self, items: Iterable[dict[str, Any]]) -> dict[str, Any]:
         found, start = list(items), self.page * self.page_size
         data = found[start : start + self.page_size]
-        return {"object": "list", "data": data, "total": len(found)}
+        has_more = start + len(data) < len(found)  # Without this, OpenAI's client asks for more.
+        return {"object": "list", "data": data, "total": len(found), "has_more": has_more}
 
 
 def described_body(fields: type[BaseModel], with_file: bool = False) -> dict[str, Any]:

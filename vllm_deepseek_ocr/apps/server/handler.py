@@ -17,7 +17,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from vllm_deepseek_ocr.apps.server.admission import Ticket
 from vllm_deepseek_ocr.apps.server.dependencies import ticket_for
-from vllm_deepseek_ocr.apps.server.protocol import CLIENT_LEFT, as_bytes, as_http_error
+from vllm_deepseek_ocr.apps.server.protocol import CLIENT_LEFT, HttpError, as_bytes, as_http_error
 from vllm_deepseek_ocr.apps.server.service import Service
 from vllm_deepseek_ocr.core.errors import first_of
 from vllm_deepseek_ocr.reading.rendering.workers import OWNER
@@ -53,6 +53,10 @@ class Handler(Response, ABC):
     async def serve(self, http: Request, ticket: Ticket) -> None:
         """Send the answer. An exception becomes an error response, or an `error` event."""
 
+    def error_event(self, error: HttpError) -> bytes:
+        """Return the last event of a stream that has failed."""
+        return _event("error", as_bytes(error.as_json()))
+
     async def _answer_or_fail(self, http: Request) -> None:
         try:
             with ticket_for(http, self.service) as ticket:
@@ -65,7 +69,7 @@ class Handler(Response, ABC):
             if self._sent is None:
                 await self.begin(JSON_HEADERS | failure.headers, failure.status)
             elif self._sent is _EVENTS:
-                ending = _event("error", ending)
+                ending = self.error_event(failure)
             else:
                 raise
         # End the response after the ticket is released, so that the client's next request fits.

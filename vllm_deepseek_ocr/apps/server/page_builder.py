@@ -72,14 +72,13 @@ class PageBuilder:
             else self._text_blocks(block, whole, page)
             for block in blocks
         ]
-        scores = {}
+        scores, scored = {}, output.scored_blocks
+        confidence = Confidence(scored, output.scores)
         if request.confidence_scores_granularity:
-            scored = output.scored_blocks
-            confidence = Confidence(scored, output.scores)
             page.confidence_scores = confidence.of_page()
-            if request.confidence_scores_granularity == "block":
-                scores = dict.fromkeys((block.id for block in blocks), BlockConfidence())
-                scores |= zip((block.id for block in scored), confidence.of_blocks(), strict=True)
+        if request.confidence_scores_granularity == "block":
+            scores = dict.fromkeys((block.id for block in blocks), BlockConfidence())
+            scores |= zip((block.id for block in scored), confidence.of_blocks(), strict=True)
         for block, group in zip(blocks, groups, strict=True):
             for member in group:
                 member.id, member.confidence_scores = block.id, scores.get(block.id)
@@ -93,7 +92,26 @@ class PageBuilder:
         page.header, page.footer = markdown.header or None, markdown.footer or None
         # Mistral's clients drop our `status` field, so the Markdown itself warns of lost text.
         page.markdown = with_warning(result, markdown.body)
+        if request.confidence_scores_granularity == "word":
+            written = [member for group in groups for member in group]
+            self._score_words(page, written, confidence, len(page.markdown) - len(markdown.body))
         return page
+
+    def _score_words(
+        self, page: OcrPage, blocks: list[OcrBlock], confidence: Confidence, start: int
+    ) -> None:
+        """Score the words of the page's tables, and of its Markdown from `start` on."""
+        taken_out = {"header": self._request.extract_header, "footer": self._request.extract_footer}
+        body = (one for one in blocks if not (one.table_id or taken_out.get(one.type)))
+        words = confidence.of_words(page.markdown, ((one.id, one.content) for one in body), start)
+        in_tables, block_of = [], {one.table_id: one.id for one in blocks}
+        for table in page.tables:
+            own = confidence.of_words(table.content, [(block_of[table.id], table.content)])
+            table.word_confidence_scores = own
+            in_tables += own
+        page.confidence_scores = confidence.of_page(words + in_tables)
+        if page.confidence_scores:
+            page.confidence_scores.word_confidence_scores = words
 
     def _blocks(self, page: PageResult) -> list[Block]:
         """Return a page's blocks, with all its headers or footers if the request extracts them.

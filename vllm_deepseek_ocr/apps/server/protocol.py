@@ -133,7 +133,7 @@ class OcrRequest(StrictModel):
     extract_header: bool | None = None
     extract_footer: bool | None = None
     include_blocks: bool | None = True
-    confidence_scores_granularity: Literal["page", "block"] | None = None
+    confidence_scores_granularity: Literal["page", "block", "word"] | None = None
     mode: Name | None = Field(None, description="tiny, small, base, large or gundam.")
     task: Name | None = Field(None, description="markdown, or another that the model has.")
     password: Name | None = Field(None, description="For a PDF that needs one.")
@@ -217,9 +217,16 @@ def parse_json(content: bytes, advice: str = _UPLOAD_ADVICE) -> Any:
         raise HttpError(f"The body is not JSON ({str(error)[:200]}). {advice}") from None
 
 
+class WordConfidence(BaseModel):
+    text: str
+    confidence: float
+    start_index: int = Field(description="In characters, in the page's Markdown or in the table.")
+
+
 class PageConfidence(BaseModel):
     average_page_confidence_score: float
     minimum_page_confidence_score: float
+    word_confidence_scores: list[WordConfidence] | None = None
 
 
 class BlockConfidence(BaseModel):
@@ -253,6 +260,7 @@ class OcrTable(BaseModel):
     id: str
     content: str
     format: Literal["markdown", "html"]
+    word_confidence_scores: list[WordConfidence] | None = None
 
 
 class Dimensions(BaseModel):

@@ -8,6 +8,7 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from starlette.datastructures import State
+from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect
 from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
@@ -17,6 +18,7 @@ from vllm.renderers.chat_utils import load_chat_template
 from vllm_deepseek_ocr.apps.server import bodies
 from vllm_deepseek_ocr.apps.server.admission import Ticket
 from vllm_deepseek_ocr.apps.server.auth import refuse_strangers, require_key
+from vllm_deepseek_ocr.apps.server.chat.middleware import FileChats
 from vllm_deepseek_ocr.apps.server.database import Database
 from vllm_deepseek_ocr.apps.server.dependencies import check_query, error_response, service_of
 from vllm_deepseek_ocr.apps.server.files import routes as files
@@ -79,6 +81,7 @@ class Routes:
 
     def attach_router(self, app: FastAPI) -> None:
         require_key(app)
+        app.user_middleware.append(Middleware(FileChats))  # The last in the list is the innermost.
         # Added as --middleware, the log wraps vLLM's own middleware and sees its refusals too.
         log = f"{RequestLog.__module__}.{RequestLog.__name__}"
         app.state.args.middleware = [*app.state.args.middleware, log]

@@ -49,6 +49,7 @@ class CheckedRequest:
     request: OcrRequest
     job: Job
     summary: Summary
+    name: str | None = None  # The document's, if it has one.
 
 
 class Service:
@@ -91,7 +92,7 @@ class Service:
         self.check_pages(source, len(numbers))
         usage = Usage(pages_processed=len(numbers), doc_size_bytes=size)
         summary = Summary(model=self._names[0], usage_info=usage)
-        return CheckedRequest(request, Job(config, source, numbers, is_job), summary)
+        return CheckedRequest(request, Job(config, source, numbers, is_job), summary, name)
 
     def check_pages(self, source: Source, count: int) -> None:
         if source.origin:

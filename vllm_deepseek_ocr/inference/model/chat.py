@@ -18,6 +18,7 @@ from vllm_deepseek_ocr.core.prompts import Wording, build_prompt
 Part = dict[str, Any]
 Message = tuple[str, list[Part]]  # A message's role and content.
 _TEXT_TYPES = ("text", "input_text", "output_text")
+_FILE_TYPES = ("file", "input_file", "document_url")
 _IMAGE_KEYS = ("image_url", "image_pil", "image_embeds")
 
 
@@ -33,6 +34,12 @@ def read_turn(messages: list[Message], continue_answer: bool, wording: Wording) 
     parts = _last_user_turn(messages)
     media = [part for part in parts if not _is_text(part)] or _last_attachment(messages)
     for part in media:
+        if part.get("type") in _FILE_TYPES:
+            raise ValueError(
+                f"This route reads images, not {part['type']!r} parts. Start the server with "
+                "`vllm-ocr serve`, and send the file to its /v1/chat/completions, /v1/responses "
+                "or /v1/ocr. Or read it with `vllm-ocr convert`."
+            )
         if not _is_image(part):
             raise ValueError(
                 f"DeepSeek-OCR reads text and image_url parts, not {part.get('type')!r}. "

@@ -97,6 +97,9 @@ class Request:
 class Answer:
     output: ScoredText
     is_whole: bool  # The model ended it, rather than a limit or the listener.
+    # Only an engine in this process counts these.
+    prompt_tokens: int = 0
+    output_tokens: int = 0
 
 
 @dataclass

@@ -103,20 +103,21 @@ class VllmEngine:
             replace(renderer.default_chat_tok_params, add_special_tokens=False),
             prompt_extras={"mm_processor_kwargs": dict(request.options)},
         )
-        answer, reason, tokens = ScoredText(), None, 0
+        answer, reason, prompt_tokens, tokens = ScoredText(), None, 0, 0
         outputs = self.client.generate(prompt, self._sampling(request), f"ocr-{uuid.uuid4().hex}")
         async with aclosing(outputs):  # Closing the stream aborts the request.
             async for output in outputs:
                 [part] = output.outputs
+                prompt_tokens = prompt_tokens or len(output.prompt_token_ids or ())
                 reason, tokens = part.finish_reason, tokens + len(part.token_ids)
                 answer.add(part.text, _pieces(part) if part.logprobs else ())
                 if part.spec_decode_metrics:
                     self.stats.add_drafted(tokens, part.spec_decode_metrics.to_dict())
                 if listener is None or listener.add(part.text):
-                    return Answer(answer, is_whole=False)
+                    return Answer(answer, False, prompt_tokens, tokens)
         if reason in ("abort", "error"):
             raise _EndedError(f"the request ended with {reason!r}")
-        return Answer(answer, is_whole=reason == "stop")
+        return Answer(answer, reason == "stop", prompt_tokens, tokens)
 
     def _sampling(self, request: Request) -> SamplingParams:
         config = self.client.vllm_config

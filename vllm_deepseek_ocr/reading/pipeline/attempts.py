@@ -47,6 +47,8 @@ class Sender:
     config: PipelineConfig
     attempts: list[Attempt] = field(default_factory=list)
     fault: str | None = None  # A failure of the engine or a worker, which another run may not have.
+    prompt_tokens: int = 0
+    output_tokens: int = 0
 
     async def send(self, region: Region, task: Task, draft: Draft, guarded: bool) -> Reading:
         """Send one request. The blocks' boxes are measured from the region's corner."""
@@ -56,6 +58,8 @@ class Sender:
             config, part, draft if config.options.drafts else NO_DRAFT, guarded, task
         )
         answer = await config.engine.read(request, detector)
+        self.prompt_tokens += answer.prompt_tokens
+        self.output_tokens += answer.output_tokens
         raw, good = answer.output.text, detector.good_part
         blocks, problem = tuple(config.family.parse(good, part.size, task.name)), None
         if detector.loop:

@@ -55,6 +55,9 @@ class PageOutput:
     dpi: int = 0
     retries: int = 0
     loops: int = 0
+    # The tokens of all its requests, with retries.
+    prompt_tokens: int = 0
+    output_tokens: int = 0
     # If logprobs were asked for: the answers that were kept, and their blocks before any repair.
     scores: ScoredText = field(default_factory=ScoredText)
     scored_blocks: tuple[Block, ...] = ()
@@ -80,9 +83,15 @@ async def read_page(
     if page.is_scan and config.wants_drafts:
         page = await config.tesseract.read_ahead(config.workers, page)
     draft = await _draft(config, page)
+    sender, gaps = Sender(config), Sender(config)
     async with place_in_engine:
-        reading = await read_with_retries(Sender(config), page, draft)
-        return await output_of(Sender(config), number, page, reading)
+        reading = await read_with_retries(sender, page, draft)
+        output = await output_of(gaps, number, page, reading)
+    return replace(
+        output,
+        prompt_tokens=sender.prompt_tokens + gaps.prompt_tokens,
+        output_tokens=sender.output_tokens + gaps.output_tokens,
+    )
 
 
 async def _draft(config: PipelineConfig, page: RenderedPage) -> Draft:

@@ -26,7 +26,7 @@ _LONGEST_NAME, _LONGEST_TYPE = 1024, 255
 
 
 class UploadFields(StrictModel):
-    purpose: str = Field("ocr", description="ocr for a document, or batch for a job's requests.")
+    purpose: str = Field("ocr", description="ocr or user_data, or batch for a job's requests.")
     expiry: float | None = Field(None, gt=0, le=10**9, description="Hours until it is deleted.")
     visibility: Literal["workspace"] = Field("workspace", description="Every key sees every file.")
 
@@ -63,7 +63,7 @@ async def upload_file(http: Request, service: OurService) -> dict[str, Any]:
             fields = validated(UploadFields, given)
             if file.size > most:
                 raise refusal
-            if fields.purpose == "ocr" and file.size > settings.max_bytes:
+            if fields.purpose != "batch" and file.size > settings.max_bytes:
                 raise too_large(settings.max_bytes)
             name = (file.filename or "file")[:_LONGEST_NAME].encode(errors="replace").decode()
             kind = (file.content_type or "")[:_LONGEST_TYPE].partition(";")[0].strip().lower()

@@ -17,7 +17,8 @@ from vllm_deepseek_ocr.apps.server.files.signing import SIGNED_FOLDER, file_sign
 from vllm_deepseek_ocr.apps.server.protocol import HttpError
 from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
-_UPLOADED = {"ocr": "ocr_input", "batch": "batch_request"}
+# OpenAI's clients upload a document as user_data.
+_UPLOADED = {"ocr": "ocr_input", "batch": "batch_request", "user_data": "ocr_input"}
 PURPOSES = tuple(_UPLOADED)
 _ABANDONED_SECONDS = 3600  # Content that still has no row after this long was left by a crash.
 _ANY_ID = "????????-????-????-????-????????????"
@@ -43,7 +44,12 @@ class StoredFile:
 
     def as_json(self) -> dict[str, Any]:
         source = "upload" if self.sample_type in _UPLOADED.values() else "mistral"
-        fixed = {"object": "file", "visibility": "workspace", "deleted": False}
+        fixed = {
+            "object": "file",
+            "visibility": "workspace",
+            "deleted": False,
+            "status": "processed",
+        }
         return asdict(self) | fixed | {"source": source, "mimetype": self._known_type()}
 
     def _known_type(self) -> str:
