@@ -52,6 +52,7 @@ class CheckedRequest:
     job: Job
     summary: Summary  # Complete once the pages have been read.
     annotations: tuple[Extraction | None, Extraction | None]  # Of the document, and of figures.
+    name: str | None = None  # The document's, if it has one.
 
 
 class Service:
@@ -95,7 +96,8 @@ class Service:
         self.check_pages(source, len(numbers))
         usage = Usage(pages_processed=len(numbers), doc_size_bytes=size)
         summary = Summary(model=self._names[0], usage_info=usage)
-        return CheckedRequest(request, Job(config, source, numbers, is_job), summary, annotations)
+        job = Job(config, source, numbers, is_job)
+        return CheckedRequest(request, job, summary, annotations, name)
 
     def check_pages(self, source: Source, count: int) -> None:
         if source.origin:
