@@ -38,7 +38,6 @@ from vllm_deepseek_ocr.documents.storage.manifest import (
     encoded_record,
     read_record,
 )
-from vllm_deepseek_ocr.documents.storage.rehearsal import Rehearsal
 from vllm_deepseek_ocr.documents.storage.versions import Part, Versions, page_path
 from vllm_deepseek_ocr.reading.pipeline.recheck import needs_recheck
 from vllm_deepseek_ocr.reading.rendering.rendering import turned_links
@@ -122,7 +121,7 @@ async def _migrate_pages(manifest: Manifest, numbers: list[int], plan: Plan) -> 
     """Give each page a `checker`, and those of 6c07342 a null `checking`, ids and links too."""
     files, source = manifest.files, plan.source
     is_same_pdf = source.is_pdf and manifest.sha256 == source.sha256
-    reads_links = is_same_pdf and not isinstance(files, Rehearsal)
+    reads_links = is_same_pdf and not plan.is_dry
 
     async def migrate(number: int) -> None:
         old = await asyncio.to_thread(read_record, files, page_path(number))

@@ -23,6 +23,7 @@ class Plan(Claim):
     formats: Sequence[Format] = ()
     chunk_size: int | None = None
     extraction: Extraction | None = None
+    is_dry: bool = False  # Whether pages are only counted, so that none may be rendered.
     is_redone: Callable[[PageResult], bool] = lambda page: False  # Chooses pages to read again.
     announce: Callable[[str], None] = lambda line: None  # Tells the user of a slow step.
     # Returns a context within which the input's files are on this machine.

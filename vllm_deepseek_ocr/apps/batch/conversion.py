@@ -11,6 +11,7 @@ from pathlib import Path
 from vllm_deepseek_ocr.apps.batch.copies import Copies, DownloadError
 from vllm_deepseek_ocr.apps.batch.progress import Progress
 from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
+from vllm_deepseek_ocr.apps.batch.reuse import Readings
 from vllm_deepseek_ocr.apps.batch.settings import Settings, redone_pages
 from vllm_deepseek_ocr.core.options import chosen_pages
 from vllm_deepseek_ocr.core.schema import PageResult
@@ -39,6 +40,8 @@ class RunContext:
     report: Report
     progress: Progress
     copies: Copies = field(default_factory=Copies)
+    readings: Readings = field(default_factory=Readings)
+    is_dry: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,10 @@ class Conversion:
     run: RunContext
     plan: Plan
     entry: DocumentReport
+
+    def is_copy(self) -> bool:
+        """Whether another input of the run has the same content, and is read in its place."""
+        return self.run.readings.is_copy(self.plan, self.entry.source)
 
     def opened(self) -> AbstractAsyncContextManager[ResultFolder]:
         return open_folder(self.run.output / self.entry.source, self.plan, self.entry)
@@ -66,12 +73,14 @@ class Conversion:
             self.entry.fail(f"Cannot write its results: {error}." if is_disk else str(error))
 
     async def resume(self, folder: ResultFolder) -> list[int]:
-        """Count the pages that are finished already, and return those to be read."""
+        """Count the pages that are finished here or elsewhere, and return those to be read."""
         run = self.run
+        borrowed = await run.readings.lend_to(folder, run.output, self.entry)
 
         def count(page: PageResult) -> None:
             self.entry.add(page)
-            run.report.resumed += 1
+            run.report.reused += page.number in borrowed
+            run.report.resumed += page.number not in borrowed
             run.progress.expect(-1)
 
         unread = await folder.resume(count)
@@ -120,6 +129,7 @@ async def plan_conversion(run: RunContext, one: Input, entry: DocumentReport) ->
         formats=settings.formats,
         chunk_size=settings.chunk_size,
         extraction=settings.extraction,
+        is_dry=run.is_dry,
         is_redone=redone_pages(settings.redo),
         announce=run.progress.show,
         with_input=with_input,

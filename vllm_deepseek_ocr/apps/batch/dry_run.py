@@ -21,9 +21,11 @@ async def rehearse(run: RunContext) -> None:
         if not (conversion := await plan_conversion(run, *item)):
             return
         plan, entry = conversion.plan, conversion.entry
+        is_read_elsewhere = conversion.is_copy() and not plan.is_redo
         files = Rehearsal.of(run.output / entry.source)  # Its changes are freed with the document.
         async with conversion.reporting_faults(), open_folder(files, plan, entry) as folder:
-            unread = await folder.unread()
+            await run.readings.lend_to(folder, run.output, entry)
+            unread = [] if is_read_elsewhere else await folder.unread()
             async with plan.with_input():
                 scans = await _count_scans(conversion)
             counts = {"files": len(plan.source.parts) or 1, "pages": len(plan.numbers)}
@@ -59,4 +61,5 @@ def summary(report: Report) -> str:
         "Files skipped as neither PDF nor image": len(report.skipped),
     }
     listed = [f"{name}: {count}." for name, count in lines.items()]
-    return "\n".join([*listed, *(f"  {printable(name)}" for name in report.skipped)])
+    skipped = [f"  {printable(name)}" for name in report.skipped]
+    return "\n".join([*listed, *skipped, *report.gone_lines()])

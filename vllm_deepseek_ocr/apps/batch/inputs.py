@@ -19,6 +19,7 @@ from vllm_deepseek_ocr.core.errors import UsageError
 from vllm_deepseek_ocr.core.imaging.files import NoImageError, open_image_file
 from vllm_deepseek_ocr.documents.storage.bucket import SCHEME, Location, Store
 from vllm_deepseek_ocr.documents.storage.directory import Directory
+from vllm_deepseek_ocr.documents.storage.holdings import REPORT
 from vllm_deepseek_ocr.documents.storage.manifest import LOCK
 from vllm_deepseek_ocr.documents.storage.pages import stored_files
 from vllm_deepseek_ocr.reading.rendering.sources import Input
@@ -29,6 +30,7 @@ _DOCUMENT_NAME = re.compile(
 # A TIFF's directory may be at its end, so it is recognised by these first bytes.
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _REPORT_NAME = re.compile(r"report(-\d+-of-\d+)?\.json|index(-\d+-of-\d+)?\.html")
+PIPED_NAME = re.compile(r"stdin-[0-9a-f]{12}(\.safetensors)?")
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,16 @@ def read_shard(text: str | None) -> Shard | None:
 
 
 def report_name(shard: Shard | None) -> str:
-    return f"report-{shard.number}-of-{shard.count}.json" if shard else "report.json"
+    return f"report-{shard.number}-of-{shard.count}.json" if shard else REPORT
 
 
 def index_name(shard: Shard | None) -> str:
     return f"index-{shard.number}-of-{shard.count}.html" if shard else "index.html"
+
+
+def piped_name(sha256: str) -> str:
+    """Return the name of a document that came from standard input."""
+    return f"stdin-{sha256[:12]}"
 
 
 def find_inputs(

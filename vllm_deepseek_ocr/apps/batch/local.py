@@ -27,14 +27,30 @@ async def convert_locally(run: RunContext) -> None:
     is_remote = any(run.copies.url_of(one.path) for one, _ in run.inputs)
     planned: asyncio.Queue[Conversion | None] = asyncio.Queue(_DOWNLOADS_AHEAD * is_remote)
     open_documents = asyncio.Semaphore(min(most, _MOST_OPEN_DOCUMENTS))
+
+    async def start(conversion: Conversion, tasks: asyncio.TaskGroup) -> None:
+        await open_documents.acquire()
+        all_started = asyncio.Event()
+        task = tasks.create_task(_convert(conversion, scheduler, all_started))
+        task.add_done_callback(lambda _: open_documents.release())
+        await all_started.wait()
+
+    # A changed file waits until its old reading has been reused, and a copy until there is one.
+    changed: list[Conversion] = []
+    copies: list[Conversion] = []
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(_plan_all(run, planned))
         while conversion := await planned.get():
-            await open_documents.acquire()
-            all_started = asyncio.Event()
-            task = tasks.create_task(_convert(conversion, scheduler, all_started))
-            task.add_done_callback(lambda _: open_documents.release())
-            await all_started.wait()
+            if conversion.is_copy():
+                copies.append(conversion)
+            elif run.readings.replaces_reading(conversion.plan, conversion.entry.source):
+                changed.append(conversion)
+            else:
+                await start(conversion, tasks)
+    for waiting in (changed, copies):
+        async with asyncio.TaskGroup() as tasks:
+            for conversion in waiting:
+                await start(conversion, tasks)
 
 
 async def _plan_all(run: RunContext, planned: asyncio.Queue[Conversion | None]) -> None:

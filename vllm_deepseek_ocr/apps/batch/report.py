@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from vllm_deepseek_ocr.core.logs import printable
 from vllm_deepseek_ocr.core.schema import (
     FORMAT_VERSION,
     KINDS,
@@ -20,6 +21,7 @@ from vllm_deepseek_ocr.reading.engines.engine import EngineStats
 
 logger = logging.getLogger(__name__)
 
+_MOST_NAMES = 10  # In the summary. The report has them all.
 _EVIDENCE: dict[Evidence | None, str] = {
     "pdf_text": "the PDF's text",
     "tesseract": "Tesseract",
@@ -39,6 +41,7 @@ class DocumentReport(FolderOutcome):
     findings: Counter[tuple[Kind, bool]] = field(default_factory=Counter)  # By kind and repair.
     flagged: list[int] = field(default_factory=list)  # Other pages with unrepaired findings.
     checked: list[int] = field(default_factory=list)  # The pages that a person has checked.
+    reused_from: list[str] = field(default_factory=list)  # The results that supplied pages.
     error: str | None = None
     is_finished: bool = False
 
@@ -78,6 +81,7 @@ class DocumentReport(FolderOutcome):
                 "unfit": [one.as_json() for one in self.unfit],
                 "conflicts": [one.as_json() for one in self.conflicts],
             },
+            "reused_from": self.reused_from,
             "problems": self.problems,
             "notes": self.notes,
         }
@@ -89,8 +93,10 @@ class Report:
 
     documents: list[DocumentReport] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)  # The results whose input no longer exists.
     model: str = ""
     resumed: int = 0
+    reused: int = 0
     retries: int = 0
     stats: EngineStats = field(default_factory=EngineStats)
     seconds: float = 0
@@ -134,13 +140,20 @@ class Report:
             "checked_against": {name or "nothing": checks[name] for name in _EVIDENCE},
             "findings": self.findings,
             "resumed": self.resumed,
+            "reused": self.reused,
             "rechecked": self.rechecked,
             "retries": self.retries,
             "connection_failures": self.stats.connection_failures,
             "tokens_per_step": self.tokens_per_step,
             "documents": [entry.as_json() for entry in self.documents],
             "skipped": self.skipped,
+            "gone": self.gone,
         }
+
+    def gone_lines(self) -> list[str]:
+        names = [f"  {printable(name)}" for name in self.gone[:_MOST_NAMES]]
+        names += [f"  and {len(self.gone) - len(names)} more"] * (len(self.gone) > len(names))
+        return [f"Results whose input is gone: {len(self.gone)}.", *names] if names else []
 
     def summary(self) -> str:
         statuses = self.statuses
@@ -164,6 +177,7 @@ class Report:
             "Corrections in conflict": sum(len(d.conflicts) for d in self.documents),
             "Files skipped as neither PDF nor image": len(self.skipped),
             "Pages kept from an earlier run": self.resumed,
+            "Pages reused from a file with the same content": self.reused,
             "Stored pages checked again": self.rechecked,
             "Retries of bad readings": self.retries,
             "Connection failures": self.stats.connection_failures,
@@ -172,7 +186,7 @@ class Report:
         head = f"Converted {written} of {len(self.documents)} files in {self.seconds:.1f} s."
         lines = [f"{name}: {count}." for name, count in others.items() if count]
         lines += [f"{entry.source}: {note}" for entry in self.documents for note in entry.notes]
-        return "\n".join([f"{head} Pages: {pages or 'none'}.", *lines])
+        return "\n".join([f"{head} Pages: {pages or 'none'}.", *lines, *self.gone_lines()])
 
 
 def _by_kind(counts: Counter[tuple[Kind, bool]]) -> dict[str, dict[str, int]]:

@@ -24,6 +24,7 @@ from vllm_deepseek_ocr.apps.batch.inputs import (
 from vllm_deepseek_ocr.apps.batch.local import convert_locally
 from vllm_deepseek_ocr.apps.batch.progress import Progress
 from vllm_deepseek_ocr.apps.batch.report import DocumentReport, Report
+from vllm_deepseek_ocr.apps.batch.reuse import Readings, without_input
 from vllm_deepseek_ocr.apps.batch.settings import Settings
 from vllm_deepseek_ocr.apps.batch.setup import open_pipeline
 from vllm_deepseek_ocr.core.errors import StoreError, UsageError, first_of
@@ -35,6 +36,7 @@ from vllm_deepseek_ocr.documents.corrections.ledger import CORRECTIONS
 from vllm_deepseek_ocr.documents.formats.catalog import REVIEW
 from vllm_deepseek_ocr.documents.storage.bucket import Location, Store, directory_at, output_bucket
 from vllm_deepseek_ocr.documents.storage.directory import Directory, output_directory
+from vllm_deepseek_ocr.documents.storage.holdings import holdings
 from vllm_deepseek_ocr.documents.storage.rehearsal import Rehearsal
 from vllm_deepseek_ocr.reading.rendering.embeddings import SUFFIX
 
@@ -78,7 +80,13 @@ def run(
             report.skipped = list(map(str, skipped))
             report.documents = [DocumentReport(one.name) for one in inputs]
             entries = list(zip(inputs, report.documents, strict=True))
-            context = RunContext(entries, ranges, files, settings, config, report, progress, copies)
+            held = await asyncio.to_thread(holdings, files)
+            gone = await asyncio.to_thread(without_input, held, found, paths, copies.store)
+            report.gone = [name for name in gone if shard is None or shard.holds(name)]
+            readings = Readings(held, gone)
+            context = RunContext(
+                entries, ranges, files, settings, config, report, progress, copies, readings, is_dry
+            )
             await (rehearse(context) if is_dry else _convert(context, shard, started))
 
     try:

@@ -12,6 +12,7 @@ from vllm_deepseek_ocr.documents.storage.bucket import Location, location
 
 Add = Callable[..., object]  # A parser's `add_argument`.
 
+PIPE = "-"  # Standard input or output. It is no Path, since Path("./-") equals Path("-").
 _ALTERNATIVES = ("task",)  # Groups of which only one flag may be given.
 
 
@@ -24,15 +25,19 @@ def path_or_bucket(text: str) -> Location:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def place_or_pipe(text: str) -> Location:
+    return PIPE if text == PIPE else path_or_bucket(text)
+
+
 def local_path(text: str) -> Path:
     if isinstance(place := path_or_bucket(text), str):
         raise argparse.ArgumentTypeError("only convert takes a bucket")
     return place
 
 
-def add_output(parser: argparse.ArgumentParser, kind: Callable[[str], object] = local_path) -> None:
+def add_output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", required=True, type=kind, metavar="DIR", help="where results go")
+    add("-o", "--output", required=True, type=local_path, metavar="DIR", help="where results go")
 
 
 def with_vllm_flags(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:

@@ -10,13 +10,9 @@ from typing import Any
 from vllm_deepseek_ocr.apps.batch.progress import Progress
 from vllm_deepseek_ocr.apps.batch.report import Report
 from vllm_deepseek_ocr.apps.batch.settings import Settings
-from vllm_deepseek_ocr.apps.cli.arguments import (
-    add_options,
-    add_output,
-    path_or_bucket,
-    with_vllm_flags,
-)
+from vllm_deepseek_ocr.apps.cli.arguments import PIPE, add_options, place_or_pipe, with_vllm_flags
 from vllm_deepseek_ocr.core.logs import printable
+from vllm_deepseek_ocr.documents.storage.bucket import Location
 
 _RAY_ADDRESS = re.compile(r"auto|local|[^-].*:\d+")
 
@@ -34,9 +30,10 @@ def add_to(commands: Any) -> None:
     )
     parser.set_defaults(run=_run, read=_read)
     add = parser.add_argument
-    meaning = "a file, a folder or s3://..."
-    add("inputs", nargs="+", type=path_or_bucket, metavar="INPUT", help=meaning)
-    add_output(parser, path_or_bucket)
+    meaning = "a file, a folder, s3://... or - for standard input"
+    add("inputs", nargs="+", type=place_or_pipe, metavar="INPUT", help=meaning)
+    meaning = "where results go, or - to print one document's Markdown"
+    add("-o", "--output", required=True, type=place_or_pipe, metavar="DIR", help=meaning)
     add("--dry-run", action="store_true", help="only count what would be read, and write nothing")
     add_options(parser, Settings)
 
@@ -53,18 +50,27 @@ def _read(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from vllm_deepseek_ocr.apps.batch import dry_run
-    from vllm_deepseek_ocr.apps.batch.inputs import read_shard, report_name
-    from vllm_deepseek_ocr.apps.batch.run import run
+    from vllm_deepseek_ocr.apps.cli.pipes import print_document, with_standard_input
 
     settings = Settings.taken_from(arguments)
+    if arguments.output == PIPE:
+        return print_document(arguments.inputs, settings, arguments.dry_run)
+    with with_standard_input(arguments.inputs, settings) as inputs:
+        return _convert(inputs, arguments.output, settings, arguments.dry_run)
+
+
+def _convert(inputs: list[Location], output: Location, settings: Settings, is_dry: bool) -> int:
+    from vllm_deepseek_ocr.apps.batch import dry_run
+    from vllm_deepseek_ocr.apps.batch.inputs import PIPED_NAME, read_shard, report_name
+    from vllm_deepseek_ocr.apps.batch.run import run
+
     report = Report()
-    if arguments.dry_run:
-        run(arguments.inputs, arguments.output, settings, report, Progress(False), is_dry=True)
+    if is_dry:
+        run(inputs, output, settings, report, Progress(False), is_dry=True)
         print(dry_run.summary(report))
         return int(any(one.error or one.problems for one in report.documents))
     try:
-        run(arguments.inputs, arguments.output, settings, report, Progress(is_shown=True))
+        run(inputs, output, settings, report, Progress(is_shown=True))
     except BaseException:
         if report.statuses:
             print(report.summary())
@@ -72,5 +78,8 @@ def _run(arguments: argparse.Namespace) -> int:
         raise
     print(report.summary())
     name = report_name(read_shard(settings.shard))
-    print(printable(f"The results are in {arguments.output}, with a list in {name}."))
+    print(printable(f"The results are in {output}, with a list in {name}."))
+    for entry in report.documents:
+        if PIPED_NAME.fullmatch(entry.source) and not entry.error:
+            print(f"Those of standard input are in its folder {entry.source}.")
     return 0 if report.is_all_read else 1

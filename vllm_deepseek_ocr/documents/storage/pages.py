@@ -32,6 +32,7 @@ from vllm_deepseek_ocr.documents.storage.versions import (
     finish_moving,
     move_pages,
     page_path,
+    replacements_path,
 )
 from vllm_deepseek_ocr.reading.rendering.sources import Source
 
@@ -114,6 +115,7 @@ class StoredPages:
         if manifest.path != claim.owner and manifest.sha256 == claim.source.sha256:
             manifest.path = claim.owner  # The input has been moved.
             manifest.save()
+        finish_moving(self.files)
         known = [*manifest.versions, manifest.sha256]
         self.versions = Versions(self.files, known, claim.source.sha256, claim.parts)
         if claim.source.parts:
@@ -157,14 +159,31 @@ class StoredPages:
                     yield from_json(PageResult, record["page"])
 
     def save(self, page: PageResult, figures: Mapping[str, bytes], is_final: bool) -> None:
-        files, name = self.files, page_path(page.number)
         settings = {"key": self.key, "checking": self.checking, "checker": CHECKER}
         content = encoded_record({**settings, "is_final": is_final, "page": page_to_json(page)})
+        self._store(page.number, content, figures)
+
+    def copy_page(self, other: "StoredPages", number: int) -> bool:
+        """Copy a page from a folder that has it with our settings. Return whether it had."""
+        try:
+            record, names = other._record(number), [replacements_path(number)]
+            names = [*filter(other.files.exists, names), *_figures_in(record)]
+            contents = {name: other.files.read(name) for name in names}
+            # It is not locked, but a run deletes a record before it replaces the figures.
+            is_sound = self._matches(record) and other._record(number) == record
+        except DAMAGED:
+            return False
+        if is_sound := is_sound and all(map(_is_figure, _figures_in(record))):
+            self._store(number, encoded_record(record), contents)
+        return is_sound
+
+    def _store(self, number: int, content: bytes, figures: Mapping[str, bytes]) -> None:
+        files, name = self.files, page_path(number)
         if files.exists(name) and files.read(name) == content and all(map(files.exists, figures)):
             return  # The page failed again in the same way.
         self.begin_change()
         if self._claim.is_redo:
-            self._keep_before_redo(page.number)
+            self._keep_before_redo(number)
         if figures:  # The old record must not outlive the figures that it names.
             files.delete(name)
         for path, data in {**figures, name: content}.items():
@@ -210,7 +229,6 @@ class StoredPages:
 
     def _follow_parts(self) -> None:
         """Move the pages of unchanged files to their new numbers, and drop the other pages."""
-        finish_moving(self.files)
         manifest, versions = self.manifest, self.versions
         is_same_input = manifest.sha256 == versions.now
         if not is_same_input or versions.parts_of(versions.now) is None:
@@ -310,6 +328,10 @@ class StoredPages:
     def _figures(self) -> list[str]:
         names = filter(_FIGURE_NAME.fullmatch, (self.files / FIGURES).names())
         return [f"{FIGURES}/{name}" for name in sorted(names)]
+
+
+def _is_figure(name: str) -> bool:
+    return bool(_FIGURE_NAME.fullmatch(name.removeprefix(f"{FIGURES}/")))
 
 
 def _figures_in(record: Record) -> list[str]:

@@ -1,5 +1,6 @@
-"""A stand-in for a folder that keeps all changes in memory, for `--dry-run`."""
+"""A stand-in for a folder that keeps all changes in memory, for `--dry-run` and for borrowing."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -46,7 +47,7 @@ class Rehearsal(Directory):
         return [name for name in names if self.changes.get(self.path / name, True)]
 
     def changed(self, name: str) -> float:
-        return self.real.changed(name)
+        return math.inf if self.path / name in self.changes else self.real.changed(name)
 
     def read(self, name: str) -> bytes:
         return self._source(name)()

@@ -7,7 +7,7 @@ A folder that is read as one document changes whenever a file is added, removed 
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from operator import attrgetter
@@ -145,6 +145,15 @@ def move_pages(files: Directory, pages: Iterable[MovedPage], dropped: Iterable[i
             gone.append(one.old_number)
             names += _copy_to_moving(files, one)
     (files / _MOVING).write(_PLAN, encoded({"gone": gone, "names": names}))
+    finish_moving(files)
+
+
+def write_together(files: Directory, contents: Mapping[str, bytes]) -> None:
+    """Write files so that after a kill, and `finish_moving`, either all are there or none."""
+    (moving := files / _MOVING).create()
+    for name, content in contents.items():
+        moving.write(name, content)
+    moving.write(_PLAN, encoded({"gone": [], "names": list(contents)}))
     finish_moving(files)
 
 

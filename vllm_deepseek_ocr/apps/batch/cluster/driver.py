@@ -66,7 +66,33 @@ class _Document:
 
 async def convert_on_ray(run: RunContext) -> None:
     raise_file_limit()  # Each document under way holds a lock file open.
-    documents = await _unfinished(run)
+    documents: list[_Document] = []
+    copies: list[Conversion] = []  # They wait for the reading of the same content.
+
+    async def resume(conversion: Conversion) -> None:
+        async with conversion.reporting_faults(), conversion.opened() as folder:
+            if unread := await conversion.resume(folder):
+                documents.append(_Document(conversion, set(unread)))
+            else:
+                await conversion.finish(folder)
+
+    async def plan(item: tuple[Input, DocumentReport]) -> None:
+        if not (conversion := await plan_conversion(run, *item)):
+            return
+        # With --redo a copy has pages to read anyway, and the workers would start twice.
+        if conversion.is_copy() and not conversion.plan.is_redo:
+            copies.append(conversion)
+        else:
+            await resume(conversion)
+
+    await for_each(run.inputs, plan, run.config.workers.count)
+    await _read(run, documents)
+    documents.clear()
+    await for_each(copies, resume, run.config.workers.count)
+    await _read(run, documents)
+
+
+async def _read(run: RunContext, documents: list[_Document]) -> None:
     requests = [
         _request(run, index, one.conversion.plan.source.file_of(number), number)
         for index, one in enumerate(documents)
@@ -90,22 +116,6 @@ async def convert_on_ray(run: RunContext) -> None:
 def _request(run: RunContext, document: int, file: Source, number: int) -> PageRequest:
     from_anywhere = replace(file, path=file.path.absolute())
     return PageRequest(document, from_anywhere, number, run.copies.url_of(file.path))
-
-
-async def _unfinished(run: RunContext) -> list[_Document]:
-    """Return the documents that have pages to be read, and finish the others."""
-    documents = []
-
-    async def resume(item: tuple[Input, DocumentReport]) -> None:
-        if conversion := await plan_conversion(run, *item):
-            async with conversion.reporting_faults(), conversion.opened() as folder:
-                if unread := await conversion.resume(folder):
-                    documents.append(_Document(conversion, set(unread)))
-                else:
-                    await conversion.finish(folder)
-
-    await for_each(run.inputs, resume, run.config.workers.count)
-    return documents
 
 
 async def _save(run: RunContext, document: _Document, reply: PageReply) -> None:
