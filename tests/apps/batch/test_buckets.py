@@ -309,3 +309,16 @@ def test_an_earlier_releases_results_are_checked_again(s3, top, stand_in):
     assert (json_at(s3, f"{top}/out/report.json")["rechecked"], stand_in.seen) == (4, [])
     assert "Millbrook" in document.markdown
     assert not s3.files.exists(f"{top}/out/ledger.pdf/earlier")
+
+
+def test_a_renamed_object_is_not_read_again_and_its_old_result_is_named(s3, top, put, stand_in):
+    put("in/a.pdf", [1])
+    put("other/c.pdf", [2])
+    convert([f"{top}/in", f"{top}/other"], f"{top}/out", server=stand_in.url)
+    corrections = json.dumps({"corrections": [entry(1, "Corrected.")]}).encode()
+    s3.files.pipe_file(f"{top}/out/a.pdf/corrections.json", corrections)
+    s3.files.mv(f"{top}/in/a.pdf", f"{top}/in/sub/b.pdf")
+    stand_in.seen.clear()
+    [document] = convert(f"{top}/in", f"{top}/out", server=stand_in.url)
+    assert (document.markdown, stand_in.seen) == ("Corrected.", [])
+    assert json_at(s3, f"{top}/out/report.json")["gone"] == ["a.pdf"]

@@ -193,3 +193,14 @@ def test_one_engine_for_each_gpu_or_machine():
     assert pool_for(Settings(server="url", concurrency=4), [large]) == Pool(4, 1, cpus=1)
     with pytest.raises(EngineError, match="needs 4 GPUs"):
         pool_for(Settings(vllm_flags=["--tensor_parallel_size=2", "-pp=2"]), [small])
+
+
+@pytest.mark.full
+def test_identical_files_are_read_once(cluster, stand_in, tmp_path, out):
+    content = write_pdf(tmp_path / "in/a.pdf", [1, 2]).read_bytes()
+    (tmp_path / "in/b.pdf").write_bytes(content)
+    flags = ["--server", stand_in.url, "--ray", cluster.address]
+    done = vllm_ocr("convert", tmp_path / "in", "-o", out, *flags)
+    assert done.returncode == 0, done.stderr
+    assert (len(stand_in.seen), report_in(out)["reused"]) == (2, 2)
+    assert pages_in(out / "a.pdf") == pages_in(out / "b.pdf")
