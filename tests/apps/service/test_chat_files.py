@@ -6,9 +6,12 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import openai
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from openai.types.chat import ChatCompletion
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
@@ -19,10 +22,16 @@ from testkit.outputs import block
 from testkit.pdfs import page_text, scan, write_pdf
 from testkit.servers import user
 from testkit.service import KEY, begun
+from vllm_deepseek_ocr.apps.server.admission import Admission
+from vllm_deepseek_ocr.apps.server.launch import vllm_arguments
+from vllm_deepseek_ocr.apps.server.protocol import HttpError
+from vllm_deepseek_ocr.apps.server.routes import Routes
+from vllm_deepseek_ocr.apps.server.service import Service
+from vllm_deepseek_ocr.apps.server.settings import ServerSettings
 
 full = pytest.mark.full
 CHAT = "/v1/chat/completions"
-NOTE = "> **Note.** This server only transcribes files. It did not use the request's "
+UNUSED = "x-ocr-unused"
 
 
 @pytest.fixture
@@ -133,9 +142,9 @@ def test_every_way_to_name_a_file(service, client, short):
 @full
 def test_several_files_are_headed_by_their_names_as_text(client, short, tmp_path):
     other = write_pdf(tmp_path / "b.pdf", [2], lines=1)
-    answer = chat(client, file_part(short, filename="<img src=x>\n# a"), file_part(other))
+    answer = chat(client, file_part(short, filename="<img src=x>\n# `**a**<br>"), file_part(other))
     assert text_of(answer).split("\n\n") == [
-        "> **File 1 of 2.** &lt;img src=x> # a",
+        "> **File 1 of 2.** `<img src=x> # '**a**<br>`",
         page_text(1, 1),
         "> **File 2 of 2.**",
         page_text(2, 1),
@@ -149,19 +158,70 @@ def test_an_image_beside_a_file_is_read_too(service, client, short):
 
 
 @full
-def test_the_answer_names_what_it_did_not_use(client, short, pdf):
-    file, page = file_part(short), page_text(1, 1)
+def test_what_was_not_used_is_named_beside_the_documents_text(client, short, pdf):
+    def unused(*parts, **fields):
+        raw = chat(client.with_raw_response, *parts, **fields)
+        answer = raw.parse()
+        assert text_of(answer) == page_text(1, 1)
+        assert raw.headers.get(UNUSED) == (", ".join(answer.unused) or None)
+        return answer.unused
+
+    file = file_part(short)
     usual = {"temperature": 0, "n": 1, "stop": None, "user": "me", "max_tokens": 4096}
-    assert text_of(chat(client, "convert the document to Markdown", file, **usual)) == page
-    asked = chat(client, file, "Who wrote it?", temperature=0.7)
-    assert text_of(asked) == f"{NOTE}text, temperature.\n\n{page}"
+    assert unused("convert the document to Markdown", file, **usual) == []
+    assert unused(file, "Extract the text", temperature=0.7) == ["text", "temperature"]
     reply, system = {"role": "assistant", "content": "Done."}, {"role": "system", "content": "Hi."}
-    later = chat(client, file, before=[system, user(file_part(pdf)), reply])
-    assert text_of(later) == f"{NOTE}system messages, other turns.\n\n{page}"
-    again = chat(client, file, after=[reply, user("Shorter, please.")])
-    assert text_of(again) == f"{NOTE}text, other turns.\n\n{page}"
-    told = client.responses.create(**as_input(**inline(short)), instructions="Be brief.")
-    assert told.output_text == f"{NOTE}instructions.\n\n{page}"
+    before = [system, user(file_part(pdf)), reply]
+    assert unused(file, before=before) == ["system messages", "other turns"]
+    assert unused(file, after=[reply, user("Shorter, please.")]) == ["text", "other turns"]
+    ask = as_input(**inline(short)) | {"instructions": "Be brief.", "store": True, "stream": True}
+    stream = client.responses.create(**ask)
+    *_, last = stream
+    assert stream.response.headers[UNUSED] == "instructions, store"
+    assert last.response.unused == ["instructions", "store"]
+    assert last.response.output_text == page_text(1, 1)
+
+
+@full
+@pytest.mark.parametrize(
+    ("fields", "in_part", "unused"),
+    [
+        ({"max_tokens": 1, "max_completion_tokens": 4096}, {}, []),
+        ({"logit_bias": {}, "top_logprobs": 0, "modalities": ["text"], "functions": []}, {}, []),
+        ({"stream_options": {"include_usage": None}}, {}, []),
+        ({}, {"cache_control": {"type": "ephemeral"}}, []),
+        ({"prompt_cache_options": {}}, {"prompt_cache_breakpoint": {"mode": "explicit"}}, []),
+        ({"reasoning_effort": "low", "top_k": 40}, {}, ["reasoning_effort", "top_k"]),
+    ],
+)
+def test_the_usual_settings_of_frameworks_are_accepted(client, pdf, fields, in_part, unused):
+    answer = chat(client, file_part(pdf) | in_part, extra_body=fields | {"pages": [0, 1]})
+    assert (answer.choices[0].finish_reason, answer.unused) == ("stop", unused)
+
+
+@full
+@pytest.mark.parametrize(
+    ("file", "origin", "status"),
+    [
+        ({"file_id": "a"}, "http://localhost:9000", 403),
+        ({"file_id": "a"}, "http://localhost:8000", 418),
+        ({"file_data": "AAAA"}, "http://localhost:9000", 418),
+    ],
+)
+def test_without_a_key_a_stored_file_is_not_for_another_site(file, origin, status):
+    """The app is called in this process, with a service that goes no further than parsing."""
+
+    async def run(function, *arguments):
+        return function(*arguments)
+
+    app, settings = FastAPI(), ServerSettings(reader="deepseek-ocr")
+    service = Mock(Service, settings=settings, admission=Admission(settings), workers=Mock(run=run))
+    service.pipeline_config.side_effect = HttpError("It got as far as the service.", 418)
+    app.state.args, app.state.ocr = vllm_arguments([], settings), service
+    Routes().attach_router(app)
+    http = TestClient(app, "http://localhost:8000", client=("127.0.0.1", 1))
+    body = {"messages": [user({"type": "file", "file": file})]}
+    assert http.post(CHAT, json=body, headers={"origin": origin}).status_code == status
 
 
 @full

@@ -150,6 +150,12 @@ def test_a_word_is_scored_with_its_signs_and_the_page_by_its_words():
     assert scores.average_page_confidence_score == pytest.approx(4.75 / 6)
 
 
+def test_a_word_is_not_split_at_an_underscore_or_an_ampersand():
+    page = with_confidence(scored(block("text", "R&D in tax_2024.pdf")), granularity="word")
+    words = [word for word, _ in words_in(page.markdown, page.confidence_scores)]
+    assert words == ["R&D", "in", "tax_2024.pdf"]
+
+
 def test_words_that_a_repair_wrote_have_no_score():
     def repair(blocks):
         return Block("text", text="The words."), replace(blocks[0], text="The right words.")

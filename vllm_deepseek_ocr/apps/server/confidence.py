@@ -20,7 +20,8 @@ _WORD = re.compile(
 )
 # This also skips a link's address, and the whole of a link to a figure or a table.
 _SHOWN_WORD = re.compile(rf"\[(?:img|tbl)-\d++\.\w++(?=\]\()|\]\([^\s()]*+\)|{_WORD.pattern}")
-_SIGN = re.compile(r"[^\w\s<>|&]")  # Punctuation or an accent, which belongs to the word beside it.
+# Punctuation or an accent, which belongs to the word beside it. Markup does not.
+_SIGN = re.compile(r"[^\w\s<>|&]|_|&(?!#?\w{1,8};)")
 
 
 class _Place(NamedTuple):

@@ -17,8 +17,9 @@ class Answer(ABC):
 
     messages_key: str  # The request's field that holds its messages.
 
-    def __init__(self, model: str, delivery: Delivery) -> None:
-        self._model, self._delivery = model, delivery
+    def __init__(self, model: str, delivery: Delivery, unused: list[str]) -> None:
+        self._model, self.delivery = model, delivery
+        self.unused = unused  # The parts of the request that had no effect, in words.
         self._id, self._created = uuid.uuid4().hex, int(time.time())
         self._pieces: list[str] = []
         self.prompt_tokens = self.output_tokens = 0
@@ -65,7 +66,7 @@ class ChatAnswer(Answer):
 
     def closing(self) -> bytes:
         events = self._choice({}, self._reason)
-        if self._delivery.stream_options.include_usage:
+        if self.delivery.stream_options.include_usage:
             events += self._chunk(choices=[], usage=self._usage)
         return events + b"data: [DONE]\n\n"
 
@@ -86,7 +87,7 @@ class ChatAnswer(Answer):
 
     def _head(self, kind: str) -> Fields:
         own = {"id": f"chatcmpl-{self._id}", "object": kind}
-        return own | {"created": self._created, "model": self._model}
+        return own | {"created": self._created, "model": self._model, "unused": self.unused}
 
     def _choice(self, delta: Fields, reason: str | None = None) -> bytes:
         return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": reason}])
@@ -98,8 +99,8 @@ class ChatAnswer(Answer):
 class ResponsesAnswer(Answer):
     messages_key = "input"
 
-    def __init__(self, model: str, delivery: Delivery) -> None:
-        super().__init__(model, delivery)
+    def __init__(self, model: str, delivery: Delivery, unused: list[str]) -> None:
+        super().__init__(model, delivery, unused)
         self._numbers = count()
         self._place = {"item_id": f"msg_{self._id}", "output_index": 0, "content_index": 0}
 
@@ -152,7 +153,8 @@ class ResponsesAnswer(Answer):
             "model": self._model,
             "status": status,
             "output": [],
-            "max_output_tokens": self._delivery.max_tokens,
+            "max_output_tokens": self.delivery.max_tokens,
+            "unused": self.unused,
             "store": False,
             "tools": [],
             "tool_choice": "none",

@@ -34,28 +34,36 @@ _FILE_TYPES = ("file", "input_file", "document_url")  # The last is Mistral's.
 _IMAGE_TYPES = ("image_url", "input_image")
 _TEXT_TYPES = ("text", "input_text")
 _OCR_FIELDS = ("model", "pages", "password", "mode", "task")
-# These say nothing about the answer's text.
+# These fields of a request or of a part say nothing about the answer.
 _BOOKKEEPING = (
-    *("user", "safety_identifier", "metadata", "store", "service_tier", "seed", "random_seed"),
-    *("prompt_cache_key", "prompt_cache_retention", "parallel_tool_calls", "truncation"),
+    *("user", "safety_identifier", "metadata", "service_tier", "storage_routing"),
+    *("seed", "random_seed", "parallel_tool_calls", "truncation", "cache_control"),
+    *(f"prompt_cache_{name}" for name in ("key", "options", "retention", "breakpoint")),
 )
-# Pages are read greedily, which is what these values ask for. Others are named in the answer.
-_SAMPLING = {"temperature": 0, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
-# Clients send these values by default. Others are refused.
+# These have no effect on a transcription. The answer names them.
+_UNUSED = (
+    *("instructions", "reasoning", "reasoning_effort", "verbosity", "prediction", "store"),
+    *("temperature", "top_p", "top_k", "min_p"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty"),
+)
+# These values ask for what is done anyway, so a field that has one is neither named nor refused.
 _PLAIN = {"type": "text"}
 _DEFAULTS: dict[str, tuple[object, ...]] = {
-    "n": (1,),
     "tool_choice": ("auto", "none"),
     "response_format": (_PLAIN,),
     "text": ({}, {"format": _PLAIN}),
-    **dict.fromkeys(("tools", "stop", "include"), ([],)),
-    **dict.fromkeys(("logprobs", "background", "safe_prompt"), (False,)),
+    "modalities": (["text"],),
+    "logit_bias": ({},),
+    **dict.fromkeys(("n", "top_p", "repetition_penalty"), (1,)),
+    **dict.fromkeys(("temperature", "frequency_penalty", "presence_penalty", "top_logprobs"), (0,)),
+    **dict.fromkeys(("tools", "functions", "stop", "include", "instructions"), ([], "")),
+    **dict.fromkeys(("logprobs", "background", "safe_prompt", "store"), (False,)),
 }
 
 
 class _StreamOptions(StrictModel):
-    include_usage: bool = False
-    include_obfuscation: bool = False
+    include_usage: bool | None = None
+    include_obfuscation: bool | None = None
 
 
 class Delivery(StrictModel):
@@ -117,7 +125,7 @@ def read_chat(key: str, body: Path, spare: Path) -> FileChat | bytes | HttpError
         if not (isinstance(fields, dict) and _has_file(fields.get(key))):
             return content
         del content
-        return _chat(fields.pop(key), _without_nulls(fields), spare)
+        return _chat(fields.pop(key), _meaningful(fields), spare)
     except HttpError as error:
         return error
 
@@ -135,24 +143,24 @@ def _objects_in(given: Any) -> list[dict[str, Any]]:
     return [one for one in given if isinstance(one, dict)] if isinstance(given, list) else []
 
 
-def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+def _meaningful(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that ask for something."""
+    return {
+        name: value
+        for name, value in fields.items()
+        if name not in _BOOKKEEPING and value not in (None, *_DEFAULTS.get(name, ()))
+    }
 
 
 def _chat(given: list[Any], fields: dict[str, Any], spare: Path) -> FileChat:
     messages = [validated(_Message, message) for message in given]
     files, prompt, unused = _last_turn(messages)
-    if fields.pop("instructions", None):
-        unused.append("instructions")
-    unused += [name for name, greedy in _SAMPLING.items() if fields.pop(name, greedy) != greedy]
+    unused += [name for name in _UNUSED if fields.pop(name, None) is not None]
     options = {name: fields.pop(name) for name in _OCR_FIELDS if name in fields}
-    others = {
-        name: value
-        for name, value in fields.items()
-        if name not in _BOOKKEEPING and value not in _DEFAULTS.get(name, ())
-    }
+    if "max_completion_tokens" in fields:  # Some clients send its old name too.
+        fields.pop("max_tokens", None)
     try:
-        delivery = validated(Delivery, others)
+        delivery = validated(Delivery, fields)
     except HttpError as error:
         message = f"{error.message.removesuffix('.')}, in a request with a file."
         raise HttpError(message, field=error.field) from None
@@ -187,7 +195,7 @@ def _attachment(part: dict[str, Any], request: OcrRequest, path: Path) -> Attach
         raise HttpError(f"A part of type {str(kind)[:50]!a} cannot be read beside a file.")
     if isinstance(part.get(kind), dict):  # The chat route nests a part's fields.
         part |= part.pop(kind)
-    file = validated(_FilePart, _without_nulls(part))
+    file = validated(_FilePart, _meaningful(part))
     if sum(map(bool, (file.file_data, file.file_id, file.file_url))) != 1:
         raise HttpError("A file part needs exactly one of file_data, file_id and file_url.")
     url = file.file_data or file.file_url

@@ -4,9 +4,11 @@ import re
 from functools import partial
 
 from starlette.requests import Request
+from starlette.types import Message
 
 from vllm_deepseek_ocr.apps.server import bodies
 from vllm_deepseek_ocr.apps.server.admission import Ticket
+from vllm_deepseek_ocr.apps.server.auth import refuse_strangers
 from vllm_deepseek_ocr.apps.server.chat.answers import Answer
 from vllm_deepseek_ocr.apps.server.chat.parsing import FileChat, read_chat
 from vllm_deepseek_ocr.apps.server.dependencies import check_query
@@ -14,11 +16,11 @@ from vllm_deepseek_ocr.apps.server.handler import JSON_HEADERS, Handler, while_c
 from vllm_deepseek_ocr.apps.server.protocol import HttpError, OcrPage, as_bytes, too_large
 from vllm_deepseek_ocr.apps.server.service import CheckedRequest, Service
 from vllm_deepseek_ocr.core.prompts import TASKS
-from vllm_deepseek_ocr.documents.formats.inline import escaped
 from vllm_deepseek_ocr.reading.pipeline.page import PageOutput
 from vllm_deepseek_ocr.reading.pipeline.scheduler import Deliver, Job
 
 _NOT_WORDS = re.compile(r"<\|grounding\|>|<image>|\W")
+_UNUSED_HEADER = b"x-ocr-unused"
 
 
 class NoFileError(Exception):
@@ -34,9 +36,14 @@ class _TokenLimitError(Exception):
 
 
 class Reply(Handler):
+    """Sends the files' Markdown. What was unused is named beside it, as programs store the text."""
+
+    _answer: Answer  # Set once the request has been checked.
+
     def __init__(self, service: Service, kind: type[Answer]) -> None:
         super().__init__(service)
         self._kind = kind
+        self._remarks: list[tuple[bytes, bytes]] = []  # Further headers of the response.
 
     async def serve(self, http: Request, ticket: Ticket) -> None:
         service, read = self.service, partial(read_chat, self._kind.messages_key)
@@ -44,24 +51,33 @@ class Reply(Handler):
         if isinstance(chat, bytes):
             raise NoFileError(chat)
         check_query(http)
+        documents = (one.request.document for one in chat.attachments)
+        if any(document and document.file_id for document in documents):
+            await refuse_strangers(http)
         await while_connected(http, self._reply(chat))
 
     def error_event(self, error: HttpError) -> bytes:
         return self._answer.failure(error)
+
+    async def _put(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] += self._remarks
+        await super()._put(message)
 
     async def _reply(self, chat: FileChat) -> None:
         task = self._task_named_by(chat.prompt)
         documents = await self._check(chat, task)
         is_followed = not chat.prompt or documents[0].job.config.task.name == task
         unused = chat.unused if is_followed else ["text", *chat.unused]
-        self._delivery = chat.delivery
-        self._answer = answer = self._kind(documents[0].summary.model, chat.delivery)
+        if unused:
+            self._remarks.append((_UNUSED_HEADER, ", ".join(unused).encode()))
+        self._answer = answer = self._kind(documents[0].summary.model, chat.delivery, unused)
         if chat.delivery.stream:
             async with self.events():
                 await self.write(answer.opening())
-                await self._read_all(documents, unused)
+                await self._read_all(documents)
             return await self.write(answer.closing())
-        await self._read_all(documents, unused)
+        await self._read_all(documents)
         await self.begin(JSON_HEADERS)
         await self.write(as_bytes(answer.whole()))
 
@@ -86,17 +102,12 @@ class Reply(Handler):
             service.check_pages(checked.job.source, pages)
         return documents
 
-    async def _read_all(self, documents: list[CheckedRequest], unused: list[str]) -> None:
-        if unused:
-            await self._add(
-                "> **Note.** This server only transcribes files. "
-                f"It did not use the request's {', '.join(unused)}."
-            )
+    async def _read_all(self, documents: list[CheckedRequest]) -> None:
         try:
             for number, checked in enumerate(documents, 1):
                 self._check_room()
                 if len(documents) > 1:
-                    name = escaped(" ".join((checked.name or "").split()))
+                    name = _as_code(checked.name or "")
                     await self._add(f"> **File {number} of {len(documents)}.** {name}".rstrip())
                 await self.service.read(checked, self._add_page, self._read_pages)
         except* _TokenLimitError:
@@ -114,7 +125,7 @@ class Reply(Handler):
         await self.service.read_pages(job, count)
 
     def _check_room(self) -> None:
-        if (most := self._delivery.max_tokens) and self._answer.output_tokens >= most:
+        if (most := self._answer.delivery.max_tokens) and self._answer.output_tokens >= most:
             raise _TokenLimitError
 
     async def _add_page(self, page: OcrPage) -> None:
@@ -123,5 +134,11 @@ class Reply(Handler):
 
     async def _add(self, markdown: str) -> None:
         event = self._answer.add(markdown)
-        if self._delivery.stream:
+        if self._answer.delivery.stream:
             await self.write(event)
+
+
+def _as_code(name: str) -> str:
+    """Return a file's name as a code span on one line, where nothing is markup."""
+    line = " ".join(name.replace("`", "'").split())
+    return line and f"`{line}`"
