@@ -45,7 +45,9 @@ def test_demo_converts_the_sample(tmp_path):
 @pytest.mark.full
 @pytest.mark.usefixtures("inline_workers")
 def test_tables_are_loaded_with_their_captions_and_summed(memory_engine, tmp_path, out):
-    memory_engine.answer = lambda seen: REPORT.replace(">112<", ">1.112,5<")
+    report = REPORT.replace(">112<", ">1.112,5<")
+    report = report.replace(">March<", ">01.03.2020<").replace(">April<", ">01.04.2020<")
+    memory_engine.answer = lambda seen: report
     convert(write_pdf(tmp_path / "a.pdf", [1]), out, format="csv", check=False)
     printed = run("tables.py", out, "--caption=totals").strip().splitlines()
     assert printed[0] == "a.pdf, pages [1]: Table 1. Totals in mm."

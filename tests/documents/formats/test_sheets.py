@@ -15,6 +15,7 @@ from vllm_deepseek_ocr.apps.server.upload_page.downloads import menu
 from vllm_deepseek_ocr.core.schema import Link
 from vllm_deepseek_ocr.core.text.tables import Cell
 from vllm_deepseek_ocr.documents.formats.sheets import workbook as writer
+from vllm_deepseek_ocr.documents.formats.sheets.amounts import marks_of_prose
 from vllm_deepseek_ocr.documents.formats.sheets.csv_files import csv_archive
 
 ENGLISH, GERMAN = "It rose by 3.5 points.", "Es stieg um 3,5 Punkte."
@@ -70,6 +71,12 @@ def column(*arguments, **options):
         (ENGLISH, ["-0.31", "(0.05)"], [-0.31, "(0.05)"]),
         (ENGLISH, ["10<sup>2</sup>", "<s>5</s>", "**6**"], ["10²", "~~5~~", 6]),
         (ENGLISH, [r"\(\mathbf{-0.5}\)", r"\(1 \pm x_2\)"], [-0.5, "1±x₂"]),
+        (ENGLISH, [r"\(5²\)", r"\(1½\)", "5<sup>1, 2</sup>"], ["5²", "1½", "5¹, ²"]),
+        (ENGLISH, ["030 123 456", "555 123 456"], None),
+        (ENGLISH, ["12.05", "01.06", "31.12"], None),
+        (ENGLISH, ["250", "13.50", "12.05.20"], [250, 13.5, "12.05.20"]),
+        (ENGLISH, ["100000000", "250000000"], [100000000, 250000000]),
+        (ENGLISH, ["(5)", "-3%"], [-5, -0.03]),
         (ENGLISH, [r"\(\frac{1}{2}\)"], [r"$\frac{1}{2}$"]),
     ],
 )
@@ -79,10 +86,55 @@ def test_a_number_is_one_only_if_it_has_one_meaning(prose, texts, expected):
 
 def test_a_label_tells_identifiers_from_amounts():
     names = ["Account", "Order No.", "Version", "Number of staff", "Accounts due", "No"]
+    names += ["Paid to date", "Reference (mg)"]
     form = table_at(750, [["Name", "Roe"], ["Postal code", 90210], ["Paid", 12]], height=100)
-    book = book_of(whole([table_at(200, [names, [12] * 6]), at(600, "Details follow."), form]))
-    assert values(book.worksheets[0])[1] == ["12", "12", "12", 12, 12, 12]
+    book = book_of(whole([table_at(200, [names, [12] * 8]), at(600, "Details follow."), form]))
+    assert values(book.worksheets[0])[1] == ["12", "12", "12", 12, 12, 12, 12, 12]
     assert [row[1] for row in values(book.worksheets[1])] == ["Roe", "90210", 12]
+
+
+def test_only_a_quantity_in_prose_shows_a_decimal_mark():
+    others = [
+        "um 10.30 begann es, siehe 2.1 und 2.2, ab 1.7. oder 05.2020, Tel. 030.1234",
+        "doi:10.1016/j.x and arXiv:2401.12345 at http://a.de/v/1.5/x or 192.168.100.200",
+        "as shown<sup>1,2</sup> by Roe1,2 in items 1,2 and 3 of 2019,2020, see pp. 12,15",
+        "Figures 3,4 show f(0,1) at (1,2) for 2,4-dinitrophenol",
+    ]
+    assert [marks_of_prose([text]) for text in others] == [set()] * 4
+    english = ["by 3.5 km", "p<0.05", "of 1,234.56.", "of 1,234,567.", "at $4.20.", "by 10.25%"]
+    german = ["um 3,5 km", "p = 0,05", "von 1.234,56.", "von 1.234.567.", "zu 4,20 €"]
+    assert [marks_of_prose([text]) for text in english + german] == [{"."}] * 6 + [{","}] * 5
+
+
+def test_a_column_that_contradicts_the_prose_speaks_only_for_itself():
+    rows = [["Was", "Python", "Nutzer"], ["Alt", "3.10", "1.234"]]
+    document = whole([at(200, GERMAN), table_at(400, rows)])
+    assert book_of(document).active["C2"].value == "1.234"
+    assert files_of(document)[0]["tables"][0]["decimal_mark"] is None
+
+
+def test_dates_codes_and_statistics_stay_text_under_their_labels():
+    texts = {"Date": "31.12", "Month": "2020.10", "Ver.": "1.10", "CustomerID": "12", "SE": "(0.5)"}
+    texts |= {"Phone (work)": "+1.5551234567", "Area code": "(212)", "%": "(40.0)"}
+    rows = [[*texts, "Mobile", "Reference"], [*texts.values(), "1200", "1,200.50"]]
+    assert values(book_of(whole([table_at(400, rows)])).active)[1] == [
+        *texts.values(),
+        1200,
+        1200.5,
+    ]
+    rows = [["", "A", "B"], ["s.e.", "(7)", "(3)"], ["", "(4)", "[2]"], ["Loss", "(5)", "(6)"]]
+    assert [row[1] for row in book_of(whole([table_at(400, rows)])).active.values] == [
+        *("A", "(7)", "(4)", -5)
+    ]
+
+
+def test_data_below_a_spanning_header_is_no_header():
+    rows = [["Name", Cell("Address", columns=2)], ["Ann", "Mill", "Leeds"], ["Bo", "Rise", "York"]]
+    assert files_of(whole([table_at(400, rows)]))[0]["tables"][0]["header_rows"] == 1
+
+
+def test_no_text_chooses_the_separator():
+    assert files_of(whole([table_at(400, [["sep=x"], ["ax=1+1"]])]))[1][0][0] == ["'sep=x"]
 
 
 def test_a_rows_number_shows_no_decimal_mark():

@@ -10,6 +10,7 @@ from vllm_deepseek_ocr.documents.formats.runs import Run, runs_of, writable
 
 _WITHOUT_MARKUP = re.compile(r"[\w ,.%()+-]*")  # Most cells are so, and parsing is slow.
 _RAISED_ANYWAY = "*†‡§¶\u2032\u2033"
+_STYLED = re.compile("[\U0001d400-\U0001d7ff]+")  # Bold or italic letters and digits.
 _TOKENS, _GROUPS = ("mi", "mn", "mo", "mtext"), ("math", "mrow", "mstyle")
 
 
@@ -23,7 +24,7 @@ def _small_letters(kind: str) -> dict[str, str]:
     ]
     forms = [one for one in map(chr, codes) if unicodedata.decomposition(one).startswith(kind)]
     letters = {unicodedata.normalize("NFKC", one): one for one in forms}
-    return letters | {"-": letters["\u2212"], ",": ","}
+    return letters | {"-": letters["\u2212"], ",": ",", " ": " "}
 
 
 _SMALL = {
@@ -62,7 +63,8 @@ def _formula_text(latex: str) -> str:
 
 def _node_text(node: Node) -> str | None:
     if node.tag in _TOKENS:
-        return unicodedata.normalize("NFKC", node.text or "").replace("\u2217", "*")
+        text = _STYLED.sub(lambda found: unicodedata.normalize("NFKC", found[0]), node.text or "")
+        return text.replace("\u2217", "*").replace("\xa0", " ")
     if node.tag == "mspace":
         return " "
     parts = [text for child in node if (text := _node_text(child)) is not None]

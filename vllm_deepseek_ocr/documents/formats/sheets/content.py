@@ -14,6 +14,7 @@ from vllm_deepseek_ocr.documents.formats.runs import writable
 from vllm_deepseek_ocr.documents.formats.sheets.amounts import (
     SECTION,
     Amount,
+    are_asides,
     are_counted,
     are_identifiers,
     is_identifier,
@@ -53,6 +54,11 @@ class Sheet:
         return (entry for row in self.rows for entry in row)
 
     @property
+    def has_doubt(self) -> bool:
+        """Whether any amount can be read in two ways."""
+        return any(one.amount and one.value is None for one in self.entries)
+
+    @property
     def width(self) -> int:
         return max(entry.columns.stop for entry in self.entries)
 
@@ -74,25 +80,31 @@ def sheets_of(document: WholeDocument) -> list[Sheet]:
             near = [warnings[n] for n in range(pages[0] - 1, pages[-1] + 2) if n in warnings]
             header_rows = _header_rows(table, rows)
             _drop_identifiers(rows, header_rows)
-            _drop_other_brackets(rows)
+            _drop_other_brackets(rows, header_rows)
             sheets.append(Sheet(rows, header_rows, _text(element.caption), pages, own, near))
-    by_sheet = [marks_of_amounts(_sure_amounts(sheet)) for sheet in sheets]
-    shown = marks_of_prose(_prose(document.elements)).union(*by_sheet)
-    for sheet, own_marks in zip(sheets, by_sheet, strict=True):
-        marks = own_marks or shown
-        sheet.decimal_mark = min(marks) if len(marks) == 1 else None
+    by_sheet = [_marks_by_column(sheet) for sheet in sheets]
+    in_prose = marks_of_prose(_prose(document.elements))
+    shown = in_prose.union(*(marks for columns in by_sheet for marks in columns.values()))
+    for sheet, by_column in zip(sheets, by_sheet, strict=True):
+        own = set[str]().union(*by_column.values()) or shown
+        # A 3.10 in a German report may be a version. It speaks only for its own column.
+        marks = own if own & in_prose else own | in_prose
         for entry in sheet.entries:
-            entry.value = entry.amount.value(marks) if entry.amount else None
+            if entry.amount:
+                entry.value = entry.amount.value(by_column.get(entry.columns.start) or marks)
+        sheet.decimal_mark = min(own) if len(own) == 1 and not sheet.has_doubt else None
     return sheets
 
 
-def _sure_amounts(sheet: Sheet) -> Iterator[Amount]:
-    """Yield the amounts that show a decimal mark. A 2.1 that starts a row may be its label."""
+def _marks_by_column(sheet: Sheet) -> dict[int, set[str]]:
+    """Return the decimal marks that each column shows. A 2.1 that starts a row may be its label."""
+    columns: dict[int, list[Amount]] = defaultdict(list)
     for row in sheet.rows:
         for entry in row:
             is_label = entry.columns.start == 0 and len(row) > 1 and SECTION.fullmatch(entry.text)
             if entry.amount and not is_label:
-                yield entry.amount
+                columns[entry.columns.start].append(entry.amount)
+    return {index: marks_of_amounts(amounts) for index, amounts in columns.items()}
 
 
 def _text(markup: str) -> str:
@@ -128,7 +140,10 @@ def _header_rows(table: tables.Table, rows: Sequence[Sequence[Entry]]) -> int:
     def is_tier(above: Sequence[Entry], row: Sequence[Entry]) -> bool:
         filled = [one for one in row if one.text]
         are_years = all(one.amount for one in filled)
-        is_below_group = any(len(one.columns) > 1 for one in above)
+        # A column that is named already has data below, as "Ann" is below "Name".
+        named = {one.columns.start for one in above if one.text and len(one.columns) == 1}
+        has_data = any(one.columns.start in named and one.text[0] not in "([" for one in filled)
+        is_below_group = any(len(one.columns) > 1 for one in above) and not has_data
         return len(filled) > 1 and (is_below_group or are_years) and not has_amounts(row)
 
     if has_amounts(rows[0]) and not tables.is_header(table[0]):
@@ -139,24 +154,31 @@ def _header_rows(table: tables.Table, rows: Sequence[Sequence[Entry]]) -> int:
     return count
 
 
+def _columns(
+    rows: Sequence[Sequence[Entry]], header_rows: int
+) -> tuple[dict[int, str], dict[int, list[Entry]]]:
+    """Return each column's lowest header, and its filled cells below that."""
+    names: dict[int, str] = defaultdict(str)
+    columns: dict[int, list[Entry]] = defaultdict(list)
+    for entry in (entry for row in rows for entry in row if entry.text):
+        if entry.rows.start < header_rows:
+            names |= dict.fromkeys(entry.columns, entry.text)
+        else:
+            columns[entry.columns.start].append(entry)
+    return names, columns
+
+
 def _drop_identifiers(rows: Sequence[Sequence[Entry]], header_rows: int) -> None:
     """Leave as text the numbers that name something, such as a header's years or an account."""
-    names: dict[int, str] = {}
-    columns: dict[int, list[Entry]] = defaultdict(list)
+    names, columns = _columns(rows, header_rows)
     for index, row in enumerate(rows):
-        for entry in row:
-            if index < header_rows and entry.text:
-                names |= dict.fromkeys(entry.columns, entry.text)
-                if entry.amount and entry.amount.is_year:
-                    entry.amount = None
-            elif entry.text:
-                columns[entry.columns.start].append(entry)
         for at, entry in enumerate(row):
             # Only in a form does the cell on the left name a number. In a list it is data.
             left = row[at - 1].text if at else ""
-            labels = names.get(entry.columns.start, ""), left * (len(row) == 2 or left[-1:] == ":")
+            labels = names[entry.columns.start], left * (len(row) == 2 or left[-1:] == ":")
             short = [label for label in labels if len(label) <= _LONGEST_LABEL]
-            if entry.amount and is_identifier(entry.amount, short):
+            one = entry.amount
+            if one and ((index < header_rows and one.is_year) or is_identifier(one, short)):
                 entry.amount = None
     for index, column in columns.items():
         texts = [entry.text for entry in column]
@@ -167,16 +189,26 @@ def _drop_identifiers(rows: Sequence[Sequence[Entry]], header_rows: int) -> None
                 entry.amount = None
 
 
-def _drop_other_brackets(rows: Sequence[Sequence[Entry]]) -> None:
+def _drop_other_brackets(rows: Sequence[Sequence[Entry]], header_rows: int) -> None:
     """Leave as text the numbers whose brackets may be no minus, such as standard errors.
 
-    Those are in a table that has minus signs, or they fill a row that has no label.
+    Those are in a table that gives minus signs to their kind, or they fill a row or column whose
+    label does not make them losses.
     """
-    has_minus = any(one.amount and one.amount.has_minus for row in rows for one in row)
+    names, columns = _columns(rows, header_rows)
+    lines = [(column, names[index]) for index, column in columns.items()]
+    others = [one for column, name in lines if are_asides(_amounts(column), name) for one in column]
+    signed = {one.is_percentage for row in rows for one in _amounts(row) if one.has_minus}
     for row in filter(None, rows):
-        own = [one for one in row if one.amount and one.amount.has_brackets]
-        has_label = row[0].columns.start == 0 and row[0].text
-        is_aside = not has_label and len(own) == sum(bool(one.text) for one in row)
-        if has_minus or is_aside or are_counted(one.text for one in own):
-            for entry in own:
-                entry.amount = None
+        amounts, label = _amounts(row), row[0].text * (row[0].columns.start == 0)
+        is_aside = are_asides(amounts, label) if label else all(one.has_brackets for one in amounts)
+        if is_aside or are_counted(one.text for one in row):
+            others += row
+        others += [one for one in row if one.amount and one.amount.is_percentage in signed]
+    for entry in others:
+        if entry.amount and entry.amount.has_brackets:
+            entry.amount = None
+
+
+def _amounts(entries: Sequence[Entry]) -> list[Amount]:
+    return [one.amount for one in entries if one.amount]

@@ -15,6 +15,8 @@ _STARTS_FORMULA = "[-=+@\uff1d\uff0b\uff0d\uff20]"
 _INNER_FORMULA = re.compile(rf'(?<=[;\t\r\n])(?="*+{_STARTS_FORMULA})')
 # Such a spreadsheet also takes the comma after a row's first number for a decimal mark.
 _JOINED_FORMULA = re.compile(r"[-+]\d*,\d*+(?![\d.,%]*\Z)\s*[-+*/^&%<>=]")
+# Excel takes what follows "sep=" in a file's first line for the separator of its cells.
+_NEEDS_PREFIX = re.compile(rf"{_STARTS_FORMULA}|sep=", re.IGNORECASE)
 _LONE_SIGN = re.compile(r"-+|\+")
 
 
@@ -52,4 +54,4 @@ def _disarmed(text: str) -> str:
     """Keep a spreadsheet from taking a text for a formula."""
     if SIGNED_NUMBER.fullmatch(text) or _LONE_SIGN.fullmatch(text):
         return text
-    return "'" * bool(re.match(_STARTS_FORMULA, text)) + _INNER_FORMULA.sub(" ", text)
+    return "'" * bool(_NEEDS_PREFIX.match(text)) + _INNER_FORMULA.sub(" ", text)

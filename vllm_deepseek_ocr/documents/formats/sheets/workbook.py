@@ -63,8 +63,7 @@ class _Writer:
         for part, entries in enumerate(_within_limits(sheet), 1):
             tab = self._book.add_worksheet(name := _name(number, part, sheet))
             header_rows = sheet.header_rows if part == 1 else 0
-            has_doubt = any(one.amount and one.value is None for one in entries)
-            notes = [*sheet.warnings, *[_TWO_READINGS] * has_doubt, *sheet.notes]
+            notes = [*sheet.warnings, *[_TWO_READINGS] * sheet.has_doubt, *sheet.notes]
             about = "\n".join(filter(None, [sheet.caption, _pages(sheet), *notes]))
             tab.write_comment(0, 0, _cut(about, _LONGEST_COMMENT), {"x_scale": 3, "y_scale": 2})
             for entry in entries:
