@@ -21,7 +21,7 @@ class StandInModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.answer, self.reason, self.context, self.models = {}, "stop", 10**9, ["small"]
-        self.seen, self.keys = [], set()
+        self.seen, self.keys, self.headers = [], set(), ""
 
 
 @contextmanager
@@ -45,6 +45,7 @@ class _Handler(BaseHTTPRequestHandler):
         model = self.server
         model.seen.append(body := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         model.keys.add(self.headers["Authorization"])
+        model.headers = str(self.headers)
         if isinstance(model.answer, int):
             return self._send(model.answer, {"error": {"message": "It broke."}})
         content = model.answer if isinstance(model.answer, str) else json.dumps(model.answer)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextlib import suppress
 from typing import Any
 
 from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, digest, encoded
@@ -28,12 +27,15 @@ async def update_fields(
     )
     if not (wanted or is_there):
         return None
-    text = await asyncio.to_thread(text_digest, material.pages())
+    text = await asyncio.to_thread(text_digest, material.pages(), material.source)
     made_from, _, made_by = manifest.options.get(EXTRACTED, "").partition(" ")
     if is_there and made_from == text and (wanted is None or made_by == _settings_digest(wanted)):
-        with suppress(ValueError):  # Then somebody has edited it.
-            return dict(json.loads(await asyncio.to_thread(material.files.read, EXTRACTED)))
-        return None
+        written = manifest.written.get(EXTRACTED)
+        if await asyncio.to_thread(material.files.digest, EXTRACTED) != written:
+            outcome.notes.append(f"{EXTRACTED} has been edited. To have it made again, delete it.")
+            return None
+        record = dict(json.loads(await asyncio.to_thread(material.files.read, EXTRACTED)))
+        return _noting_missing_pages(record, outcome)
     if wanted is None:
         outcome.notes.append(f"{EXTRACTED} is older than the text. To update it, give --extract.")
         return None
@@ -45,9 +47,21 @@ async def update_fields(
         outcome.add_problem(f"{EXTRACTED} could not be made. {error}{old}")
         return None
     record = {"format_version": FORMAT_VERSION, **vars(found)}
+    whole = {page.number for page in pages if page.is_whole}
+    if missing := [n for n in range(1, material.source.page_count + 1) if n not in whole]:
+        record["missing_pages"] = missing
+    manifest.options[EXTRACTED] = ""  # If the run is killed, the file may be the old or the new.
+    await asyncio.to_thread(manifest.save)
     async with in_thread(manifest.rewriting([EXTRACTED])):
         await asyncio.to_thread(material.files.write, EXTRACTED, encoded(record, indent=1) + b"\n")
         manifest.options[EXTRACTED] = f"{text} {_settings_digest(wanted)}"
+    return _noting_missing_pages(record, outcome)
+
+
+def _noting_missing_pages(record: dict[str, Any], outcome: FolderOutcome) -> dict[str, Any]:
+    if missing := record.get("missing_pages"):
+        pages = f"{len(missing)} page(s) that were not read in full"
+        outcome.notes.append(f"{EXTRACTED} lacks what is on {pages}. It lists them.")
     return record
 
 

@@ -1,6 +1,7 @@
 """`convert --extract`."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 from huggingface_hub import snapshot_download
@@ -12,6 +13,7 @@ from testkit.pdfs import page_text, write_pdf
 from testkit.typesetting import Typesetter
 from tests.support.correcting import entry, saver
 from tests.support.hub import skipped_without
+from vllm_deepseek_ocr.documents.storage.manifest import Manifest
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 TEXT = "Invoice from Valley Mills. The total due is 49.00 EUR."
@@ -124,6 +126,33 @@ def test_a_server_that_cuts_a_long_document_in_silence_is_caught(
     write_pdf(pdf, range(8))
     stand_in.answer, model.context = lambda seen: block("text", page_text(seen.mark)), context
     assert any("longer than" in problem for problem in extract().problems) == is_refused
+
+
+def test_pages_that_were_not_read_are_listed(extract, stand_in, pdf, out):
+    write_pdf(pdf, range(2))
+    stand_in.answer = lambda seen: block("text", TEXT)
+    assert fields_in(extract(pages="1"))["missing_pages"] == [2]
+    assert "1 page(s)" in report_in(out)["documents"][0]["notes"][0]
+
+
+def test_an_edited_file_is_kept_and_noted(extract, out):
+    (path := extract().folder / "extracted.json").write_text("[1]")
+    assert (extract().problems, path.read_text()) == ((), "[1]")
+    assert "edited" in report_in(out)["documents"][0]["notes"][0]
+
+
+def test_a_killed_runs_file_is_not_taken_for_the_one_before(extract, model, monkeypatch):
+    @contextmanager
+    def unrecorded(manifest, names):
+        yield
+        raise OSError
+
+    extract()
+    with monkeypatch.context() as patch:
+        patch.setattr(Manifest, "rewriting", unrecorded)
+        extract(extract_prompt="In euros.")
+    extract()
+    assert len(model.seen) == 3
 
 
 def test_a_pages_text_cannot_end_its_turn(extract, model, stand_in):

@@ -6,8 +6,9 @@ import pytest
 
 from testkit.typesetting import Typesetter
 from tests.support.assembling import at, page_of, table_at
-from vllm_deepseek_ocr.core.schema import PageResult, with_ids
-from vllm_deepseek_ocr.documents.extraction.evidence import with_evidence
+from vllm_deepseek_ocr.core.schema import PageLayout, PageResult, with_ids
+from vllm_deepseek_ocr.documents.extraction import locating
+from vllm_deepseek_ocr.documents.extraction.evidence import checked_answer, with_evidence
 from vllm_deepseek_ocr.documents.extraction.printed import Printed
 from vllm_deepseek_ocr.reading.rendering.sources import inspect
 
@@ -44,6 +45,23 @@ def found(value, *blocks):
         ("00742", "Code 00742", "00742"),
         ("北京大学", "单位为北京大学医学部", "北京大学"),
         ("$93.50", "Due $93.50", "93.50"),
+        ("1234.50 EUR", "1.234,50 EUR", "1.234,50 EUR"),
+        (-342.79, "损失-342.79", "-342.79"),
+        (-0.5, r"\(x = - 0.5\)", "-0.5"),
+        (3, r"\(\{0,1,3,5\}\)", "3"),
+        (0.1, "10-15%", "10"),
+        (1e-5, "a rate of 1e-5", "1e-5"),
+        (5, "5- or 6-year", "5"),
+        (5, "\u0665", "5"),
+        ("2016-01", "January 2016", "January 2016"),
+        ("2016-01-25", "日期2016年1月25日", "2016年1月25日"),
+        ("2016-01-25", "01/01/2016-01/25/2016", "01/25/2016"),
+        ("2016-01-25", "25-Jan-16", "25-Jan-16"),
+        ("1982-10-25", "25.10.82", "25.10.82"),
+        ("2016-01-25T22:30:00", "25 Jan 2016 at 10:30 pm", "25 Jan 2016"),
+        ("+1 6465550111", "+1 (646) 555-0111", "1 (646) 555-0111"),
+        ("#12345", "No. #12345", "12345"),
+        ("İstanbul", "İSTANBUL", "İSTANBUL"),
     ],
 )
 def test_a_value_is_found_in_any_spelling(value, text, expected):
@@ -69,6 +87,24 @@ def test_a_value_is_found_in_any_spelling(value, text, expected):
         ("A+", "Blood group A-"),
         ("C", "Written in C++"),
         (True, "True"),
+        ("-$49.00", "$49.00"),
+        ("49 EUR", "-49 EUR"),
+        ("€49", "$49"),
+        ("<5 mg", ">5 mg"),
+        ("49%", "49 kg"),
+        ("490 EUR", "4.90 EUR"),
+        ("5 mg", "take .5 mg"),
+        ("1/12", "11/2"),
+        ("1234", "Code 01234"),
+        (342.79, "损失-342.79"),
+        (7.778, "7,778 and " * 10),
+        (2, "H<sub>2</sub>O"),
+        (12, r"\(\frac{1}{2}\)"),
+        (11, "1½"),
+        (30, "at 10:30"),
+        ("काल", "कील"),
+        ("03/04/2020", "04/03/2020"),
+        ("2016-01-25T11:30:00", "2016-01-25T10:30:00"),
     ],
 )
 def test_another_value_is_not(value, text):
@@ -77,6 +113,31 @@ def test_another_value_is_not(value, text):
 
 def test_no_number_runs_from_one_cell_into_the_next():
     assert found(2150, table_at(100, [["Qty", "Price"], [2, 150]])) == []
+
+
+def test_an_answer_may_be_in_a_code_fence():
+    assert checked_answer('```json\n{"a": "```"}\n```\n', {}) == {"a": "```"}
+
+
+@pytest.mark.parametrize(
+    ("depth", "schema", "cause"),
+    [
+        (500, {}, "too deeply"),
+        (100_000, {}, "not JSON"),
+        (1, {"$ref": "#/$defs/absent"}, "cannot be applied"),
+    ],
+)
+def test_an_odd_answer_or_schema_is_refused_in_words(depth, schema, cause):
+    with pytest.raises(ValueError, match=cause):
+        checked_answer("[" * depth + "]" * depth, schema)
+
+
+def test_a_common_value_is_found_in_its_own_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(locating, "measure", lambda *_: PageLayout())
+    pages = [page_of(1, [at(100, "1 or " * 2100), at(200, "Plums: 1")])]
+    answer = json.dumps([{"name": "Plums", "count": 1}])
+    source = inspect(Typesetter(tmp_path / "a.pdf").save(), None)
+    assert with_evidence(answer, {}, pages, source).evidence["/0/count"]["block"] == "p1-b2"
 
 
 def test_each_value_gets_the_box_of_its_own_words(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any
 
@@ -123,7 +123,7 @@ class Settings(ExtractionOptions, ReadingOptions):
         if self.extract is not None:
             check_schema(self.extract)
 
-    @property
+    @cached_property
     def extraction(self) -> Extraction | None:
         if not isinstance(self.extract, dict):
             return None

@@ -4,7 +4,10 @@ import datetime
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
+
+from vllm_deepseek_ocr.core.text.letters import UNSPACED
 
 # The months in English, German, French, Spanish and Italian.
 _MONTHS = (
@@ -23,8 +26,11 @@ _MONTHS = (
 )
 _YEAR, _DAY = r"(?P<year>1[6-9]\d\d|2[01]\d\d)", r"(?P<day>\d\d?)(?:st|nd|rd|th|er|\.)?"
 _MONTH = rf"(?P<name>{'|'.join(_MONTHS)})\.?"
+# A date is no part of a word or a longer number, but a hyphen may join two: 1/2/2020-3/4/2020.
+_BEFORE = rf"(?:(?<![^\W{UNSPACED}])(?<![./-])|(?<=[./ ]\d{{4}}-))"
+_AFTER = r"(?![\d/]|-(?!\d\d?[./]\d))"
 _FORMS = [
-    re.compile(rf"(?<![\w./-])(?:{pattern})(?![\d/-])", re.IGNORECASE)
+    re.compile(rf"{_BEFORE}(?:{pattern}){_AFTER}", re.IGNORECASE)
     for pattern in (
         rf"{_DAY}[ -](?:de |of )?{_MONTH},?[ -](?:de )?{_YEAR}",
         rf"{_MONTH} {_DAY},? {_YEAR}",
@@ -34,9 +40,11 @@ _FORMS = [
         rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
         rf"(?P<one>\d\d?)[/-](?P<other>\d\d?)[/-]{_YEAR}",
         r"(?P<one>\d\d?)/(?P<other>\d\d?)/(?P<short>\d\d)",
+        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<short>\d\d)(?!\.\d)",
+        rf"{_DAY}-{_MONTH}-(?P<short>\d\d)",
     )
 ]
-_SHORT_YEARS = 2000  # The century of a year of two digits.
+_CENTURIES = ("19", "20")  # A year of two digits may be in either.
 
 
 class Date(NamedTuple):
@@ -58,7 +66,7 @@ def find_dates(text: str) -> list[Date]:
 
 
 def _readings(parts: dict[str, str]) -> Iterator[str]:
-    year = int(parts.get("year") or _SHORT_YEARS + int(parts["short"]))
+    years = [parts["year"]] if "year" in parts else [one + parts["short"] for one in _CENTURIES]
     if name := parts.get("name"):
         month = next(n for n, one in enumerate(_MONTHS, 1) if re.fullmatch(one, name, re.I))
         orders = [(str(month), parts.get("day"))]
@@ -66,7 +74,7 @@ def _readings(parts: dict[str, str]) -> Iterator[str]:
         orders = [(parts["one"], parts["other"]), (parts["other"], parts["one"])]
     else:
         orders = [(parts["month"], parts.get("day"))]
-    for number, day in orders:
+    for year, (number, day) in product(years, orders):
         with suppress(ValueError):  # There is no such day.
-            date = datetime.date(year, int(number), int(day or 1)).isoformat()
+            date = datetime.date(int(year), int(number), int(day or 1)).isoformat()
             yield date if day else date[: len("2020-01")]

@@ -14,12 +14,12 @@ from vllm_deepseek_ocr.reading.rendering.sources import Source
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
 
 
-def text_digest(pages: Iterable[PageResult]) -> str:
+def text_digest(pages: Iterable[PageResult], source: Source) -> str:
     """Return a digest of all that a document's fields and their evidence depend on."""
-    total = sha256()
+    total = sha256(source.sha256.encode())
     for page in pages:
         blocks = [(b.id, b.type, b.boxes, b.text) for b in (*page.blocks, *page.margins)]
-        total.update(encoded([page.number, blocks]))
+        total.update(encoded([page.number, page.is_whole, blocks]))
     return total.hexdigest()
 
 
@@ -31,7 +31,7 @@ async def extract(
     if not any(text for _, text in texts):
         raise ExtractionError("No text was read.")
     document = paragraphs(f"[Page {number}]\n\n{text}" for number, text in texts)
-    async with language_model(wanted.options) as model:
+    async with language_model(wanted) as model:
         answer = await model.fields_of_text(wanted.fields, document)
     try:
         workers = workers.for_whole_document(len(pages))
@@ -42,7 +42,7 @@ async def extract(
 
 async def extract_from_picture(wanted: Extraction, png: bytes, workers: WorkerPool) -> Any:
     """Return the fields of a figure. Raises ExtractionError."""
-    async with language_model(wanted.options) as model:
+    async with language_model(wanted) as model:
         answer = await model.fields_of_picture(wanted.fields, png)
     try:
         return await workers.run(checked_answer, answer, wanted.fields.schema)

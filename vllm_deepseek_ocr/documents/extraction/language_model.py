@@ -4,17 +4,20 @@ import asyncio
 import base64
 import json
 import re
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import openai
 
 from vllm_deepseek_ocr.core.errors import EngineError
-from vllm_deepseek_ocr.core.schema import digest
+from vllm_deepseek_ocr.core.schema import digest, encoded
 from vllm_deepseek_ocr.documents.extraction.request import (
     KEY_VARIABLE,
+    Extraction,
     ExtractionError,
     ExtractionOptions,
     Fields,
@@ -22,7 +25,10 @@ from vllm_deepseek_ocr.documents.extraction.request import (
 from vllm_deepseek_ocr.reading.engines.remote import describe, open_client
 
 _RETRIES = 2  # For a server that is busy, or whose connection breaks.
-_ALWAYS_FITS = 4000  # Characters. No server cuts a shorter request.
+_ALWAYS_FITS = 2000  # Bytes, each of which may be a token. No server cuts a shorter request.
+_SILENCES = (TimeoutError, openai.APIConnectionError, openai.InternalServerError)
+_NOT_JSON = (json.JSONDecodeError, UnicodeDecodeError, RecursionError)
+_FAILURES = (TimeoutError, openai.OpenAIError, EngineError, ExtractionError, *_NOT_JSON)
 _PADDING = "\n" + "and so on " * 50
 _TOO_LONG = (
     "The document is longer than the language model's context. Use a model with a longer one, or "
@@ -53,7 +59,7 @@ class LanguageModel:
         content = f"<{fence}>\n{text}\n</{fence}>"
         body = self._body(fields, f"the document in <{fence}>", content)
         answer = await self._ask(body)
-        if len(json.dumps(body["messages"], ensure_ascii=False)) > _ALWAYS_FITS:
+        if len(encoded(body["messages"])) > _ALWAYS_FITS:
             await self._refuse_if_cut(body, answer)
         return _content(answer)
 
@@ -104,22 +110,50 @@ class LanguageModel:
 
 
 @asynccontextmanager
-async def language_model(options: ExtractionOptions) -> AsyncIterator[LanguageModel]:
+async def language_model(wanted: Extraction) -> AsyncIterator[LanguageModel]:
     """Connect to the user's server. Within this, every failure is an ExtractionError."""
+    options, started = wanted.options, time.monotonic()
+    wanted.outage.check()
     try:
-        client = open_client(options.extract_server or "", options.extraction_key, _RETRIES)
-        async with client, asyncio.timeout(options.extract_timeout):
+        async with _client(options) as client, asyncio.timeout(options.extract_timeout):
             yield await _chosen(client, options.extract_model)
-    except TimeoutError:
-        seconds = options.extract_timeout
-        raise ExtractionError(f"It took over {seconds:g} s (--extract-timeout).") from None
-    except openai.AuthenticationError:  # Its message may quote the key.
-        advice = f"Set --extract-api-key or {KEY_VARIABLE}."
-        raise ExtractionError(f"The language model's server refused the key. {advice}") from None
-    except (openai.OpenAIError, EngineError) as error:
-        raise ExtractionError(f"The language model gave no answer: {describe(error)}") from None
-    except json.JSONDecodeError:
-        raise ExtractionError("The language model's server does not answer in JSON.") from None
+    except _FAILURES as error:
+        if isinstance(error, _SILENCES):
+            wanted.outage.note_silence(started)
+        raise ExtractionError(_without_secrets(_cause(error, options), options)) from None
+    wanted.outage.silences = 0
+
+
+def _client(options: ExtractionOptions) -> openai.AsyncOpenAI:
+    """Return a client without the headers that OPENAI_ORG_ID and the like are meant to give."""
+    client = open_client(options.extract_server or "", options.extraction_key, _RETRIES)
+    client.organization = client.project = None
+    client._custom_headers = {}  # From OPENAI_CUSTOM_HEADERS, which no argument turns off.
+    return client
+
+
+def _cause(error: Exception, options: ExtractionOptions) -> str:
+    match error:
+        case ExtractionError():
+            return str(error)
+        case TimeoutError():
+            return f"It took over {options.extract_timeout:g} s (--extract-timeout)."
+        case openai.AuthenticationError():  # Its message may quote a part of the key.
+            advice = f"Set --extract-api-key or {KEY_VARIABLE}."
+            return f"The language model's server refused the key. {advice}"
+        case openai.OpenAIError() | EngineError():
+            return f"The language model gave no answer: {describe(error)}"
+    return "The language model's server does not answer in JSON."
+
+
+def _without_secrets(message: str, options: ExtractionOptions) -> str:
+    """Hide the key and the address's password, which a server's message may quote."""
+    password = urlsplit(options.extract_server or "").password or ""
+    for secret in filter(
+        None, [(options.extraction_key or "").strip(), password, unquote(password)]
+    ):
+        message = message.replace(secret, "***")
+    return message
 
 
 async def _chosen(client: openai.AsyncOpenAI, name: str | None) -> LanguageModel:
@@ -135,7 +169,7 @@ async def _chosen(client: openai.AsyncOpenAI, name: str | None) -> LanguageModel
 
 
 def _prompt_tokens(answer: Any) -> int:
-    with suppress(LookupError, TypeError, ValueError):
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
         return int(answer["usage"]["prompt_tokens"])
     return 0
 

@@ -2,8 +2,9 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from vllm_deepseek_ocr.core.options import OptionSet, limit, option
 
 KEY_VARIABLE = "VLLM_OCR_EXTRACT_API_KEY"
 _LARGEST_SCHEMA = 100_000  # Characters of JSON.
+_MOST_SILENCES = 3  # After so many requests in a row without an answer, a server is left alone:
+_LEAST_PAUSE, _PAUSE_FACTOR = 60, 10  # for so many seconds, or times as long as the last one took.
 extraction_option = partial(option, group="extraction")
 
 
@@ -64,10 +67,31 @@ class Fields:
     is_strict: bool | None = None  # OpenAI's flag, which not every schema allows.
 
 
+@dataclass
+class Outage:
+    """Counts a server's failures to answer, so that a dead one does not hold up every document."""
+
+    silences: int = 0  # In a row.
+    until: float = 0  # When to ask it again.
+
+    def check(self) -> None:
+        if self.silences >= _MOST_SILENCES and time.monotonic() < self.until:
+            cause = f"its last {self.silences} requests got no answer"
+            raise ExtractionError(f"The language model was not asked, since {cause}.")
+
+    def note_silence(self, started: float) -> None:
+        now = time.monotonic()
+        self.silences += 1
+        self.until = now + max(_LEAST_PAUSE, _PAUSE_FACTOR * (now - started))
+
+
 @dataclass(frozen=True)
 class Extraction:
+    """What one run or one request asks of the language model."""
+
     fields: Fields
     options: ExtractionOptions
+    outage: Outage = field(default_factory=Outage, compare=False)
 
 
 def read_schema(path: str | os.PathLike[str]) -> Any:
