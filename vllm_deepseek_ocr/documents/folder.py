@@ -28,7 +28,7 @@ from vllm_deepseek_ocr.documents.corrections.saves import (
     refuse_another_documents,
     take_corrections,
 )
-from vllm_deepseek_ocr.documents.extracted import update_fields
+from vllm_deepseek_ocr.documents.extracted import EXTRACTED, update_fields
 from vllm_deepseek_ocr.documents.formats.catalog import CHUNKS, FORMATS, PDF, REVIEW, WORDS
 from vllm_deepseek_ocr.documents.formats.chunks import USUAL_CHUNK
 from vllm_deepseek_ocr.documents.formats.markdown import with_markdown
@@ -129,7 +129,7 @@ class ResultFolder:
                 await self._write_document(material, info, version)
             manifest, extraction = self.stored.manifest, self.plan.extraction
             fields = await update_fields(extraction, material, manifest, self.outcome)
-            if fields and REVIEW in wanted:  # It shows them.
+            if REVIEW in wanted and EXTRACTED in manifest.options:  # It shows them, if it has any.
                 wanted[REVIEW] = digest(fields)
             for one, options in wanted.items():
                 await self._write_format(one, Order(material, info, version, options, fields))

@@ -195,3 +195,13 @@ def test_a_real_model_fills_the_schema_and_refuses_what_is_too_long(
         stand_in.answer = lambda seen: block("text", page_text(seen.mark))
         [problem] = extract(extract_server=f"{real.url}/v1").problems
         assert ("longer than" in problem, "out of date" in problem) == (True, True)
+
+
+def test_the_review_page_shows_fields_only_while_they_are_up_to_date(extract, run, pdf):
+    def is_shown():
+        return '<details id="fields"' in (folder / "review.html").read_text()
+
+    folder = extract(review=True).folder
+    saver(folder)(entry(1, f"{TEXT} Thank you.", was=TEXT))
+    shown = [is_shown(), run(pdf, check=False) and is_shown(), extract() and is_shown()]
+    assert shown == [True, False, True]

@@ -115,21 +115,16 @@ async def language_model(wanted: Extraction) -> AsyncIterator[LanguageModel]:
     options, started = wanted.options, time.monotonic()
     wanted.outage.check()
     try:
-        async with _client(options) as client, asyncio.timeout(options.extract_timeout):
+        async with (
+            open_client(options.extract_server or "", options.extraction_key, _RETRIES) as client,
+            asyncio.timeout(options.extract_timeout),
+        ):
             yield await _chosen(client, options.extract_model)
     except _FAILURES as error:
         if isinstance(error, _SILENCES):
             wanted.outage.note_silence(started)
         raise ExtractionError(_without_secrets(_cause(error, options), options)) from None
     wanted.outage.silences = 0
-
-
-def _client(options: ExtractionOptions) -> openai.AsyncOpenAI:
-    """Return a client without the headers that OPENAI_ORG_ID and the like are meant to give."""
-    client = open_client(options.extract_server or "", options.extraction_key, _RETRIES)
-    client.organization = client.project = None
-    client._custom_headers = {}  # From OPENAI_CUSTOM_HEADERS, which no argument turns off.
-    return client
 
 
 def _cause(error: Exception, options: ExtractionOptions) -> str:

@@ -242,9 +242,13 @@ def open_client(url: str, api_key: str | None, retries: int = 0) -> openai.Async
     try:
         urlsplit(url)
         limits = openai.Timeout(None, connect=_FIRST_CONTACT_SECONDS)
-        return openai.AsyncOpenAI(base_url=url, api_key=key, timeout=limits, max_retries=retries)
+        client = openai.AsyncOpenAI(base_url=url, api_key=key, timeout=limits, max_retries=retries)
     except Exception as error:  # The HTTP client has its own class for a malformed URL.
         raise EngineError(f"The server's URL is not valid ({error}). {_URL_HINT}") from None
+    # Nor may it send what OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS hold.
+    client.organization = client.project = None
+    client._custom_headers = {}  # No argument turns these off.
+    return client
 
 
 async def connect(url: str, api_key: str | None, model: str | None, timeout: float) -> RemoteEngine:

@@ -148,6 +148,7 @@ def review_start(order: Order) -> bytes:
         saved=saved,
         symbols=_symbols(),
         types=TYPES,
+        unread=str((order.fields or {}).get("missing_pages", "")).strip("[]"),
         fields=listed_fields(order.fields or {}),
         unfit=order.material.unfit(),
         conflicts=[(standing[one.place], one) for one in corrections.conflicts],
