@@ -1,9 +1,10 @@
 """The upload page in a browser's tab, as narrow as a phone."""
 
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
+from selenium.common import StaleElementReferenceException
 from selenium.webdriver import ActionChains, Keys
 
 from testkit.browsers import is_installed, open_browser, resize
@@ -24,7 +25,11 @@ class Tab:
         return self.all(selector)[0]
 
     def wait_for(self, selector, text):
-        wait_until(lambda: text in self.one(selector).text, 120)
+        def is_there():
+            with suppress(StaleElementReferenceException):  # A save replaces a page's row.
+                return text in self.one(selector).text
+
+        wait_until(is_there, 120)
 
     def press(self, *keys):
         ActionChains(self.browser).send_keys(*keys).perform()
@@ -32,9 +37,11 @@ class Tab:
     def stored(self):
         return self.run("return JSON.stringify(localStorage)")
 
+    def listed(self):
+        return json.loads(json.loads(self.stored())["vllm-ocr:uploads:/ocr"])
+
     def id_of(self, name):
-        listed = json.loads(json.loads(self.stored())["vllm-ocr:uploads:/ocr"])
-        return next(one["id"] for one in listed if one["name"] == name)
+        return next(one["id"] for one in self.listed() if one["name"] == name)
 
     def enter_key(self, key=KEY):
         wait_until(self.one("#key").is_displayed, 120)

@@ -1,8 +1,10 @@
 """What the page at `/ocr` says and does when something goes wrong."""
 
 import fcntl
+import json
 import re
 import typing
+import zipfile
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib import resources
@@ -16,7 +18,7 @@ from testkit.pdfs import write_endless_pdf, write_pdf
 from testkit.service import begun, ocr_service
 from tests.apps.service.tabs import open_tab
 from vllm_deepseek_ocr.apps.server import protocol, upload_page
-from vllm_deepseek_ocr.apps.server.upload_page import downloads
+from vllm_deepseek_ocr.apps.server.upload_page import downloads, wording
 from vllm_deepseek_ocr.documents.formats.catalog import FORMATS
 
 NO_STORAGE = """
@@ -35,6 +37,14 @@ NO_EVENTS = """
 const send = fetch;
 window.fetch = async (path, options) =>
   path.endsWith("/pages") ? new Response("") : send(path, options);
+"""
+NO_MARKDOWN = """
+const [send, status] = [fetch, arguments[0]];
+window.fetch = async (path, options) => {
+  if (!path.endsWith("/markdown")) return send(path, options);
+  if (!status) throw new TypeError("Failed to fetch");
+  return new Response("", { status });
+};
 """
 # Answers the next upload as a proxy would, with a status and no JSON.
 PROXY = """
@@ -59,6 +69,21 @@ def test_a_format_without_its_extra_is_not_among_every_format(monkeypatch):
     menu = downloads.menu()
     assert (menu["docx"].is_installed, menu["all"].is_installed) == (False, True)
     assert "document.docx" not in menu["all"].files
+
+
+def test_a_zips_folders_are_distinct_and_valid_on_every_system(tmp_path):
+    (file := tmp_path / "document.md").touch()
+    folders = {"C:": "C_", "a?": "a_", "A.": "A_ (2)", "nul.pdf": "_nul.pdf", "null": "null"}
+    folders |= {"\xe9": "\xe9", "e\u0301": "\xe9 (2)"}
+    for name in folders:
+        downloads.pack(tmp_path / "all.zip", tmp_path, [file], name)
+    names = zipfile.ZipFile(tmp_path / "all.zip").namelist()
+    assert names == [f"{one}/document.md" for one in folders.values()]
+
+
+def test_notes_fit_in_a_proxys_header_in_any_script():
+    assert len(json.dumps(wording.shortened(["報告書.pdf"] * 500))) < 2000
+    assert wording.shortened(["One.", "Two."]) == "One. Two."
 
 
 def test_a_locked_pdf_asks_for_its_password(entered, tmp_path):
@@ -137,6 +162,29 @@ def test_a_reading_that_keeps_breaking_off_is_not_tried_for_ever(entered, pdf):
     tab.wait_for("article .note", "The connection broke off.")
     tab.wait_for("article .note", "Something went wrong on the server.")
     assert tab.offers() == ["Try again"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("status", [0, 502])
+def test_a_request_that_fails_while_the_server_is_there_is_not_tried_for_ever(entered, pdf, status):
+    tab = entered
+    tab.choose(pdf)
+    tab.wait_for(".state", "Done")
+    tab.run(NO_MARKDOWN, status)
+    tab.one(".download").click()
+    tab.wait_for("article .note", "Something went wrong on the server.")
+    assert tab.offers() == ["Try again"]
+
+
+@pytest.mark.full
+def test_the_review_does_not_promise_to_keep_an_expired_documents_edits(entered, service, pdf):
+    tab = entered
+    tab.choose(pdf)
+    tab.wait_for(".state", "Done")
+    tab.open_review()
+    service.http.delete(f"/v1/files/{tab.id_of('a.pdf')}").raise_for_status()
+    tab.press("cs")
+    tab.wait_for("#message", "not saved. This document is no longer on the server")
 
 
 @pytest.mark.full
@@ -220,3 +268,5 @@ def test_it_carries_on_after_a_dead_engine_a_restart_and_a_new_key(checkpoints, 
                 r"Page 2 failed Rendering it took over [^(]*$", tab.all(".pages summary")[1].text
             )
             assert tab.offers()[0] == "Read again"
+            review = service.http.get(f"/ocr/{tab.id_of('endless.pdf')}/review").text
+            assert ("Rendering it took" in review, "--render-timeout" in review) == (True, False)

@@ -1,12 +1,15 @@
 """The page at `/ocr`, in real browsers and against the real engine."""
 
+import hashlib
 import io
 import json
+import os
 import zipfile
 
 import httpx
 import pypdfium2 as pdfium
 import pytest
+from PIL import Image
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
@@ -14,7 +17,7 @@ from testkit.command import wait_until
 from testkit.outputs import REPORT
 from testkit.pdfs import page_text, sentences, write_pdf, write_report_pdf
 from testkit.service import KEY, events, ocr_service
-from tests.support.correcting import change
+from tests.support.correcting import change, entry
 from vllm_deepseek_ocr.documents.formats.catalog import FORMATS
 
 NAME = "<img src=x onerror=alert(1)> März.pdf"
@@ -252,6 +255,10 @@ def test_back_and_escape_close_the_review_and_leave_the_history_as_it_was(entere
     for leave in (tab.browser.back, lambda: tab.press(Keys.ESCAPE), tab.browser.back):
         tab.open_review()
         assert tab.run("return [innerWidth, innerHeight]") == [360, 700]
+        for number in (2, 4):
+            tab.one("#show-list").click()
+            tab.one(f"#entries a[href='#page-{number}']").click()
+            wait_until(tab.one(f"#page-{number}").is_displayed, 10)
         tab.browser.switch_to.default_content()  # The focus stays in the frame.
         leave()
         wait_until(lambda: not tab.one("dialog").is_displayed(), 10)
@@ -283,13 +290,60 @@ def test_one_zip_has_every_finished_document_with_its_figures(entered, service, 
         "b.pdf/document.md",
         *(f"{a}/{b}" for a in ("a.pdf", "a.pdf (2)") for b in own),
     ]
-    tab.wait_for("#all-note", "3 of 5")
+    tab.wait_for("#all-note", "Downloaded 3 of 5")
     tab.wait_for("article:nth-child(4) .note", "no longer on the server")
 
     tab.all(".download")[1].click()
     assert zipfile.ZipFile(tab.downloaded("a.zip")).namelist() == [*own]
     tab.one(".download").click()
     assert tab.downloaded("b.md")
+
+
+@pytest.mark.full
+def test_more_than_a_documents_limit_comes_in_several_zips(entered, tmp_path):
+    tab, scan = entered, tmp_path / "scan.png"
+    Image.frombytes("L", (1200, 1200), os.urandom(1200**2)).save(scan)
+    tab.choose(*[scan] * 3)
+    tab.wait_for("#totals", "3 of 3")
+    tab.tell_chromium("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
+    Select(tab.one("#all-format")).select_by_value("pdf")
+    tab.one("#download-all").click()
+    tab.wait_for("#all-note", "Downloaded")
+    assert tab.one("#all-note").text == "Downloaded 3 of 3 documents, in 2 zips."
+    zips = (zipfile.ZipFile(tab.downloaded(name)) for name in ("documents.zip", "documents-2.zip"))
+    assert [len(one.namelist()) for one in zips] == [2, 1]
+
+
+@pytest.mark.full
+def test_an_earlier_releases_edits_wait_for_their_own_upload(entered, service, pdf):
+    tab, sha256 = entered, hashlib.sha256(pdf.read_bytes()).hexdigest()
+    store = "localStorage.setItem(arguments[0], JSON.stringify(arguments[1]))"
+    tab.run(store, f"vllm-ocr:{sha256}", [entry(1, "Kept.", page_text(1, 2))])
+    tab.choose(pdf)
+    tab.wait_for(".state", "Done")
+    listed = [*tab.listed(), {"id": service.upload(pdf), "name": "old.pdf"}]
+    tab.run(store, "vllm-ocr:uploads:/ocr", listed)
+    tab.browser.refresh()
+    tab.wait_for("#totals", "2 of 2")
+    for button in tab.all(".download"):
+        button.click()
+    texts = [tab.downloaded(name).read_text() for name in ("a.md", "old.md")]
+    assert ["Kept." in text for text in texts] == [False, True]
+
+
+@pytest.mark.full
+def test_an_added_block_is_downloaded_even_if_back_interrupts_its_typing(entered, pdf):
+    tab = entered
+    tab.choose(pdf)
+    tab.wait_for(".state", "Done")
+    tab.open_review()
+    tab.press("a", Keys.ENTER)
+    tab.one("textarea").send_keys("Overlooked.")
+    tab.browser.switch_to.default_content()
+    tab.browser.back()
+    wait_until(lambda: not tab.one("dialog").is_displayed(), 10)
+    tab.one(".download").click()
+    assert "Overlooked." in tab.downloaded("a.md").read_text()
 
 
 @pytest.mark.full

@@ -165,7 +165,8 @@ class Card {
     this.pages = new PageList(this.one(".pages"), pages);
     this.sha256 = sha256;
     this.changes ??= new Changes([this.id]);
-    this.changes.migrateEditList(sha256, (edit) => !this.file && !edit.savedIn);
+    // Only an earlier release's documents lack the time. Its edits are not for a new upload of the same file.
+    if (!this.added) this.changes.migrateEditList(sha256, (edit) => !edit.savedIn);
   }
 
   #finish({ problems, unsettled }) {
@@ -182,11 +183,13 @@ class Card {
   }
 
   async #send() {
-    if (this.unsaved.length === 0) return;
-    const put = (body) => askForJson(`ocr/${this.id}/corrections`, this.#options({ method: "PUT", body }));
-    const { pages, problems } = await this.changes.save(this.unsaved, { sha256: this.sha256 }, ON_THE_SERVER, put);
-    pages.forEach((page) => this.pages.show(page));
-    this.#problems = problems.join(" ");
+    if (this.unsaved.length) {
+      const put = (body) => askForJson(`ocr/${this.id}/corrections`, this.#options({ method: "PUT", body }));
+      const { pages, problems } = await this.changes.save(this.unsaved, { sha256: this.sha256 }, ON_THE_SERVER, put);
+      pages.forEach((page) => this.pages.show(page));
+      this.#problems = problems.join(" ");
+    }
+    if (!this.isDone) return;
     this.#showProgress();
     this.#showProblems();
   }
@@ -197,6 +200,7 @@ class Card {
       await this.#alone(() => this.#send());
     } catch (fault) {
       this.saveWhenPossible();
+      if (fault.code === "expired") throw fault;
       const next = fault.code === 401 ? "The server wants its key again. Go back to the documents, and enter it." : fault.message;
       throw new Error(`This browser keeps them for now. ${next}`);
     }
@@ -227,7 +231,8 @@ class Card {
       if (isSaved) this.#tell(doing, "waiting");
       const made = await this.#patiently(() => this.#alone(() => askForFile(`ocr/${this.id}/${format}`, this.#options())));
       if (isSaved) this.#showProblems();
-      if (made.notes) this.#tell(`${isSaved ? "" : NOT_SAVED} ${made.notes}`.trim(), "doubt");
+      // Any button for a remedy stays.
+      if (made.notes) tell(this.one(".note"), `${isSaved ? "" : NOT_SAVED} ${made.notes}`.trim(), "doubt");
       use(made);
     } catch (fault) {
       this.fail(fault, () => this.#make(format, doing, use));

@@ -1,6 +1,8 @@
 """What can be downloaded of a result folder, and packing that into a zip."""
 
 import mmap
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -12,6 +14,9 @@ from vllm_deepseek_ocr.documents.formats.catalog import FORMATS, REVIEW
 from vllm_deepseek_ocr.documents.formats.review.page import review_script
 from vllm_deepseek_ocr.documents.formats.writing import Format
 from vllm_deepseek_ocr.documents.storage.manifest import JSON, MARKDOWN
+
+# What Windows refuses in a name, drops from its end, or takes for a drive or a device.
+_NOT_PORTABLE = re.compile(r'[<>:"|?*]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))', re.I)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ def menu() -> dict[str, Download]:
 
 def pack(archive: Path, folder: Path, paths: Sequence[Path], name: str = "") -> None:
     """Add a result folder's files to a zip. With a `name`, they get a folder of their own there."""
+    name = _NOT_PORTABLE.sub("_", unicodedata.normalize("NFC", name))
     with ZipFile(archive, "a") as packed:
         taken = {one.partition("/")[0].casefold() for one in packed.namelist()}
         names = (f"{name} ({number})" if number > 1 else name for number in count(1))

@@ -55,7 +55,7 @@ _DOWNLOAD = {
 }
 _COPIES_OF_A_CORRECTION = len(FORMATS) + 3  # The 3: its own file, the sum and the Markdown.
 _LONGEST_NAME_BYTES = 200
-_LONGEST_NOTES = 1000  # They travel in a header, and proxies limit those.
+_NOT_MADE = 422  # The status of a format that failed.
 router = APIRouter(prefix="/ocr", include_in_schema=False)
 
 
@@ -160,7 +160,7 @@ class _ReadingHandler(_DocumentHandler):
             plan, unsettled = folder.plan, []
 
             async def save(output: PageOutput) -> None:
-                await folder.save(output)
+                await folder.save(wording.with_plain_reason(output))
                 await self._show(folder, [output.result.number])
                 if not output.is_final:
                     unsettled.append(output.result.number)
@@ -189,34 +189,32 @@ class _DownloadHandler(_DocumentHandler):
     async def _send_one(self, upload: Upload, wanted: Download, archive: Path) -> None:
         async with self.once_read(upload, wanted.formats) as folder:
             paths, notes = await self.made(folder, wanted)
-            if not paths:
-                raise HttpError(" ".join(notes)[:_LONGEST_NOTES], 422)
             if len(paths) > 1:
                 await asyncio.to_thread(pack, archive, folder.files.path, paths)
         path, ending = (archive, ".zip") if len(paths) > 1 else (paths[0], wanted.ending)
-        await self.attach(path, ending, notes)
+        await self.attach(path, notes, ending=ending)
 
     async def made(self, folder: ResultFolder, wanted: Download) -> tuple[list[Path], list[str]]:
         """Bring a download's files up to date. Return them, and what its user should know."""
         if REVIEW in wanted.formats:
             await asyncio.to_thread(remove_old_review, folder.files.path)
         await folder.finish()
-        notes = wording.pdf_notes(folder) if PDF in wanted.formats else []
-        paths = await asyncio.to_thread(wanted.paths_in, folder.files.path)
-        return paths, wording.problems(folder.outcome) + notes
+        notes = wording.problems(folder.outcome)
+        if not (paths := await asyncio.to_thread(wanted.paths_in, folder.files.path)):
+            raise HttpError(f"{folder.outcome.source}: {wording.shortened(notes)}", _NOT_MADE)
+        return paths, notes + (wording.pdf_notes(folder) if PDF in wanted.formats else [])
 
-    async def attach(
-        self, path: Path, ending: str, notes: Sequence[str], left_out: Sequence[int] = ()
-    ) -> None:
-        if len(text := " ".join(notes)) > _LONGEST_NOTES:
-            text = f"{text[:_LONGEST_NOTES]}… There is more: download less at a time to see it."
-        about = json.dumps({"ending": ending, "notes": text, "left_out": left_out})
+    async def attach(self, path: Path, notes: Sequence[str], **facts: object) -> None:
+        about = json.dumps({"notes": wording.shortened(notes), **facts})
         with path.open("rb") as file:
             await self.send_file(_DOWNLOAD | {"x-about": about}, file)
 
 
 class _ArchiveHandler(_DownloadHandler):
-    """Sends one zip with a folder for each of the documents that the body lists."""
+    """Sends a zip with a folder for each of the documents that the body lists.
+
+    It stops once the zip is as large as a document may be, and the page then asks for the rest.
+    """
 
     async def serve(self, http: Request, ticket: Ticket) -> None:
         service, wanted = self.service, _wanted(http)
@@ -224,16 +222,18 @@ class _ArchiveHandler(_DownloadHandler):
         await while_connected(http, self._send_all(await received, wanted, ticket.path))
 
     async def _send_all(self, uploads: Sequence[Upload], wanted: Download, archive: Path) -> None:
-        notes, left_out = [], []
+        notes, left_out, tried = [], [], 0
         archive.touch()
-        for index, upload in enumerate(uploads):
+        while tried < len(uploads) and archive.stat().st_size < self.service.settings.max_bytes:
             try:
-                notes += await self._add(upload, wanted, archive)
+                notes += await self._add(uploads[tried], wanted, archive)
             except HttpError as error:
                 if error.fault in ("busy", "disk"):  # These pass, so the zip is made later.
                     raise
-                left_out.append(index)
-        await self.attach(archive, ".zip", notes, left_out)
+                left_out.append(tried)
+                notes += [error.message] if error.status == _NOT_MADE else []
+            tried += 1
+        await self.attach(archive, notes, tried=tried, left_out=left_out)
 
     async def _add(self, upload: Upload, wanted: Download, archive: Path) -> list[str]:
         """Add a document to the zip, and return its notes."""

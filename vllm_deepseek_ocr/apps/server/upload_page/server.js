@@ -1,8 +1,7 @@
 // Talking to the server, and waiting for it when it is busy, away or wants its key.
 
 const RETRY_SECONDS = { usual: 3, 429: 5, engine: 10 };
-// The document itself may cause these faults, so after a few tries each becomes one that does not pass.
-const [LASTING, MOST_TRIES] = [{ engine: "engine_again", interrupted: "unforeseen" }, 3];
+const MOST_TRIES = 3; // For a fault that the request itself may cause.
 
 // `newKey` is a promise while the person is being asked for the key.
 const server = { key: "", limits: {}, newKey: null };
@@ -30,7 +29,7 @@ async function fetchLimits(options) {
 }
 
 // Returns a download's content, and what the server says about it: its name's `ending`, any `notes`,
-// and for a zip of several documents the places in the request of those that it has `left_out`.
+// and for a zip of several documents how many of the request's it has `tried`, and the places of those `left_out`.
 async function askForFile(path, options) {
   const answer = await ask(path, options);
   const content = await answer.blob().catch(lostConnection);
@@ -49,6 +48,11 @@ async function* eventsOf(answer) {
   }
 }
 
+// Returns whether a fault may come again each time. One that looks like an absent server may, if the server is there.
+async function mayLast({ code, message }) {
+  return message === AWAY ? fetchLimits().then(() => true, () => false) : ["engine", "interrupted"].includes(code);
+}
+
 // Runs `work` again after each fault that passes by itself, and tells `onWait` of those.
 async function patiently(work, onWait) {
   for (let tries = 0; ; ) {
@@ -56,8 +60,8 @@ async function patiently(work, onWait) {
       return await work();
     } catch (fault) {
       if (fault.remedy !== WAIT) throw fault;
-      if (fault.code in LASTING && ++tries === MOST_TRIES) throw new Fault(LASTING[fault.code]);
       onWait(fault);
+      if ((await mayLast(fault)) && ++tries === MOST_TRIES) throw new Fault(fault.code === "engine" ? "engine_again" : "unforeseen");
       await (server.newKey ?? pause(RETRY_SECONDS[fault.code] ?? RETRY_SECONDS.usual));
     }
   }

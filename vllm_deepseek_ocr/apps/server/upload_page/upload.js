@@ -80,6 +80,22 @@ function showTotals() {
   document.body.classList.toggle("has-documents", cards.size > 0);
 }
 
+// Downloads one zip, or several if the server limits their size. Returns how many documents they have, and the notes.
+async function downloadZips(wanted, onWait) {
+  const [path, remarks] = [`ocr/archive/${byId("all-format").value}`, []];
+  let [count, zips] = [0, 0];
+  for (let rest = wanted; rest.length; ) {
+    const body = JSON.stringify(rest.map(({ id, password }) => ({ id, password })));
+    const { content, notes, tried, left_out } = await patiently(() => askForFile(path, { method: "POST", body }), onWait);
+    left_out.forEach((index) => rest[index].start()); // Its card then says what is wrong, or reads it again.
+    if (tried > left_out.length) saveFile(content, ++zips > 1 ? `documents-${zips}.zip` : "documents.zip");
+    count += tried - left_out.length;
+    remarks.push(notes);
+    rest = rest.slice(tried);
+  }
+  return { count, zips, remarks };
+}
+
 async function downloadAll() {
   const [button, note] = [byId("download-all"), byId("all-note")];
   if (button.ariaBusy) return;
@@ -89,15 +105,11 @@ async function downloadAll() {
     await Promise.all(finished().map((card) => card.saveWhenPossible()));
     const wanted = finished();
     if (wanted.length === 0) return tell(note);
-    const body = JSON.stringify(wanted.map(({ id, password }) => ({ id, password })));
-    const request = () => askForFile(`ocr/archive/${byId("all-format").value}`, { method: "POST", body });
-    const { content, notes, left_out } = await patiently(request, (fault) => tell(note, fault.message, "waiting"));
-    left_out.forEach((index) => wanted[index].start()); // Its card then says what is wrong, or reads it again.
-    const count = wanted.length - left_out.length;
-    if (count) saveFile(content, "documents.zip");
+    const { count, zips, remarks } = await downloadZips(wanted, (fault) => tell(note, fault.message, "waiting"));
     const unsaved = wanted.filter((card) => card.unsaved.length).map((card) => `${card.name}: ${NOT_SAVED}`);
-    const remarks = [...unsaved, notes].join(" ").trim();
-    tell(note, `The zip has ${count} of ${plural(cards.size, "document")}. ${remarks}`, remarks ? "doubt" : "");
+    const more = [...unsaved, ...remarks].join(" ").trim();
+    const where = zips > 1 ? `, in ${zips} zips` : "";
+    tell(note, `Downloaded ${count} of ${plural(cards.size, "document")}${where}. ${more}`, more ? "doubt" : "");
   } catch (fault) {
     tell(note, `The zip could not be made. ${fault.message}`, "bad");
   } finally {
@@ -107,10 +119,21 @@ async function downloadAll() {
 
 // ---- The review, which has an entry in the history so that the Back button closes it
 
+// A link to one of the review's pages must not add an entry of its own.
+function followInPlace(event) {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.defaultPrevented) return;
+  event.preventDefault();
+  event.currentTarget.location.replace(link.href);
+}
+
 function openReview(card, src) {
   if (byId("review").open) return; // Another document's was ready first.
   const frame = make("iframe", { src, title: `The pages of ${card.name} beside their text`, card });
-  frame.onload = () => frame.contentWindow.focus();
+  frame.onload = () => {
+    frame.contentWindow.focus();
+    frame.contentWindow.addEventListener("click", followInPlace);
+  };
   byId("review").replaceChildren(frame);
   byId("review").showModal();
   if (history.state?.review) history.replaceState({ review: card.id }, "");
