@@ -90,5 +90,6 @@ def test_the_first_releases_files_are_derived_again_the_same(run, stand_in, rele
     old, new = (
         json.loads((f / "finished.pdf/document.json").read_text()) for f in (RELEASED / "out", out)
     )
-    assert new == old | {"pages": list(map(with_new_fields, old["pages"]))}
+    citation = {"title": "Rainfall in the Upper Valley", "authors": [], "date": None}
+    assert new == old | citation | {"pages": list(map(with_new_fields, old["pages"]))}
     assert "Rainfall in the Upper Valley" in (out / "finished.pdf/review.html").read_text()

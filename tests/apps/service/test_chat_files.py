@@ -222,6 +222,9 @@ def test_without_a_key_a_stored_file_is_not_for_another_site(file, origin, statu
     http = TestClient(app, "http://localhost:8000", client=("127.0.0.1", 1))
     body = {"messages": [user({"type": "file", "file": file})]}
     assert http.post(CHAT, json=body, headers={"origin": origin}).status_code == status
+    service.check.side_effect = service.pipeline_config.side_effect
+    body = {"document": file if "file_id" in file else {"document_url": "data:;base64,AAAA"}}
+    assert http.post("/v1/ocr", json=body, headers={"origin": origin}).status_code == status
 
 
 @full

@@ -47,6 +47,8 @@ class OcrHandler(Handler):
     async def serve(self, http: Request, ticket: Ticket) -> None:
         check_query(http)
         request = await bodies.receive(http, ticket, self.service.settings, self.service.workers)
+        if request.document and request.document.file_id:
+            await refuse_strangers(http)
         await while_connected(http, self._answer(request, ticket.path))
 
     async def _answer(self, request: OcrRequest, path: Path) -> None:

@@ -39,9 +39,9 @@ _ATTRIBUTES = "rowspan colspan start display mathvariant stretchy accent linethi
 _SCRIPTS = "changes marks latex tables viewer record blocks editor findings fields drawing controls"
 _LAST_SYMBOL = 0x27FF  # Later signs are rare, and would only make each page larger.
 _CHECKED = {
-    "pdf_text": "Checked against the PDF's text.",
-    "tesseract": "Checked against Tesseract.",
-    "ink": "Checked against its ink.",
+    "pdf_text": "Compared with the PDF's text.",
+    "tesseract": "Compared with Tesseract.",
+    "ink": "Compared with its ink.",
 }
 
 
