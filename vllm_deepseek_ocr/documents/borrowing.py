@@ -35,9 +35,10 @@ async def borrow(folder: ResultFolder, files: Directory, numbers: Sequence[int])
     """Copy those of these pages that are finished in `files`, and list what was copied."""
     try:
         lender = await _lender(files, folder.plan, folder.outcome.source)
+        corrections = await asyncio.to_thread(_corrections_in, lender.files)
     except (*DAMAGED, FolderConflictError):
         return []
-    return await asyncio.to_thread(_copy, lender, folder, numbers)
+    return await asyncio.to_thread(_copy, lender, corrections, folder, numbers)
 
 
 async def _lender(files: Directory, plan: Plan, name: str) -> StoredPages:
@@ -50,32 +51,45 @@ async def _lender(files: Directory, plan: Plan, name: str) -> StoredPages:
         return view.stored
 
 
-def _copy(lender: StoredPages, folder: ResultFolder, numbers: Sequence[int]) -> list[int]:
+def _corrections_in(files: Directory) -> dict[str, bytes]:
+    """Read a folder's corrections files, oldest first, and then their sum."""
+    names = saved_files(files)
+    return {name: files.read(name) for name in [*names, SUM]} if names else {}
+
+
+def _copy(
+    lender: StoredPages, corrections: dict[str, bytes], folder: ResultFolder, numbers: Sequence[int]
+) -> list[int]:
+    files, stored = folder.files, folder.stored
     # A page that could not be checked again may hold hidden text.
     spoiled = filter(needs_recheck, () if folder.plan.is_dry else lender.from_older_checkers())
     lent = set(stored_numbers(lender.files)) - {page.number for page in spoiled}
     is_checked = foreseen_corrections(lender.files, lender.versions).has_checked
     wanted = [n for n in numbers if n in lent and lender.finished_page(n, is_checked)]
-    if wanted and _copy_corrections(lender, folder):
+    if not wanted:
+        return []
+    if corrections:
+        _offer_corrections(corrections, lender.files, folder)
+    if corrections and saved_files(files):
         # Corrections need their pages. Those not asked for go first, in case the run is killed.
+        # Even a failed page of our own stays, since a person may have checked it.
         others = sorted(lent.difference(folder.plan.numbers))
-        wanted = [n for n in others if not folder.stored.finished_page(n)] + wanted
-    return [number for number in wanted if folder.stored.copy_page(lender, number)]
+        wanted = [n for n in others if not stored.finished_page(n, lambda page: True)] + wanted
+    had = set(stored_numbers(files))
+    copied = [number for number in wanted if stored.copy_page(lender, number)]
+    if not (corrections and files.digest(SUM) == lender.files.digest(SUM)):
+        folder.note_read(had.intersection(copied))  # Our corrections were made on other readings.
+    return copied
 
 
-def _copy_corrections(lender: StoredPages, folder: ResultFolder) -> bool:
-    """Give the lender's corrections to a folder that is new to this content and has none.
-
-    Return whether both now have corrections.
-    """
-    files, names = folder.files, saved_files(lender.files)
-    if not names:
-        return False
-    is_new = folder.stored.manifest.sha256 != folder.plan.source.sha256 or not stored_numbers(files)
-    if is_new and not saved_files(files) and not files.exists(SUM):
-        names += [SUM] * lender.files.exists(SUM)
-        write_together(files, {name: lender.files.read(name) for name in names})
-    elif is_new and not all(files.digest(name) == lender.files.digest(name) for name in names):
-        note = f"It has corrections of its own, so those in {lender.files.location} are not taken."
-        folder.outcome.notes.append(note)
-    return bool(saved_files(files))
+def _offer_corrections(contents: dict[str, bytes], lender: Directory, folder: ResultFolder) -> None:
+    """Give corrections to a folder that is new to this content and has none, and say so."""
+    files, notes, place = folder.files, folder.outcome.notes, lender.location
+    if folder.stored.manifest.sha256 == folder.plan.source.sha256 and stored_numbers(files):
+        return
+    own = saved_files(files)
+    if not own and not files.exists(SUM):
+        write_together(files, contents)
+        notes.append(f"It starts with the corrections in {place}. Delete its copies to undo them.")
+    elif own and any(files.digest(name) != lender.digest(name) for name in saved_files(lender)):
+        notes.append(f"It has corrections of its own, so those in {place} are not taken.")

@@ -113,6 +113,10 @@ class ResultFolder:
         """Store a page, unless its earlier reading is better. Return the page that is stored."""
         return await asyncio.to_thread(self._save, output)
 
+    def note_read(self, numbers: Iterable[int]) -> None:
+        """Record that these pages have new readings, which did not come through `save`."""
+        self._read.update(numbers)
+
     async def correct(self, save: Save, content: bytes) -> None:
         """Put a corrections file in the folder and apply it. Raises CorrectionsError."""
         refuse_another_documents(save, self.stored.versions)

@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,9 +17,11 @@ from tests.apps.batch.test_one_document import Killed
 from tests.apps.batch.test_rechecking import SECRETS, contents
 from tests.support.correcting import change, correct, saver
 from vllm_deepseek_ocr.apps.batch.inputs import Shard
+from vllm_deepseek_ocr.apps.batch.reuse import Readings
 from vllm_deepseek_ocr.apps.cli.main import main
 from vllm_deepseek_ocr.documents import folder
 from vllm_deepseek_ocr.documents.storage.directory import Directory
+from vllm_deepseek_ocr.documents.storage.holdings import Holding
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError
 
 REFUSAL = Answer("no", status=400)
@@ -60,6 +63,7 @@ def test_a_renamed_file_keeps_its_pages_figures_corrections_and_marks(
     report = report_in(out)
     assert (report["reused"], report["resumed"], report["gone"]) == (1, 0, ["a.pdf"])
     assert report["documents"][0]["reused_from"] == ["a.pdf"]
+    assert f"starts with the corrections in {out / 'a.pdf'}" in report["documents"][0]["notes"][0]
     new = run()[0]["sub/b.pdf"]
     assert new.pages == old.pages
     assert (new.pages[0].blocks[0].text, new.pages[1].checked) == ("Corrected.", True)
@@ -90,6 +94,45 @@ def test_a_copy_starts_with_the_corrections_and_then_has_its_own(run, inputs, ou
     shutil.rmtree(out / "b.pdf/.pages")
     documents, read = run(pages=1)
     assert ([one.markdown for one in documents.values()], read) == (["First.", "Second."], [])
+
+
+def test_a_checked_page_that_was_not_asked_for_stays(run, inputs, out, memory_engine):
+    copy = shutil.copy(inputs / "a.pdf", inputs / "b.pdf")
+    memory_engine.answer = lambda seen: REFUSAL
+    run(copy, pages=2)
+    saver(out / "b.pdf")(MARK)
+    run(copy, pages=2)
+    memory_engine.answer = honest
+    run(inputs / "a.pdf")
+    correct(out / "a.pdf", 1, "First.")
+    assert run(copy, pages=1)[1] == []
+    assert run(copy)[0]["b.pdf"].pages[1].checked
+
+
+def test_an_added_block_finds_its_place_in_a_reused_reading(run, inputs, out, memory_engine):
+    shutil.copy(inputs / "a.pdf", inputs / "b.pdf")
+    run(pages=1)
+    added = {"block": "p1-a1", "after": "p1-b1", "box": [150, 1600, 500, 1650]}
+    for name in ("a.pdf", "b.pdf"):
+        saver(out / name)(change(1, "Added.", was="") | added)
+    run(pages=1)
+    memory_engine.answer = lambda seen: block("text", "Head.", (100, 5, 500, 20)) + honest(seen)
+    documents = run(pages=1, max_tiles=4)[0].values()
+    assert [one.pages[0].blocks[-1].text for one in documents] == ["Added."] * 2
+
+
+def test_another_results_unreadable_corrections_do_not_fail_a_copy(run, inputs, out):
+    run(pages=1)
+    (out / "a.pdf/corrections.json").mkdir()
+    documents, read = run(shutil.copy(inputs / "a.pdf", inputs / "b.pdf"), pages=1)
+    assert (documents["b.pdf"].error, read) == (None, [1])
+
+
+def test_a_file_waits_for_the_others_only_if_its_content_has_changed():
+    readings = Readings([Holding("a.pdf", "/a.pdf", "old key", "same")])
+    for content in ("same", "other"):
+        plan = SimpleNamespace(key="new key", source=SimpleNamespace(sha256=content))
+        assert readings.replaces_reading(plan, "a.pdf") == (content == "other")
 
 
 def test_a_new_file_may_take_the_name_of_a_renamed_one(run, inputs):

@@ -95,6 +95,15 @@ def test_a_terminal_is_not_waited_for(command, pipe_in, monkeypatch):
     assert "Pipe one in" in command("convert", "-", "-o", "-")[1]
 
 
+def test_a_closed_standard_error_sends_nothing_to_standard_output(capsys, monkeypatch):
+    monkeypatch.setattr("vllm_deepseek_ocr.core.logs.configure", lambda verbose: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setenv("VLLM_LOGGING_LEVEL", "INFO")
+    monkeypatch.setattr(sys, "stderr", None)
+    assert (main(["convert", "a", "b", "-o", "-"]), capsys.readouterr().out) == (2, "")
+    sys.stderr.close()
+
+
 def test_each_piped_document_has_a_folder_and_a_dash_can_be_a_name(
     command, in_virtual_time, memory_engine, pipe_in, scratch, tmp_path
 ):

@@ -27,7 +27,7 @@ class Readings:
 
     def __init__(self, held: Sequence[Holding] = (), gone: Iterable[str] = ()) -> None:
         self._gone = set(gone)
-        self._keys = {one.name: one.key for one in held}
+        self._held = {one.name: one for one in held}
         self._names: dict[str, list[str]] = defaultdict(list)
         for one in held:
             self._names[one.key].append(one.name)
@@ -39,8 +39,9 @@ class Readings:
         return self._first.setdefault(plan.key, name) != name
 
     def replaces_reading(self, plan: Plan, name: str) -> bool:
-        """Whether a folder holds another reading, which a renamed file may still want."""
-        return self._keys.get(name, plan.key) != plan.key
+        """Whether a folder holds a reading of other content, which a renamed file may want."""
+        held = self._held.get(name)
+        return held is not None and held.key != plan.key and held.sha256 != plan.source.sha256
 
     async def lend_to(
         self, folder: ResultFolder, output: Directory, entry: DocumentReport

@@ -67,6 +67,9 @@ def _saved_input(folder: Path) -> Path:
 
 def print_document(inputs: Sequence[Location], settings: Settings, is_dry: bool) -> int:
     """Convert one document in a temporary folder, print its Markdown, and return the exit code."""
+    if sys.stderr is None:  # It is closed, and Python would then print on standard output.
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+        os.set_inheritable(sys.stderr.fileno(), True)
     _refuse_what_needs_a_folder(settings, is_dry)
     if len(inputs) > 1 and not settings.as_one_document:
         raise UsageError(_SEVERAL)

@@ -24,6 +24,7 @@ class Holding(NamedTuple):
     name: str
     owner: str  # Its input's path or URL.
     key: str  # As in `Claim`.
+    sha256: str  # Its input's digest, which is empty in the oldest folders.
 
 
 def holdings(output: Directory) -> list[Holding]:
@@ -47,7 +48,8 @@ def _holding(output: Directory, name: str) -> Holding | None:
             files = output / name
             manifest["key"] = read_record(files, page_path(min(stored_numbers(files))))["key"]
         if manifest["key"]:
-            return Holding(name, str(manifest["path"]), str(manifest["key"]))
+            owner, key, sha256 = manifest["path"], manifest["key"], manifest.get("sha256", "")
+            return Holding(name, str(owner), str(key), str(sha256))
     return None
 
 

@@ -166,16 +166,18 @@ class StoredPages:
     def copy_page(self, other: "StoredPages", number: int) -> bool:
         """Copy a page from a folder that has it with our settings. Return whether it had."""
         try:
-            record, names = other._record(number), [replacements_path(number)]
-            names = [*filter(other.files.exists, names), *_figures_in(record)]
+            figures = _figures_in(record := other._record(number))
+            if not (self._matches(record) and all(map(_is_figure, figures))):
+                return False
+            names = [*filter(other.files.exists, [replacements_path(number)]), *figures]
             contents = {name: other.files.read(name) for name in names}
             # It is not locked, but a run deletes a record before it replaces the figures.
-            is_sound = self._matches(record) and other._record(number) == record
+            if other._record(number) != record:
+                return False
         except DAMAGED:
             return False
-        if is_sound := is_sound and all(map(_is_figure, _figures_in(record))):
-            self._store(number, encoded_record(record), contents)
-        return is_sound
+        self._store(number, encoded_record(record), contents)
+        return True
 
     def _store(self, number: int, content: bytes, figures: Mapping[str, bytes]) -> None:
         files, name = self.files, page_path(number)
@@ -331,7 +333,7 @@ class StoredPages:
 
 
 def _is_figure(name: str) -> bool:
-    return bool(_FIGURE_NAME.fullmatch(name.removeprefix(f"{FIGURES}/")))
+    return bool(re.fullmatch(f"{FIGURES}/{_FIGURE_NAME.pattern}", name))
 
 
 def _figures_in(record: Record) -> list[str]:
