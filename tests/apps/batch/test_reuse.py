@@ -99,7 +99,7 @@ def test_a_copy_starts_with_the_corrections_and_then_has_its_own(run, inputs, ou
 def test_a_checked_page_that_was_not_asked_for_stays(run, inputs, out, memory_engine):
     copy = shutil.copy(inputs / "a.pdf", inputs / "b.pdf")
     memory_engine.answer = lambda seen: REFUSAL
-    run(copy, pages=2)
+    run(pages=2)
     saver(out / "b.pdf")(MARK)
     run(copy, pages=2)
     memory_engine.answer = honest
