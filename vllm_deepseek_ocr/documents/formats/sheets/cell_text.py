@@ -67,7 +67,7 @@ def _node_text(node: Node) -> str | None:
         return text.replace("\u2217", "*").replace("\xa0", " ")
     if node.tag == "mspace":
         return " "
-    parts = [text for child in node if (text := _node_text(child)) is not None]
+    parts = [part for child in node if (part := _node_text(child)) is not None]
     if len(parts) < len(node):
         return None
     if node.tag in ("msup", "msub") and len(parts) == 2:

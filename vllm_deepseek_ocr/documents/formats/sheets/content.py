@@ -76,12 +76,12 @@ def sheets_of(document: WholeDocument) -> list[Sheet]:
         if element.type == "table" and (table := tables.from_html(element.text)):
             rows, pages = _entries(table), sorted({place.page for place in element.places})
             labels = dict.fromkeys(note_labels(element.text))
-            own = [_text(notes[label].as_paragraph().text) for label in labels if label in notes]
+            hung = [_text(notes[label].as_paragraph().text) for label in labels if label in notes]
             near = [warnings[n] for n in range(pages[0] - 1, pages[-1] + 2) if n in warnings]
             header_rows = _header_rows(table, rows)
             _drop_identifiers(rows, header_rows)
             _drop_other_brackets(rows, header_rows)
-            sheets.append(Sheet(rows, header_rows, _text(element.caption), pages, own, near))
+            sheets.append(Sheet(rows, header_rows, _text(element.caption), pages, hung, near))
     by_sheet = [_marks_by_column(sheet) for sheet in sheets]
     in_prose = marks_of_prose(_prose(document.elements))
     shown = in_prose.union(*(marks for columns in by_sheet for marks in columns.values()))
