@@ -167,6 +167,7 @@ def test_a_blocks_kind_is_changed_and_changed_back(tab, unchecked):
     assert [one.type for one in save().pages[0].blocks] == ["text", "text"]
 
 
+@pytest.mark.full
 def test_a_double_click_opens_its_own_cell_and_rows_come_and_go(tab, unchecked):
     save = unchecked(block("table", table(ROWS)))
     ActionChains(tab.browser).double_click(tab.all(".block td")[3]).perform()
@@ -231,6 +232,7 @@ def test_a_typed_formula_is_drawn_and_typed_tags_stay_text(tab, unchecked):
     assert (tab.one(".block.text sup").text, len(tab.all("img"))) == ("2", 1)
 
 
+@pytest.mark.full
 def test_a_search_marks_its_matches_and_says_if_there_are_none(tab, unchecked):
     unchecked(block("text", page_text(1, 60)) + block("text", "A quince, and **Qui**nces."))
     tab.press("/", "quince", Keys.ENTER)

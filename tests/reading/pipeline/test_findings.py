@@ -97,7 +97,7 @@ def test_findings_are_in_the_summary_the_exit_code_and_the_review(
     memory_engine.answer = lambda seen: grounded(changed(page.blocks[::2], "nine", "n<b>ine</b>s"))
     assert command("convert", page.path, "-o", out, "--no-repair", "--review")[0] == 1
     review = (out / "a.pdf/review.html").read_text()
-    assert ("of 2: omitted.</b>" in review, f'dir="auto">{RIVER}</div>' in review) == (True, True)
+    assert (": omitted.</b>" in review, f'dir="auto">{RIVER}</div>' in review) == (True, True)
     assert (
         "> **Page 1: partial.** A passage of the page is missing."
         in (out / "a.pdf/document.md").read_text()

@@ -130,6 +130,12 @@ def _request_body() -> dict[str, Any]:
     schema = OcrRequest.model_json_schema()
     fields = {name: field for name, field in schema["properties"].items() if name != "document"}
     document = schema["$defs"]["DocumentField"]
+    for name in ("document_annotation_format", "bbox_annotation_format"):
+        example = {
+            "type": "json_schema",
+            "json_schema": {"name": "a", "schema": {"type": "object"}},
+        }
+        fields[name] = {"type": "object", "examples": [example]}
     file = {"type": "string", "format": "binary"}
     content = {
         kind: {"schema": {"type": "object", "required": [name], "properties": {name: own} | fields}}
