@@ -119,6 +119,7 @@ def test_a_failure_loses_no_reading_and_only_it_is_tried_again(
     )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("context", "is_refused"), [(900, True), (9000, False)])
 def test_a_server_that_cuts_a_long_document_in_silence_is_caught(
     extract, model, stand_in, pdf, context, is_refused
@@ -197,6 +198,7 @@ def test_a_real_model_fills_the_schema_and_refuses_what_is_too_long(
         assert ("longer than" in problem, "out of date" in problem) == (True, True)
 
 
+@pytest.mark.full
 def test_the_review_page_shows_fields_only_while_they_are_up_to_date(extract, run, pdf):
     def is_shown():
         return '<details id="fields"' in (folder / "review.html").read_text()

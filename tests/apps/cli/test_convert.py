@@ -144,6 +144,7 @@ def test_parse_refuses_clearly(command, pdf, name, size, words):
     assert (code, words in errors) == (2, True)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("flags", [[], ["-v"]])
 def test_v_shows_each_page_and_a_workers_traceback(command, stand_in, pdf, out, flags):
     (bad := pdf.with_name("bad.pdf")).write_text("Nothing")

@@ -86,6 +86,7 @@ def test_notes_fit_in_a_proxys_header_in_any_script():
     assert wording.shortened(["One.", "Two."]) == "One. Two."
 
 
+@pytest.mark.full
 def test_a_locked_pdf_asks_for_its_password(entered, tmp_path):
     tab = entered
     tab.choose(write_pdf(tmp_path / "locked.pdf", [None], encrypt="s3cret %"))

@@ -75,6 +75,7 @@ def test_formulas_and_figures_are_shown_and_a_pages_text_stays_text(tab, review)
     assert (tab.browser.title, len(tab.all("script")), len(tab.all("img"))) == (NAME, 1, 4)
 
 
+@pytest.mark.full
 def test_the_keyboard_steps_through_pages_and_blocks_and_a_filter_keeps_the_place(tab, review):
     tab.open(review)
     tab.press(*[Keys.DOWN] * 8)
@@ -90,6 +91,7 @@ def test_the_keyboard_steps_through_pages_and_blocks_and_a_filter_keeps_the_plac
     assert tab.shown() == 1
 
 
+@pytest.mark.full
 def test_it_fits_a_phone(tab, review):
     resize(tab.browser, 360, 700)
     tab.open(review)
@@ -160,6 +162,7 @@ def test_edits_are_saved_applied_and_carried_into_the_next_review(tab, convert_a
     assert "each day. Twice" in markdown
 
 
+@pytest.mark.full
 def test_what_is_cancelled_or_undone_is_not_saved(tab, review, save):
     tab.open(review)
     tab.press("je", " No.", Keys.ESCAPE, "je", " Nor this.")

@@ -118,6 +118,7 @@ def test_a_wrong_text_gives_nothing_away(steps):
     assert steps(("Something else entirely.", PROSE))[0] > 2.5 * steps((TEXT, PROSE))[0]
 
 
+@pytest.mark.full
 def test_requests_do_not_affect_each_other_or_the_next_in_their_slot(steps):
     pages = [
         (TEXT, PROSE),

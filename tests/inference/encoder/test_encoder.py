@@ -80,6 +80,7 @@ def test_device_path_batches_across_pages_within_a_bound_and_never_syncs(encoder
     assert batches == [*tile_batches, (3, 1024), (2, 1024)]
 
 
+@pytest.mark.full
 def test_position_tables_are_built_once(encoder):
     views = inputs(encoder, [(1920, 1080)])
     [first] = encoder(*views)
