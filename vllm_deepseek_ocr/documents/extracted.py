@@ -2,15 +2,17 @@
 
 import asyncio
 import json
+from collections.abc import Iterable
+from hashlib import sha256
 from typing import Any
 
-from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, digest, encoded
+from vllm_deepseek_ocr.core.schema import FORMAT_VERSION, PageResult, digest, encoded
 from vllm_deepseek_ocr.core.tasks import in_thread
-from vllm_deepseek_ocr.documents.extraction.document import extract, text_digest
 from vllm_deepseek_ocr.documents.extraction.request import Extraction, ExtractionError
 from vllm_deepseek_ocr.documents.formats.material import Material
 from vllm_deepseek_ocr.documents.plan import FolderOutcome
 from vllm_deepseek_ocr.documents.storage.manifest import Manifest
+from vllm_deepseek_ocr.reading.rendering.sources import Source
 
 EXTRACTED = "extracted.json"
 
@@ -27,7 +29,7 @@ async def update_fields(
     )
     if not (wanted or is_there):
         return None
-    text = await asyncio.to_thread(text_digest, material.pages(), material.source)
+    text = await asyncio.to_thread(_text_digest, material.pages(), material.source)
     made_from, _, made_by = manifest.options.get(EXTRACTED, "").partition(" ")
     if is_there and made_from == text and (wanted is None or made_by == _settings_digest(wanted)):
         written = manifest.written.get(EXTRACTED)
@@ -39,6 +41,8 @@ async def update_fields(
     if wanted is None:
         outcome.notes.append(f"{EXTRACTED} is older than the text. To update it, give --extract.")
         return None
+    from vllm_deepseek_ocr.documents.extraction.document import extract  # openai is slow to import.
+
     try:
         pages = await asyncio.to_thread(list, material.pages())
         found = await extract(wanted, pages, material.source, material.workers)
@@ -63,6 +67,15 @@ def _noting_missing_pages(record: dict[str, Any], outcome: FolderOutcome) -> dic
         pages = f"{len(missing)} page(s) that were not read in full"
         outcome.notes.append(f"{EXTRACTED} lacks what is on {pages}. It lists them.")
     return record
+
+
+def _text_digest(pages: Iterable[PageResult], source: Source) -> str:
+    """Return a digest of all that a document's fields and their evidence depend on."""
+    total = sha256(source.sha256.encode())
+    for page in pages:
+        blocks = [(b.id, b.type, b.boxes, b.text) for b in (*page.blocks, *page.margins)]
+        total.update(encoded([page.number, page.is_whole, blocks]))
+    return total.hexdigest()
 
 
 def _settings_digest(wanted: Extraction) -> str:

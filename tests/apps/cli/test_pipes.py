@@ -142,6 +142,7 @@ def test_a_stop_leaves_nothing(piped, stand_in, scratch, stop):
 def test_our_own_engines_log_stays_off_standard_output(
     piped, checkpoints, scratch, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("VLLM_RPC_BASE_PATH", "/tmp")  # A socket's path must be short.
     monkeypatch.setenv("REPLAY_FILE", str(recorded := tmp_path / "replay.json"))
     recorded.write_text(json.dumps({"plain": block("text", "Größe: 5 €.")}))
     flags = ["-v", "--no-check", "--mode=tiny", "--model", checkpoints[1], "--", *replay.FLAGS]

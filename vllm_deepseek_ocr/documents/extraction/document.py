@@ -1,10 +1,9 @@
 """Extracting a document's fields: its text goes to the model, and each value is looked for."""
 
-from collections.abc import Iterable, Sequence
-from hashlib import sha256
+from collections.abc import Sequence
 from typing import Any
 
-from vllm_deepseek_ocr.core.schema import PageResult, encoded
+from vllm_deepseek_ocr.core.schema import PageResult
 from vllm_deepseek_ocr.documents.assembly.elements import with_margins
 from vllm_deepseek_ocr.documents.extraction.evidence import Extracted, checked_answer, with_evidence
 from vllm_deepseek_ocr.documents.extraction.language_model import language_model
@@ -12,15 +11,6 @@ from vllm_deepseek_ocr.documents.extraction.request import Extraction, Extractio
 from vllm_deepseek_ocr.documents.formats.markdown import block_markdown, paragraphs
 from vllm_deepseek_ocr.reading.rendering.sources import Source
 from vllm_deepseek_ocr.reading.rendering.workers import WorkerError, WorkerPool
-
-
-def text_digest(pages: Iterable[PageResult], source: Source) -> str:
-    """Return a digest of all that a document's fields and their evidence depend on."""
-    total = sha256(source.sha256.encode())
-    for page in pages:
-        blocks = [(b.id, b.type, b.boxes, b.text) for b in (*page.blocks, *page.margins)]
-        total.update(encoded([page.number, page.is_whole, blocks]))
-    return total.hexdigest()
 
 
 async def extract(
